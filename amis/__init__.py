@@ -1,0 +1,1 @@
+"""Campaigns, studies and the command line, built on the `oracle` package."""
