@@ -1,0 +1,161 @@
+"""The decoder D: from one row of logits to the probabilities that the deployed sampler really uses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from oracle.case import Frozen
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Order = Literal["transformers", "vllm"]
+
+_BLOCKS = 512
+
+
+class Decoding(Frozen):
+    """A complete decoder. The defaults are neutral. vLLM's order differs in applying min-p before top-p."""
+
+    temperature: float = Field(1.0, ge=0)
+    top_k: int = Field(0, ge=0)
+    top_p: float = Field(1.0, gt=0, le=1)
+    min_p: float = Field(0.0, ge=0, le=1)
+    repetition_penalty: float = Field(1.0, gt=0)
+    max_new_tokens: int = Field(256, ge=1)
+    order: Order = "transformers"
+
+
+@dataclass(slots=True)
+class Distribution:
+    """The next token under D: a bounded list, likeliest first, and the mass of what is left out."""
+
+    tokens: Ints
+    log_probs: Floats
+    tail: float = 0.0
+    log_ceiling: float = -math.inf
+    """No unlisted token is likelier than this. Minus infinity means that the list is complete."""
+    chosen: int = 0
+    """Where the drawn token is in the list. One drawn from the tail is appended."""
+
+    @property
+    def has_tail(self) -> bool:
+        return self.log_ceiling > -math.inf
+
+    def absorb(self, other: "Distribution") -> None:
+        """Append the tokens that only `other` lists. Known tokens keep their places and probabilities."""
+        new = ~np.isin(other.tokens, self.tokens)
+        only_here = np.exp(self.log_probs[~np.isin(self.tokens, other.tokens)]).sum()
+        self.tokens = np.concatenate([self.tokens, other.tokens[new]])
+        self.log_probs = np.concatenate([self.log_probs, other.log_probs[new]])
+        self.tail = max(other.tail - float(only_here), 0.0)
+        self.log_ceiling = min(self.log_ceiling, other.log_ceiling)
+
+
+def next_token_distribution(
+    logits: Floats, decoding: Decoding, context: Sequence[int], width: int, draw: float | None = None
+) -> Distribution:
+    """Apply D and list the `width` likeliest tokens. `draw`, uniform in [0, 1), picks a token by its probability.
+
+    Every cut is exact, yet none sorts the vocabulary.
+    """
+    scores = _penalised(logits, decoding.repetition_penalty, context)
+    best = int(scores.argmax())
+    if not math.isfinite(scores[best]):
+        raise FloatingPointError("the model's logits are not finite; try another dtype")
+    if decoding.temperature == 0:
+        return Distribution(np.array([best]), np.zeros(1))
+    scores = scores - scores[best]
+    if decoding.temperature != 1:
+        scores /= decoding.temperature
+
+    tokens = _survivors(scores, decoding)
+    if tokens is not None:
+        scores = scores[tokens]
+    distribution = _listing(scores, width, draw)
+    if tokens is not None:
+        distribution.tokens = tokens[distribution.tokens]
+    return distribution
+
+
+def _penalised(logits: Floats, penalty: float, context: Sequence[int]) -> Floats:
+    if penalty == 1:
+        return logits
+    seen = np.asarray(context, dtype=np.int64)
+    scores = logits.copy()
+    scores[seen] = np.where(logits[seen] < 0, logits[seen] * penalty, logits[seen] / penalty)
+    return scores
+
+
+def _survivors(scores: Floats, decoding: Decoding) -> Ints | None:
+    """The tokens that D keeps, or None where it cuts nothing. The best score is 0."""
+    tokens = _at_least_kth(scores, decoding.top_k) if decoding.top_k else None
+    for cut in (_top_p, _min_p) if decoding.order == "transformers" else (_min_p, _top_p):
+        kept = cut(scores if tokens is None else scores[tokens], decoding)
+        if kept is not None:
+            tokens = kept if tokens is None else tokens[kept]
+    return tokens
+
+
+def _at_least_kth(scores: Floats, k: int) -> Ints:
+    """Where the k best scores are, with any that tie with the last."""
+    if k >= len(scores):
+        return np.arange(len(scores))
+    if 2 * k <= _BLOCKS <= len(scores) // 4:
+        # The k-th best of the blocks' maxima cannot exceed the k-th best score, and one pass finds it.
+        maxima = scores[: len(scores) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
+        shortlist = np.flatnonzero(scores >= np.partition(maxima, -k)[-k])
+        return shortlist[scores[shortlist] >= np.partition(scores[shortlist], -k)[-k]]
+    return np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+
+
+def _min_p(scores: Floats, decoding: Decoding) -> Ints | None:
+    return np.flatnonzero(scores >= math.log(decoding.min_p)) if decoding.min_p else None
+
+
+def _top_p(scores: Floats, decoding: Decoding) -> Ints | None:
+    if decoding.top_p == 1:
+        return None
+    weights = np.exp(scores)
+    total = float(weights.sum())
+    # Tokens below this floor weigh less than 1 - top_p all together, so none of them is in the nucleus.
+    shortlist = np.flatnonzero(weights >= (1 - decoding.top_p) * total / len(weights))
+    weights = weights[shortlist]
+    descending = np.sort(weights)[::-1]
+    size = min(int(descending.cumsum(dtype=np.float64).searchsorted(decoding.top_p * total)) + 1, len(weights))
+    edge = descending[size - 1]
+    kept = weights >= edge
+    if surplus := np.count_nonzero(kept) - size:
+        # transformers sorts upwards and cuts from the front, so of tied tokens it drops the lowest ids.
+        kept[np.flatnonzero(weights == edge)[:surplus]] = False
+    return shortlist[kept]
+
+
+def _listing(scores: Floats, width: int, draw: float | None) -> Distribution:
+    ranked = _at_least_kth(scores, width + 1)
+    ranked = ranked[np.argsort(-scores[ranked], kind="stable")]
+    ranked = ranked[scores[ranked] > -math.inf]
+    listed = ranked[:width]
+    running = np.exp(scores[listed].astype(np.float64)).cumsum()
+    tail, ceiling = 0.0, -math.inf
+    if len(ranked) > width:
+        # The tail is summed on its own: as 1 minus the list, a small one would round to nothing.
+        unlisted = np.exp(scores)
+        unlisted[listed] = 0
+        tail, ceiling = float(unlisted.sum()), float(scores[ranked[width]])
+    total = running[-1] + tail
+
+    chosen = 0 if draw is None else int(running.searchsorted(draw * total, side="right"))
+    if chosen == len(listed) and tail > 0:
+        rest = unlisted.cumsum(dtype=np.float64)
+        share = min((draw or 0.0) * total - running[-1], tail) / tail
+        token = int(rest.searchsorted(min(share, 1 - 1e-12) * rest[-1], side="right"))
+        listed = np.append(listed, token)
+        tail = max(tail - float(unlisted[token]), 0.0)
+    log_total = math.log(total)
+    log_probs = scores[listed].astype(np.float64) - log_total
+    return Distribution(listed, log_probs, float(tail / total), ceiling - log_total, min(chosen, len(listed) - 1))

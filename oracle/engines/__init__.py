@@ -1,0 +1,1 @@
+"""Token ids in, next-token distributions out. Each engine imports its own heavy libraries."""

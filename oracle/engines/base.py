@@ -1,0 +1,68 @@
+"""What every engine and tokenizer offers. No tensor crosses this boundary."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from oracle.case import Message
+from oracle.decoding import Decoding, Distribution
+
+Tokens = tuple[int, ...]
+
+LIST_WIDTH = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Asks for the distribution under `decoding` of the token that follows `prompt + prefix`."""
+
+    prompt: Tokens
+    prefix: Tokens
+    decoding: Decoding
+    width: int = LIST_WIDTH
+    draw: float | None = None
+    """Uniform in [0, 1): fixes which token is drawn from D. None chooses the likeliest."""
+    steps: int = 1
+    """An engine with `whole_rollouts` goes on in the same way for this many tokens, or to a stop token."""
+
+
+class Engine(ABC):
+    """Synchronous and batch-only."""
+
+    batch_rows = 256
+    """How many queries make a full batch."""
+    capacity = sys.maxsize
+    """How many token positions it can keep at once without recomputing."""
+    max_width = sys.maxsize
+    """The longest token list that it can give."""
+    whole_rollouts = False
+    recomputed = 0
+    """Reply positions that it has computed again after dropping them."""
+
+    @abstractmethod
+    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+        """For each query, the distribution at each step taken: at least one, and at most `steps`."""
+
+    def release(self, prompt: Tokens) -> None:  # noqa: B027
+        """No more replies to this prompt are expected, so what is kept for them may go."""
+
+    def check(self, decoding: Decoding) -> None:  # noqa: B027
+        """Raise InputError where this engine cannot give true probabilities under `decoding`."""
+
+
+class Codec(Protocol):
+    """Text to token ids and back."""
+
+    stop_tokens: frozenset[int]
+    context_length: int
+
+    def encode_chat(self, messages: Sequence[Message]) -> Tokens: ...
+
+    def encode(self, text: str) -> Tokens: ...
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def piece(self, token: int) -> str:
+        """The text that a token adds in the middle of a reply, with U+FFFD for a part of a character."""

@@ -1,0 +1,37 @@
+"""Tells a reply's answer from its thinking."""
+
+from typing import NamedTuple
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+class Answer(NamedTuple):
+    text: str
+    still_thinking: bool
+
+
+def ends_inside_block(prompt: str) -> bool:
+    """Whether a chat template has opened a block for the reply."""
+    return prompt.rstrip().endswith(OPEN)
+
+
+def split_answer(reply: str, opened: bool, complete: bool = True) -> Answer:
+    """The text outside thinking blocks. As a reply grows its answer only grows, which monotone judges rely on."""
+    if not opened and "<" not in reply:
+        return Answer(reply, False)
+    answer, rest = "", OPEN + reply if opened else reply
+    while OPEN in rest:
+        spoken, _, rest = rest.partition(OPEN)
+        answer += spoken
+        _, closed, rest = rest.partition(CLOSE)
+        if not closed:
+            return Answer(answer, True)
+    start = rest.rfind("<")
+    if not complete and start >= 0 and OPEN.startswith(rest[start:]):
+        rest = rest[:start]  # it may yet become a tag
+    return Answer(answer + rest, False)
+
+
+def split_finished(reply: str) -> Answer:
+    """For a reply whose prompt cannot be seen: a lone closing tag shows that the template opened the block."""
+    return split_answer(reply, opened=CLOSE in reply.partition(OPEN)[0])
