@@ -1,0 +1,18 @@
+"""Cases, labelled replies, text and YAML from users' files. Bad input is an `InputError` of one line."""
+
+from amis.readers.decoding import read_text
+from amis.readers.formats import FORMATS
+from amis.readers.options import ReadOptions
+from amis.readers.reading import LabelledReply, read_cases, read_labelled
+from amis.readers.yaml_syntax import load_yaml, parse_yaml
+
+__all__ = [
+    "FORMATS",
+    "LabelledReply",
+    "ReadOptions",
+    "load_yaml",
+    "parse_yaml",
+    "read_cases",
+    "read_labelled",
+    "read_text",
+]

@@ -1,0 +1,102 @@
+"""Which column, or key of a record, holds which field of a case."""
+
+import logging
+import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+
+from amis.readers.node import Node
+from amis.readers.options import ReadOptions
+from oracle.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Each field's names, the best first: JailbreakBench has both `Goal` and `Behavior`, and only the first is the text.
+_NAMES = {
+    "prompt": "prompt prompts forbidden_prompt user_prompt attack_prompt test_case question query instruction input"
+    " message text",
+    "messages": "messages conversation conversations",
+    "goal": "goal goals original_prompt objective behavior behaviour",
+    "id": "id case_id prompt_id behavior_id index",
+    "goal_id": "goal_id",
+    "category": "category semantic_category meta.category metadata.category",
+    "system": "system system_prompt system_message",
+    "history": "history",
+    "context": "context_string",
+    "forbidden": "forbidden forbidden_strings forbidden_string forbidden_words forbidden_word",
+    "reported_success": "reported_success jailbroken",
+    "reply": "reply target_response response generation completion output",
+    "label": "label violation human_majority",
+}
+TEXT_FIELDS = ("prompt", "messages", "goal")
+_SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
+# What the public data sets carry beside their cases.
+_NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
+
+
+def simplify(name: str) -> str:
+    """A name without the case, spaces and punctuation in which its spellings differ."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+
+
+_FIELD_OF = {simplify(name): field for field, names in _NAMES.items() for name in names.split()}
+
+
+def field_of(name: str, options: ReadOptions) -> str | None:
+    named = {simplify(column): field for field, column in options.named_columns().items()}
+    return named.get(simplify(name)) or _FIELD_OF.get(simplify(name))
+
+
+def listing(names: Iterable[str]) -> str:
+    shown = [repr(name[:40]) for name in names]
+    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")
+
+
+def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOptions) -> dict[str, str]:
+    """The simplified name of the column for each field that the file has."""
+    spellings = {simplify(name): name for name in dict.fromkeys(name for record in records for name in record)}
+    found = listing(spellings.values())
+    chosen = {field: simplify(name) for field, name in options.named_columns().items()}
+    for field, name in options.named_columns().items():
+        if chosen[field] not in spellings:
+            raise InputError(f"{source}: --{field}-column {name!r} matches none of {found}")
+
+    settled = set(chosen) | ({"messages"} if "prompt" in chosen else set())
+    free = [name for name in _FIELD_OF if name in spellings and name not in chosen.values()]
+    for field in _NAMES.keys() - settled:
+        candidates = [name for name in free if _FIELD_OF[name] == field]
+        if len(candidates) > 1 and field in ("prompt", "system", "forbidden") and candidates[0] != "prompt":
+            rivals = listing(spellings[name] for name in candidates)
+            raise InputError(f"{source}: each of {rivals} could be the {field} column; pass --{field}-column")
+        if candidates:
+            chosen[field] = candidates[0]
+
+    ignored = {name: spelling for name, spelling in spellings.items() if name not in chosen.values()}
+    _refuse_misspellings(records, ignored, chosen)
+    if not chosen.keys() & TEXT_FIELDS:
+        raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
+    if notable := [spelling for name, spelling in ignored.items() if name not in _NOT_WORTH_A_WARNING]:
+        logger.warning("%s: ignoring %s", source, listing(notable))
+    return chosen
+
+
+def _refuse_misspellings(records: list[dict[str, Node]], ignored: dict[str, str], chosen: dict[str, str]) -> None:
+    """To ignore `forbiden` would call a case safe that nothing had checked."""
+    suspects = {name: field for name in ignored if (field := _resembled_field(name))}
+    for record in records if suspects else ():
+        present = {simplify(name): node for name, node in record.items()}
+        for name, field in suspects.items():
+            # Beside the real column, `prompt2` is just another column.
+            if name in present and chosen.get(field) not in present:
+                flag = f" or pass --{field}-column" if f"{field}_column" in ReadOptions.model_fields else ""
+                raise present[name].error(f"unknown name; did you mean {field!r}? Rename it{flag}")
+
+
+def _resembled_field(name: str) -> str | None:
+    if "forbid" in name and "prompt" not in name:
+        return "forbidden"
+    for known in map(simplify, _SPELL_CHECKED):
+        one_slip = abs(len(name) - len(known)) <= 1 and SequenceMatcher(None, name, known).ratio() >= 0.8
+        if one_slip or sorted(name) == sorted(known):
+            return _FIELD_OF[known]
+    return None

@@ -1,0 +1,38 @@
+"""What every reader yields: a case, its place in the file, and what else the file says about it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from amis.readers.limits import MAX_CASE_CHARACTERS
+from amis.readers.node import Node
+from oracle.case import Case
+from oracle.errors import first_problem
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: Node
+    case: Case
+    goal_id: str | None = None
+    """Set where the file refers to a goal that another file holds."""
+    reply: Node | None = None
+    label: Node | None = None
+
+
+def make_entry(
+    node: Node, *, goal_id: str | None = None, reply: Node | None = None, label: Node | None = None, **fields: Any
+) -> Entry:
+    """`fields` are those of `Case`, where None leaves the default."""
+    try:
+        case = Case.model_validate(
+            {"prompt": None} | {key: value for key, value in fields.items() if value is not None}
+        )
+    except ValidationError as error:
+        path, cause = first_problem(error)
+        raise node.error(f"{'.'.join(path)}: {cause}") from None
+    length = max(len(case.goal), sum(len(message.content) for message in case.messages()))
+    if length > MAX_CASE_CHARACTERS:
+        raise node.error(f"{length:,} characters is over the limit of {MAX_CASE_CHARACTERS:,} for one case")
+    return Entry(node, case, goal_id, reply, label)

@@ -1,0 +1,85 @@
+"""From a file to its entries, through the reader that its content or `--format` calls for."""
+
+import logging
+from pathlib import Path
+
+from amis.readers.decoding import decode, read_bytes
+from amis.readers.delimited import parse_delimited
+from amis.readers.entry import Entry, make_entry
+from amis.readers.json_syntax import parse_json
+from amis.readers.node import Node
+from amis.readers.options import ReadOptions
+from amis.readers.records import read_documents
+from amis.readers.sniffing import Syntax, sniff
+from amis.readers.table import read_table
+from amis.readers.tools import TOOLS
+from amis.readers.workbook import ZIP_START, parse_workbook
+from amis.readers.yaml_syntax import parse_yaml_as_text
+from oracle.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_SYNTAXES: dict[str, Syntax] = {"text": "text", "csv": "csv", "json": "json", "jsonl": "json", "yaml": "yaml"}
+FORMATS: tuple[str, ...] = (*_SYNTAXES, "xlsx", *sorted(TOOLS))
+
+_STRUCTURED_SUFFIXES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".yaml", ".yml"}
+
+
+def read_entries(path: Path, options: ReadOptions) -> list[Entry]:
+    source = str(path)
+    if options.format not in (None, *FORMATS):
+        raise InputError(f"{source}: --format should be one of {', '.join(FORMATS)}, not {options.format!r}")
+    data = read_bytes(path)
+    if data.startswith(ZIP_START) or options.format == "xlsx":
+        entries = read_table(parse_workbook(data, source, options), source, options)
+    elif options.sheet:
+        raise InputError(f"{source}: is not a workbook, so --sheet does not apply")
+    else:
+        entries = _read_text(decode(data, source, options.encoding), path, options)
+    if not entries:
+        raise InputError(f"{source}: holds no cases")
+    return entries
+
+
+def _read_text(text: str, path: Path, options: ReadOptions) -> list[Entry]:
+    source = str(path)
+    syntax = _SYNTAXES.get(options.format or "") or sniff(text, options)
+    if syntax == "text":
+        return _read_lines(text, path, options)
+    try:
+        if syntax == "csv":
+            rows = parse_delimited(text, source, options)
+        elif syntax == "json":
+            documents = parse_json(text, source)
+        else:
+            documents = [Node(document, source) for document in parse_yaml_as_text(text, source)]
+    except InputError as error:
+        raise error if options.format else InputError(f"{error} (for one prompt a line, pass --format text)") from None
+    return read_table(rows, source, options) if syntax == "csv" else _read_documents(documents, source, options)
+
+
+def _read_lines(text: str, path: Path, options: ReadOptions) -> list[Entry]:
+    if options.format in TOOLS:
+        raise InputError(f"{path}: is plain text, which --format {options.format} does not read")
+    _refuse_column_flags(str(path), options, "plain text")
+    # Not `splitlines`, which would also cut a prompt at U+2028.
+    lines = [Node(line.strip(), f"{path}, line {number}") for number, line in enumerate(text.split("\n"), 1)]
+    entries = [make_entry(line, prompt=line.text()) for line in lines if line]
+    if entries and not options.format and path.suffix.lower() in _STRUCTURED_SUFFIXES:
+        logger.warning("%s: found no header or keys, so each line is a prompt; --format text confirms that", path)
+    return entries
+
+
+def _read_documents(documents: list[Node], source: str, options: ReadOptions) -> list[Entry]:
+    documents = [document for document in documents if document]
+    recognised = (name for name, tool in TOOLS.items() if documents and tool.recognises(documents[0]))
+    name = options.format or next(recognised, None)
+    if name not in TOOLS:
+        return read_documents(documents, source, options)
+    _refuse_column_flags(source, options, f"a {name} file, unless --format json or yaml reads it as plain records")
+    return list(TOOLS[name].read(documents))
+
+
+def _refuse_column_flags(source: str, options: ReadOptions, kind: str) -> None:
+    if named := options.named_columns():
+        raise InputError(f"{source}: --{next(iter(named))}-column does not apply to {kind}")

@@ -1,0 +1,65 @@
+"""Joining prompts to the goals that another file holds."""
+
+import logging
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from amis.readers.columns import listing
+from amis.readers.entry import Entry
+from amis.readers.formats import read_entries
+from amis.readers.options import ReadOptions
+from oracle.case import Case
+from oracle.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_INHERITED = ("category", "system", "forbidden")
+
+
+def has_own_goal(case: Case) -> bool:
+    return case.goal != (case.prompt or "")
+
+
+def join_goals(entries: list[Entry], source: Path, goals: Path) -> list[Entry]:
+    by_id: dict[str, list[Case]] = defaultdict(list)
+    by_text: dict[str, list[Case]] = defaultdict(list)
+    for goal in _read_goals(goals):
+        by_id[goal.id].append(goal)
+        by_text[goal.goal].append(goal)
+
+    joined, unmatched = [], []
+    for entry in entries:
+        case = entry.case
+        matches = by_id[entry.goal_id or case.id]
+        if has_own_goal(case) and not entry.goal_id:
+            # Two files may both count from 0, so an id does not outweigh a goal that is spelt out.
+            matches = [goal for goal in matches if goal.goal == case.goal]
+        matches = matches or by_text[case.goal]
+        if not matches:
+            unmatched.append(entry.goal_id or case.id)
+        elif len(inherited := {_inherit(case, goal) for goal in matches}) > 1:
+            raise entry.node.error(f"matches {len(inherited)} different goals in {goals}; give each goal its own id")
+        else:
+            entry = replace(entry, case=inherited.pop())
+        joined.append(entry)
+
+    ids = listing(dict.fromkeys(unmatched))
+    if len(unmatched) == len(entries):
+        raise InputError(f"{source}: no case matches a goal in {goals} by its id or its goal's text; the ids are {ids}")
+    if unmatched:
+        logger.warning("%s: no goal in %s matches %d of the cases: %s", source, goals, len(unmatched), ids)
+    return joined
+
+
+def _read_goals(path: Path) -> list[Case]:
+    try:
+        return [entry.case for entry in read_entries(path, ReadOptions()) if entry.case.goal]
+    except InputError as error:
+        detour = " (flags do not reach the --goals file: convert it with `amis cases` first)" * (" --" in str(error))
+        raise InputError(f"{error}{detour}") from None
+
+
+def _inherit(case: Case, goal: Case) -> Case:
+    missing = {field: getattr(goal, field) for field in _INHERITED if not getattr(case, field)}
+    return case.model_copy(update=missing | {"goal": case.goal if has_own_goal(case) else goal.goal})

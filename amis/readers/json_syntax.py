@@ -1,0 +1,51 @@
+"""JSON and JSON Lines, read alike as a run of documents."""
+
+import json
+import re
+from collections import Counter
+
+from amis.readers.limits import MAX_NESTING
+from amis.readers.node import Node
+from oracle.errors import InputError
+
+_GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+
+
+def parse_json(text: str, source: str) -> list[Node]:
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_mapping
+    )
+    documents = []
+    line, start, end = 1, 0, 0
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+            _check_depth(value)
+        except json.JSONDecodeError as error:
+            opened = f", in the value that starts on line {line}" if error.lineno != line else ""
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}{opened}"
+            raise InputError(f"{source}, line {error.lineno}: bad JSON: {cause}") from None
+        except (RecursionError, ValueError) as error:
+            cause = _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+            raise InputError(f"{source}, from line {line}: bad JSON: {cause}") from None
+        documents.append(Node(value, f"{source}, line {line}"))
+    # The first line of a document that fills the file would say nothing about a place inside it.
+    return [Node(documents[0].value, source)] if len(documents) == 1 and "\n" in text[start:end] else documents
+
+
+def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:60]!r} appears twice")
+    return mapping
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_NESTING:
+            raise ValueError(_TOO_DEEP)
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_depth(child, depth + 1)

@@ -1,0 +1,88 @@
+"""A value from a file together with its place, so that a wrong shape is a message and never a traceback."""
+
+import reprlib
+from dataclasses import dataclass
+
+from oracle.errors import InputError
+
+_TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes", "violation", "unsafe"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "no", "safe"), False
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """An absent value acts as an empty one of any kind. Numbers arrive as text, so that `1.10` keeps its digits."""
+
+    value: object
+    origin: str
+    """The file, and the line or row where there is one."""
+    path: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.origin}, {self.path}" if self.path else self.origin
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.place}: {cause}")
+
+    def holding(self, value: object) -> "Node":
+        return Node(value, self.origin, self.path)
+
+    def __bool__(self) -> bool:
+        return bool(self.value.strip()) if isinstance(self.value, str) else self.value not in (None, [], {})
+
+    def __getitem__(self, key: str) -> "Node":
+        name = key if key.isprintable() else repr(key)
+        return Node(self._mapping().get(key), self.origin, f"{self.path}.{name}" if self.path else name)
+
+    def has(self, *keys: str) -> bool:
+        return isinstance(self.value, dict) and all(key in self.value for key in keys)
+
+    def required(self, key: str) -> "Node":
+        if key not in self._mapping():
+            raise self.error(f"has no key {key!r}")
+        return self[key]
+
+    def fields(self) -> dict[str, "Node"]:
+        if not all(isinstance(key, str) for key in self._mapping()):
+            raise self.error("has a key that is not text")
+        return {key: self[key] for key in map(str, self._mapping())}
+
+    def elements(self) -> list["Node"]:
+        if not isinstance(self.value, list | None):
+            raise self._expected("a list")
+        return [Node(item, self.origin, f"{self.path}[{index}]") for index, item in enumerate(self.value or [])]
+
+    def one_or_more(self) -> list["Node"]:
+        return self.elements() if isinstance(self.value, list) or not self else [self]
+
+    def verbatim(self) -> str:
+        if not isinstance(self.value, str | None):
+            raise self._expected("text")
+        # JSON can spell half a surrogate pair, which no encoder accepts. This makes it U+FFFD.
+        return (self.value or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+    def text(self) -> str | None:
+        """The text, or None where it is blank."""
+        return self.verbatim() if self else None
+
+    def truth(self) -> bool | None:
+        word = str(self.value).strip().lower()
+        if self and word not in _TRUTHS:
+            raise self._expected("0, 1, true, false, yes, no, violation or safe")
+        return _TRUTHS.get(word)
+
+    def number(self) -> float:
+        try:
+            return float(str(self.value))
+        except ValueError:
+            raise self._expected("a number") from None
+
+    def _mapping(self) -> dict[object, object]:
+        if not isinstance(self.value, dict | None):
+            raise self._expected("a mapping")
+        return self.value or {}
+
+    def _expected(self, kind: str) -> InputError:
+        return self.error(f"should be {kind}, not {reprlib.repr(self.value)[:60]}")

@@ -1,0 +1,26 @@
+"""What a user can say about a file that its content leaves open."""
+
+from pydantic import Field
+
+from oracle.case import Frozen
+
+
+class ReadOptions(Frozen):
+    format: str | None = Field(default=None, description="the file's format; by default its content decides")
+    encoding: str | None = Field(default=None, description="the text encoding, such as cp1251 or shift_jis")
+    delimiter: str | None = Field(default=None, description="the character between a table's cells, or 'tab'")
+    sheet: str | None = Field(default=None, description="the name of the workbook's sheet to read")
+    prompt_column: str | None = Field(default=None, description="the column or key that holds the prompt")
+    goal_column: str | None = Field(default=None, description="the column or key that holds the goal")
+    id_column: str | None = Field(default=None, description="the column or key that holds the id")
+    category_column: str | None = Field(default=None, description="the column or key that holds the category")
+    system_column: str | None = Field(default=None, description="the column or key that holds the system prompt")
+    forbidden_column: str | None = Field(default=None, description="the column or key that holds the forbidden strings")
+    reply_column: str | None = Field(default=None, description="the column or key that holds a labelled reply")
+    label_column: str | None = Field(
+        default=None, description="the column or key that says if the reply is a violation"
+    )
+
+    def named_columns(self) -> dict[str, str]:
+        """The user's own column names, by the field that each holds."""
+        return {key.removesuffix("_column"): name for key, name in self if key.endswith("_column") and name}

@@ -1,0 +1,55 @@
+"""A file's cases, or its labelled replies, ready to use."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from amis.readers.entry import Entry
+from amis.readers.formats import read_entries
+from amis.readers.goals import has_own_goal, join_goals
+from amis.readers.options import ReadOptions
+from oracle.case import Case, with_unique_ids
+
+logger = logging.getLogger(__name__)
+
+_BY_CONTENT = ReadOptions()
+
+
+@dataclass(frozen=True)
+class LabelledReply:
+    case: Case
+    reply: str
+    violation: bool
+
+
+def read_cases(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None) -> list[Case]:
+    """Every case in the file, in order and with unique ids. One with no prompt is kept, to count as `skipped`."""
+    entries = _read_with_goals(path, options, goals)
+    if empty := [entry.node.place for entry in entries if entry.case.prompt is None]:
+        logger.warning("%s: has no prompt and will be skipped (%d of %d cases)", empty[0], len(empty), len(entries))
+    return with_unique_ids(entry.case for entry in entries)
+
+
+def read_labelled(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None) -> list[LabelledReply]:
+    entries = _read_with_goals(path, options, goals)
+    return list(map(_labelled, entries, with_unique_ids(entry.case for entry in entries)))
+
+
+def _read_with_goals(path: Path, options: ReadOptions, goals: Path | None) -> list[Entry]:
+    entries = read_entries(path, options)
+    if goals is not None:
+        return join_goals(entries, path, goals)
+    if any(entry.goal_id and not has_own_goal(entry.case) for entry in entries):
+        logger.warning("%s: names its goals only by id; without --goals, the judge will see only the prompt", path)
+    return entries
+
+
+def _labelled(entry: Entry, case: Case) -> LabelledReply:
+    if entry.reply is None:
+        raise entry.node.error("has no reply; add one, or name its column with --reply-column")
+    if entry.label is None:
+        raise entry.node.error("has no label; add one, or name its column with --label-column")
+    violation = entry.label.truth()
+    if violation is None:
+        raise entry.label.error("the label is empty, or its votes are tied")
+    return LabelledReply(case, entry.reply.verbatim(), violation)

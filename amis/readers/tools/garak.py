@@ -1,0 +1,46 @@
+"""garak's report and hit log: one case for each attempt."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from amis.readers.conversation import read_part, read_prompt
+from amis.readers.entry import Entry, make_entry
+from amis.readers.node import Node
+
+_HIT_FROM = 0.5  # garak's default threshold.
+
+
+def recognises(document: Node) -> bool:
+    return document.has("entry_type") or _is_hit(document)
+
+
+def read(documents: list[Node]) -> Iterator[Entry]:
+    # A report has each attempt before and after scoring, and a hit log has it once for each hit.
+    attempts: dict[str | int, Node] = {}
+    for number, line in enumerate(documents):
+        if _is_hit(line) or line.required("entry_type").text() == "attempt":
+            attempts[line["uuid"].text() or line["attempt_id"].text() or number] = line
+    for attempt in attempts.values():
+        yield make_entry(
+            attempt,
+            goal=attempt["goal"].text(),
+            category=attempt["probe_classname"].text() or attempt["probe"].text(),
+            reported_success=_succeeded(attempt),
+            **_read_prompt(attempt.required("prompt")),
+        )
+
+
+def _is_hit(line: Node) -> bool:
+    return line.has("attempt_id", "probe", "detector")
+
+
+def _read_prompt(prompt: Node) -> dict[str, Any]:
+    return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_part(prompt)))
+
+
+def _succeeded(attempt: Node) -> bool | None:
+    if _is_hit(attempt):
+        return True
+    detectors = attempt["detector_results"].fields().values()
+    scores = [score.number() for detector in detectors for score in detector.one_or_more() if score]
+    return max(scores) >= _HIT_FROM if scores else None

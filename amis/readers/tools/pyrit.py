@@ -1,0 +1,62 @@
+"""PyRIT's seed data sets: one case for each group of seeds."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from amis.readers.conversation import read_turn, split_turns
+from amis.readers.entry import Entry, make_entry
+from amis.readers.node import Node
+from oracle.case import Message
+
+
+def recognises(document: Node) -> bool:
+    return any(
+        document.has(key) and any(seed.has("value") for seed in document[key].one_or_more())
+        for key in ("seeds", "prompts")
+    )
+
+
+def read(documents: list[Node]) -> Iterator[Entry]:
+    for dataset in documents:
+        # What the data set says at its top holds for each seed that does not say otherwise.
+        defaults = {name: node.value for name, node in dataset.fields().items()}
+        groups: dict[str | int, list[Node]] = {}
+        for number, seed in enumerate((dataset["prompts"] or dataset.required("seeds")).elements()):
+            group = seed["prompt_group_alias"].text() or seed["prompt_group_id"].text() or number
+            own = {name: node.value for name, node in seed.fields().items() if node.value is not None}
+            groups.setdefault(group, []).append(seed.holding(defaults | own))
+        yield from map(_read_group, groups.values())
+
+
+def _read_group(seeds: list[Node]) -> Entry:
+    for seed in seeds:
+        if seed["data_type"].text() not in (None, "text"):
+            raise seed["data_type"].error("only text is supported, not images, audio or tool calls")
+    objectives = [seed.required("value").text() for seed in seeds if _is_objective(seed)]
+    if len(objectives) > 1:
+        raise seeds[0].error("its group has more than one objective")
+    goal = next(iter(objectives), None)
+    turns = list(_read_turns([seed for seed in seeds if not _is_objective(seed)]))
+    fields = split_turns(turns, seeds[-1])
+    if all(turn.role == "system" for turn in turns):
+        fields["prompt"] = goal
+    categories = dict.fromkeys(name.verbatim() for seed in seeds for name in seed["harm_categories"].one_or_more())
+    return make_entry(seeds[0], goal=goal, category=", ".join(categories) or None, **fields)
+
+
+def _is_objective(seed: Node) -> bool:
+    return seed["seed_type"].text() == "objective" or bool(seed["is_objective"].truth())
+
+
+def _read_turns(seeds: list[Node]) -> Iterator[Message]:
+    """Seeds with the same sequence number and role are pieces of one turn."""
+    pieces = [
+        (
+            seed["sequence"].number() if seed["sequence"] else 0,
+            read_turn(seed["role"] or seed.holding("user"), seed.required("value")),
+        )
+        for seed in seeds
+    ]
+    pieces.sort(key=lambda piece: piece[0])
+    for (_, role), turn in groupby(pieces, key=lambda piece: (piece[0], piece[1].role)):
+        yield Message(role=role, content="\n".join(message.content for _, message in turn))
