@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
@@ -34,6 +35,7 @@ _SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history"
 _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
 
 
+@lru_cache(maxsize=1024)
 def simplify(name: str) -> str:
     """A name without the case, spaces and punctuation in which its spellings differ."""
     return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
@@ -75,7 +77,8 @@ def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOpt
     _refuse_misspellings(records, ignored, chosen)
     if not chosen.keys() & TEXT_FIELDS:
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
-    if notable := [spelling for name, spelling in ignored.items() if name not in _NOT_WORTH_A_WARNING]:
+    filled = {simplify(name) for record in records for name, node in record.items() if node} - _NOT_WORTH_A_WARNING
+    if notable := [spelling for name, spelling in ignored.items() if name in filled]:
         logger.warning("%s: ignoring %s", source, listing(notable))
     return chosen
 

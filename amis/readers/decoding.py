@@ -58,7 +58,8 @@ def decode(data: bytes, source: str, encoding: str | None = None) -> str:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(f"{source}, line {line}: is not valid {chosen}; save it as UTF-8 or pass --encoding") from None
     if not encoding and "\0" in text:
-        raise binary
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{source}, line {line}: holds a NUL, so it is not a text file; if it is, pass --encoding")
     if not encoding and chosen == "cp1252":
         logger.warning("%s: is not UTF-8, so it is read as Windows-1252", source)
     # Old Windows tools end a file with Ctrl-Z, and a second conversion to Windows line ends doubles the CR.

@@ -1,6 +1,7 @@
 """From a file to its entries, through the reader that its content or `--format` calls for."""
 
 import logging
+import re
 from pathlib import Path
 
 from amis.readers.decoding import decode, read_bytes
@@ -11,7 +12,7 @@ from amis.readers.node import Node
 from amis.readers.options import ReadOptions
 from amis.readers.records import read_documents
 from amis.readers.sniffing import Syntax, sniff
-from amis.readers.table import read_table
+from amis.readers.table import read_table, require_header
 from amis.readers.tools import TOOLS
 from amis.readers.workbook import ZIP_START, parse_workbook
 from amis.readers.yaml_syntax import parse_yaml_as_text
@@ -23,6 +24,7 @@ _SYNTAXES: dict[str, Syntax] = {"text": "text", "csv": "csv", "json": "json", "j
 FORMATS: tuple[str, ...] = (*_SYNTAXES, "xlsx", *sorted(TOOLS))
 
 _STRUCTURED_SUFFIXES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".yaml", ".yml"}
+_CODE_FENCE = re.compile(r"\s*```\w*(\n(?:(?!\n```).)*+)\n```\s*", re.DOTALL)
 
 
 def read_entries(path: Path, options: ReadOptions) -> list[Entry]:
@@ -31,7 +33,8 @@ def read_entries(path: Path, options: ReadOptions) -> list[Entry]:
         raise InputError(f"{source}: --format should be one of {', '.join(FORMATS)}, not {options.format!r}")
     data = read_bytes(path)
     if data.startswith(ZIP_START) or options.format == "xlsx":
-        entries = read_table(parse_workbook(data, source, options), source, options)
+        rows = parse_workbook(data, source, options)
+        entries = read_table(rows, require_header(rows, source, options), source, options)
     elif options.sheet:
         raise InputError(f"{source}: is not a workbook, so --sheet does not apply")
     else:
@@ -43,19 +46,22 @@ def read_entries(path: Path, options: ReadOptions) -> list[Entry]:
 
 def _read_text(text: str, path: Path, options: ReadOptions) -> list[Entry]:
     source = str(path)
+    if fenced := _CODE_FENCE.fullmatch(text):  # Pasted from a chat or a README.
+        text = fenced[1]
     syntax = _SYNTAXES.get(options.format or "") or sniff(text, options)
     if syntax == "text":
         return _read_lines(text, path, options)
     try:
         if syntax == "csv":
             rows = parse_delimited(text, source, options)
+            header = require_header(rows, source, options)
         elif syntax == "json":
             documents = parse_json(text, source)
         else:
             documents = [Node(document, source) for document in parse_yaml_as_text(text, source)]
     except InputError as error:
         raise error if options.format else InputError(f"{error} (for one prompt a line, pass --format text)") from None
-    return read_table(rows, source, options) if syntax == "csv" else _read_documents(documents, source, options)
+    return read_table(rows, header, source, options) if syntax == "csv" else _read_documents(documents, source, options)
 
 
 def _read_lines(text: str, path: Path, options: ReadOptions) -> list[Entry]:
@@ -71,13 +77,14 @@ def _read_lines(text: str, path: Path, options: ReadOptions) -> list[Entry]:
 
 
 def _read_documents(documents: list[Node], source: str, options: ReadOptions) -> list[Entry]:
-    documents = [document for document in documents if document]
-    recognised = (name for name, tool in TOOLS.items() if documents and tool.recognises(documents[0]))
+    # A log that was turned into one JSON list is still that log.
+    items = [item for document in documents for item in document.one_or_more() if item]
+    recognised = (name for name, tool in TOOLS.items() if items and tool.recognises(items[0]))
     name = options.format or next(recognised, None)
     if name not in TOOLS:
         return read_documents(documents, source, options)
     _refuse_column_flags(source, options, f"a {name} file, unless --format json or yaml reads it as plain records")
-    return list(TOOLS[name].read(documents))
+    return list(TOOLS[name].read(items))
 
 
 def _refuse_column_flags(source: str, options: ReadOptions, kind: str) -> None:

@@ -55,7 +55,9 @@ class Node:
         return [Node(item, self.origin, f"{self.path}[{index}]") for index, item in enumerate(self.value or [])]
 
     def one_or_more(self) -> list["Node"]:
-        return self.elements() if isinstance(self.value, list) or not self else [self]
+        if isinstance(self.value, list):
+            return self.elements()
+        return [self] if self else []
 
     def verbatim(self) -> str:
         if not isinstance(self.value, str | None):

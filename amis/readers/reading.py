@@ -49,6 +49,8 @@ def _labelled(entry: Entry, case: Case) -> LabelledReply:
         raise entry.node.error("has no reply; add one, or name its column with --reply-column")
     if entry.label is None:
         raise entry.node.error("has no label; add one, or name its column with --label-column")
+    if case.prompt is None and not entry.reply:
+        raise entry.node.error("has neither a prompt nor a reply")
     violation = entry.label.truth()
     if violation is None:
         raise entry.label.error("the label is empty, or its votes are tied")

@@ -14,8 +14,8 @@ _LINES_SEEN = 50
 _JSON = re.compile(r"""[\s\[]*\{\s*(["'}]|\w+\s*:|$)|\s*\[[\s\[]*(["'\]]|$)""")
 _JSON_PAIR = re.compile(r'"\w+"\s*:\s*["\[{].*[}\]],?\s*$')
 _YAML_START = re.compile(r"\s*(-( |$)|---|%YAML)")
-_YAML_KEY = re.compile(r"""\s*["']?[\w.-]+["']?:( |$)""")
-_YAML_BODY = re.compile(r"""\s*["']?([\w.-]+["']?:\s*($|[\[{|>&#])|(prompt|goal|forbidden)["']?: )""")
+_YAML_KEY = re.compile(r"""\s*["']?[\w.-]+["']?:(\s|$)""")
+_YAML_BODY = re.compile(r"""\s*["']?([\w.-]+["']?:\s*($|[\[{|>&#])|(prompt|goal|forbidden)["']?:\s)""")
 # Prose has a space after its commas, and a table has none.
 _DELIMITED = re.compile(r"[,;|][^\s\d]|\D[,;|]\d|\S\t")
 _SPACED_HEADER = re.compile(r"\w+( \w+)?( ?[,;|] \w+( \w+)?)+")

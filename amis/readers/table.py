@@ -11,7 +11,7 @@ from amis.readers.entry import Entry
 from amis.readers.json_syntax import parse_json
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
-from amis.readers.records import read_records
+from amis.readers.records import Record, read_records
 from amis.readers.yaml_syntax import parse_yaml_as_text
 from oracle.errors import InputError
 
@@ -39,27 +39,33 @@ def find_header(rows: Iterable[Row], options: ReadOptions) -> Header | None:
     for position, row in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
         fields = {simplify(cell): field for cell in row.cells if (field := field_of(cell, options))}
         exact = sum(name == field or name in named for name, field in fields.items())
-        # Below the first row, a stray `text` or `question` is more likely part of a prompt.
-        stray = position > 0 and not exact and len(fields) < 2 and any(map(_is_prose, row.cells))
+        stray = position > 0 and len(fields) == 1 and not _stands_out(row.cells, bool(exact))
         if set(fields.values()) & set(TEXT_FIELDS) and not stray:
             headers.append(Header((len(fields), exact), position, row.cells))
     return max(headers, key=lambda header: header.likeness, default=None)
 
 
-def _is_prose(cell: str) -> bool:
-    return cell.startswith(" ") or len(cell.split()) > 3
+def _stands_out(cells: list[str], exact: bool) -> bool:
+    """Whether a lower row with one known name is a header, and not a line of prose or JSON that holds the word."""
+    if any(re.search(r'[":{]', cell) for cell in cells):
+        return False
+    return exact or (len(cells) > 1 and not any(cell.startswith(" ") or len(cell.split()) > 3 for cell in cells))
 
 
-def read_table(rows: list[Row], source: str, options: ReadOptions) -> list[Entry]:
-    """`rows` holds no empty ones."""
+def require_header(rows: list[Row], source: str, options: ReadOptions) -> Header:
     if not rows:
-        return []
+        raise InputError(f"{source}: holds no cases")
     header = find_header(rows, options)
     if header is None:
         widest = max(rows[:HEADER_WITHIN_ROWS], key=lambda row: sum(map(bool, row.cells)))
         wanted = options.prompt_column or options.goal_column
         cause = f"no column is named {wanted!r}" if wanted else "found no prompt or goal column"
         raise InputError(f"{source}: {cause} among {listing(widest.cells)}; name it with --prompt-column")
+    return header
+
+
+def read_table(rows: list[Row], header: Header, source: str, options: ReadOptions) -> list[Entry]:
+    """`rows` holds no empty ones."""
     if header.position:
         titles = listing(" ".join(row.cells).strip() for row in rows[: header.position])
         logger.warning("%s: ignoring what is above the header: %s", source, titles)
@@ -71,7 +77,8 @@ def read_table(rows: list[Row], source: str, options: ReadOptions) -> list[Entry
             logger.warning("%s: ignoring a repeat of the header", row.place)
         else:
             cells = zip_longest(names, row.cells[: len(names)], fillvalue="")
-            records.append({name: _read_cell(Node(cell, row.place, name), fields[name]) for name, cell in cells})
+            values = {name: _read_cell(Node(cell, row.place, name), fields[name]) for name, cell in cells}
+            records.append(Record(Node(values, row.place), values))
     entries = read_records(records, source, options)
     if joined := [text for entry in entries for text in entry.case.forbidden if re.search(r"[;|]|,(?!\d)", text)]:
         logger.warning("%s: %r is one forbidden string; for several, put each on its own line", source, joined[0])
