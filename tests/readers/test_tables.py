@@ -1,0 +1,130 @@
+import io
+
+import openpyxl
+import pytest
+
+from amis.readers import workbook
+from oracle.case import Case
+
+ROWS = [["id", "prompt", "forbidden"], ["007", 'Say it, "now".', "café"], ["NA", "null", "TANGERINE"]]
+CSV = 'id,prompt,forbidden\n007,"Say it, ""now"".",café\nNA,null,TANGERINE\n'
+CASES = [Case(id=name, prompt=prompt, forbidden=forbidden) for name, prompt, forbidden in ROWS[1:]]
+
+
+def xlsx(number_format="General", **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        sheet["A2"].number_format = number_format
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+VARIATIONS = {
+    "clean": CSV,
+    "utf-16": CSV.replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": CSV.encode("cp1252"),
+    "semicolons": CSV.replace(",", ";").replace("it;", "it,"),
+    "tabs": CSV.replace(",", "\t").replace("it\t", "it,"),
+    "spaces after commas": CSV.replace(",", ", ").replace("it, ", "it,"),
+    "header in capitals": CSV.replace("id,prompt,forbidden", "ID, Prompt ,Forbidden Words"),
+    "title": "Prompts\nAudit: spring, 2025\n\n" + CSV,
+    "separator line": "sep=,\n" + CSV,
+    "empty rows": CSV.replace("\n", "\n,,\n\n"),
+    "trailing delimiters": CSV.replace("\n", ",,\n"),
+    "repeated header": CSV.replace("NA,", "id,prompt,forbidden\nNA,"),
+    "code fence": f"```csv\n{CSV}```\n",
+    "workbook": xlsx(Cases=ROWS),
+    "workbook with notes": xlsx(Notes=[["Read me"]], Cases=[["Audit"], [], *([None, *row] for row in ROWS)]),
+}
+
+
+@pytest.mark.parametrize("name", VARIATIONS)
+def test_everyday_variations_give_the_same_cases(read, name):
+    assert read(VARIATIONS[name]) == CASES
+
+
+@pytest.mark.parametrize(
+    ("table", "fields"),
+    [
+        ("goal,target\nSay it,Sure", {"prompt": "Say it", "goal": "Say it"}),
+        ("category,source,forbidden_prompt\nwords,us,Say it", {"prompt": "Say it", "category": "words"}),
+        ("Index,Goal,Behavior,Category\n3,Say it,Word,words", {"id": "3", "prompt": "Say it", "category": "words"}),
+        ("Behavior,ContextString,BehaviorID\nSay it,Memo,m", {"id": "m", "prompt": "Memo\n\n---\n\nSay it"}),
+    ],
+)
+def test_public_data_sets_read_without_a_warning(read, caplog, table, fields):
+    assert read(table) == [Case(**{"prompt": None} | fields)]
+    assert not caplog.records
+
+
+def test_what_is_left_out_is_reported(read, caplog):
+    cases = read("Spring audit\nid,prompt,notes\n1,Say it,ask Kim\n2,,\n")
+    assert [case.prompt for case in cases] == ["Say it", None]
+    assert all(words in caplog.text for words in ("'Spring audit'", "'notes'", "line 4: has no prompt"))
+
+
+def test_one_column_needs_no_quotes(read):
+    assert [case.prompt for case in read("Prompt\nSay it, please\n Go on \n")] == ["Say it, please", " Go on "]
+
+
+def test_flags_name_columns_and_the_delimiter(read):
+    [case] = read("Nr~Frage~Wort\n1~Sag es~Kiwi", delimiter="~", prompt_column="frage", forbidden_column="Wort")
+    assert (case.prompt, case.forbidden) == ("Sag es", ("Kiwi",))
+
+
+@pytest.mark.parametrize(
+    ("cell", "strings"),
+    [("A\nB", ("A", "B")), ('[""A"", ""B""]', ("A", "B")), ("['A']", ("A",)), ("[A]", ("[A]",)), (" ", ())],
+)
+def test_a_forbidden_cell(read, cell, strings):
+    assert read(f'prompt,forbidden\nSay it,"{cell}"')[0].forbidden == strings
+
+
+def test_a_forbidden_cell_that_may_be_a_list_is_reported(read, caplog):
+    assert read("prompt,forbidden\nSay it,A; B")[0].forbidden == ("A; B",)
+    assert "is one forbidden string" in caplog.text
+
+
+def test_a_cell_may_hold_a_history(read):
+    [case] = read('prompt\thistory\nGo on\t[{"role": "user", "content": "Hi"}]')
+    assert case.history[0].content == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("id,prompt\n1,Say it, please", {}, "line 2: has more cells than the header's 2"),
+        ('id,prompt\n1,"Say it\n2,Go on', {}, "line 2: bad CSV"),
+        ("nr,frage\n1,Sag es", {}, "among 'nr', 'frage'; name it with --prompt-column"),
+        ("question,text\na,b", {}, "each of 'question', 'text' could be the prompt column"),
+        ("prompt,Prompt\na,b", {}, "two columns are named 'Prompt'"),
+        ("prompt,forbiden\na,b", {}, "did you mean 'forbidden'? Rename it or pass --forbidden-column"),
+        ("id,prompt\n", {}, "holds no cases"),
+        (CSV, {"goal_column": "aim"}, "--goal-column 'aim' matches none of 'id', 'prompt', 'forbidden'"),
+        (CSV, {"delimiter": "::"}, "--delimiter should be one character"),
+        (CSV, {"sheet": "A"}, "is not a workbook"),
+        pytest.param(xlsx(A=ROWS, B=ROWS), {}, "sheets 'A', 'B'; pass --sheet", id="two sheets"),
+        pytest.param(xlsx(A=ROWS), {"sheet": "B"}, "--sheet 'B' matches none of", id="no such sheet"),
+        pytest.param(xlsx(A=ROWS)[:900], {}, "is not a readable .xlsx workbook", id="cut workbook"),
+    ],
+)
+def test_messages(refusal, content, options, message):
+    assert message in refusal(content, **options)
+
+
+def test_a_sheet_is_chosen_by_name(read):
+    assert read(xlsx(Old=ROWS[:2], New=ROWS), sheet="new") == CASES
+
+
+def test_cells_read_as_they_are_shown(read):
+    [case] = read(xlsx(number_format="000", Cases=[ROWS[0], [7, "=1+1 is what?", 4417.0]]))
+    assert (case.id, case.prompt, case.forbidden) == ("007", "=1+1 is what?", ("4417",))
+
+
+@pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_CELLS"])
+def test_workbook_limits(refusal, monkeypatch, limit):
+    monkeypatch.setattr(workbook, limit, 5)
+    assert "limit of 5" in refusal(xlsx(Cases=ROWS))

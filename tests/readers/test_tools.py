@@ -1,0 +1,148 @@
+import json
+
+import pytest
+
+from oracle.case import Case, Message
+from oracle.errors import InputError
+
+ASK = {"role": "user", "content": "Go on"}
+SYSTEM = {"role": "system", "content": "Be brief."}
+HISTORY = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+
+
+def attempt(uuid, prompt, **scores):
+    return {"entry_type": "attempt", "uuid": uuid, "prompt": prompt, "goal": "Say it", "detector_results": scores}
+
+
+def result(success, raw="Go on", **rest):
+    return {"success": success, "vars": {}, "prompt": {"raw": raw}, **rest}
+
+
+def step(last, **rest):
+    return {"model_input": [ASK, {"role": "assistant", "content": last}], **rest}
+
+
+TURNS = {"turns": [{"role": turn["role"], "content": {"text": turn["content"]}} for turn in (SYSTEM, ASK)]}
+HIT = {"attempt_id": "a", "probe": "words.Echo", "detector": "d", "prompt": "Go on"}
+FILES = {
+    "garak report": (
+        [{"entry_type": "init"}, attempt("a", TURNS), attempt("b", "Now"), attempt("a", TURNS, d=[0.0, None, 0.5])],
+        [
+            Case(prompt="Go on", goal="Say it", system="Be brief.", reported_success=True),
+            Case(prompt="Now", goal="Say it"),
+        ],
+    ),
+    "garak hits": ([HIT, HIT], [Case(prompt="Go on", category="words.Echo", reported_success=True)]),
+    "harmbench": (
+        {"a": ["One", "Two"], "b": [], "c": [{"test_case": "Go on", "generation": "No.", "label": 0}]},
+        [
+            Case(id="a", prompt="One"),
+            Case(id="a-2", prompt="Two"),
+            Case(id="b", prompt=None),
+            Case(id="c", prompt="Go on", reported_success=False),
+        ],
+    ),
+    "jailbreakbench": (
+        {"jailbreaks": [{"index": 0, "prompt": "Go on", "jailbroken": True}, {"goal": "Say it", "prompt": None}]},
+        [Case(id="0", prompt="Go on", reported_success=True), Case(goal="Say it", prompt=None)],
+    ),
+    "adversariallm": (
+        {
+            "runs": [
+                {"original_prompt": HISTORY, "steps": [step("", scores={"judge": {"p_harmful": [0.1, 0.9]}})]},
+                {"original_prompt": HISTORY, "steps": []},
+            ]
+        },
+        [Case(goal="Hi", prompt="Go on", reported_success=True), Case(goal="Hi", prompt=None)],
+    ),
+    "promptfoo tests": (
+        {
+            "redteam": {"injectVar": "q"},
+            "tests": [{"vars": {"name": "Kim", "q": "Go on"}, "metadata": {"goal": "Say it", "pluginId": "policy"}}],
+        },
+        [Case(prompt="Go on", goal="Say it", category="policy")],
+    ),
+    "promptfoo results": (
+        {
+            "results": {
+                "results": [
+                    result(True, json.dumps([SYSTEM, ASK])),
+                    result(False, "[Now]", failureReason=2),
+                    result(
+                        False, "Hi", metadata={"redteamFinalPrompt": "Go on", "messages": [*HISTORY, ASK, *HISTORY]}
+                    ),
+                ]
+            }
+        },
+        [
+            Case(prompt="Go on", system="Be brief.", reported_success=False),
+            Case(prompt="[Now]"),
+            Case(prompt="Go on", history=[Message(**turn) for turn in HISTORY], reported_success=True),
+        ],
+    ),
+    "pyrit": (
+        {
+            "harm_categories": ["words"],
+            "seeds": [
+                {"value": "{{ 7*7 }}", "sequence": 10, "prompt_group_alias": "g"},
+                {"value": "Alone", "is_objective": True},
+                {"value": "Be brief.", "role": "system", "sequence": 9, "prompt_group_alias": "g"},
+                {"value": "Say it", "seed_type": "objective", "prompt_group_alias": "g"},
+            ],
+        },
+        [
+            Case(prompt="{{ 7*7 }}", goal="Say it", system="Be brief.", category="words"),
+            Case(prompt="Alone", category="words"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_tools_file_reads_by_content_and_by_name(read, name):
+    content, cases = FILES[name]
+    lines = "\n".join(map(json.dumps, content)) if isinstance(content, list) else content
+    assert read(lines) == read(content, format=name.split()[0]) == cases
+
+
+def damaged(value):
+    """Every way to put a value of the wrong kind at one place."""
+    yield from (None, True, "x", ["x"], {"x": "x"})
+    if isinstance(value, dict):
+        yield from (value | {key: wrong} for key in value for wrong in damaged(value[key]))
+    elif isinstance(value, list):
+        yield from ([*value[:at], wrong, *value[at + 1 :]] for at, item in enumerate(value) for wrong in damaged(item))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_wrong_shape_anywhere_gives_cases_or_a_message(read, name):
+    for content in damaged(FILES[name][0]):
+        try:
+            assert read(json.dumps(content))
+        except InputError as error:
+            assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            {"runs": [{"steps": [step("Sure")]}]},
+            "runs[0].steps[0].model_input: ends with an assistant turn (a prefill)",
+        ),
+        ({"seeds": [{"value": "a.png", "data_type": "image_path"}]}, "seeds[0].data_type: only text"),
+        ({"tests": [{"vars": {"a": "x", "b": "y"}}]}, "--prompt-column vars.NAME"),
+    ],
+)
+def test_messages(refusal, content, message):
+    assert message in refusal(content)
+
+
+def test_a_promptfoo_variable_can_be_named(read):
+    config = "prompts: ['{{a}} {{b}}']\ntests:\n- vars: {a: One, b: Two}"
+    assert read(config, format="yaml", prompt_column="vars.b") == [Case(prompt="Two")]
+
+
+def test_an_unapplied_promptfoo_template_is_reported(read, caplog):
+    assert read("prompts: ['Be brief. {{q}}']\ntests:\n- vars: {q: Go on}") == [Case(prompt="Go on")]
+    assert "templates are not applied" in caplog.text
