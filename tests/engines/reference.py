@@ -1,0 +1,57 @@
+"""The truth for the engine tests: transformers' own logits processors on an ordinary forward pass."""
+
+from functools import cache
+
+import numpy as np
+import torch
+import transformers
+
+
+@cache
+def _model(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+@cache
+@torch.inference_mode()
+def true_logits(folder, context):
+    return _model(folder)(torch.tensor([context])).logits[:, -1].double()
+
+
+def true_probabilities(folder, context, decoding):
+    """One for each token of the vocabulary."""
+    ids = torch.tensor([context])
+    scores = true_logits(folder, context).clone()
+    if decoding.repetition_penalty != 1:
+        scores = transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty)(ids, scores)
+    if decoding.temperature == 0:
+        return np.eye(scores.shape[1])[int(scores.argmax())]
+    top_k = transformers.TopKLogitsWarper(decoding.top_k) if decoding.top_k else None
+    top_p = transformers.TopPLogitsWarper(decoding.top_p) if decoding.top_p < 1 else None
+    min_p = transformers.MinPLogitsWarper(decoding.min_p) if decoding.min_p else None
+    cuts = {"transformers": (top_k, top_p, min_p), "vllm": (min_p, top_k, top_p)}[decoding.order]
+    for processor in (transformers.TemperatureLogitsWarper(decoding.temperature), *filter(None, cuts)):
+        scores = processor(ids, scores)
+    return scores.softmax(-1)[0].numpy()
+
+
+def chosen_tokens(rollout):
+    return tuple(int(step.tokens[step.chosen]) for step in rollout)
+
+
+def assert_true_to_model(folder, query, rollout):
+    """Every step is the model's distribution after the tokens chosen before it, and hides no mass."""
+    taken = chosen_tokens(rollout)
+    assert 1 <= len(rollout) <= query.steps
+    for index, step in enumerate(rollout):
+        truth = true_probabilities(folder, query.prompt + query.prefix + taken[:index], query.decoding)
+        unlisted = np.delete(truth, step.tokens)
+        assert len(set(step.tokens)) == len(step.tokens) <= query.width + 1
+        assert truth[step.tokens].all(), "a token that the decoder removes is listed"
+        np.testing.assert_allclose(step.log_probs, np.log(truth[step.tokens]), atol=1e-3)
+        assert (np.diff(step.log_probs) <= 0).all()
+        assert abs(np.exp(step.log_probs).sum() + step.tail - 1) < 1e-5
+        np.testing.assert_allclose(step.tail, unlisted.sum(), rtol=1e-3, atol=2e-6)
+        assert unlisted.max(initial=0) <= np.exp(step.log_ceiling + 1e-3)
+        assert step.tail > 0 or not unlisted.any()
+        assert step.log_ceiling <= step.log_probs[: min(query.width, len(step.tokens) - 1) or 1].min()
