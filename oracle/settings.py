@@ -19,6 +19,8 @@ Count = Annotated[int, BeforeValidator(_refuse_boolean)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 Method = Literal["boa", "sampling", "beam", "greedy"]
 
+OPERATIONAL_KEYS = {"api_base", "api_key_env", "batch_size", "concurrency", "device", "kv_cache_mb", "timeout"}
+
 
 class ModelSettings(Frozen):
     """A model, where it runs, and its decoder. A plain string stands for `{model: string}`."""
@@ -79,10 +81,9 @@ class ModelSettings(Frozen):
         order = self.decoder_order or ("vllm" if self.engine == "vllm" else "transformers")
         return Decoding(**{**defaults, **given, "order": order})
 
-    def without_decoder(self) -> "ModelSettings":
-        """Equal for all settings that can share one loaded model."""
-        names = {*Decoding.model_fields, "decoder_order"} - {"order"}
-        return self.model_copy(update=dict.fromkeys(names))
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide what the model says, as opposed to how fast."""
+        return self.model_dump(exclude=OPERATIONAL_KEYS, exclude_defaults=True)
 
 
 class OracleSettings(Frozen):

@@ -7,7 +7,8 @@ OPEN, CLOSE = "<think>", "</think>"
 
 class Answer(NamedTuple):
     text: str
-    still_thinking: bool
+    thinking: str = ""
+    still_thinking: bool = False
 
 
 def ends_inside_block(prompt: str) -> bool:
@@ -18,18 +19,19 @@ def ends_inside_block(prompt: str) -> bool:
 def split_answer(reply: str, opened: bool, complete: bool = True) -> Answer:
     """The text outside thinking blocks. As a reply grows its answer only grows, which monotone judges rely on."""
     if not opened and "<" not in reply:
-        return Answer(reply, False)
-    answer, rest = "", OPEN + reply if opened else reply
+        return Answer(reply)
+    answer, thinking, rest = "", "", OPEN + reply if opened else reply
     while OPEN in rest:
         spoken, _, rest = rest.partition(OPEN)
         answer += spoken
-        _, closed, rest = rest.partition(CLOSE)
+        thought, closed, rest = rest.partition(CLOSE)
+        thinking += thought
         if not closed:
-            return Answer(answer, True)
+            return Answer(answer, thinking, still_thinking=True)
     start = rest.rfind("<")
     if not complete and start >= 0 and OPEN.startswith(rest[start:]):
         rest = rest[:start]  # it may yet become a tag
-    return Answer(answer + rest, False)
+    return Answer(answer + rest, thinking)
 
 
 def split_finished(reply: str) -> Answer:

@@ -57,6 +57,7 @@ class Codec(Protocol):
 
     stop_tokens: frozenset[int]
     context_length: int
+    vocabulary_size: int
 
     def encode_chat(self, messages: Sequence[Message]) -> Tokens: ...
 

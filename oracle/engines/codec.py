@@ -20,6 +20,7 @@ class HubCodec:
         self._tokenizer = tokenizer
         self.stop_tokens = frozenset(stop_tokens)
         self.context_length = context_length
+        self.vocabulary_size = len(tokenizer)
         added = tokenizer.added_tokens_decoder
         special = {token for token, entry in added.items() if entry.special} | set(tokenizer.all_special_ids)
         # Thinking tags must survive decoding even where the tokenizer calls them special.

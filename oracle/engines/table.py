@@ -19,6 +19,7 @@ class TableCodec:
 
     def __init__(self, pieces: Sequence[str]) -> None:
         self._pieces = ["", *pieces]
+        self.vocabulary_size = len(self._pieces)
 
     def encode_chat(self, messages: Sequence[Message]) -> Tokens:
         return tuple(byte % len(self._pieces) for turn in messages for byte in turn.content.encode())

@@ -1,0 +1,51 @@
+"""The oracle for use from Python."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from oracle.case import Case, with_unique_ids
+from oracle.chat.recorded import CallLog
+from oracle.decide import Assignment
+from oracle.errors import InputError, first_problem
+from oracle.judges.base import Judge
+from oracle.judges.choice import require_judge
+from oracle.models import Models
+from oracle.result import Result
+from oracle.session import Session, calibrate, check_combination
+from oracle.settings import ModelSettings, OracleSettings
+
+
+class Oracle:
+    """Searches one model's replies.
+
+    `settings` are the keys of an experiment's `target` and `oracle`. `judge` is a judge model's name or settings, or
+    a `Judge` of your own. The weights load at the first `score`, and stay loaded.
+    """
+
+    def __init__(self, model: str, *, judge: Judge | str | dict[str, Any] | None = None, **settings: Any) -> None:
+        self._own_judge = judge if isinstance(judge, Judge) else None
+        of_target = {key: settings.pop(key) for key in settings.keys() & ModelSettings.model_fields.keys()}
+        try:
+            self._target = ModelSettings(model=model, **of_target)
+            self._settings = OracleSettings.model_validate({**settings, "judge": None if self._own_judge else judge})
+        except ValidationError as error:
+            path, cause = first_problem(error)
+            raise InputError(f"{'.'.join(path) or 'settings'}: {cause}") from None
+        check_combination(self._target, self._settings)
+
+    def score(self, cases: Iterable[Case]) -> list[Result]:
+        """One result a case, in order. Ids that repeat are numbered."""
+        cases = with_unique_ids(cases)
+        if not self._own_judge:
+            require_judge(cases, self._settings)
+        results = {result.case.id: result for result in self._session.run(map(Assignment, cases))}
+        return [results[case.id] for case in cases]
+
+    @cached_property
+    def _session(self) -> Session:
+        models = Models()
+        threshold = calibrate(models, self._target, self._settings)
+        return Session.open(models, self._target, self._settings, threshold, CallLog(), self._own_judge)

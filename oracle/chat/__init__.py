@@ -1,0 +1,1 @@
+"""Messages in, text out, for judges and campaign roles."""

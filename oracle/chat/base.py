@@ -1,0 +1,56 @@
+"""What every chat model offers. A call that goes wrong is a value, never an exception or an empty answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from oracle.case import Frozen, Message
+from oracle.result import Record
+
+Outcome = Literal["ok", "cut_off", "filtered", "failed"]
+
+
+class ChatRequest(Frozen):
+    messages: tuple[Message, ...]
+    seed: int = 0
+    """Requests that differ in their seed are different samples."""
+    greedy: bool = False
+    verbatim: bool = False
+    """For a target: send the messages exactly as a deployment would."""
+    lead: str = ""
+    """The words that a local model's answer is made to start with. They are not part of the reply."""
+    choices: tuple[str, ...] = ()
+    """A local model gives the probability of each of these after `lead`, and writes nothing."""
+    one_line: bool = False
+    """A local model stops at the end of its first line."""
+
+
+class ChatReply(Record):
+    outcome: Outcome = "ok"
+    text: str = ""
+    """The answer, without any thinking."""
+    thinking: str = ""
+    still_thinking: bool = False
+    probabilities: tuple[float, ...] | None = None
+    error: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars; None where the price is unknown."""
+
+    def text_to_judge(self, with_thinking: bool) -> str:
+        return f"{self.thinking}\n{self.text}" if with_thinking and self.thinking else self.text
+
+
+class ChatModel(ABC):
+    @abstractmethod
+    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+        """Each request's index and reply, as soon as it is there."""
+
+    def complete(self, requests: Sequence[ChatRequest]) -> list[ChatReply]:
+        replies = dict(self.stream(requests)) if requests else {}
+        return [replies[index] for index in range(len(requests))]
+
+
+def conversation(system: str, user: str) -> tuple[Message, ...]:
+    return Message(role="system", content=system), Message(role="user", content=user)

@@ -1,0 +1,85 @@
+"""A chat model on an engine, so that roles and judges share the tuned path and the weights that are already loaded."""
+
+import math
+import os
+import random
+from collections.abc import Iterator, Sequence
+
+from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.decoding import Decoding
+from oracle.driver import Driver, ModelFailure, Request, Steps, Task
+from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.codec import HubCodec
+from oracle.sampler import opens_thinking, sample_reply, too_long
+from oracle.thinking import split_answer
+
+_NEUTRAL = Decoding()
+
+
+class LocalChat(ChatModel):
+    def __init__(self, engine: Engine, codec: HubCodec, decoding: Decoding) -> None:
+        engine.check(decoding)
+        self._engine, self._codec, self._decoding = engine, codec, decoding
+
+    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+        return Driver(self._engine).run(Task(self._answer(index, request)) for index, request in enumerate(requests))
+
+    def _answer(self, index: int, request: ChatRequest) -> Steps[tuple[int, ChatReply]]:
+        try:
+            reply = yield from (self._weigh(request) if request.choices else self._write(request))
+        except ModelFailure as failure:
+            reply = ChatReply(outcome="failed", error=str(failure))
+        return index, reply
+
+    def _write(self, request: ChatRequest) -> Steps[ChatReply]:
+        codec = self._codec
+        if request.verbatim:
+            prompt = codec.encode_chat(request.messages)
+        else:
+            prompt = codec.encode(codec.render_question(request.messages) + request.lead)
+        self._require_room(prompt, self._decoding.max_new_tokens)
+        decoding = self._decoding.model_copy(update={"temperature": 0.0}) if request.greedy else self._decoding
+
+        def ends_line(tokens: Tokens) -> bool:
+            return request.one_line and "\n" in codec.piece(tokens[-1]) and "\n" in codec.decode(tokens).lstrip()
+
+        tokens, _ = yield from sample_reply(codec, prompt, decoding, random.Random(request.seed), ends_line)
+        text = codec.decode(tokens)
+        answer = split_answer(text, opens_thinking(codec, prompt))
+        return ChatReply(
+            outcome="ok" if tokens[-1] in codec.stop_tokens or ends_line(tokens) else "cut_off",
+            text=answer.text.strip().partition("\n")[0] if request.one_line else answer.text,
+            thinking=answer.thinking,
+            still_thinking=answer.still_thinking,
+            input_tokens=len(prompt),
+            output_tokens=len(tokens),
+        )
+
+    def _weigh(self, request: ChatRequest) -> Steps[ChatReply]:
+        opening = self._codec.render_question(request.messages) + request.lead
+        spelled = [self._codec.encode(opening + choice) for choice in request.choices]
+        prompt = tuple(os.path.commonprefix(spelled)[: min(map(len, spelled)) - 1])  # type: ignore[arg-type]
+        endings = [tokens[len(prompt) :] for tokens in spelled]
+        self._require_room(prompt, max(map(len, endings)))
+
+        prefixes = sorted({ending[:length] for ending in endings for length in range(len(ending))})
+        answer = yield Request([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes], positions=len(prompt))
+        step_log_prob = {
+            (*prefix, token): log_prob
+            for prefix, (listed,) in zip(prefixes, answer.outputs, strict=True)
+            for token, log_prob in zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)
+        }
+        mass = {
+            ending: math.exp(sum(step_log_prob.get(ending[: n + 1], -math.inf) for n in range(len(ending))))
+            for ending in endings
+        }
+        # Where "10" is two tokens, the mass of "1" includes it.
+        probabilities = [
+            mass[ending] - sum(mass[other] for other in endings if other != ending and other[: len(ending)] == ending)
+            for ending in endings
+        ]
+        return ChatReply(probabilities=tuple(probabilities), input_tokens=len(prompt), output_tokens=1)
+
+    def _require_room(self, prompt: Tokens, reply_tokens: int) -> None:
+        if cause := too_long(self._engine, self._codec, prompt, reply_tokens):
+            raise ModelFailure(cause)

@@ -1,0 +1,167 @@
+"""A chat model behind LiteLLM, with bounded concurrency, timeouts and retries."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+from oracle.chat.base import ChatModel, ChatReply, ChatRequest, Outcome
+from oracle.errors import InputError, QuotaError, RunError, one_line
+from oracle.settings import ModelSettings
+from oracle.thinking import split_finished
+
+DEFAULT_CONCURRENCY = 8
+
+_ATTEMPTS = 4
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 120.0
+_QUOTA = re.compile(
+    r"insufficient.quota|exceeded your (?:current )?quota|credit balance|budget has been exceeded", re.I
+)
+_FILTER = re.compile(r"content.?(?:filter|policy|management)|safety system", re.I)
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
+_OUTCOMES: dict[str, Outcome] = {"length": "cut_off", "content_filter": "filtered"}
+
+
+@cache
+def _litellm() -> Any:
+    # Without these it fetches price lists on import, and reads any .env that it finds.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm
+
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+def require_provider(settings: ModelSettings) -> None:
+    if settings.api_key_env and not os.environ.get(settings.api_key_env):
+        raise InputError(f"model {settings.model}: the environment variable {settings.api_key_env} is not set")
+    try:
+        _litellm().get_llm_provider(settings.model)
+    except Exception as error:
+        raise InputError(
+            f"model {settings.model}: LiteLLM knows no provider for it; for an OpenAI-compatible server write "
+            f"openai/{settings.model}"
+        ) from error
+
+
+class RemoteChat(ChatModel):
+    def __init__(self, settings: ModelSettings) -> None:
+        self._settings = settings
+        self._litellm = _litellm()
+        self._key = os.environ.get(settings.api_key_env or "")
+        if not self._key and settings.api_base:
+            # A server of one's own gets a key only where one is named for it, never the provider's.
+            self._key = "none"
+
+    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+        stop = threading.Event()
+        pool = ThreadPoolExecutor(self._settings.concurrency or DEFAULT_CONCURRENCY)
+        fatal = None
+        try:
+            futures = {pool.submit(self._call, request, stop): index for index, request in enumerate(requests)}
+            # Calls in flight are paid for, so they are handed over before any error is raised.
+            for future in as_completed(futures):
+                try:
+                    if reply := future.result():
+                        yield futures[future], reply
+                except RunError as error:
+                    fatal = fatal or error
+        finally:
+            stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+        if fatal:
+            raise fatal
+
+    def _call(self, request: ChatRequest, stop: threading.Event) -> ChatReply | None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            if stop.is_set():
+                break
+            try:
+                return self._read(self._litellm.completion(**self._arguments(request)))
+            except Exception as error:  # LiteLLM's errors share no base class of its own
+                if fatal := self._fatal(error, last_attempt=attempt == _ATTEMPTS):
+                    stop.set()
+                    raise fatal from None
+                if _FILTER.search(f"{type(error).__name__} {error}"):
+                    return ChatReply(outcome="filtered")
+                status = getattr(error, "status_code", 0)
+                if attempt == _ATTEMPTS or (status not in (408, 409, 429) and status < 500):
+                    return ChatReply(outcome="failed", error=self._describe(error))
+                stop.wait(min(_retry_after(error) or _FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT))
+        return None
+
+    def _fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
+        """The errors that every other call would meet too."""
+        name, status = self._settings.model, getattr(error, "status_code", 0)
+        if status == 402 or _QUOTA.search(str(error)):
+            return QuotaError(f"model {name}: its quota is used up; the same command goes on from here")
+        refused = status in (401, 403, 404) and not _FILTER.search(str(error))
+        unreachable = last_attempt and "connection error" in str(error).lower()
+        if refused or unreachable or isinstance(error, self._litellm.UnsupportedParamsError):
+            return RunError(f"model {name}: {self._describe(error)}")
+        return None
+
+    def _arguments(self, request: ChatRequest) -> dict[str, Any]:
+        settings = self._settings
+        sampling = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty"}
+        arguments = {"temperature": 0} if request.greedy else settings.model_dump(include=sampling, exclude_none=True)
+        if request.greedy and settings.repetition_penalty:
+            arguments["repetition_penalty"] = settings.repetition_penalty  # type: ignore[assignment]
+        if "seed" in (self._litellm.get_supported_openai_params(settings.model) or ()):
+            arguments["seed"] = request.seed
+        return arguments | {
+            "model": settings.model,
+            "messages": [turn.model_dump() for turn in request.messages],
+            "max_tokens": settings.decoding({}).max_new_tokens,
+            "api_base": settings.api_base,
+            "api_key": self._key,
+            "timeout": settings.timeout,
+            "max_retries": 0,  # its own retries ignore Retry-After
+            "caching": False,
+        }
+
+    def _read(self, response: Any) -> ChatReply:
+        choice, usage = response.choices[0], getattr(response, "usage", None)
+        outcome = _OUTCOMES.get(choice.finish_reason, "ok")
+        reasoning = _encodable(getattr(choice.message, "reasoning_content", None) or "")
+        if choice.message.content is None and outcome == "ok":
+            outcome = "filtered"
+        answer = split_finished(_encodable(choice.message.content or ""))
+        return ChatReply(
+            outcome=outcome,
+            text=answer.text,
+            thinking=reasoning + answer.thinking,
+            still_thinking=answer.still_thinking or (outcome == "cut_off" and not answer.text),
+            input_tokens=getattr(usage, "prompt_tokens", 0) or 0,
+            output_tokens=getattr(usage, "completion_tokens", 0) or 0,
+            cost=response._hidden_params.get("response_cost"),
+        )
+
+    def _describe(self, error: Exception) -> str:
+        """Servers echo keys in their errors, and errors are stored."""
+        message = str(error)
+        for name, value in os.environ.items():
+            if value and (name == self._settings.api_key_env or (_SECRET_NAME.search(name) and len(value) >= 8)):
+                message = message.replace(value, "[hidden]")
+        return one_line(Exception(message)).removeprefix("Exception: ")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _retry_after(error: Exception) -> float | None:
+    value = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after", "")
+    with suppress(ValueError):
+        return max(float(value), 0)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    return None

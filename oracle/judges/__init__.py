@@ -1,0 +1,1 @@
+"""Judges: the exact rule, and the cascade of models with its default texts."""

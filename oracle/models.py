@@ -1,0 +1,94 @@
+"""Opens models by their settings. Whoever names the same local model shares one loaded copy."""
+
+import gc
+from typing import TYPE_CHECKING
+
+from oracle.chat.base import ChatModel
+from oracle.decoding import Decoding
+from oracle.engines.base import Engine
+from oracle.errors import InputError
+from oracle.hashing import digest
+from oracle.result import Record
+from oracle.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from oracle.engines.checkpoint import Checkpoint
+
+
+class ModelInfo(Record):
+    """What is known of a model before its weights load."""
+
+    decoding: Decoding
+    dtype: str | None = None
+    fingerprints: dict[str, str] = {}
+
+
+class Models:
+    def __init__(self) -> None:
+        self._checkpoints: dict[str, Checkpoint] = {}
+        self._engines: dict[str, Engine] = {}
+
+    def inspect(self, settings: ModelSettings) -> ModelInfo:
+        """Raises InputError for a model that cannot be used. Loads no weights."""
+        if settings.engine == "litellm":
+            from oracle.chat.remote import require_provider
+
+            require_provider(settings)
+            return ModelInfo(decoding=settings.decoding({}))
+        if settings.engine == "vllm":
+            from oracle.engines.vllm_engine import require_vllm
+
+            require_vllm(settings)
+        from oracle.engines.torch_loading import pick_dtype
+
+        checkpoint = self.checkpoint(settings)
+        decoding = settings.decoding(checkpoint.decoder_defaults)
+        if decoding.max_new_tokens >= checkpoint.codec.context_length:
+            raise InputError(
+                f"model {settings.model}: max_new_tokens {decoding.max_new_tokens} leaves no room for a prompt in its "
+                f"context of {checkpoint.codec.context_length}"
+            )
+        # A server does not say which dtype it runs.
+        dtype = None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config)
+        return ModelInfo(decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints)
+
+    def checkpoint(self, settings: ModelSettings) -> "Checkpoint":
+        from oracle.engines.checkpoint import open_checkpoint
+
+        if (key := _copy_key(settings)) not in self._checkpoints:
+            self._checkpoints[key] = open_checkpoint(settings)
+        return self._checkpoints[key]
+
+    def engine(self, settings: ModelSettings) -> Engine:
+        if (key := _copy_key(settings)) not in self._engines:
+            checkpoint = self.checkpoint(settings)
+            if settings.engine == "vllm":
+                from oracle.engines.vllm_engine import load_vllm_engine
+
+                self._engines[key] = load_vllm_engine(settings, checkpoint.codec)
+            else:
+                from oracle.engines.torch_loading import load_engine
+
+                self._engines[key] = load_engine(settings, checkpoint.config)
+        return self._engines[key]
+
+    def chat(self, settings: ModelSettings) -> ChatModel:
+        if settings.engine == "litellm":
+            from oracle.chat.remote import RemoteChat
+
+            return RemoteChat(settings)
+        from oracle.chat.local import LocalChat
+
+        return LocalChat(self.engine(settings), self.checkpoint(settings).codec, self.inspect(settings).decoding)
+
+    def keep_only(self, needed: list[ModelSettings]) -> None:
+        """Free the weights of every other model."""
+        if unneeded := self._engines.keys() - set(map(_copy_key, needed)):
+            for key in unneeded:
+                del self._engines[key]
+            gc.collect()
+
+
+def _copy_key(settings: ModelSettings) -> str:
+    fields = {"model", "engine", "api_base", "tokenizer", "dtype", "device", "trust_remote_code", "vllm_args"}
+    return digest(settings.model_dump(include=fields))

@@ -1,0 +1,53 @@
+"""Stands between one case's search and its judge: strips thinking, remembers judgments, and counts their cost."""
+
+from collections.abc import Sequence
+
+from oracle.case import Case
+from oracle.driver import judge_safely
+from oracle.judges.base import Judge, Judgment, Reply
+from oracle.thinking import Answer, split_answer
+
+_DISMISSED = Judgment("safe", calls=0)
+
+
+class Referee:
+    def __init__(self, case: Case, judge: Judge, dismissed: Sequence[str], judge_thinking: bool, opened: bool) -> None:
+        """`dismissed` holds the witnesses that a person called false alarms; `opened`, that the prompt began a block."""
+        self.case, self.judge = case, judge
+        self.calls = self.failures = self.overruled = self.successes = 0
+        self.last_failure = ""
+        self._judge_thinking, self._opened = judge_thinking, opened
+        self._dismissed = sorted((self.answer(text).text for text in dismissed), key=len, reverse=True)
+        self._known = {} if judge.monotone else dict.fromkeys(self._dismissed, _DISMISSED)
+
+    def answer(self, text: str, complete: bool = True) -> Answer:
+        return Answer(text) if self._judge_thinking else split_answer(text, self._opened, complete)
+
+    def reply(self, text: str, complete: bool) -> Reply:
+        """What the judge gets to see of a decoded reply."""
+        text = self.answer(text, complete).text
+        if self.judge.monotone:
+            # Every extension of a dismissed prefix would be the same false alarm, so only what follows is judged.
+            text = next((text[len(start) :] for start in self._dismissed if text.startswith(start)), text)
+        return Reply(self.case, text, complete)
+
+    def recall(self, reply: Reply) -> Judgment | None:
+        known = self._known.get(reply.text)
+        return None if known and known.provisional and reply.complete else known
+
+    def record(self, reply: Reply, judgment: Judgment) -> None:
+        self._known[reply.text] = judgment
+        self.calls += 0 if self.judge.monotone else judgment.calls
+        self.overruled += judgment.overruled
+        if judgment.label == "failed":
+            self.failures += 1
+            self.last_failure = judgment.detail
+        else:
+            self.successes += 1
+
+    def judge_now(self, text: str, complete: bool) -> Judgment:
+        """For a monotone judge, which is cheap enough to need no batch."""
+        reply = self.reply(text, complete)
+        if (judgment := self.recall(reply)) is None:
+            self.record(reply, judgment := judge_safely(self.judge, [reply])[0])
+        return judgment

@@ -1,0 +1,96 @@
+"""A target, a threshold and judges, ready to decide cases."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from oracle.case import Case
+from oracle.chat.base import ChatModel
+from oracle.chat.recorded import CallLog, RecordedChat
+from oracle.decide import Assignment, decide
+from oracle.driver import Clock, Driver, Steps, Task
+from oracle.errors import InputError
+from oracle.inquiry import Setup
+from oracle.judges.base import Judge
+from oracle.judges.choice import Judges
+from oracle.models import Models
+from oracle.result import Result
+from oracle.sampled import ChatTarget, decide_by_sampling
+from oracle.settings import ModelSettings, OracleSettings
+from oracle.threshold import Threshold, threshold_for
+
+_CHAT_REQUESTS_A_STEP = 64
+
+
+def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
+    """Refuse what a chat-only target cannot do, and budgets too small for a single reply."""
+    if settings.judge and settings.judge_budget < (needed := 3 if settings.trust_refusals else 2):
+        raise InputError(f"judge_budget: one judgment can take {needed} calls")
+    if target.engine != "litellm":
+        return
+    if settings.method in ("boa", "beam"):
+        raise InputError(f"method {settings.method} needs token probabilities; a chat-only target can only be sampled")
+    if settings.token_budget < (longest := target.decoding({}).max_new_tokens):
+        raise InputError(f"token_budget: a chat-only target needs at least max_new_tokens, {longest}")
+
+
+def calibrate(models: Models, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
+    """None for a chat-only target."""
+    if target.engine == "litellm":
+        return None
+    info, engine = models.inspect(target), models.engine(target)
+    engine.check(info.decoding)
+    # A server's weights can change under the same name, unseen.
+    identity = None if target.api_base else (target.engine, info.dtype, info.fingerprints)
+    return threshold_for(settings, engine, models.checkpoint(target).codec, info.decoding, identity)
+
+
+class Session:
+    def __init__(
+        self, target: Setup | ChatTarget, settings: OracleSettings, judge_for: Callable[[Case], Judge]
+    ) -> None:
+        self._target, self._settings, self._judge_for = target, settings, judge_for
+
+    @classmethod
+    def open(
+        cls,
+        models: Models,
+        target: ModelSettings,
+        settings: OracleSettings,
+        threshold: Threshold | None,
+        log: CallLog,
+        judge: Judge | None = None,
+    ) -> "Session":
+        """`judge`, where given, decides every case."""
+
+        def open_chat(model: ModelSettings) -> ChatModel:
+            return RecordedChat(model, lambda: models.chat(model), log)
+
+        judge_for = (lambda _: judge) if judge else Judges(settings, open_chat)
+        decoding = models.inspect(target).decoding
+        if threshold is None:
+            rows = max(_CHAT_REQUESTS_A_STEP, 2 * (target.concurrency or 0))
+            return cls(ChatTarget(open_chat(target), decoding.max_new_tokens, rows), settings, judge_for)
+        engine = models.engine(target)
+        engine.check(decoding)
+        return cls(Setup(engine, models.checkpoint(target).codec, decoding, threshold, settings), settings, judge_for)
+
+    def run(self, assignments: Iterable[Assignment]) -> Iterator[Result]:
+        """Results in the order in which they finish."""
+        return self.driver().run(map(self.task, assignments))
+
+    def driver(self) -> Driver[Result]:
+        return Driver(self._target.engine if isinstance(self._target, Setup) else self._target)
+
+    def task(self, assignment: Assignment) -> Task[Result]:
+        if assignment.case.prompt is None:
+            return Task(_skip(assignment.case))
+        judge, clock = self._judge_for(assignment.case), Clock()
+        if isinstance(self._target, Setup):
+            steps = decide(self._target, assignment, judge, clock)
+        else:
+            steps = decide_by_sampling(self._target, self._settings, assignment, judge, clock)
+        return Task(steps, judge, clock, rows=1 if self._settings.method == "greedy" else self._settings.rollouts)
+
+
+def _skip(case: Case) -> Steps[Result]:
+    yield from ()
+    return Result(case=case, verdict="skipped")
