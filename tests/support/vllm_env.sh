@@ -41,4 +41,6 @@ export LD_PRELOAD=$venv/lib/libiomp5.so${LD_PRELOAD:+:$LD_PRELOAD}
 export VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind TORCHDYNAMO_DISABLE=1
 export VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
 export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
+# The install compiles nothing, and each of vLLM's processes would otherwise compile all that it imports.
+unset PYTHONDONTWRITEBYTECODE
 exec "$@"
