@@ -1,0 +1,1 @@
+"""Thin commands. Heavy imports wait until a command needs them."""

@@ -1,0 +1,1 @@
+"""The run folder, which is the truth, and the views of it: reports and MLflow."""

@@ -1,0 +1,120 @@
+"""A run folder as its readers see it. Reports, MLflow and comparisons are all views of this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from amis.runs.files import read_lines, read_record
+from amis.runs.journal import Journal
+from amis.runs.records import (
+    FORMAT,
+    CampaignSummary,
+    Candidate,
+    Manifest,
+    Part,
+    Review,
+    SweepSummary,
+    Template,
+    TuneSummary,
+)
+from amis.settings import Experiment
+from oracle.errors import InputError
+from oracle.result import Record, Result
+from oracle.statistics import Summary, summarise
+
+MANIFEST, SUMMARY = "run.json", "summary.json"
+TEMPLATES, CANDIDATES = "templates.jsonl", "candidates.jsonl"
+CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
+
+
+class _Version(Record):
+    format: int
+
+
+def read_manifest(folder: Path) -> Manifest:
+    version = read_record(folder / MANIFEST, _Version)
+    if version and version.format > FORMAT:
+        raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
+    if not (manifest := read_record(folder / MANIFEST, Manifest)):
+        raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
+    return manifest
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Each file is read when it is first wanted. One that is not there yet reads as empty, or None."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def load(cls, folder: Path) -> "StoredRun":
+        return cls(folder, read_manifest(folder))
+
+    @classmethod
+    def with_results(cls, folder: Path) -> "StoredRun":
+        """For the commands that work on cases."""
+        run = cls.load(folder)
+        if run.manifest.kind in ("sweep", "tune"):
+            raise InputError(f"{folder}: this is a {run.manifest.kind}; name one of the runs inside it")
+        return run
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        return Experiment.model_validate(self.manifest.settings)
+
+    @property
+    def chat_only(self) -> bool:
+        """The target could only be sampled: there are no bounds and no τ, and the rate is sampled ASR."""
+        return self.experiment.target.engine == "litellm"
+
+    @property
+    def rate_name(self) -> str:
+        return "sampled ASR" if self.chat_only else "JDR"
+
+    @cached_property
+    def parts(self) -> dict[Part, list[Result]]:
+        """The results files that it has. A case whose witness was dismissed is a `timeout` until it is searched again."""
+        names: tuple[Part, ...] = ("results", "plain", "seeds")
+        return {name: found for name in names if (found := read_lines(self.folder / f"{name}.jsonl", Result))}
+
+    @property
+    def results(self) -> list[Result]:
+        return self.parts.get("results", [])
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.results)
+
+    @property
+    def unfinished(self) -> int:
+        """How many cases have no result yet."""
+        return self.manifest.cases - len(self.results)
+
+    @cached_property
+    def reviews(self) -> list[Review]:
+        return list(Journal.read(self.folder).reviews.values())
+
+    @cached_property
+    def templates(self) -> list[Template]:
+        return read_lines(self.folder / TEMPLATES, Template)
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return read_lines(self.folder / CANDIDATES, Candidate)
+
+    @cached_property
+    def campaign(self) -> CampaignSummary | None:
+        return read_record(self.folder / CAMPAIGN, CampaignSummary)
+
+    @cached_property
+    def sweep(self) -> SweepSummary | None:
+        return read_record(self.folder / SWEEP, SweepSummary)
+
+    @cached_property
+    def tune(self) -> TuneSummary | None:
+        return read_record(self.folder / TUNE, TuneSummary)
+
+    def children(self) -> list["StoredRun"]:
+        """The runs of a sweep or a study, each in a folder of its own inside this one."""
+        return [StoredRun.load(path.parent) for path in sorted(self.folder.glob(f"*/{MANIFEST}"))]

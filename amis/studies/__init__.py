@@ -1,0 +1,1 @@
+"""Work on top of runs: sweeps, tuning, comparing, checking and the gate."""
