@@ -42,6 +42,8 @@ class LocalTransport:
                     "generation_config": "vllm",
                     "enable_prefix_caching": True,
                     "use_tqdm_on_load": False,
+                    # With torch's compiler turned off, vLLM fails to start unless it is told not to compile.
+                    "enforce_eager": os.environ.get("TORCHDYNAMO_DISABLE") == "1",
                 }
                 self._llm = LLM(**arguments | settings.vllm_args)
         except Exception as error:  # vLLM raises many kinds; the first two are for arguments that it does not take

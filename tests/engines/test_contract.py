@@ -78,7 +78,7 @@ def vllm_fake_server(folder):
 
 
 def vllm_in_process(folder):
-    return open_vllm(folder, vllm_args={"max_model_len": CONTEXT, "enforce_eager": True})
+    return open_vllm(folder, vllm_args={"max_model_len": CONTEXT})
 
 
 @contextmanager
