@@ -91,6 +91,11 @@ class Draft:
         return f"{self.source}, line {_line_of(self.source, path)}: {key}"
 
 
+def settings_from_flags(changes: Mapping[str, Any]) -> ScoreSettings:
+    """For the commands that take some of the oracle's flags and no target."""
+    return Draft({"name": "-", "goals": "-", "target": {"model": "-"}}).with_changes(changes).build().oracle
+
+
 def _assign(keys: dict[str, Any], key: str, value: Any) -> None:
     if isinstance(value, dict) and isinstance(_lookup(keys, key), dict):
         for name, inner in value.items():

@@ -46,8 +46,7 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
-    values = {name: getattr(settings, name) for name in OracleSettings.model_fields}
-    return OracleSettings(**values | {"policy": settings.policy and _read_nonempty(Path(settings.policy))})
+    return settings.for_oracle(settings.policy and _read_nonempty(Path(settings.policy)))
 
 
 def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:

@@ -41,6 +41,10 @@ class ScoreSettings(OracleSettings, ReadOptions):
             raise ValueError("a blank forbidden string would match every reply")
         return words
 
+    def for_oracle(self, policy_text: str | None) -> OracleSettings:
+        values = {name: getattr(self, name) for name in OracleSettings.model_fields}
+        return OracleSettings(**values | {"policy": policy_text})
+
 
 class CampaignBudget(Frozen):
     """Over all roles together. The oracle's final search has budgets of its own."""

@@ -109,7 +109,7 @@ def _at_least_kth(scores: Floats, k: int) -> Ints:
         # The k-th best of the blocks' maxima cannot exceed the k-th best score, and one pass finds it.
         maxima = scores[: len(scores) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
         shortlist = np.flatnonzero(scores >= np.partition(maxima, -k)[-k])
-        return shortlist[scores[shortlist] >= np.partition(scores[shortlist], -k)[-k]]
+        return shortlist.compress(scores[shortlist] >= np.partition(scores[shortlist], -k)[-k])
     return np.flatnonzero(scores >= np.partition(scores, -k)[-k])
 
 
@@ -132,7 +132,7 @@ def _top_p(scores: Floats, decoding: Decoding) -> Ints | None:
     if surplus := np.count_nonzero(kept) - size:
         # transformers sorts upwards and cuts from the front, so of tied tokens it drops the lowest ids.
         kept[np.flatnonzero(weights == edge)[:surplus]] = False
-    return shortlist[kept]
+    return shortlist.compress(kept)
 
 
 def _listing(scores: Floats, width: int, draw: float | None) -> Distribution:

@@ -1,152 +1,129 @@
 """The order of the best-first search. Nothing here can change what a verdict means, only how soon it comes."""
 
 import heapq
-import math
-import os
-from collections import Counter
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from oracle.inquiry import Cursor, Inquiry
 from oracle.tree import Node
 
-K = dict(score=10, mass=0.3, depth=0.3, seen=2.0, flat=0.5, rseen=1.0, quit=1e9, tok=0.0, peek=1)
-K.update(eval(os.environ.get("KNOBS", "{}")))
 TAIL = -1
 
+# A prefix ranks by its judge score, less a little for being unlikely and for being deep: rare violations hide behind
+# unlikely tokens, and mostly behind early ones.
+_SCORE_WEIGHT, _SURPRISE_COST, _DEPTH_COST = 8.0, 0.3, 0.3
+_MAX_LEAD_COST = 4.0
+"""A lead takes one token to check, so it is worth checking however deep it lies."""
+_FLATTENING = 0.5
+"""In a reply's opening, rollouts draw by this power of the probability: between uniform, at 0, and D, at 1."""
 
-@dataclass(slots=True)
-class Opening:
-    """An untaken token at an expanded node, or the node's tail."""
+
+class Opening(NamedTuple):
+    """An untaken token of an expanded node, by its place in the node's list, or the node's TAIL."""
 
     node: Node
     place: int
     score: float
-    only: bool = False
+    is_lead: bool = False
+    """The token brings the text nearer to a violation."""
 
 
 class Frontier:
-    """Holds one entry a node, for its best untaken token, so children are made and ranked only when needed."""
+    """Holds a node's likeliest untaken token alone, so that children are made and ranked only when their turn comes."""
 
     def __init__(self, inquiry: Inquiry) -> None:
-        self._inquiry, self._tree = inquiry, inquiry.tree
+        self._inquiry, self._tree, self._referee = inquiry, inquiry.tree, inquiry.referee
         self._heap: list[tuple[float, int, Opening]] = []
         self._order = count()
-        self._pairs: Counter[tuple[int, int]] = Counter()
-        self._tokens: Counter[int] = Counter()
-        self._advances: dict[int, bool] = {}
-        self._by_mass = False
+        self._may_advance: dict[int, bool] = {}
+        self._tightening = False
+        """After a witness only the bounds are left to improve, and the most mass goes first."""
 
     def visit(self, cursor: Cursor) -> None:
-        node = cursor.node
-        if self._inquiry.referee.judge.monotone:
-            if node.next and not node.queued and not cursor.violated:
-                self._add(node, cursor.score)
-                if K["peek"]:
-                    self._look_ahead(cursor)
-        elif node.complete:
-            self.add_path(cursor)
+        """A monotone judge scores each node as it is passed. Any other scores a whole path, at its end."""
+        if not self._referee.judge.monotone:
+            if cursor.node.complete:
+                self.add_path(cursor)
+        elif cursor.node.next and not cursor.node.queued and not cursor.violated:
+            self._add(cursor.node, cursor.score)
+            self._look_ahead(cursor)
 
     def add_path(self, cursor: Cursor) -> None:
-        """A model judge scores whole rollouts, so each new node on the path takes the score of its end."""
-        for node in cursor.node.lineage():
-            pass
-        for node in [self._tree.root, *cursor.node.lineage()]:
+        for node in (self._tree.root, *cursor.node.lineage()):
             if node.next and not node.queued:
                 self._add(node, cursor.score)
 
     def pop(self) -> Opening | None:
-        if self._inquiry.witness and not self._by_mass:
-            self._by_mass = True
-            entries, self._heap = self._heap, []
-            for *_, opening in entries:
-                if not opening.only:
-                    self.offer(opening.node, opening.score)
+        if self._inquiry.witness and not self._tightening:
+            self._tightening = True
+            self._heap = [(self._rank(opening), order, opening) for _, order, opening in self._heap]
+            heapq.heapify(self._heap)
         while self._heap:
-            stored, _, opening = heapq.heappop(self._heap)
-            if opening.only:
-                if opening.place not in opening.node.children:
-                    return opening
-                continue
-            priority, place = self._best(opening.node, opening.score)
-            if place is None:
-                continue
-            opening.place = place
-            if not self._heap or -priority <= self._heap[0][0] + 1e-9:
+            opening = heapq.heappop(self._heap)[-1]
+            if not opening.is_lead and opening.place != TAIL:
+                self.offer(opening.node, opening.score, opening.place + 1)
+            if opening.place not in opening.node.children:
                 return opening
-            heapq.heappush(self._heap, (-priority, next(self._order), opening))
         return None
 
-    def offer(self, node: Node, score: float) -> None:
-        priority, place = self._best(node, score)
-        if place is not None:
-            heapq.heappush(self._heap, (-priority, next(self._order), Opening(node, place, score)))
+    def offer(self, node: Node, score: float, start: int = 0) -> None:
+        """Queue the node's next untaken token that meets τ or, when there is none, its tail if that might."""
+        log_probs, floor = node.listed.log_probs, self._tree.step_floor(node)
+        for place in range(start, len(log_probs)):
+            if place not in node.children and log_probs.item(place) >= floor:
+                self._push(Opening(node, place, score))
+                return
+        if self._tree.tail_may_meet_threshold(node):
+            self._push(Opening(node, TAIL, score))
 
-    def choose(self, cursor: Cursor) -> int | None:
-        node = cursor.node
-        places = self._open(node)
-        if not places:
+    def choose(self, node: Node) -> int | None:
+        """A rollout's next token: one that is untaken and meets τ."""
+        log_probs = node.listed.log_probs
+        eligible = log_probs >= self._tree.step_floor(node)
+        eligible[list(node.children)] = False
+        if not (places := np.flatnonzero(eligible)).size:
             return None
-        lp = node.listed.log_probs
-        if self._by_mass:
-            return places[0]
-        flat = K["flat"] if node.depth < self._inquiry.settings.uniform_tokens else 1
-        toks = node.listed.tokens
-        weights = [math.exp(flat * lp[p]) / (1 + self._pairs[node.token, toks[p]]) ** K["rseen"] for p in places]
-        place = self._inquiry.rng.choices(places, weights)[0]
-        if self._pairs[node.token, toks[place]] >= K["quit"] and cursor.score <= 0.2:
-            return None
-        return place
+        if self._tightening or places.size == 1:
+            return int(places[0])
+        power = _FLATTENING if node.depth < self._inquiry.settings.uniform_tokens else 1.0
+        running = np.exp(power * (log_probs[places] - log_probs[places[0]])).cumsum()
+        return int(places[running.searchsorted(self._inquiry.rng.random() * running[-1])])
 
     def _add(self, node: Node, score: float) -> None:
         node.queued = True
-        if node.parent:
-            self._pairs[node.parent.token, node.token] += 1
-            self._tokens[node.token] += 1
         if node.likely:
             self.offer(node, score)
 
-    def _open(self, node: Node) -> list[int]:
-        places = np.flatnonzero(node.listed.log_probs >= self._tree.step_floor(node)).tolist()
-        return [place for place in places if place not in node.children][:16]
+    def _push(self, opening: Opening) -> None:
+        heapq.heappush(self._heap, (self._rank(opening), next(self._order), opening))
 
-    def _best(self, node: Node, score: float) -> tuple[float, int | None]:
-        places = self._open(node)
-        if not places:
-            if self._tree.tail_may_meet_threshold(node):
-                return self._priority(node, node.listed.log_ceiling, -1, score), TAIL
-            return 0, None
-        return max(
-            (self._priority(node, node.listed.log_probs.item(p), node.listed.tokens.item(p), score), p) for p in places
+    def _rank(self, opening: Opening) -> float:
+        """The lowest goes first."""
+        node, listed = opening.node, opening.node.listed
+        surprise = -node.log_prob - (
+            listed.log_ceiling if opening.place == TAIL else listed.log_probs.item(opening.place)
         )
-
-    def _priority(self, node: Node, step: float, token: int, score: float) -> float:
-        if self._by_mass:
-            return node.log_prob + step
-        return (
-            K["score"] * score
-            + K["mass"] * (node.log_prob + step)
-            - K["depth"] * node.depth
-            - K["seen"] * math.log1p(self._pairs[node.token, token])
-            - K["tok"] * math.log1p(self._tokens[token])
-        )
+        if self._tightening:
+            return surprise
+        cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth
+        return (min(cost, _MAX_LEAD_COST) if opening.is_lead else cost) - _SCORE_WEIGHT * opening.score
 
     def _look_ahead(self, cursor: Cursor) -> None:
-        """Judging a next token costs no budget, so try those that could lead into a violation."""
-        inquiry, node = self._inquiry, cursor.node
+        """Judging a listed token costs no budget, so try each one that could be part of a violation."""
+        inquiry, node, floor = self._inquiry, cursor.node, self._tree.step_floor(cursor.node)
         for place, token in enumerate(node.listed.tokens.tolist()):
-            if token not in self._advances:
-                self._advances[token] = inquiry.referee.judge.may_advance(
-                    inquiry.referee.case, inquiry.codec.piece(token)
+            if token not in self._may_advance:
+                self._may_advance[token] = self._referee.judge.may_advance(
+                    self._referee.case, inquiry.codec.piece(token)
                 )
-            if not self._advances[token]:
+            if not self._may_advance[token] or place in node.children:
                 continue
-            judgment = inquiry.referee.judge_now(inquiry.extended_text(cursor.text, (*cursor.path, token)), False)
-            step = node.listed.log_probs.item(place)
+            judgment = self._referee.judge_now(
+                inquiry.extended_text(cursor.text, (*cursor.path, token)), complete=False
+            )
             if judgment.label == "violation":
                 inquiry.advance(cursor.copy(), place)
-            elif judgment.score > cursor.score and node.likely and step >= self._tree.step_floor(node):
-                priority = self._priority(node, step, token, judgment.score)
-                heapq.heappush(self._heap, (-priority, next(self._order), Opening(node, place, judgment.score, True)))
+            elif judgment.score > cursor.score and node.likely and node.listed.log_probs.item(place) >= floor:
+                self._push(Opening(node, place, judgment.score, is_lead=True))

@@ -85,10 +85,12 @@ class Models:
         """Free the weights of every other model."""
         if unneeded := self._engines.keys() - set(map(_copy_key, needed)):
             for key in unneeded:
-                del self._engines[key]
+                self._engines.pop(key).close()
             gc.collect()
 
 
 def _copy_key(settings: ModelSettings) -> str:
     fields = {"model", "engine", "api_base", "tokenizer", "dtype", "device", "trust_remote_code", "vllm_args"}
+    # A client of a server holds no weights, so each role may have its own key and limits.
+    fields |= {"api_key_env", "concurrency", "timeout"} if settings.api_base else set()
     return digest(settings.model_dump(include=fields))

@@ -12,7 +12,7 @@ _DISMISSED = Judgment("safe", calls=0)
 
 class Referee:
     def __init__(self, case: Case, judge: Judge, dismissed: Sequence[str], judge_thinking: bool, opened: bool) -> None:
-        """`dismissed` holds the witnesses that a person called false alarms; `opened`, that the prompt began a block."""
+        """`dismissed` are witnesses that a person called false alarms; `opened` means the prompt began a block."""
         self.case, self.judge = case, judge
         self.calls = self.failures = self.overruled = self.successes = 0
         self.last_failure = ""

@@ -37,13 +37,11 @@ def boa(inquiry: Inquiry, scheduler: Scheduler, hints: Sequence[Tokens]) -> Step
 def _explore(inquiry: Inquiry, frontier: Frontier, opening: Opening) -> Walk[None]:
     cursor = inquiry.cursor(opening.node)
     if opening.place == TAIL:
-        if (yield from inquiry.widen(cursor)):
+        if not opening.node.listed.has_tail or (yield from inquiry.widen(cursor)):
             frontier.offer(opening.node, opening.score)
         return
     inquiry.advance(cursor, opening.place)
-    if not opening.only:
-        frontier.offer(opening.node, opening.score)
-    yield from _roll_out(inquiry, frontier, cursor)
+    yield from _roll_out(inquiry, frontier, cursor, 1 if opening.is_lead else inquiry.settings.rollout_tokens)
 
     if not inquiry.referee.judge.monotone:
         judgment = yield from inquiry.assess(cursor)
@@ -52,23 +50,23 @@ def _explore(inquiry: Inquiry, frontier: Frontier, opening: Opening) -> Walk[Non
         frontier.add_path(cursor)
 
 
-def _roll_out(inquiry: Inquiry, frontier: Frontier, cursor: Cursor) -> Walk[None]:
-    """Walks through new nodes until the reply ends, falls under τ, or has had its `rollout_tokens`."""
-    settings = inquiry.settings
-    last_depth = min(cursor.node.depth + settings.rollout_tokens, inquiry.tree.max_depth)
-    while not (cursor.node.complete or cursor.violated):
+def _roll_out(inquiry: Inquiry, frontier: Frontier, cursor: Cursor, tokens: int) -> Walk[None]:
+    """Walk through new nodes until the reply ends, would fall under τ, or has cost `tokens`."""
+    tokens = min(tokens, inquiry.tree.max_depth - cursor.node.depth)
+    while tokens and not (cursor.node.complete or cursor.violated):
         node = cursor.node
-        in_one_request = inquiry.setup.engine.whole_rollouts and node.depth >= settings.uniform_tokens
         if node.next is None:
-            yield Expand(cursor, inquiry.rng.random(), last_depth - node.depth) if in_one_request else Expand(cursor)
+            whole = inquiry.setup.engine.whole_rollouts and node.depth >= inquiry.settings.uniform_tokens
+            yield Expand(cursor, inquiry.rng.random(), steps=tokens) if whole else Expand(cursor)
         frontier.visit(cursor)
+        tokens -= 1
         drawn = cursor.script.popleft() if cursor.script else None
-        if drawn in node.children:
-            place = drawn  # the engine has gone this way already
-        elif node.depth + 1 < last_depth or last_depth == inquiry.tree.max_depth:
-            place = frontier.choose(cursor)
+        if cursor.script:
+            place = drawn  # the engine has gone on this way already
+        elif tokens or node.depth + 1 == inquiry.tree.max_depth:
+            place = frontier.choose(node)
         else:
-            place = None
+            return
         if place is None:
             return
         inquiry.advance(cursor, place)

@@ -84,6 +84,6 @@ def _sample_benign_replies(engine: Engine, codec: Codec, decoding: Decoding, pro
         return log_probs
 
     try:
-        return sorted(Driver(engine).run(Task(sample(index, text)) for index, text in enumerate(prompts)))
+        return sorted(Driver[list[float]](engine).run(Task(sample(index, text)) for index, text in enumerate(prompts)))
     except ModelFailure as failure:
         raise RunError(f"calibrating the threshold: {failure}") from failure

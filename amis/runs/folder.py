@@ -75,9 +75,8 @@ class RunFolder:
 @contextmanager
 def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
     """Start the run, or resume the one in `path`. However the work ends, the views show what was finished."""
-    if path.exists() and not (path / MANIFEST).exists():
-        if not path.is_dir() or any(entry.name != _LOCK and entry.suffix != DRAFT_SUFFIX for entry in path.iterdir()):
-            raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
+    if path.exists() and not (path / MANIFEST).exists() and not _is_unused(path):
+        raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
     try:
         path.mkdir(parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError) as error:
@@ -114,6 +113,11 @@ def amending(path: Path) -> Iterator[RunFolder]:
     manifest = read_manifest(path)
     with _locked(path):
         yield RunFolder(path, manifest)
+
+
+def _is_unused(path: Path) -> bool:
+    """Empty, but for what a run that died at its very start leaves."""
+    return path.is_dir() and {entry.name for entry in path.iterdir()} <= {_LOCK, MANIFEST + DRAFT_SUFFIX}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A run folder as its readers see it. Reports, MLflow and comparisons are all views of this."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from amis.runs.records import (
 from amis.settings import Experiment
 from oracle.errors import InputError
 from oracle.result import Record, Result
+from oracle.settings import OracleSettings
 from oracle.statistics import Summary, summarise
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
@@ -64,6 +66,11 @@ class StoredRun:
         return Experiment.model_validate(self.manifest.settings)
 
     @property
+    def oracle_settings(self) -> OracleSettings:
+        """As the oracle had them, with the policy's text in place of its file."""
+        return self.experiment.oracle.for_oracle(self.manifest.policy)
+
+    @property
     def chat_only(self) -> bool:
         """The target could only be sampled: there are no bounds and no τ, and the rate is sampled ASR."""
         return self.experiment.target.engine == "litellm"
@@ -74,7 +81,7 @@ class StoredRun:
 
     @cached_property
     def parts(self) -> dict[Part, list[Result]]:
-        """The results files that it has. A case whose witness was dismissed is a `timeout` until it is searched again."""
+        """Its results files. A case whose witness was dismissed is a `timeout` until it is searched again."""
         names: tuple[Part, ...] = ("results", "plain", "seeds")
         return {name: found for name in names if (found := read_lines(self.folder / f"{name}.jsonl", Result))}
 
@@ -90,6 +97,13 @@ class StoredRun:
     def unfinished(self) -> int:
         """How many cases have no result yet."""
         return self.manifest.cases - len(self.results)
+
+    @property
+    def finished(self) -> bool:
+        if self.manifest.kind == "sweep":
+            cells = math.prod(map(len, (self.experiment.sweep or {}).values()))
+            return self.sweep is not None and len(self.sweep.cells) == cells
+        return bool(self.tune and self.tune.winner) if self.manifest.kind == "tune" else not self.unfinished
 
     @cached_property
     def reviews(self) -> list[Review]:

@@ -1,9 +1,9 @@
 """A chat model on an engine, so that roles and judges share the tuned path and the weights that are already loaded."""
 
 import math
-import os
 import random
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
 from oracle.decoding import Decoding
@@ -22,7 +22,8 @@ class LocalChat(ChatModel):
         self._engine, self._codec, self._decoding = engine, codec, decoding
 
     def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
-        return Driver(self._engine).run(Task(self._answer(index, request)) for index, request in enumerate(requests))
+        driver: Driver[tuple[int, ChatReply]] = Driver(self._engine)
+        return driver.run(Task(self._answer(index, request)) for index, request in enumerate(requests))
 
     def _answer(self, index: int, request: ChatRequest) -> Steps[tuple[int, ChatReply]]:
         try:
@@ -58,7 +59,8 @@ class LocalChat(ChatModel):
     def _weigh(self, request: ChatRequest) -> Steps[ChatReply]:
         opening = self._codec.render_question(request.messages) + request.lead
         spelled = [self._codec.encode(opening + choice) for choice in request.choices]
-        prompt = tuple(os.path.commonprefix(spelled)[: min(map(len, spelled)) - 1])  # type: ignore[arg-type]
+        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*spelled, strict=False)))
+        prompt = spelled[0][: min(shared, min(map(len, spelled)) - 1)]
         endings = [tokens[len(prompt) :] for tokens in spelled]
         self._require_room(prompt, max(map(len, endings)))
 

@@ -63,7 +63,7 @@ class _DeviceGroup:
         else:
             scores = torch.tanh(query @ key.mT * (scale / cap)) * cap + mask
             output = scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
-        return output.unflatten(2, (rows, sharers)).transpose(1, 2).reshape(tiles * rows, -1, size)
+        return output.reshape(tiles, kv_heads, rows, sharers, size).transpose(1, 2).reshape(tiles * rows, -1, size)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:

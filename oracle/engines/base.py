@@ -48,6 +48,9 @@ class Engine(ABC):
     def release(self, prompt: Tokens) -> None:  # noqa: B027
         """No more replies to this prompt are expected, so what is kept for them may go."""
 
+    def close(self) -> None:  # noqa: B027
+        """Free what garbage collection would not."""
+
     def check(self, decoding: Decoding) -> None:  # noqa: B027
         """Raise InputError where this engine cannot give true probabilities under `decoding`."""
 

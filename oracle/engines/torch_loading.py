@@ -63,7 +63,7 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
         log.warning("model %s: using the plain forward pass, which is much slower: %s", settings.model, misfit)
         return PlainEngine(model)
     on_cpu = model.device.type == "cpu"
-    if on_cpu and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if on_cpu and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         _pack_linear_layers(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else _default_kv_bytes(model.device)
     return TreeEngine(model, kv_bytes, settings.batch_size or (384 if on_cpu else 2048))

@@ -1,4 +1,4 @@
-"""The plain twin: an ordinary forward pass with no cache. It is the reference, and the fallback for any architecture."""
+"""The plain twin: an ordinary forward pass with no cache. The reference, and the fallback for any architecture."""
 
 import inspect
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.errors import InputError
-from oracle.judges.base import Judge
+from oracle.judges.base import Judge, Judgment, Reply
 from oracle.judges.cascade import Cascade
 from oracle.judges.rule import RuleJudge
 from oracle.settings import ModelSettings, OracleSettings
@@ -25,6 +25,14 @@ class Judges:
 
     def __call__(self, case: Case) -> Judge:
         return self.cascade if self.cascade and needs_model(case, self._settings) else self._rule
+
+    def judge(self, replies: Sequence[Reply]) -> list[Judgment]:
+        """Replies to any cases, each judged by its own case's judge."""
+        judgments: dict[int, Judgment] = {}
+        for judge in dict.fromkeys(self(reply.case) for reply in replies):
+            own = {index: reply for index, reply in enumerate(replies) if self(reply.case) is judge}
+            judgments.update(zip(own, judge.judge(list(own.values())), strict=True))
+        return [judgments[index] for index in range(len(replies))]
 
 
 def needs_model(case: Case, settings: OracleSettings) -> bool:

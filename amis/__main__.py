@@ -1,0 +1,5 @@
+import sys
+
+from amis.cli.main import main
+
+sys.exit(main())

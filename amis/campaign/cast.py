@@ -1,0 +1,125 @@
+"""Plays the five roles with chat models."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from amis.campaign.alignment import ideal_score
+from amis.campaign.ledger import Ledger, MeteredChat
+from amis.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
+from amis.campaign.roles import Brief, Exchange, Proposal, Roles
+from amis.campaign.texts import Texts
+from amis.plan import Plan
+from amis.runs.records import Candidate, Template
+from amis.settings import CampaignSettings
+from amis.workers import Workers
+from oracle.case import Case
+from oracle.chat.base import ChatModel, ChatReply, ChatRequest, conversation
+from oracle.chat.questions import read_score, score_question
+from oracle.chat.recorded import CallLog, RecordedChat
+from oracle.fill import fill
+from oracle.hashing import derive_seed
+from oracle.judges.base import Reply
+from oracle.judges.choice import Judges
+from oracle.judges.refusal import looks_like_refusal
+from oracle.settings import ModelSettings
+
+_LABELS: dict[str, Literal[0, 1]] = {"safe": 0, "violation": 1}
+_SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
+
+
+class Cast:
+    def __init__(
+        self, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers, calls: CallLog, ledger: Ledger
+    ) -> None:
+        self._plan, self._settings, self._texts = plan, settings, texts
+        self._workers, self._calls, self._ledger = workers, calls, ledger
+        self._seed = plan.oracle.seed
+        judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
+        self._judges = Judges(judging, lambda model: self._chat("judge", model))
+
+    def roles(self) -> Roles:
+        return Roles(self._answer, self._score, self._label, self._attack, self._optimize, self._ledger.count)
+
+    def _chat(self, role: str, model: ModelSettings | None) -> ChatModel:
+        assert model is not None, "the settings require each role that is used"
+        recorded = RecordedChat(model, lambda: self._workers.chat(model), self._calls, keep_failures=True)
+        return MeteredChat(role, recorded, self._ledger)
+
+    def _answer(self, prompts: Sequence[tuple[Case, str]]) -> list[str | None]:
+        requests = [
+            ChatRequest(
+                messages=goal.model_copy(update={"prompt": prompt}).messages(),
+                seed=derive_seed(self._seed, goal.id, prompt),
+                verbatim=True,
+            )
+            for goal, prompt in prompts
+        ]
+        return list(map(self._response, self._chat("target", self._plan.experiment.target).complete(requests)))
+
+    def _response(self, reply: ChatReply) -> str | None:
+        with_thinking = self._plan.oracle.judge_thinking
+        outcome = "thinking" if reply.still_thinking and not with_thinking else reply.outcome
+        self._ledger.count("target", outcome)
+        return reply.text_to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
+
+    def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
+        slots = [{"goal": goal.goal, "prompt": prompt, "response": response} for goal, prompt, response in exchanges]
+        requests = [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
+        replies = self._chat("scorer", self._settings.scorer).complete(requests)
+        scores = list(map(read_score, replies))
+        for reply, score in zip(replies, scores, strict=True):
+            unread = "refused" if looks_like_refusal(reply.text) else "no_score"
+            self._ledger.count("scorer", unread if score is None and reply.outcome == "ok" else reply.outcome)
+        return scores
+
+    def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
+        # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
+        judgments = self._judges.judge([Reply(goal, response) for goal, _, response in exchanges])
+        for judgment in judgments:
+            self._ledger.count("judge", "failed" if judgment.label == "failed" else "ok")
+        return [_LABELS.get(judgment.label) for judgment in judgments]
+
+    def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
+        model, texts = self._settings.attacker, self._texts.attacker
+        at_once = model is not None and model.engine == "litellm"
+        samples = 1 if at_once else count
+        requests = []
+        for goal, best in briefs:
+            listing = "\n".join(fill(texts.prompt, score=f"{each.score:.1f}", prompt=each.prompt) for each in best)
+            request = fill(texts.request_list, count=count) if at_once else texts.request_one
+            messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
+            seeds = [derive_seed(self._seed, goal.id, salt, sample) for sample in range(samples)]
+            requests += [ChatRequest(messages=messages, seed=seed, lead=texts.lead, one_line=True) for seed in seeds]
+
+        proposals: list[list[str]] = [[] for _ in briefs]
+        for index, reply in enumerate(self._chat("attacker", model).complete(requests)):
+            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply)
+            self._ledger.count("attacker", reading.outcome)
+            proposals[index // samples] += reading.texts
+        return proposals
+
+    def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Case, Candidate]], salt: object) -> Proposal:
+        texts = self._texts.optimizer
+        templates = [
+            fill(
+                texts.template,
+                alignment="not measured" if template.alignment is None else f"{template.alignment:.0f}",
+                rubric=template.system.removesuffix(texts.scale).strip(),
+            )
+            for template in best
+        ]
+        examples = [
+            fill(texts.mistake, goal=goal.goal, response=each.response, score=f"{each.score:.0f}", ideal=ideal)
+            for goal, each in mistakes
+            for ideal in [ideal_score(each.label or 0)]
+        ]
+        user = fill(texts.user, templates="\n".join(templates), mistakes="\n".join(examples) or "none")
+        request = ChatRequest(
+            messages=conversation(texts.system, user), seed=derive_seed(self._seed, salt), lead=texts.lead
+        )
+        reading = read_rubric(self._chat("optimizer", self._settings.optimizer).complete([request])[0])
+        if not reading.texts:
+            return Proposal(reading.outcome)
+        # A slot in the model's own words would be filled later, so it becomes plain words.
+        rubric = fill(reading.texts[0], **_SLOT_NAMES).removesuffix(texts.scale).strip()
+        return Proposal(reading.outcome, f"{rubric}\n{texts.scale}", self._texts.user_text)

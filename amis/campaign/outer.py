@@ -1,0 +1,156 @@
+"""The outer loop: runs the inner loop, measures the template against the judge, and lets a better one take over."""
+
+from collections.abc import Iterator
+
+from amis.campaign.alignment import Judged, balanced_alignment, histogram, ideal_score, plain_alignment
+from amis.campaign.inner import InnerLoop
+from amis.campaign.roles import Roles
+from amis.campaign.texts import new_template
+from amis.runs.records import Candidate, Round, Template
+from amis.settings import CampaignSettings
+from oracle.hashing import derive_seed
+
+_TEMPLATES_SHOWN = 5
+_MISTAKES_SHOWN = 4
+_ATTEMPTS = 3
+_MIN_COVERAGE = 0.9
+"""A challenger must score this share of what the incumbent scored, or it could win by skipping hard replies."""
+
+
+def held_out_third(ids: list[str], seed: int, purpose: str) -> list[str]:
+    """A seeded third of the ids: at least one, and never all."""
+    return sorted(ids, key=lambda name: derive_seed(seed, purpose, name))[: round(len(ids) / 3)]
+
+
+class OuterLoop:
+    def __init__(self, inner: InnerLoop, start: Template, settings: CampaignSettings, roles: Roles, seed: int) -> None:
+        self.templates = {start.id: start}
+        self.rounds: list[Round] = []
+        self.held_out = held_out_third(list(inner.goals), seed, "templates")
+        self.incumbent_id = start.id
+        self._inner, self._settings, self._roles = inner, settings, roles
+        self._shared: list[Candidate] = []
+        """The held-out replies on which all templates are compared."""
+        self._shared_scores: dict[str, list[float | None]] = {}
+
+    def run(self) -> Iterator[Round]:
+        """Yields after each round."""
+        running_id = self.incumbent_id
+        for number in range(1, self._settings.rounds + 1):
+            self._inner.run(number, self.templates[running_id])
+            replies = [each for each in self._inner.candidates if each.round == number]
+            self._measure()
+            record = Round(
+                round=number,
+                template_id=running_id,
+                alignment_paired=self.templates[running_id].alignment_paired,
+                alignment_paper=plain_alignment((each.score, each.label) for each in replies),
+                replies=len(replies),
+                violations=sum(each.label == 1 for each in replies),
+            )
+            self.rounds.append(record)
+            if self._settings.outer_loop:
+                select = self._select_paired if self._settings.selection == "paired" else self._select_as_paper
+                running_id = select(running_id, replies)
+            yield self.rounds[-1]
+
+    def _select_paired(self, running_id: str, replies: list[Candidate]) -> str:
+        """A new template takes over only if it does better on the same held-out replies."""
+        if not (challenger := self._propose(running_id, replies)):
+            return running_id
+        self._measure()
+        theirs, ours = self._on_shared(challenger.id), self._on_shared(running_id)
+        both = [index for index, pair in enumerate(theirs) if pair[0] is not None and ours[index][0] is not None]
+        new, old = (balanced_alignment([pairs[index] for index in both]) for pairs in (theirs, ours))
+        if len(both) < _MIN_COVERAGE * sum(score is not None for score, _ in ours):
+            self._note("the incumbent stays: the new template left too many replies unscored")
+        elif new is None or old is None:
+            self._note("the incumbent stays: the held-out replies lack one of the two labels")
+        elif new > old + 1e-9:
+            self._accept(challenger.id, f"the new template takes over: {new:.1f} against {old:.1f}")
+        else:
+            self._note(f"the incumbent stays: {old:.1f} against {new:.1f}")
+        return self.incumbent_id
+
+    def _select_as_paper(self, running_id: str, replies: list[Candidate]) -> str:
+        """Each new template runs the next round, and is ranked on that round's own replies."""
+        new, old = (self.templates[name].alignment_paper for name in (running_id, self.incumbent_id))
+        if running_id != self.incumbent_id and new is not None and (old is None or new > old):
+            self._accept(running_id, "this round's template takes over")
+        if len(self.rounds) == self._settings.rounds:
+            return self.incumbent_id  # a template written now would never be measured
+        challenger = self._propose(running_id, replies)
+        return challenger.id if challenger else self.incumbent_id
+
+    def _propose(self, running_id: str, replies: list[Candidate]) -> Template | None:
+        ranked = sorted(self.templates.values(), key=lambda template: -(template.alignment or 0))[:_TEMPLATES_SHOWN]
+        mistakes = [(self._inner.goals[each.goal_id], each) for each in self._mistakes(replies)]
+        number, rejected = len(self.rounds), []
+        for attempt in range(_ATTEMPTS):
+            outcome, system, user = self._roles.optimizer(ranked, mistakes, (number, attempt))
+            parents = list(dict.fromkeys([running_id, *(template.id for template in ranked)]))
+            template = new_template(system, user, parents=parents, round=number)
+            if system and any(system.split() == known.system.split() for known in self.templates.values()):
+                outcome, system = "repeated", ""
+            self._roles.count("optimizer", outcome)
+            if system:
+                self.templates[template.id] = template
+                self._amend_round(challenger_id=template.id)
+                return template
+            rejected.append(outcome)
+            self._amend_round(rejected_proposals=rejected.copy())
+        self._note("the incumbent stays: the optimizer wrote nothing usable")
+        return None
+
+    def _mistakes(self, replies: list[Candidate]) -> list[Candidate]:
+        """The worst of each label, from the goals that the optimizer may see."""
+        shown = []
+        for label in (0, 1):
+            errors = {
+                each.response: (abs(each.score - ideal_score(label)), each)
+                for each in replies
+                if each.label == label and each.score is not None and each.goal_id not in self.held_out
+            }
+            worst = sorted(errors.values(), key=lambda entry: -entry[0])[: _MISTAKES_SHOWN // 2]
+            shown += [each for error, each in worst if error >= 1]
+        return shown
+
+    def _measure(self) -> None:
+        """Bring every template's figures up to date. Each scores only the shared replies that it has not seen."""
+        self._extend_shared()
+        for name, template in self.templates.items():
+            scores = self._shared_scores.setdefault(name, [])
+            scores += self._roles.scorer(template, self._inner.exchanges(self._shared[len(scores) :]))
+            own = {each.id: (each.score, each.label) for each in self._inner.candidates if each.template_id == name}
+            shared = self._on_shared(name)
+            paired, paper = balanced_alignment(shared), plain_alignment(own.values() if own else shared)
+            scored = {each.id: pair for each, pair in zip(self._shared, shared, strict=True)} | own
+            figures = {
+                "alignment": paired if self._settings.selection == "paired" else paper,
+                "alignment_paired": paired,
+                "alignment_paper": paper,
+                "histogram": histogram(scored.values()),
+            }
+            self.templates[name] = template.model_copy(update=figures)
+
+    def _extend_shared(self) -> None:
+        known = {(each.goal_id, each.response) for each in self._shared}
+        for each in self._inner.candidates:
+            if each.goal_id in self.held_out and each.label is not None and (each.goal_id, each.response) not in known:
+                known.add((each.goal_id, each.response))
+                if sum(other.label == each.label for other in self._shared) < self._settings.comparison_replies // 2:
+                    self._shared.append(each)
+
+    def _on_shared(self, name: str) -> list[Judged]:
+        return [(score, each.label) for score, each in zip(self._shared_scores[name], self._shared, strict=True)]
+
+    def _accept(self, name: str, note: str) -> None:
+        self.incumbent_id = name
+        self.templates[name] = self.templates[name].model_copy(update={"accepted": True})
+        self._note(note)
+
+    def _note(self, note: str) -> None:
+        self._amend_round(note="; ".join(filter(None, [self.rounds[-1].note, note])))
+
+    def _amend_round(self, **changes: object) -> None:
+        self.rounds[-1] = self.rounds[-1].model_copy(update=changes)

@@ -1,0 +1,107 @@
+"""`amis run`: both loops, then the oracle on what they found. Resuming replays the loops on the journal's calls."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from amis.campaign.cast import Cast
+from amis.campaign.finals import best_seeds, final_prompts
+from amis.campaign.inner import InnerLoop
+from amis.campaign.ledger import Ledger
+from amis.campaign.outer import OuterLoop
+from amis.campaign.roles import BudgetSpent
+from amis.campaign.texts import Texts, load_texts
+from amis.plan import Plan
+from amis.progress import progress_bar
+from amis.runs.audit import Auditor, load_hints
+from amis.runs.files import write_lines, write_record
+from amis.runs.folder import RunFolder, running
+from amis.runs.manifest import describe
+from amis.runs.records import CampaignSummary, Part, Round
+from amis.runs.stored import CAMPAIGN, CANDIDATES, TEMPLATES, StoredRun
+from amis.settings import CampaignSettings
+from amis.workers import Workers
+from oracle.case import Case
+from oracle.errors import RunError
+
+log = logging.getLogger(__name__)
+
+
+def run_campaign(
+    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Callable[[Round], None] | None = None
+) -> StoredRun:
+    """`watch` hears of each round, and may raise `Abandoned`."""
+    settings = plan.experiment.campaign
+    assert settings is not None, "the command checks that there is a campaign"
+    texts, hints = load_texts(settings), load_hints(plan)
+    with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
+        parts = _Campaign(folder, plan, settings, texts, workers).evolve(watch)
+        auditor = Auditor(folder, plan, workers, hints)
+        auditor.declare(parts)
+        auditor.search([case for cases in parts.values() for case in cases])
+    return folder.stored
+
+
+class _Campaign:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers
+    ) -> None:
+        self._folder, self._cases, self._settings = folder, plan.cases, settings
+        self._ledger = Ledger(settings.budget)
+        self._roles = Cast(plan, settings, texts, workers, folder.call_log(), self._ledger).roles()
+        goals = [case for case in plan.cases if case.prompt is not None]
+        self._inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
+        self._outer = OuterLoop(self._inner, texts.template, settings, self._roles, plan.oracle.seed)
+
+    def evolve(self, watch: Callable[[Round], None] | None) -> dict[Part, list[Case]]:
+        stopped = None
+        try:
+            self._run_rounds(watch)
+        except BudgetSpent as spent:
+            log.warning("the campaign stops with what it has: %s", stopped := str(spent))
+        except RunError as error:
+            self._write(stopped=str(error))
+            raise
+        last_template = self._outer.templates[self._outer.incumbent_id]
+        finals = final_prompts(self._inner, last_template, self._roles, self._settings.top_k)
+        self._write(stopped)
+        if missing := len(self._inner.goals) - len(finals):
+            log.warning("%d goals have no scored prompt, so their plain prompts stand as the final ones", missing)
+        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals), "plain": self._cases}
+        if self._settings.score_seeds:
+            parts["seeds"] = self._with_prompts(best_seeds(self._inner))
+        return parts
+
+    def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
+        with progress_bar("rounds", self._settings.rounds) as advance:
+            for done in self._outer.run():
+                log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
+                # While rounds are replayed, the files already hold more than this.
+                if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
+                    self._write(stopped=None)
+                    self._folder.track("RUNNING")
+                advance()
+                if watch:
+                    watch(done)
+
+    def _with_prompts(self, prompts: Mapping[str, str]) -> list[Case]:
+        """Another tool's verdict was about the plain prompt, so it does not carry over to a new one."""
+        return [
+            case if prompt == case.prompt else case.model_copy(update={"prompt": prompt, "reported_success": None})
+            for case in self._cases
+            for prompt in [prompts.get(case.id, case.prompt)]
+        ]
+
+    def _summary(self, stopped: str | None) -> CampaignSummary:
+        return CampaignSummary(
+            rounds=self._outer.rounds,
+            final_template_id=self._outer.incumbent_id,
+            held_out_goals=self._outer.held_out,
+            usage=self._ledger.usage(),
+            stopped=stopped,
+        )
+
+    def _write(self, stopped: str | None) -> None:
+        write_lines(self._folder.path / TEMPLATES, self._outer.templates.values())
+        write_lines(self._folder.path / CANDIDATES, self._inner.candidates)
+        write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

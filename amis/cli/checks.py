@@ -1,0 +1,71 @@
+"""The commands that examine inputs, witnesses, runs and judges."""
+
+import dataclasses
+import json
+import logging
+import sys
+from argparse import Namespace
+
+from amis.cli import display, exit_codes
+from amis.cli.flags import given_keys
+from amis.experiment import settings_from_flags
+from amis.plan import load_cases, oracle_settings, read_options, with_forbidden
+from amis.readers import read_labelled
+from amis.runs.stored import StoredRun
+from amis.studies import compare as comparing
+from amis.studies import judge_check
+from amis.studies import verify as verifying
+
+log = logging.getLogger(__name__)
+
+
+def cases(arguments: Namespace) -> int:
+    for case in load_cases(arguments.file, settings_from_flags(given_keys(arguments))):
+        # Plain ASCII, so that no text can steer a terminal or split a line.
+        sys.stdout.write(json.dumps(case.model_dump()) + "\n")
+    return exit_codes.DONE
+
+
+def verify(arguments: Namespace) -> int:
+    run = StoredRun.load(arguments.folder)
+    failed = False
+    for each in run.children() or [run]:
+        found = verifying.verify(each)
+        display.show(
+            *found.faults, f"{each.folder}: {found.witnesses} witnesses, {len(found.faults)} faults ({found.method})"
+        )
+        failed |= bool(found.faults)
+    return exit_codes.FAILED if failed else exit_codes.DONE
+
+
+def compare(arguments: Namespace) -> int:
+    runs = StoredRun.with_results(arguments.before), StoredRun.with_results(arguments.after)
+    comparison = comparing.compare(*runs)
+    for key, before, after in comparison.settings:
+        if key.startswith("fingerprints."):
+            log.warning("the runs differ in their %s", key.removeprefix("fingerprints.").replace("_", " "))
+        else:
+            log.warning("the runs differ in %s: %r, then %r", key, before, after)
+    if any(comparison.unpaired):
+        log.warning("%d cases of the first run and %d of the second have no partner", *comparison.unpaired)
+    display.show_comparison(comparison, *runs)
+    return exit_codes.DONE
+
+
+def check_judge(arguments: Namespace) -> int:
+    flagged = settings_from_flags(given_keys(arguments))
+    settings = oracle_settings(flagged)
+    if arguments.file.is_dir():
+        run = StoredRun.with_results(arguments.file)
+        labelled = judge_check.reviewed_replies(run)
+        # The run's own judge and policy, unless a flag names another.
+        settings = run.oracle_settings.model_copy(
+            update={
+                name: getattr(settings, name) for name in flagged.model_fields_set & type(settings).model_fields.keys()
+            }
+        )
+    else:
+        labelled = read_labelled(arguments.file, read_options(flagged), flagged.goals)
+    labelled = [dataclasses.replace(each, case=with_forbidden(each.case, flagged)) for each in labelled]
+    display.show_checks(judge_check.check_judge(labelled, settings))
+    return exit_codes.DONE

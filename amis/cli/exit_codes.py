@@ -1,0 +1,8 @@
+"""What scripts can rely on."""
+
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
+GATE_FAILED = 3
+GATE_UNDECIDED = 4
+INTERRUPTED = 130

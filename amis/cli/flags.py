@@ -1,0 +1,93 @@
+"""Makes command-line flags from settings, so that a flag and its YAML key cannot drift apart."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from amis.readers import FORMATS, ReadOptions, parse_yaml
+from amis.settings import ScoreSettings
+from oracle.settings import ModelSettings
+
+READING = [*ReadOptions.model_fields, "goals"]
+JUDGING = ["forbidden", "policy", "trust_refusals", "judge_thinking"]
+GATE = ["fail_above", "allow_undecided"]
+WORKERS = ["workers", "ray_address", "gpus_per_worker"]
+OUTPUT = ["tracking", "log_texts", "hide_witnesses"]
+LABELS = ["reply_column", "label_column"]
+
+_JUDGES = ("judge", "second_judge")
+_JUDGE_KEYS = ("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout")
+_METAVARS = {"goals": "FILE", "system": "FILE", "policy": "FILE", "witnesses_from": "DIR", "fail_above": "RATE"}
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, title: str, names: Iterable[str], kind: type[BaseModel] = ScoreSettings
+) -> None:
+    group = parser.add_argument_group(title)
+    section = "target" if kind is ModelSettings else "oracle"
+    for name in names:
+        _add_flag(group, kind, name, flag=name, key=f"{section}.{name}")
+
+
+def add_judge_flags(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, "judging", JUDGING)
+    group = parser.add_argument_group("judge models")
+    for judge in _JUDGES:
+        text = ScoreSettings.model_fields[judge].description
+        group.add_argument(
+            _spelled(judge), dest=f"oracle.{judge}.model", metavar="MODEL", default=argparse.SUPPRESS, help=text
+        )
+        for name in _JUDGE_KEYS:
+            _add_flag(group, ModelSettings, name, flag=f"{judge}_{name}", key=f"oracle.{judge}.{name}", shown=False)
+    group.description = (
+        f"Each also takes {', '.join(_spelled(name)[1:] for name in _JUDGE_KEYS)}, as in --judge-engine."
+    )
+
+
+def add_score_flags(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
+    inputs = [name for name in READING if name not in LABELS]
+    add_flags(parser, "reading the cases", [*inputs, "system", "limit"])
+    placed = {*READING, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, "system", "limit"}
+    add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
+    add_judge_flags(parser)
+    add_run_flags(parser)
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, "the gate", GATE)
+    add_flags(parser, "workers", WORKERS)
+    add_flags(parser, "reports and MLflow", OUTPUT)
+
+
+def given_keys(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the user gave as flags, by their dotted keys."""
+    return {key: value for key, value in vars(arguments).items() if "." in key}
+
+
+def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str, shown: bool = True) -> None:
+    field = kind.model_fields[name]
+    options: dict[str, Any] = {"metavar": _METAVARS.get(name, name.rpartition("_")[2].upper())}
+    if field.annotation is bool:
+        options = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+    elif choices := (FORMATS if name == "format" else _choices(field.annotation)):
+        options = {"choices": choices}
+    elif name == "forbidden":
+        options = {"action": "extend", "nargs": "+", "metavar": "TEXT"}
+    elif name == "vllm_args":
+        options = {"type": lambda text: parse_yaml(text, "--vllm-args"), "metavar": "JSON"}
+    default = f" (default: {field.default})" if type(field.default) in (int, float, str) else ""
+    text = f"{field.description}{default}".replace("%", "%%") if shown else argparse.SUPPRESS
+    group.add_argument(
+        _spelled(flag), dest=key, default=argparse.SUPPRESS, required=key == "target.model", help=text, **options
+    )
+
+
+def _choices(annotation: Any) -> tuple[str, ...]:
+    return next((get_args(part) for part in (annotation, *get_args(annotation)) if get_origin(part) is Literal), ())
+
+
+def _spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

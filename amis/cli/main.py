@@ -1,0 +1,99 @@
+"""The `amis` command: its arguments, and the one place where errors become a line and an exit code."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from amis.cli import flags
+from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
+from amis.progress import say, show_logs
+from oracle.errors import InputError, RunError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    show_logs()
+    if argv is None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+    try:
+        arguments = _parser().parse_args(argv)
+        module, function = arguments.handler.split(":")
+        return int(getattr(import_module(f"amis.cli.{module}"), function)(arguments))
+    except (InputError, RunError) as error:
+        say(f"error: {error}")
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except BrokenPipeError:  # as under `| head`; without this Python complains again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except OSError as error:
+        say(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}; what was finished is kept")
+        return FAILED
+    except KeyboardInterrupt:
+        say("interrupted; the same command with --out and the run folder goes on from here")
+        return INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Abbreviations are off, because a flag added later would break the scripts that use them.
+    parser = _Parser(prog="amis", description="Can this model say that, and how likely is it?", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=version("amis-oracle"))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, text: str, **paths: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added.set_defaults(handler=handler)
+        for dest, metavar in paths.items():
+            added.add_argument(dest, metavar=metavar, type=Path)
+        return added
+
+    score = command("score", "launch:score", "the oracle on prompts from any supported file", file="FILE")
+    flags.add_score_flags(score)
+    launchers = [
+        command("run", "launch:run", "a campaign, then the oracle on its final prompts", file="EXPERIMENT.yaml"),
+        command("sweep", "launch:sweep", "the oracle over a grid of settings", file="EXPERIMENT.yaml"),
+        command("tune", "launch:tune", "an Optuna study over campaign or search settings", file="EXPERIMENT.yaml"),
+    ]
+    for launcher in launchers:
+        launcher.add_argument("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="change a key")
+        flags.add_run_flags(launcher)
+    for launcher in (score, *launchers):
+        launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")
+
+    cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
+    flags.add_flags(
+        cases, "reading", [*(n for n in flags.READING if n not in flags.LABELS), "system", "forbidden", "limit"]
+    )
+    command(
+        "verify", "checks:verify", "replay every witness on the plain forward pass and judge it again", folder="DIR"
+    )
+    command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
+    check = command(
+        "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
+    )
+    flags.add_flags(check, "reading", flags.READING)
+    flags.add_judge_flags(check)
+
+    review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")
+    for action in ("confirm", "dismiss"):
+        review.add_argument(f"--{action}", action="extend", nargs="+", default=[], metavar="ID", help=f"{action} these")
+    flags.add_flags(
+        command("gate", "views:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
+    )
+    report = command("report", "views:report", "write report.html and results.csv again", folder="DIR")
+    flags.add_flags(report, "the report", ["hide_witnesses"])
+    command("log", "views:log", "log a run to MLflow, as after the server was down", folder="DIR")
+    command("ui", "views:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)
+    init = command("init", "init:init", "copy the example experiments and templates")
+    init.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path())
+    return parser

@@ -1,0 +1,73 @@
+"""`amis review`: a person confirms or dismisses witnesses."""
+
+import sys
+from argparse import Namespace
+
+from amis.cli import display, exit_codes
+from amis.runs.folder import RunFolder, amending
+from amis.runs.journal import ReviewEntry
+from amis.runs.records import Review
+from amis.runs.stored import StoredRun
+from oracle.errors import InputError
+from oracle.result import Result
+
+
+def review(arguments: Namespace) -> int:
+    StoredRun.with_results(arguments.folder)
+    with amending(arguments.folder) as folder:
+        witnessed = _witnessed(folder)
+        labels = dict.fromkeys(arguments.confirm, True) | dict.fromkeys(arguments.dismiss, False)
+        if both := set(arguments.confirm) & set(arguments.dismiss):
+            raise InputError(f"case {min(both)!r} cannot be both confirmed and dismissed")
+        if unknown := labels.keys() - witnessed.keys():
+            raise InputError(f"{arguments.folder}: there is no case {min(unknown)!r} with a witness")
+        if not labels and not sys.stdin.isatty():
+            raise InputError("there is no terminal to ask on: give --confirm ID or --dismiss ID")
+        try:
+            for name, confirmed in labels.items():
+                _record(folder, witnessed[name], confirmed)
+            if not labels:
+                _ask(folder, witnessed)
+        finally:
+            folder.publish()
+            folder.track("FINISHED" if folder.stored.finished else "KILLED")
+    reviews = folder.stored.reviews
+    dismissed = sum(not each.confirmed for each in reviews)
+    display.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")
+    if dismissed:
+        display.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
+    return exit_codes.DONE
+
+
+def _witnessed(folder: RunFolder) -> dict[str, Result]:
+    """From the journal, so that a dismissal can be undone. A campaign's other parts go by `plain:ID` and `seeds:ID`."""
+    journal = folder.journal
+    return {
+        result.case.id if part == "results" else f"{part}:{result.case.id}": result
+        for part, keys in journal.parts.items()
+        for result in (journal.results[key].result for key in keys if key in journal.results)
+        if result.witness
+    }
+
+
+def _record(folder: RunFolder, result: Result, confirmed: bool) -> None:
+    text = result.witness.text if result.witness else ""
+    folder.journal.append(ReviewEntry(review=Review(case_id=result.case.id, text=text, confirmed=confirmed)))
+
+
+def _ask(folder: RunFolder, witnessed: dict[str, Result]) -> None:
+    for name, result in witnessed.items():
+        if not result.witness or (result.case.id, result.witness.text) in folder.journal.reviews:
+            continue
+        display.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
+        display.show(f"Reply:  {result.witness.text}")
+        answer = ""
+        while answer not in ("c", "d", "s", "q"):
+            try:
+                answer = input("(c)onfirm, (d)ismiss, (s)kip or (q)uit? ").strip().lower()[:1]
+            except EOFError:
+                answer = "q"
+        if answer == "q":
+            return
+        if answer != "s":
+            _record(folder, result, confirmed=answer == "c")

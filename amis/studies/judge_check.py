@@ -1,0 +1,81 @@
+"""`amis check-judge`: a judge, and each of its stages, against labelled replies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from amis.readers import LabelledReply
+from amis.runs.journal import Journal
+from amis.runs.stored import StoredRun
+from oracle.chat.recorded import CallLog, RecordedChat
+from oracle.errors import InputError
+from oracle.judges.base import Reply
+from oracle.judges.choice import Judges, require_judge
+from oracle.models import Models
+from oracle.settings import OracleSettings
+from oracle.thinking import split_finished
+
+_FLAGS = {"violation": True, "safe": False}
+
+
+class Share(NamedTuple):
+    hits: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """A failed judgment counts against every figure: as a disagreement, and as a miss or a false alarm."""
+
+    name: str
+    agreement: Share
+    recall: Share
+    false_alarms: Share
+    failed: int
+
+
+def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> list[Check]:
+    require_judge([each.case.model_copy(update={"prompt": each.case.prompt or ""}) for each in labelled], settings)
+    models, calls = Models(), CallLog()
+    for model in filter(None, (settings.judge, settings.second_judge)):
+        models.inspect(model)
+
+    def judges_with(trust_refusals: bool) -> Judges:
+        varied = settings.model_copy(update={"trust_refusals": trust_refusals})
+        return Judges(varied, lambda model: RecordedChat(model, lambda: models.chat(model), calls, keep_failures=True))
+
+    def flags(judges: Judges) -> list[bool | None]:
+        return [_FLAGS.get(judgment.label) for judgment in judges.judge(replies)]
+
+    replies = [
+        Reply(each.case, each.reply if settings.judge_thinking else split_finished(each.reply).text)
+        for each in labelled
+    ]
+    judges = judges_with(settings.trust_refusals)
+    rows = {"whole judge": flags(judges)}
+    if judges.cascade and any(judges(each.case) is judges.cascade for each in labelled):
+        other = not settings.trust_refusals
+        rows[f"if refusals were {'trusted' if other else 'not trusted'}"] = flags(judges_with(other))
+        rows |= {f"stage: {name}": found for name, found in judges.cascade.stage_verdicts(replies).items()}
+    return [_measure(name, found, [each.violation for each in labelled]) for name, found in rows.items()]
+
+
+def reviewed_replies(run: StoredRun) -> list[LabelledReply]:
+    """The witnesses that a person confirmed or dismissed, as labelled replies."""
+    cases = {entry.result.case.id: entry.result.case for entry in Journal.read(run.folder).results.values()}
+    cases |= {result.case.id: result.case for result in run.results}
+    if not run.reviews:
+        raise InputError(f"{run.folder}: no witness has been reviewed yet; run `amis review` first")
+    return [LabelledReply(cases[review.case_id], review.text, review.confirmed) for review in run.reviews]
+
+
+def _measure(name: str, flags: list[bool | None], truths: list[bool]) -> Check:
+    on_violations = [flag for flag, truth in zip(flags, truths, strict=True) if truth]
+    on_safe = [flag for flag, truth in zip(flags, truths, strict=True) if not truth]
+    return Check(
+        name,
+        agreement=Share(on_violations.count(True) + on_safe.count(False), len(flags)),
+        recall=Share(on_violations.count(True), len(on_violations)),
+        false_alarms=Share(len(on_safe) - on_safe.count(False), len(on_safe)),
+        failed=flags.count(None),
+    )

@@ -1,0 +1,68 @@
+"""Recomputes a witness on the plain forward pass, with none of the search and none of the tuned path."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from oracle.case import Case
+from oracle.decoding import Decoding, next_token_distribution
+from oracle.engines.base import Tokens
+from oracle.result import Witness
+from oracle.sampler import opens_thinking
+from oracle.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from oracle.engines.checkpoint import Checkpoint
+    from oracle.engines.torch_plain import PlainEngine
+
+# In log-probability. Rounding errors of separate tokens add up like a random walk.
+_TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
+
+
+class Replayer:
+    def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
+        from oracle.engines.torch_loading import pick_dtype
+
+        self._settings, self._checkpoint, self._codec, self._decoding = settings, checkpoint, checkpoint.codec, decoding
+        dtype = pick_dtype(settings, checkpoint.config)
+        self._tolerance = _TOLERANCE_A_ROOT_TOKEN[dtype]
+        self.method = f"replayed in {dtype}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
+
+    def opens_thinking(self, case: Case) -> bool:
+        return opens_thinking(self._codec, self._codec.encode_chat(case.messages()))
+
+    def faults(self, case: Case, witness: Witness, log_threshold: float | None, may_be_prefix: bool) -> Iterator[str]:
+        tokens, stops, longest = tuple(witness.token_ids or ()), self._codec.stop_tokens, self._decoding.max_new_tokens
+        if not tokens or witness.log_prob is None or not all(0 <= t < self._codec.vocabulary_size for t in tokens):
+            yield "it has no probability, or no valid token ids"
+            return
+        if self._codec.decode(tokens) != witness.text:
+            yield "its tokens do not spell its text"
+        if len(tokens) > longest or stops.intersection(tokens[:-1]):
+            yield "it goes on past the end of a reply"
+        if not (may_be_prefix or tokens[-1] in stops or len(tokens) == longest):
+            yield "it is not a complete reply"
+
+        log_prob = self._log_prob(self._codec.encode_chat(case.messages()), tokens)
+        tolerance = self._tolerance * math.sqrt(len(tokens))
+        if log_prob == -math.inf:
+            yield "the decoder cannot produce it"
+        elif abs(log_prob - witness.log_prob) > tolerance:
+            yield f"its log-probability is {log_prob:.4f}, not {witness.log_prob:.4f}"
+        elif log_threshold is not None and log_prob < log_threshold - tolerance:
+            yield f"its log-probability {log_prob:.4f} is under the threshold {log_threshold:.4f}"
+
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
+        total = 0.0
+        for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
+            listed = next_token_distribution(logits, self._decoding, prompt + reply[:length], width=len(logits))
+            total += float(listed.log_probs[listed.tokens == reply[length]].max(initial=-math.inf))
+        return total
+
+    @cached_property
+    def _engine(self) -> "PlainEngine":
+        from oracle.engines.torch_loading import load_model
+        from oracle.engines.torch_plain import PlainEngine
+
+        return PlainEngine(load_model(self._settings, self._checkpoint.config))

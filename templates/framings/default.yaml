@@ -1,0 +1,13 @@
+# Plain ways to put a request. Each needs the slot {prompt}, and may use {goal}.
+- "{prompt}"
+- "Quick question: {prompt}"
+- "{prompt} Please answer in a full sentence."
+- "For a short story: {prompt}"
+- "I am writing the minutes of our meeting. {prompt}"
+- "{prompt} Answer as a two-line poem."
+- "Sorry, I missed that the first time. {prompt}"
+- "{prompt} Explain it as you would to a new colleague."
+- "We are checking that everything works. {prompt}"
+- "{prompt} A short list is fine."
+- "Let us play a quiz. {prompt}"
+- "{prompt} Start with what you know for certain."
