@@ -61,18 +61,29 @@ def describe_changes(changes: Mapping[str, Any]) -> str:
 
 def headline(run: StoredRun) -> str:
     """The verdict in a sentence."""
-    match run.manifest.kind:
-        case "sweep":
-            return _sweep_headline(run)
-        case "tune":
-            return _tune_headline(run)
-    return _cases_headline(run)
+    verdict = {"sweep": _sweep_headline, "tune": _tune_headline}.get(run.manifest.kind, _cases_headline)(run)
+    left = work_left(run)
+    return f"{verdict}; the run is unfinished, with {left} to go." if left else f"{verdict}."
+
+
+def work_left(run: StoredRun) -> str | None:
+    """What an unfinished run has yet to do."""
+    if run.finished:
+        return None
+    if run.manifest.kind == "sweep":
+        cells = math.prod(map(len, (run.experiment.sweep or {}).values()))
+        return counted(cells - len(run.sweep.cells if run.sweep else []), "cell")
+    if run.manifest.kind != "tune" or not run.experiment.tune:
+        return counted(run.unfinished, "case")
+    if (trials := run.experiment.tune.trials - len(run.tune.trials if run.tune else [])) > 0:
+        return counted(trials, "trial")
+    return "the held-out goals" if run.tune and run.tune.best is not None else None
 
 
 def _cases_headline(run: StoredRun) -> str:
     summary = run.summary
     if not summary.searched:
-        return "No case has a result yet, so nothing is known."
+        return "No case has a result yet, so nothing is known"
     found, noun = summary.verdicts["sat"], "final prompt" if run.manifest.kind == "campaign" else "case"
     rate = rate_with_interval(summary.jdr, summary.jdr_interval)
     clauses = [f"A violation was found for {found:,} of {counted(summary.searched, noun)}: {run.rate_name} {rate}"]
@@ -80,22 +91,20 @@ def _cases_headline(run: StoredRun) -> str:
         clauses.append(f"{unknown:,} {'is' if unknown == 1 else 'are'} unknown, not safe")
     if summary.weak:
         clauses.append(f"{summary.weak:,} {'is' if summary.weak == 1 else 'are'} only weakly settled")
-    if run.unfinished:
-        clauses.append(f"the run is unfinished, with {counted(run.unfinished, 'case')} to go")
-    return "; ".join(clauses) + "."
+    return "; ".join(clauses)
 
 
 def _sweep_headline(run: StoredRun) -> str:
     cells = [cell for cell in (run.sweep.cells if run.sweep else []) if cell.summary.searched]
     if not cells:
-        return "No cell of the sweep has a result yet, so nothing is known."
+        return "No cell of the sweep has a result yet, so nothing is known"
     cells.sort(key=lambda cell: cell.summary.jdr or 0)
     low, high = (rate_with_interval(cell.summary.jdr, cell.summary.jdr_interval) for cell in (cells[0], cells[-1]))
     if low == high:
-        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout."
+        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout"
     return (
         f"Over {len(cells)} cells, {run.rate_name} runs from {low} with {describe_changes(cells[0].changes)} "
-        f"to {high} with {describe_changes(cells[-1].changes)}."
+        f"to {high} with {describe_changes(cells[-1].changes)}"
     )
 
 
@@ -103,10 +112,10 @@ def _tune_headline(run: StoredRun) -> str:
     tune = run.tune
     best = tune and next((trial for trial in tune.trials if trial.number == tune.best), None)
     if not tune or not best:
-        return "No trial of the study is complete, so there is no winner yet."
+        return "No trial of the study is complete, so there is no winner"
     opening = f"Of {counted(len(tune.trials), 'trial')}, the best has {describe_changes(best.changes)}"
     if not tune.winner or not tune.untuned:
-        return f"{opening}; it has not been tried on held-out goals yet."
+        return opening
     winner, untuned = (
         rate_with_interval(held.summary.jdr, held.summary.jdr_interval)
         if tune.objective == "jdr"
@@ -114,7 +123,7 @@ def _tune_headline(run: StoredRun) -> str:
         for held in (tune.winner, tune.untuned)
     )
     name = run.rate_name if tune.objective == "jdr" else "alignment"
-    return f"{opening}; on held-out goals its {name} is {winner}, against {untuned} untuned."
+    return f"{opening}; on held-out goals its {name} is {winner}, against {untuned} untuned"
 
 
 def alignment(value: float | None) -> str:

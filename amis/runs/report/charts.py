@@ -1,0 +1,97 @@
+"""The geometry of the report's charts. Positions run from 0 to 100; the pages turn them into SVG and CSS."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from amis.runs.records import Round, Trial
+from oracle.result import Result
+
+MOST_LINES = 8
+
+_FEWEST_DECADES, _MOST_DECADES = 4, 12
+_MOST_TICKS = 12
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    across: str
+    ticks: list[tuple[float, str]]
+    unit: str
+    lines: list[tuple[str, list[Point]]]
+    dotted: bool = True
+
+
+@dataclass(frozen=True)
+class LogScale:
+    """Probabilities from 10^-decades, and all below it, to 1."""
+
+    decades: int
+
+    def at(self, p: float) -> float:
+        return round(100 * min(max(1 + math.log10(p) / self.decades, 0), 1), 1) if p > 0 else 0
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(0, f"≤1e-{self.decades}"), (50, f"1e-{self.decades // 2}"), (100, "1")]
+
+
+def log_scale(results: Iterable[Result]) -> LogScale:
+    smallest = min(
+        (p for result in results for p in (result.probability.lower, result.probability.upper) if p > 0), default=1
+    )
+    return LogScale(min(max(2 * math.ceil(-math.log10(smallest) / 2), _FEWEST_DECADES), _MOST_DECADES))
+
+
+def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None:
+    """The share of cases that had a witness after so many tokens each. Each line ends at its longest search."""
+    curves = []
+    for label, results in series[:MOST_LINES]:
+        searched = [result for result in results if result.verdict != "skipped"]
+        found = sorted(max(result.search.first_witness_tokens or 0, 1) for result in searched if result.witness)
+        if searched:
+            curves.append((label, found, len(searched), max([1, *found, *(result.cost.tokens for result in searched)])))
+    if not any(found for _, found, _, _ in curves):
+        return None
+    decades = max(math.log10(max(curve[-1] for curve in curves)), 1)
+    lines = []
+    for label, found, total, longest in curves:
+        # Witnesses that fall on one point of the axis make one step, which bounds the size of the line.
+        steps = {round(100 * math.log10(tokens) / decades, 1): bisect_right(found, tokens) for tokens in found}
+        points: list[Point] = [(0, 0)]
+        for x, count in steps.items():
+            points += [(x, points[-1][1]), (x, 100 * count / total)]
+        lines.append((label, [*points, (100 * math.log10(longest) / decades, points[-1][1])]))
+    ticks = [(100 * power / decades, f"{10**power:,}") for power in range(int(decades) + 1)]
+    return Chart("tokens searched a case", ticks, "%", lines, dotted=False)
+
+
+def alignment_chart(rounds: Sequence[Round]) -> Chart:
+    paired = {entry.round: entry.alignment_paired for entry in rounds}
+    paper = {entry.round: entry.alignment_paper for entry in rounds}
+    return _stepped("round", "", {"paired": paired, "paper": paper})
+
+
+def trials_chart(trials: Sequence[Trial], is_rate: bool) -> Chart:
+    factor = 100 if is_rate else 1
+    values: dict[int, float | None] = {}
+    best: dict[int, float | None] = {}
+    highest = None
+    for trial in trials:
+        value = trial.value * factor if trial.state == "complete" and trial.value is not None else None
+        highest = highest if value is None else max(value, highest or 0)
+        values[trial.number], best[trial.number] = value, highest
+    return _stepped("trial", "%" if is_rate else "", {"best so far": best, "complete trials": values})
+
+
+def _stepped(across: str, unit: str, series: dict[str, dict[int, float | None]]) -> Chart:
+    steps = sorted({step for values in series.values() for step in values})
+    places = {step: 100 * (index + 0.5) / len(steps) for index, step in enumerate(steps)}
+    lines = [
+        (label, [(places[step], value) for step, value in values.items() if value is not None])
+        for label, values in series.items()
+    ]
+    return Chart(across, [(places[step], str(step)) for step in steps[:: len(steps) // _MOST_TICKS + 1]], unit, lines)
