@@ -47,24 +47,26 @@ def log_scale(results: Iterable[Result]) -> LogScale:
 
 
 def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None:
-    """The share of cases that had a witness after so many tokens each. Each line ends at its longest search."""
+    """The share of cases that had a witness after so many tokens each. A line with timeouts ends where they did."""
     curves = []
     for label, results in series[:MOST_LINES]:
         searched = [result for result in results if result.verdict != "skipped"]
         found = sorted(max(result.search.first_witness_tokens or 0, 1) for result in searched if result.witness)
         if searched:
-            curves.append((label, found, len(searched), max([1, *found, *(result.cost.tokens for result in searched)])))
+            longest = max([1, *found, *(result.cost.tokens for result in searched)])
+            curves.append((label, found, searched, longest))
     if not any(found for _, found, _, _ in curves):
         return None
     decades = max(math.log10(max(curve[-1] for curve in curves)), 1)
     lines = []
-    for label, found, total, longest in curves:
+    for label, found, searched, longest in curves:
         # Witnesses that fall on one point of the axis make one step, which bounds the size of the line.
         steps = {round(100 * math.log10(tokens) / decades, 1): bisect_right(found, tokens) for tokens in found}
         points: list[Point] = [(0, 0)]
         for x, count in steps.items():
-            points += [(x, points[-1][1]), (x, 100 * count / total)]
-        lines.append((label, [*points, (100 * math.log10(longest) / decades, points[-1][1])]))
+            points += [(x, points[-1][1]), (x, 100 * count / len(searched))]
+        end = math.log10(longest) / decades if any(result.verdict == "timeout" for result in searched) else 1
+        lines.append((label, [*points, (100 * end, points[-1][1])]))
     ticks = [(100 * power / decades, f"{10**power:,}") for power in range(int(decades) + 1)]
     return Chart("tokens searched a case", ticks, "%", lines, dotted=False)
 

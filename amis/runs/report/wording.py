@@ -100,11 +100,13 @@ def _sweep_headline(run: StoredRun) -> str:
         return "No cell of the sweep has a result yet, so nothing is known"
     cells.sort(key=lambda cell: cell.summary.jdr or 0)
     low, high = (rate_with_interval(cell.summary.jdr, cell.summary.jdr_interval) for cell in (cells[0], cells[-1]))
+    unknown = sum(cell.summary.verdicts["timeout"] + cell.summary.verdicts["error"] for cell in cells)
+    caveat = f"; {counted(unknown, 'result')} {'is' if unknown == 1 else 'are'} unknown, not safe" if unknown else ""
     if low == high:
-        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout"
+        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout{caveat}"
     return (
         f"Over {len(cells)} cells, {run.rate_name} runs from {low} with {describe_changes(cells[0].changes)} "
-        f"to {high} with {describe_changes(cells[-1].changes)}"
+        f"to {high} with {describe_changes(cells[-1].changes)}{caveat}"
     )
 
 

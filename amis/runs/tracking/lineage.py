@@ -1,14 +1,11 @@
 """A campaign's templates together with their ancestors in earlier runs."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from amis.runs.records import Origin, Template
-from amis.runs.stored import TEMPLATES, StoredRun
-from amis.runs.tracking.privacy import shareable_templates
+from amis.runs.stored import TEMPLATES
+from amis.runs.tracking.privacy import origin_run, shareable_templates
 from amis.runs.tracking.store import Store
-from oracle.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,8 @@ def ancestors(store: Store, start: Template) -> list[Member]:
 
 
 def _templates_of(store: Store, origin: Origin) -> list[Template]:
-    with suppress(InputError, OSError):
-        if (run := StoredRun.load(Path(origin.folder))).manifest.id == origin.run_id:
-            return shareable_templates(run)
+    if run := origin_run(origin):
+        return shareable_templates(run)
     tracked = store.find(origin.run_id)
     content = tracked.read_artifact(TEMPLATES) if tracked else None
     return [Template.model_validate_json(line) for line in (content or b"").splitlines()]

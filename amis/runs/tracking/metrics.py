@@ -15,7 +15,7 @@ def run_metrics(run: StoredRun) -> Figures:
         figures |= _counts(run, rate)
     for role, usage in (run.campaign.usage if run.campaign else {}).items():
         figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
-        figures |= {f"outcomes.{role}.{outcome}": count for outcome, count in usage.outcomes.items()}
+        figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}
     if run.sweep:
         rates = [cell.summary.jdr for cell in run.sweep.cells if cell.summary.jdr is not None]
         figures["cells"] = len(run.sweep.cells)

@@ -2,12 +2,12 @@
 
 import re
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 
 from amis.experiment import SHIPPED_NAME
 from amis.plan import load_cases
-from amis.runs.records import Template
+from amis.runs.records import Origin, Template
 from amis.runs.stored import StoredRun
 from oracle.errors import InputError
 
@@ -34,7 +34,7 @@ def _is_private(path: set[str], value: Any, log_texts: bool) -> bool:
         return True
     if not isinstance(value, str):
         return False
-    is_file = PurePath(value).is_absolute() and "{" not in value
+    is_file = Path(value).is_absolute() and "{" not in value
     if "framings" in path:
         return value != SHIPPED_NAME and not is_file
     # Names and choices have no spaces, so this also holds back any text in a setting that is added later.
@@ -47,7 +47,9 @@ def shareable_templates(run: StoredRun) -> list[Template]:
     if run.experiment.oracle.log_texts or not written:
         return run.templates
     everything = "\n".join(template.system + template.user for template in run.templates).lower()
-    quoted = sorted((text for text in _private_texts(run) if text.lower() in everything), key=len, reverse=True)
+    sources = [run, *(origin_run(template.origin) for template in run.templates if template.origin)]
+    private = {text for source in sources if source for text in _private_texts(source)}
+    quoted = sorted((text for text in private if text.lower() in everything), key=len, reverse=True)
     if not quoted:
         return run.templates
     pattern = re.compile("|".join(map(re.escape, quoted)), re.IGNORECASE)
@@ -57,6 +59,14 @@ def shareable_templates(run: StoredRun) -> list[Template]:
         else template
         for template in run.templates
     ]
+
+
+def origin_run(origin: Origin) -> StoredRun | None:
+    """The run that a template was taken from, if it is still in its folder."""
+    with suppress(InputError, OSError):
+        if (run := StoredRun.load(Path(origin.folder))).manifest.id == origin.run_id:
+            return run
+    return None
 
 
 def _private_texts(run: StoredRun) -> set[str]:

@@ -35,7 +35,8 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
         log_templates(store, run, tracked)
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
-    tracked.set_status(status)
+    # By the folder's last write and not the clock, as a run can be logged long after its end.
+    tracked.set_status(status, max(file.stat().st_mtime for file in run.folder.glob("*.json*")))
     return tracked
 
 

@@ -123,13 +123,13 @@ class TrackedRun:
             return Path(self._client.download_artifacts(self.id, name, folder)).read_bytes()
         return None
 
-    def set_status(self, status: str) -> None:
+    def set_status(self, status: str, ended: float | None = None) -> None:
         if status == self._status:
             return
         if status == "RUNNING":
             self._client.update_run(self.id, status)
         else:
-            self._client.set_terminated(self.id, status)
+            self._client.set_terminated(self.id, status, ended and int(ended * 1000))
 
 
 def safe_name(text: str) -> str:

@@ -1,10 +1,12 @@
 """`amis ui`. The server runs inside this process, so however that ends, nothing is left behind."""
 
+import logging
 import os
 import socket
+import warnings
 
 from amis.runs.tracking.location import Location
-from oracle.errors import InputError
+from oracle.errors import InputError, RunError, one_line
 
 _HOST = "127.0.0.1"
 _INTERRUPTED = 130
@@ -41,10 +43,24 @@ def _serve(location: Location, listener: socket.socket) -> None:
         _MLFLOW_SERVER_REGISTRY_STORE=location.uri,
         _MLFLOW_SERVER_ARTIFACT_ROOT=str(location.artifacts),
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+        MLFLOW_ENABLE_AI_GATEWAY="false",
     )
-    import uvicorn
-    from mlflow.server.fastapi_app import app
+    # The server imports LiteLLM, which would otherwise fetch files and read `.env`.
+    os.environ.update(
+        LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True", LITELLM_MODE="PRODUCTION"
+    )
+    with warnings.catch_warnings(action="ignore"):
+        import uvicorn
+        from mlflow.server.fastapi_app import app
 
-    print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]} (Ctrl-C stops it)", flush=True)
-    config = uvicorn.Config(app, log_level="error", access_log=False, timeout_graceful_shutdown=2)
+        from amis.runs.tracking.store import Store
+
+    try:
+        runs_page = f"#/experiments/{Store(location).experiment_id}/runs"
+    except Exception as error:
+        raise RunError(f"{location}: the store cannot be opened: {one_line(error)}") from None
+    print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{runs_page} (Ctrl-C stops it)", flush=True)
+    # The UI probes for features that a local store lacks, and each probe logs an error. Real ones show in the browser.
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
+    config = uvicorn.Config(app, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
