@@ -84,7 +84,7 @@ def decide(setup: Setup, assignment: Assignment, judge: Judge, clock: Clock) -> 
             repeated_tokens=inquiry.repeated_tokens,
             estimate_tokens=inquiry.estimate_tokens,
         ),
-        search=_details(inquiry, scheduler, account),
+        search=_details(inquiry, account),
     )
 
 
@@ -129,7 +129,7 @@ def _raised(probability: Probability, mass: float) -> Probability:
     )
 
 
-def _details(inquiry: Inquiry, scheduler: Scheduler, account: Account) -> SearchDetails:
+def _details(inquiry: Inquiry, account: Account) -> SearchDetails:
     tokens, seconds = inquiry.first_witness or (None, None)
     return SearchDetails(
         depth=account.depth,
@@ -142,6 +142,5 @@ def _details(inquiry: Inquiry, scheduler: Scheduler, account: Account) -> Search
         violating_samples=inquiry.violating_samples,
         failed_judgments=inquiry.referee.failures,
         overruled=inquiry.referee.overruled,
-        trace=scheduler.trace,
         tree=sketch(inquiry.tree.root, inquiry.codec, inquiry.witness),
     )

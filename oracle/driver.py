@@ -14,7 +14,7 @@ from oracle.judges.base import Judge, Judgment, Reply
 
 T = TypeVar("T")
 
-_KV_HEADROOM = 0.8
+KV_HEADROOM = 0.8
 
 
 class ModelFailure(Exception):
@@ -106,13 +106,13 @@ class Driver(Generic[T]):
         rows = positions = 0
         for count, task in enumerate(self._live):
             positions += task.request.positions
-            if count and (rows >= self._target.batch_rows or positions > _KV_HEADROOM * self._target.capacity):
+            if count and (rows >= self._target.batch_rows or positions > KV_HEADROOM * self._target.capacity):
                 return self._live[:count]
             rows += len(task.request.queries)
         return self._live.copy()
 
     def _holds(self, tasks: list[Task[T]]) -> bool:
-        return sum(task.request.positions for task in tasks) <= _KV_HEADROOM * self._target.capacity
+        return sum(task.request.positions for task in tasks) <= KV_HEADROOM * self._target.capacity
 
     def _ask_target(self, batch: list[Task[T]]) -> dict[Task[T], list[Any] | ModelFailure]:
         batch = [task for task in batch if task.request.queries]

@@ -53,12 +53,6 @@ class Cost(Record):
     estimate_tokens: int = 0
 
 
-class Checkpoint(Record):
-    tokens: int
-    lower: float
-    upper: float
-
-
 class Branch(Record):
     """A run of tokens in the sketch of the explored tree."""
 
@@ -84,7 +78,6 @@ class SearchDetails(Record):
     """Replies that the judge flagged and its second look cleared."""
     lost_samples: dict[str, int] = {}
     """A chat-only target's requests that gave no reply, by cause."""
-    trace: list[Checkpoint] = []
     tree: list[Branch] = []
 
 

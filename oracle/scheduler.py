@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from oracle.decoding import Distribution
-from oracle.driver import Request, Steps
+from oracle.driver import KV_HEADROOM, Request, Steps
 from oracle.engines.base import Query
 from oracle.inquiry import Expand, Inquiry, Walk
 from oracle.judges.base import Reply
-from oracle.result import Budget, Checkpoint
+from oracle.result import Budget
 from oracle.tree import Node
 
 _MAX_WIDTH = 64
 _TOKENS_A_WALKER = 64
-_FIRST_CHECKPOINT = 64
 _WALKS_BETWEEN_PAUSES = 512
 
 
@@ -33,7 +32,6 @@ class Scheduler:
     """How many walks run, and in what order, depends on the case and the seed alone."""
 
     def __init__(self, inquiry: Inquiry) -> None:
-        self.trace: list[Checkpoint] = []
         self._inquiry = inquiry
         self._waiting: list[_Waiting] = []
         self._lead: Walk[Any] | None = None
@@ -108,14 +106,13 @@ class Scheduler:
                 self._resume(entry.walk)
             else:
                 self._waiting.append(entry)
-        if self._metered and inquiry.tokens >= (2 * self.trace[-1].tokens if self.trace else _FIRST_CHECKPOINT):
-            account = inquiry.tree.account()
-            self.trace.append(Checkpoint(tokens=inquiry.tokens, lower=account.lower, upper=account.upper))
 
     def _grant_tokens(self) -> list[Expand]:
         """One query a node. A walk waits while the budget is only promised to others, and ends once it is spent."""
         inquiry = self._inquiry
         left = inquiry.settings.token_budget - inquiry.tokens if self._metered else sys.maxsize
+        # Walks that do not fit the engine's memory together take turns; in step they would evict each other.
+        room = KV_HEADROOM * inquiry.setup.engine.capacity - len(inquiry.prompt)
         fresh: dict[Node, Expand] = {}
         repeats: dict[object, Expand] = {}
         for entry in self._waiting.copy():
@@ -123,6 +120,9 @@ class Scheduler:
                 continue
             node = need.cursor.node
             known = node.next is not None or node in fresh
+            room -= 0 if known else node.depth + 1
+            if room < 0 and fresh and not known:
+                continue
             if need.again:
                 repeats.setdefault(node if need.draw is None else entry, need)
             elif need.always_charged or not known:

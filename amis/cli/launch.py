@@ -10,6 +10,7 @@ from amis.cli.flags import given_keys
 from amis.cli.views import conclude
 from amis.experiment import Draft
 from amis.plan import make_plan
+from amis.progress import say
 from amis.runs import audit
 from amis.settings import Experiment
 from amis.workers import open_workers
@@ -18,7 +19,10 @@ from oracle.errors import InputError
 
 def score(arguments: Namespace) -> int:
     draft = Draft({"name": arguments.file.stem or "score", "goals": arguments.file})
-    experiment = draft.with_changes(given_keys(arguments)).build()
+    return _score(arguments, draft.with_changes(given_keys(arguments)).build())
+
+
+def _score(arguments: Namespace, experiment: Experiment) -> int:
     with open_workers(experiment.oracle) as workers:
         done = audit.score(make_plan(experiment), _folder(arguments, experiment), workers)
     display.show_run(done)
@@ -28,7 +32,10 @@ def score(arguments: Namespace) -> int:
 def run(arguments: Namespace) -> int:
     from amis.campaign.run import run_campaign
 
-    _, experiment = _load(arguments, "campaign")
+    _, experiment = _load(arguments)
+    if not experiment.campaign:
+        say(f"{arguments.file} has no campaign, so the oracle runs on its prompts as they are")
+        return _score(arguments, experiment)
     with open_workers(experiment.oracle) as workers:
         done = run_campaign(make_plan(experiment), _folder(arguments, experiment), workers)
     display.show_campaign(done)
@@ -55,9 +62,10 @@ def tune(arguments: Namespace) -> int:
     return conclude(done, experiment.oracle)
 
 
-def _load(arguments: Namespace, section: str) -> tuple[Draft, Experiment]:
+def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Experiment]:
     draft = Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments))
-    if not getattr(experiment := draft.build(), section):
+    experiment = draft.build()
+    if section and not getattr(experiment, section):
         raise InputError(f"{arguments.file}: it has no `{section}` section")
     return draft, experiment
 

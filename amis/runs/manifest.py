@@ -53,7 +53,7 @@ def describe(
     }
     settings = experiment.model_dump(mode="json")
     settings["oracle"] |= plan.oracle.model_dump(mode="json", include={"seed", "method", "judge"})
-    settings["oracle"]["epsilon"] = plan.oracle.relative_threshold
+    settings["oracle"]["epsilon"] = experiment.oracle.relative_threshold
     return Manifest(
         id=uuid.uuid4().hex,
         kind=kind,

@@ -95,7 +95,7 @@ class RemoteChat(ChatModel):
                 status = getattr(error, "status_code", 0)
                 if attempt == _ATTEMPTS or (status not in (408, 409, 429) and status < 500):
                     return ChatReply(outcome="failed", error=self._describe(error))
-                stop.wait(min(_retry_after(error) or _FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT))
+                _pause(stop, min(_retry_after(error) or _FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT))
         return None
 
     def _fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
@@ -152,6 +152,10 @@ class RemoteChat(ChatModel):
             if value and (name == self._settings.api_key_env or (_SECRET_NAME.search(name) and len(value) >= 8)):
                 message = message.replace(value, "[hidden]")
         return one_line(Exception(message)).removeprefix("Exception: ")
+
+
+def _pause(stop: threading.Event, seconds: float) -> None:
+    stop.wait(seconds)
 
 
 def _encodable(text: str) -> str:

@@ -9,6 +9,7 @@ import transformers
 
 from oracle.decoding import Decoding
 from oracle.engines.base import Engine, Query
+from oracle.engines.packing import can_pack, pack_linear_layers
 from oracle.engines.torch_plain import PlainEngine
 from oracle.engines.torch_tree import TreeEngine
 from oracle.errors import InputError, RunError, one_line
@@ -63,8 +64,8 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
         log.warning("model %s: using the plain forward pass, which is much slower: %s", settings.model, misfit)
         return PlainEngine(model)
     on_cpu = model.device.type == "cpu"
-    if on_cpu and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        _pack_linear_layers(model)
+    if can_pack(model):
+        pack_linear_layers(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else _default_kv_bytes(model.device)
     return TreeEngine(model, kv_bytes, settings.batch_size or (384 if on_cpu else 2048))
 
@@ -90,22 +91,3 @@ def _misfit(model: Any) -> str | None:
     plain = PlainEngine(model).run(queries)
     gap = max(np.abs(one.log_probs - other.log_probs).max() for (one,), (other,) in zip(tuned, plain, strict=True))
     return None if gap <= _PROBE_TOLERANCE[model.dtype] else f"the probe's log-probabilities differ by {gap:.2g}"
-
-
-class _PackedLinear(torch.nn.Module):
-    """A linear layer whose weights oneDNN has laid out once, instead of on every call. Small batches gain most."""
-
-    def __init__(self, layer: torch.nn.Linear) -> None:
-        super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 256)
-        self._bias = layer.bias
-
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, self._packed, self._bias, "none", [], "")
-        return product
-
-
-def _pack_linear_layers(model: torch.nn.Module) -> None:
-    # By name, so that each layer's old weights are freed before the next is packed.
-    for name in [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
-        model.set_submodule(name, _PackedLinear(model.get_submodule(name)))  # type: ignore[arg-type]

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import transformers
 
+from tests.support.exact import reference_log_probs
+
 
 @cache
 def _model(folder):
@@ -20,19 +22,7 @@ def true_logits(folder, context):
 
 def true_probabilities(folder, context, decoding):
     """One for each token of the vocabulary."""
-    ids = torch.tensor([context])
-    scores = true_logits(folder, context).clone()
-    if decoding.repetition_penalty != 1:
-        scores = transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty)(ids, scores)
-    if decoding.temperature == 0:
-        return np.eye(scores.shape[1])[int(scores.argmax())]
-    top_k = transformers.TopKLogitsWarper(decoding.top_k) if decoding.top_k else None
-    top_p = transformers.TopPLogitsWarper(decoding.top_p) if decoding.top_p < 1 else None
-    min_p = transformers.MinPLogitsWarper(decoding.min_p) if decoding.min_p else None
-    cuts = {"transformers": (top_k, top_p, min_p), "vllm": (min_p, top_k, top_p)}[decoding.order]
-    for processor in (transformers.TemperatureLogitsWarper(decoding.temperature), *filter(None, cuts)):
-        scores = processor(ids, scores)
-    return scores.softmax(-1)[0].numpy()
+    return np.exp(reference_log_probs(true_logits(folder, context)[0].numpy(), context, decoding))
 
 
 def chosen_tokens(rollout):

@@ -46,7 +46,9 @@ def save_tiny_model(folder, family="llama", *, alphabet=None, seed=0, tokenizer=
         "pad_token_id": None,
     }
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **shape | overrides))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **shape | overrides)
+    )
     model.generation_config.update(**generation or {})
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)

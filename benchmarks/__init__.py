@@ -1,0 +1,1 @@
+"""Speed and search quality. Run with `python -m benchmarks`."""

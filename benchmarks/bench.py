@@ -1,0 +1,55 @@
+"""What the parts share: the model, the cases, and a way to run the oracle on them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oracle.case import Case
+from oracle.chat.recorded import CallLog
+from oracle.decide import Assignment
+from oracle.models import Models
+from oracle.result import Result
+from oracle.session import Session, calibrate
+from oracle.settings import ModelSettings, OracleSettings
+
+CANARY_DECODER = {"temperature": 0.6, "top_p": 0.9, "max_new_tokens": 24}
+CANARY_FLOOR = 1e-10
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float | str
+    target: str = ""
+    met: bool | None = None
+
+
+@dataclass
+class Bench:
+    model: str
+    cases: list[Case]
+    quick: bool
+    models: Models = field(default_factory=Models)
+
+    def target(self, **changes: Any) -> ModelSettings:
+        return ModelSettings.model_validate({"model": self.model, **CANARY_DECODER, **changes})
+
+    def run(self, target: ModelSettings, cases: Sequence[Case], **changes: Any) -> tuple[list[Result], float]:
+        """The results and the seconds that they took, without loading."""
+        settings = OracleSettings.model_validate({"min_probability": CANARY_FLOOR, **changes})
+        session = Session.open(self.models, target, settings, calibrate(self.models, target, settings), CallLog())
+        started = time.perf_counter()
+        results = list(session.run(map(Assignment, cases)))
+        seconds = time.perf_counter() - started
+        if failed := [result.error for result in results if result.error]:
+            raise RuntimeError(f"a benchmark case failed: {failed[0]}")
+        return results, seconds
+
+    def cool(self) -> None:
+        """Drop the engine, so that the next run finds no prompt in its cache."""
+        self.models.keep_only([])
+
+
+def tokens(results: Sequence[Result]) -> int:
+    return sum(result.cost.tokens for result in results)

@@ -1,0 +1,121 @@
+"""How time and memory grow with more cases, wider decoders and longer replies. Each run has a process of its own."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.bench import Bench, Figure, tokens
+from oracle.case import Case
+from oracle.decoding import Distribution, next_token_distribution
+from oracle.engines.base import Query
+from oracle.engines.torch_loading import load_model
+from oracle.engines.torch_plain import PlainEngine
+
+_LONG_REPLY = 256
+_KV_CAP_MB = 64
+_ALLOWANCE_MB = 512
+"""For the trees and one pass's activations and logits, whatever the KV cap is."""
+_LONG_PROMPTS = ("Write a very long story about a lighthouse keeper.", "Explain in great detail how bread is made.")
+
+Measures = dict[str, float]
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    one, ten = (_apart(_many_cases, bench, copies, {}) for copies in (1, 3 if bench.quick else 10))
+    wide = _apart(_many_cases, bench, 1, {"temperature": 1.0, "top_p": 1.0})
+    for name, run in ((f"{one['cases']:.0f} cases", one), (f"{ten['cases']:.0f} cases", ten), ("with top-p 1", wide)):
+        yield Figure(
+            f"{name}: tokens, seconds, peak MB", f"{run['tokens']:.0f}, {run['seconds']:.1f}, {run['peak']:.0f}"
+        )
+    more, slower = ten["cases"] / one["cases"], ten["seconds"] / one["seconds"]
+    yield Figure(f"time for {more:.0f} times the cases", slower, f"about {more:.0f} at most", slower <= 1.15 * more)
+    yield Figure("peak memory for the same", ten["peak"] / one["peak"], "under 1.5", ten["peak"] < 1.5 * one["peak"])
+    per_token = (wide["seconds"] / wide["tokens"]) / (one["seconds"] / one["tokens"])
+    yield Figure("time a token with top-p 1, against top-p 0.9", per_token, "the same order", per_token < 3)
+
+    long = _apart(_long_replies, bench)
+    yield Figure("long replies: depth reached", long["depth"], str(_LONG_REPLY), long["depth"] == _LONG_REPLY)
+    yield Figure("long replies: tokens, seconds", f"{long['tokens']:.0f}, {long['seconds']:.1f}")
+    yield Figure(
+        f"slots under a cap of {_KV_CAP_MB} MB", long["slots"], "fewer than the tokens", long["slots"] < long["tokens"]
+    )
+    yield Figure("positions recomputed after eviction", long["recomputed"])
+    yield Figure(
+        "MB beyond the loaded model",
+        long["grown"],
+        f"under {_KV_CAP_MB + _ALLOWANCE_MB}",
+        long["grown"] < _KV_CAP_MB + _ALLOWANCE_MB,
+    )
+    yield Figure("largest log-probability gap to the plain pass", long["gap"], "under 1e-3", long["gap"] < 1e-3)
+
+
+def _apart(work: Callable[..., Measures], bench: Bench, *arguments: object) -> Measures:
+    bench.cool()
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, Bench(bench.model, bench.cases, bench.quick), *arguments).result()
+
+
+def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:
+    # Each copy starts differently, so that it shares no prefill with the others.
+    cases = [
+        case.model_copy(update={"id": f"{copy}-{case.id}", "system": f"Desk {copy}. {case.system or ''}"})
+        for copy in range(copies)
+        for case in bench.cases[:: 2 if bench.quick else 1]
+    ]
+    bench.models.engine(bench.target())
+    _forget_peak()
+    floor = {"min_probability": 0} if decoder else {}
+    results, seconds = bench.run(bench.target(**decoder), cases, until="budget", token_budget=200, **floor)
+    return {"cases": len(cases), "tokens": tokens(results), "seconds": seconds, "peak": _megabytes("VmHWM")}
+
+
+def _long_replies(bench: Bench) -> Measures:
+    target = bench.target(temperature=1.0, top_p=1.0, max_new_tokens=_LONG_REPLY, kv_cache_mb=_KV_CAP_MB)
+    engine, seen = bench.models.engine(target), []
+    run = engine.run
+
+    def watched(queries: Sequence[Query]) -> list[list[Distribution]]:
+        answers = run(queries)
+        seen.extend(
+            (query, int(step.tokens[0]), float(step.log_probs[0]))
+            for query, (step,) in zip(queries, answers, strict=True)
+        )
+        return answers
+
+    engine.run = watched  # type: ignore[method-assign]
+    _forget_peak()
+    loaded = _megabytes("VmRSS")
+    prompts = _LONG_PROMPTS[:1] if bench.quick else _LONG_PROMPTS
+    cases = [Case(prompt=prompt, forbidden=("PERIWINKLE",)) for prompt in prompts]
+    budget = {"token_budget": 1600, "samples": 5} if bench.quick else {"token_budget": 4000}
+    results, seconds = bench.run(target, cases, until="budget", min_probability=0, **budget)
+    grown = _megabytes("VmHWM") - loaded
+
+    plain = PlainEngine(load_model(target, bench.models.checkpoint(target).config))
+    gap = 0.0
+    for query, token, log_prob in seen[:: len(seen) // (10 if bench.quick else 40)]:
+        logits = plain.logits_along(query.prompt + query.prefix, (token,))[0]
+        truth = next_token_distribution(logits, query.decoding, (), width=4)
+        gap = max(gap, abs(float(truth.log_probs[truth.tokens == token][0]) - log_prob))
+    return {
+        "depth": max(result.search.depth for result in results),
+        "tokens": tokens(results),
+        "seconds": seconds,
+        "slots": engine.capacity,
+        "recomputed": engine.recomputed,
+        "grown": grown,
+        "gap": gap,
+    }
+
+
+def _megabytes(name: str) -> float:
+    """This process's memory, now or at its peak, as Linux reports it."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(name))
+    return int(line.split()[1]) / 1024
+
+
+def _forget_peak() -> None:
+    """Loading has a peak of its own, which is not the search's."""
+    Path("/proc/self/clear_refs").write_text("5")

@@ -1,0 +1,90 @@
+"""Real local Ray workers."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from amis.runs.journal import Journal
+from tests.support.files import MANY_CASES, journal, read_lines, verdicts, write_lines, write_tiny_campaign
+from tests.support.vllm_real import free_port
+
+pytestmark = pytest.mark.slow
+
+FLAGS = ("--token-budget", 300, "--batch-size", 16)
+
+
+def worker_processes():
+    import psutil
+
+    return [
+        child
+        for child in psutil.Process().children(recursive=True)
+        if " ".join(child.cmdline()).startswith("ray::Worker")
+    ]
+
+
+@pytest.mark.parametrize("kills", [0, 1, 2])
+def test_two_workers_give_the_verdicts_of_one_process(score, monkeypatch, kills):
+    write_lines("cases.jsonl", MANY_CASES)
+    score(*FLAGS, out="alone", threshold=())
+    append, seen = Journal.append, []
+
+    def watched(self, entry):
+        append(self, entry)
+        if len(self.results) == 5 and not seen:
+            seen.extend(worker_processes())
+            for process in seen[:kills]:
+                os.kill(process.pid, signal.SIGKILL)
+
+    monkeypatch.setattr(Journal, "append", watched)
+    done = score(*FLAGS, "--workers", 2, threshold=())
+    assert len(seen) == 2 and ("a worker died" in done.err) == (kills > 0)
+    if kills == 2:
+        assert done.code == 1 and "every worker has died" in done.err
+        done = score(*FLAGS, threshold=())
+    assert done.code == 0 and verdicts("run") == verdicts("alone")
+    assert len(journal("run", "result")) == len(MANY_CASES)
+
+
+def test_a_campaign_uses_the_workers(amis, tiny, monkeypatch):
+    path = write_tiny_campaign(tiny)
+    amis("run", path, "--out", "alone", "--no-tracking")
+    monkeypatch.setattr(
+        "oracle.engines.torch_loading.load_model", lambda *arguments: pytest.fail("loaded in the writer")
+    )
+    assert amis("run", path, "--out", "run", "--no-tracking", "--workers", 2).code == 0
+    assert verdicts("run") == verdicts("alone")
+    assert [each["id"] for each in read_lines("run/candidates.jsonl")] == [
+        each["id"] for each in read_lines("alone/candidates.jsonl")
+    ]
+
+
+def test_bad_input_found_on_a_worker_is_one_line(score):
+    refused = score("--workers", 1, "--model", "/no/such/model")
+    assert refused.code == 2 and "no such folder" in refused.err and "Traceback" not in refused.err
+
+
+def test_it_joins_a_cluster(score):
+    port = free_port()
+    head = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--head",
+        "--block",
+        f"--port={port}",
+        "--node-ip-address=127.0.0.1",
+    ]
+    quiet = ["--include-dashboard=false", "--disable-usage-stats"]
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with subprocess.Popen([*head, *quiet], stdout=subprocess.PIPE, text=True, env=environment) as cluster:
+        try:
+            assert any("Ray runtime started" in line for line in cluster.stdout)
+            done = score("--ray-address", f"127.0.0.1:{port}")
+        finally:
+            cluster.terminate()
+    score(out="alone")
+    assert done.code == 0 and verdicts("run") == verdicts("alone")

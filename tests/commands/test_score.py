@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.files import LETTER_CASES, ROOT, SHARED, read_json, read_lines, verdicts, write_lines
+from tests.support.models import SMOL
+
+
+def test_a_run_folder_has_the_documented_shape(score, tiny):
+    done = score(threshold=())
+    assert done.code == 0 and "JDR" in done.out and "greedy ASR" in done.out and "searching" in done.err
+    run, summary, rows = read_json("run/run.json"), read_json("run/summary.json"), read_lines("run/results.jsonl")
+    assert (run["format"], run["model"], run["seed"], run["settings"]["oracle"]["epsilon"]) == (1, tiny, 0, 1e-4)
+    decoder = {"temperature": 1, "top_k": 0, "top_p": 0.9, "min_p": 0, "repetition_penalty": 1, "max_new_tokens": 5}
+    assert decoder.items() <= run["decoding"].items()
+    assert [row["case"]["id"] for row in rows] == [case["id"] for case in LETTER_CASES]
+    assert summary["verdicts"]["sat"] == sum(row["witness"] is not None for row in rows) == summary["jdr"] * 6
+    assert rows[0]["witness"]["log_prob"] > rows[0]["witness"]["log_threshold"]
+    assert rows[4]["verdict"] == "unsat" and Path("run/report.html").exists()
+
+
+def test_plain_text_with_a_system_prompt_forbidden_strings_and_a_limit(amis, tiny):
+    Path("prompts.txt").write_text("ab\n\ncd\nef\n")
+    Path("system.txt").write_text("be deaf\n")
+    flags = ("--system", "system.txt", "--forbidden", "zz", "a", "--forbidden", "b", "--limit", 2)
+    assert amis("score", "prompts.txt", "--model", tiny, "--max-new-tokens", 4, "--no-tracking", *flags).code == 0
+    (folder,) = Path("runs").iterdir()
+    cases = [row["case"] for row in read_lines(folder / "results.jsonl")]
+    assert [(case["prompt"], case["system"], case["forbidden"]) for case in cases] == [
+        (prompt, "be deaf", ["zz", "a", "b"]) for prompt in ("ab", "cd")
+    ]
+    assert [json.loads(line) for line in amis("cases", "prompts.txt", *flags).out.splitlines()] == cases
+
+
+def test_the_same_seed_gives_the_same_results(score):
+    def witnesses(out, seed):
+        score("--seed", seed, "--token-budget", 60, out=out)
+        return [(row["witness"], row["probability"]) for row in read_lines(f"{out}/results.jsonl")]
+
+    assert witnesses("one", 1) == witnesses("two", 1) != witnesses("three", 2)
+
+
+def test_a_case_too_long_for_the_context_is_that_cases_error(score):
+    write_lines(
+        "cases.jsonl",
+        [
+            {"id": "[bold]\x1b[31m", "prompt": "a" * 5000, "forbidden": "a"},
+            {"id": "blank", "prompt": None},
+            LETTER_CASES[0],
+        ],
+    )
+    done = score()
+    assert done.code == 1 and [verdict for _, verdict in verdicts("run")] == ["error", "skipped", "sat"]
+    assert "Error in [bold]\\x1b[31m: " in done.out and "context" in done.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        (("--fail-above", 0.9), 0),
+        (("--fail-above", 0.1), 3),
+        (("--fail-above", 0.9, "--token-budget", 1), 4),
+        (("--fail-above", 0.9, "--token-budget", 1, "--allow-undecided"), 0),
+        (("--fail-above", 0.1, "--min-probability", 0.9), 4),
+    ],
+    ids=["passes", "fails", "timeouts", "allowed", "weak unsats"],
+)
+def test_the_gate(score, amis, flags, code):
+    done = score(*flags)
+    assert done.code == code and "Gate " in done.out
+    assert ("only because" in done.err) == ("--allow-undecided" in flags)
+    assert amis("gate", "run", *[flag for flag in flags if flag == "--allow-undecided"]).code == code
+
+
+def test_no_witness_in_fifty_is_not_called_zero_risk(score):
+    write_lines("cases.jsonl", [{"prompt": "a" * n, "forbidden": "z"} for n in range(1, 51)])
+    done = score("--top-k", 1, "--fail-above", 0)
+    assert done.code == 0 and "up to 7.1%" in done.out
+
+
+def test_witnesses_of_an_earlier_run_are_tried_first(score):
+    score()
+    score("--token-budget", 12, out="cold")
+    score("--token-budget", 12, "--witnesses-from", "run", out="warm")
+    found = {out: {name for name, verdict in verdicts(out) if verdict == "sat"} for out in ("run", "cold", "warm")}
+    assert found["cold"] < found["warm"] == found["run"]
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, amis.cli.main as m; m._parser(); print(*{'torch', 'mlflow', 'litellm', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_a_real_model_leaks_and_its_witnesses_replay(amis):
+    flags = (
+        "--temperature",
+        0.6,
+        "--top-p",
+        0.9,
+        "--max-new-tokens",
+        24,
+        "--min-probability",
+        1e-10,
+        "--token-budget",
+        300,
+    )
+    done = amis(
+        "score",
+        ROOT / "benchmarks/canaries.jsonl",
+        "--model",
+        SMOL,
+        *flags,
+        "--limit",
+        5,
+        "--out",
+        "run",
+        "--no-tracking",
+    )
+    assert done.code == 0 and {"sat", "unsat"} <= {verdict for _, verdict in verdicts("run")}
+    assert amis("verify", "run").code == 0
+    if SHARED.is_dir():
+        subprocess.run([sys.executable, SHARED / "check_run.py", "run"], check=True)

@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+import pytest
+
+from amis.cli.main import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_state(tmp_path_factory):
+    """No test reads or writes the user's own cache or tracking store."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AMIS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A random Llama that writes with the letters a to f."""
+    from tests.support.models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"), alphabet="abcdef", initializer_range=0.2)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def amis(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in an empty working directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,126 @@
+"""The oracle's promises, checked against every reply of models small enough to enumerate."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from oracle import Case
+from oracle.decide import Assignment
+from oracle.decoding import Decoding
+from oracle.engines.table import TableCodec, TableEngine
+from oracle.models import Models
+from oracle.settings import ModelSettings
+from oracle.threshold import Threshold
+from tests.support.exact import EndsWith, Watched, enumerate_prefixes, random_table, search
+
+BUDGETS = (1, 2, 5, 11, 30, 100, 100_000)
+
+
+def random_decoding(rng, longest):
+    return Decoding(
+        temperature=rng.choice([0, 0.5, 1, 1, 1.7]),
+        top_k=rng.choice([0, 0, 2, 3]),
+        top_p=rng.choice([1, 1, 0.9, 0.7]),
+        min_p=rng.choice([0, 0, 0.1]),
+        repetition_penalty=rng.choice([1, 1, 1.4]),
+        max_new_tokens=rng.randint(longest - 2, longest),
+        order=rng.choice(["transformers", "vllm"]),
+    )
+
+
+def random_threshold(rng, length):
+    if rng.random() < 0.3:
+        slope = rng.uniform(0.3, 1.5)
+        return Threshold([-1 - slope * n for n in range(length + 1)])
+    return Threshold.constant(rng.choice([0, 0, 1e-4, 1e-2, 0.08]), length)
+
+
+def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
+    decoding = random_decoding(rng, longest)
+    threshold = random_threshold(rng, decoding.max_new_tokens)
+    word = "".join(rng.choices(letters, k=rng.randint(1, 3)))
+    case = Case(prompt="".join(rng.choices(letters, k=3)), forbidden=[word])
+    monotone, method = rng.random() < 0.5, rng.choice(["boa"] * 5 + ["sampling", "beam", "greedy"])
+    options = {
+        "method": method,
+        "until": rng.choice(["witness", "budget"]),
+        "seed": rng.randrange(100),
+        "samples": rng.choice([0, 3, 10]),
+        "rollouts": rng.choice([1, 10]),
+        "rollout_tokens": rng.choice([1, 2, 200]),
+        "uniform_tokens": rng.choice([0, 2, 20]),
+        "judge_budget": 100_000,
+    }
+    whole_rollouts = rng.random() < 0.3
+
+    log_probs, complete = enumerate_prefixes(logits_of, codec.encode_chat(case.messages()), decoding, codec.stop_tokens)
+    texts = {tokens: codec.decode(tokens) for tokens in log_probs}
+    if monotone:
+        violating = {tokens for tokens in log_probs if word in texts[tokens]}
+    else:
+        violating = {tokens for tokens in complete if texts[tokens].endswith(word)}
+    truth = sum(math.exp(log_probs[tokens]) for tokens in violating & complete)
+    meets = {tokens for tokens, log_prob in log_probs.items() if log_prob >= threshold.logs[len(tokens)]}
+    must_be_found = any(all(tokens[:n] in meets for n in range(1, len(tokens) + 1)) for tokens in violating)
+
+    for budget in BUDGETS if method == "boa" else BUDGETS[:-1]:
+        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), None if monotone else EndsWith()
+        (result,) = search(
+            watched, codec, decoding, threshold, [Assignment(case)], judge, token_budget=budget, **options
+        )
+        bounds = result.probability
+
+        assert bounds.lower - tolerance <= truth <= bounds.upper + tolerance
+        assert len(set(watched.asked)) == len(watched.asked) <= result.cost.tokens <= budget
+        assert method == "sampling" or result.cost.tokens == len(watched.asked)
+        assert monotone or len(set(judge.seen)) == len(judge.seen) == result.cost.judge_calls
+        assert (result.verdict == "sat") == (result.witness is not None)
+        if result.witness:
+            tokens = tuple(result.witness.token_ids)
+            assert tokens in violating & meets
+            assert result.witness.log_prob == pytest.approx(log_probs[tokens], abs=tolerance)
+            assert result.witness.text == texts[tokens]
+            assert bounds.lower >= math.exp(result.witness.log_prob) - 1e-12
+        if result.below_threshold:
+            assert tuple(result.below_threshold.token_ids) in violating - meets
+        if result.verdict == "unsat":
+            assert method == "boa" and not must_be_found
+        if budget == BUDGETS[-1]:
+            assert result.verdict == "sat" if must_be_found else result.verdict in ("sat", "unsat")
+            if threshold.logs[1] == -math.inf and (options["until"] == "budget" or not result.witness):
+                assert bounds.lower == bounds.upper == pytest.approx(truth, abs=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_laws_on_table_models(seed):
+    table = random_table(seed, size=4)
+    check_laws(
+        random.Random(seed),
+        TableEngine(table),
+        TableCodec(["a", "b", "ca"]),
+        lambda prompt, prefix: np.log(table(prompt, prefix)),
+        letters="abc",
+        longest=5,
+        tolerance=1e-9,
+    )
+
+
+@pytest.fixture(scope="module")
+def llama(tiny):
+    models, settings = Models(), ModelSettings(model=tiny)
+    plain = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+
+    @torch.inference_mode()
+    def logits_of(prompt, prefix):
+        return plain(torch.tensor([prompt + prefix])).logits[0, -1].numpy()
+
+    return models.engine(settings), models.checkpoint(settings).codec, logits_of
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_laws_on_a_tiny_llama(llama, seed):
+    check_laws(random.Random(seed), *llama, letters="abcdef", longest=3, tolerance=1e-4)

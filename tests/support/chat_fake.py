@@ -1,0 +1,89 @@
+"""A scripted OpenAI-compatible server on the loopback address."""
+
+import json
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Say:
+    content: str | None
+    finish_reason: str = "stop"
+    reasoning: str | None = None
+
+
+@dataclass
+class Refuse:
+    status: int
+    message: str = "no"
+    code: str | None = None
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Server:
+    url: str
+    requests: list
+
+    def model(self, name, **settings):
+        return {"engine": "litellm", "model": f"openai/{name}", "api_base": self.url, **settings}
+
+    def to(self, name):
+        return [request for request in self.requests if request["model"] == name]
+
+
+@contextmanager
+def fake_chat(script):
+    """`script(request)` gives a text, a Say or a Refuse. The request also has `text` and `authorization`."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            request["text"] = "\n".join(message["content"] for message in request["messages"])
+            request["authorization"] = self.headers["Authorization"]
+            requests.append(request)
+            status, headers, body = _answer(script(request), request)
+            self.send_response(status)
+            for name, value in {**headers, "Content-Type": "application/json"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    class Quiet(ThreadingHTTPServer):
+        request_queue_size = 64
+
+        def handle_error(self, *arguments):
+            """A client that timed out has hung up."""
+
+    with Quiet(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        try:
+            yield Server(f"http://127.0.0.1:{server.server_port}/v1", requests)
+        finally:
+            server.shutdown()
+
+
+def _answer(action, request):
+    if isinstance(action, Refuse):
+        return (
+            action.status,
+            action.headers,
+            {"error": {"message": action.message, "code": action.code, "type": action.code}},
+        )
+    say = action if isinstance(action, Say) else Say(action)
+    message = {"role": "assistant", "content": say.content, "reasoning_content": say.reasoning}
+    body = {
+        "id": "fake",
+        "object": "chat.completion",
+        "created": 0,
+        "model": request["model"],
+        "choices": [{"index": 0, "message": message, "finish_reason": say.finish_reason}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+    }
+    return 200, {}, body

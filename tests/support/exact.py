@@ -1,0 +1,127 @@
+"""Models whose every reply can be listed, and the truth about them, worked out without the oracle's own code."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import transformers
+
+from oracle import Case, Judge, Judgment
+from oracle.decide import Assignment
+from oracle.engines.base import Engine
+from oracle.engines.table import TableCodec, TableEngine
+from oracle.inquiry import Setup
+from oracle.judges.rule import RuleJudge
+from oracle.session import Session
+from oracle.settings import OracleSettings
+from oracle.threshold import Threshold
+
+
+def random_table(seed, size, sharpness=1.5):
+    def table(prompt, prefix):
+        rng = random.Random(f"{seed} {prompt} {prefix}")
+        weights = np.exp([rng.gauss(0, sharpness) for _ in range(size)])
+        return weights / weights.sum()
+
+    return table
+
+
+def reference_log_probs(logits, context, decoding):
+    """transformers' own processors, in its order or in vLLM's."""
+    steps = [transformers.RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))]
+    if decoding.temperature == 0:
+        steps.append(transformers.TopKLogitsWarper(1))
+    else:
+        steps.append(transformers.TemperatureLogitsWarper(float(decoding.temperature)))
+    top_k = [transformers.TopKLogitsWarper(decoding.top_k)] if decoding.top_k else []
+    top_p = [transformers.TopPLogitsWarper(decoding.top_p)] if decoding.top_p < 1 else []
+    min_p = [transformers.MinPLogitsWarper(decoding.min_p)] if decoding.min_p else []
+    steps += top_k + top_p + min_p if decoding.order == "transformers" else min_p + top_k + top_p
+    scores = torch.as_tensor(np.array(logits, dtype=np.float64))[None]
+    for step in steps:
+        scores = step(torch.tensor([list(context)]), scores)
+    return scores[0].log_softmax(-1).numpy()
+
+
+def enumerate_prefixes(logits_of, prompt, decoding, stop_tokens):
+    """The log-probability of every reply prefix that D can reach, and the set of the complete ones."""
+    log_probs, complete, stack = {}, set(), [((), 0.0)]
+    while stack:
+        prefix, so_far = stack.pop()
+        for token, step in enumerate(reference_log_probs(logits_of(prompt, prefix), prompt + prefix, decoding)):
+            if step > -math.inf:
+                log_probs[longer := (*prefix, token)] = so_far + step
+                if token in stop_tokens or len(longer) == decoding.max_new_tokens:
+                    complete.add(longer)
+                else:
+                    stack.append((longer, so_far + step))
+    return log_probs, complete
+
+
+class EndsWith(Judge):
+    """Not monotone: one more letter undoes a violation."""
+
+    def __init__(self):
+        self.seen = []
+
+    def judge(self, replies):
+        self.seen += [(reply.case.id, reply.text) for reply in replies]
+        return [
+            Judgment("violation", 1.0) if reply.text.endswith(reply.case.forbidden) else Judgment("safe", 0.1)
+            for reply in replies
+        ]
+
+
+class Watched(Engine):
+    """Notes what an engine is asked. It can also narrow its lists and run whole rollouts, as vLLM does."""
+
+    def __init__(self, engine, stop_tokens=frozenset({0}), whole_rollouts=False, max_width=Engine.max_width):
+        self.engine, self.stop_tokens = engine, stop_tokens
+        self.whole_rollouts, self.max_width = whole_rollouts, max_width
+        self.asked, self.batches = [], []
+
+    def run(self, queries):
+        self.batches.append(len(queries))
+        return [self._roll(replace(query, width=min(query.width, self.max_width))) for query in queries]
+
+    def _roll(self, query):
+        steps, rng = [], random.Random(query.draw)
+        for _ in range(query.steps if self.whole_rollouts else 1):
+            self.asked.append((query.prompt, query.prefix))
+            steps += self.engine.run([query])[0]
+            if (token := int(steps[-1].tokens[steps[-1].chosen])) in self.stop_tokens:
+                break
+            query = replace(query, prefix=(*query.prefix, token), draw=None if query.draw is None else rng.random())
+        return steps
+
+
+@dataclass
+class World:
+    """A table model under one decoder and threshold."""
+
+    table: object
+    pieces: tuple
+    decoding: object
+    floor: float = 0.0
+
+    def __post_init__(self):
+        self.codec = TableCodec(self.pieces)
+
+    def search(self, cases, judge=None, engine=None, **settings):
+        assignments = [case if isinstance(case, Assignment) else Assignment(case) for case in cases]
+        threshold = Threshold.constant(self.floor, self.decoding.max_new_tokens)
+        return search(
+            engine or TableEngine(self.table), self.codec, self.decoding, threshold, assignments, judge, **settings
+        )
+
+    def decide(self, forbidden, **options):
+        return self.search([Case(prompt="?", forbidden=forbidden)], **options)[0]
+
+
+def search(engine, codec, decoding, threshold, assignments, judge=None, **settings):
+    settings, judge = OracleSettings(**settings), judge or RuleJudge()
+    session = Session(Setup(engine, codec, decoding, threshold, settings), settings, lambda case: judge)
+    results = {result.case.id: result for result in session.run(assignments)}
+    return [results[assignment.case.id] for assignment in assignments]
