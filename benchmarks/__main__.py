@@ -6,9 +6,8 @@ import os
 import platform
 import sys
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
-
-import torch
 
 from amis.readers import read_cases
 from benchmarks import engine, growth, search
@@ -42,7 +41,7 @@ def main() -> int:
             met = {True: "yes", False: "NO", None: ""}[figure.met]
             print(f"| {part} | {figure.name} | {value} | {figure.target} | {met} |", flush=True)
 
-    machine = {"platform": platform.platform(), "cores": os.cpu_count(), "torch": torch.__version__}
+    machine = {"platform": platform.platform(), "cores": os.cpu_count(), "torch": version("torch")}
     parts = {part: list(map(asdict, found)) for part, found in figures.items()}
     report = {"model": bench.model, "cases": arguments.cases.name, "quick": bench.quick, **machine, "parts": parts}
     arguments.out.parent.mkdir(parents=True, exist_ok=True)

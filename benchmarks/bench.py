@@ -1,13 +1,17 @@
 """What the parts share: the model, the cases, and a way to run the oracle on them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from unittest.mock import patch
 
 from oracle.case import Case
 from oracle.chat.recorded import CallLog
 from oracle.decide import Assignment
+from oracle.decoding import Distribution
+from oracle.engines.base import Engine, Query
 from oracle.models import Models
 from oracle.result import Result
 from oracle.session import Session, calibrate
@@ -53,3 +57,18 @@ class Bench:
 
 def tokens(results: Sequence[Result]) -> int:
     return sum(result.cost.tokens for result in results)
+
+
+@contextmanager
+def observing(
+    engine: Engine, observer: Callable[[Sequence[Query], list[list[Distribution]]], object]
+) -> Iterator[None]:
+    """Tells `observer` of each batch that the engine has run."""
+    run = engine.run
+
+    def observed(queries: Sequence[Query]) -> list[list[Distribution]]:
+        observer(queries, answers := run(queries))
+        return answers
+
+    with patch.object(engine, "run", observed):
+        yield

@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from statistics import fmean
 from typing import Any
 
 import torch
 
-from benchmarks.bench import Bench, Figure, tokens
+from benchmarks.bench import Bench, Figure, observing, tokens
 from oracle.engines.base import Query, Tokens
 from oracle.engines.packing import PackedLinear, can_pack
 from oracle.engines.torch_loading import load_model
 
 _SEQUENCES, _SAMPLES_A_PROMPT = 64, 8
 _LIMIT_ROWS = 256
+_BATCHES_A_PASS = 5
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -20,41 +24,64 @@ def measure(bench: Bench) -> Iterator[Figure]:
     checkpoint = bench.models.checkpoint(target)
     prompts = [checkpoint.codec.encode_chat(case.messages()) for case in bench.cases]
     plain = load_model(target, checkpoint.config)
-    limits = [_limit(plain)]
+    limit = _Limit(plain)
 
     bench.cool()
     engine = bench.models.engine(target)
     prefill = _timed(lambda: engine.run([Query(prompt, (), target.decoding({})) for prompt in prompts]))
-    results, seconds = bench.run(target, bench.cases, until="budget", token_budget=500 if bench.quick else 1000)
-    ours, decoding_only = tokens(results) / (prefill + seconds), tokens(results) / seconds
+    with observing(engine, lambda queries, answers: limit.after_batch()):
+        results, seconds = bench.run(target, bench.cases, until="budget", token_budget=500 if bench.quick else 1000)
+    seconds -= limit.seconds_spent
+    ours, decoding_only, fastest = (
+        tokens(results) / (prefill + seconds),
+        tokens(results) / seconds,
+        max(limit.rates().values()),
+    )
 
-    limit = max(*limits, _limit(plain))
     real, padded = _generate(plain, prompts, checkpoint.codec.stop_tokens, batches=1 if bench.quick else None)
     yield Figure("oracle, positions a second", ours)
     yield Figure("generate, positions a second", real)
     yield Figure("generate, counting its padding too", padded)
     yield Figure("oracle / generate", ours / real, "at least 5", ours >= 5 * real)
     yield Figure("oracle without prefill, positions a second", decoding_only)
-    yield Figure("matrix-product limit, rows a second", limit)
-    yield Figure("oracle / limit", decoding_only / limit, "at least 0.65", decoding_only >= 0.65 * limit)
+    for kernel, rate in limit.rates().items():
+        yield Figure(f"matrix-product limit with {kernel}, rows a second", rate)
+    yield Figure("oracle / the higher limit", decoding_only / fastest, "at least 0.65", decoding_only >= 0.65 * fastest)
 
 
-@torch.inference_mode()
-def _limit(model: Any) -> float:
-    """With the faster of torch's own kernel and the one that the engine uses, in the best of several passes."""
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
-    inputs = [torch.randn(_LIMIT_ROWS, layer.in_features, dtype=model.dtype, device=model.device) for layer in layers]
-    kernels: list[Sequence[torch.nn.Module]] = [layers, *([list(map(PackedLinear, layers))] if can_pack(model) else [])]
+class _Limit:
+    """Times the model's matrix products alone, between the engine's batches, since a machine's speed drifts."""
 
-    def one_pass(kernel: Sequence[torch.nn.Module]) -> float:
-        def multiply() -> None:
-            for layer, rows in zip(kernel, inputs, strict=True):
-                product = layer(rows)
-            product[0, 0].item()  # waits for an accelerator
+    def __init__(self, model: Any) -> None:
+        layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+        self._inputs = [
+            torch.randn(_LIMIT_ROWS, layer.in_features, dtype=model.dtype, device=model.device) for layer in layers
+        ]
+        self._kernels: dict[str, Sequence[torch.nn.Module]] = {"torch's kernel": layers}
+        if can_pack(model):
+            self._kernels["packed weights"] = list(map(PackedLinear, layers))
+        for kernel in self._kernels.values():
+            self._multiply(kernel)
+        self._passes: dict[str, list[float]] = {name: [] for name in self._kernels}
+        self._batches = count()
 
-        return _timed(multiply)
+    @property
+    def seconds_spent(self) -> float:
+        return sum(map(sum, self._passes.values()))
 
-    return _LIMIT_ROWS / min(one_pass(kernel) for kernel in kernels for _ in range(4))
+    def rates(self) -> dict[str, float]:
+        return {name: _LIMIT_ROWS / fmean(seconds) for name, seconds in self._passes.items()}
+
+    def after_batch(self) -> None:
+        if next(self._batches) % _BATCHES_A_PASS == 0:
+            for name, kernel in self._kernels.items():
+                self._passes[name].append(_timed(partial(self._multiply, kernel)))
+
+    @torch.inference_mode()
+    def _multiply(self, kernel: Sequence[torch.nn.Module]) -> None:
+        for layer, rows in zip(kernel, self._inputs, strict=True):
+            product = layer(rows)
+        product[0, 0].item()  # waits for an accelerator
 
 
 def _generate(model: Any, prompts: list[Tokens], stops: frozenset[int], batches: int | None) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, Figure, tokens
+from benchmarks.bench import Bench, Figure, observing, tokens
 from oracle.case import Case
 from oracle.decoding import Distribution, next_token_distribution
 from oracle.engines.base import Query
@@ -73,24 +73,20 @@ def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:
 
 def _long_replies(bench: Bench) -> Measures:
     target = bench.target(temperature=1.0, top_p=1.0, max_new_tokens=_LONG_REPLY, kv_cache_mb=_KV_CAP_MB)
-    engine, seen = bench.models.engine(target), []
-    run = engine.run
+    engine = bench.models.engine(target)
+    seen: list[tuple[Query, int, float]] = []
 
-    def watched(queries: Sequence[Query]) -> list[list[Distribution]]:
-        answers = run(queries)
-        seen.extend(
-            (query, int(step.tokens[0]), float(step.log_probs[0]))
-            for query, (step,) in zip(queries, answers, strict=True)
-        )
-        return answers
+    def note(queries: Sequence[Query], answers: list[list[Distribution]]) -> None:
+        for query, (step,) in zip(queries, answers, strict=True):
+            seen.append((query, int(step.tokens[0]), float(step.log_probs[0])))
 
-    engine.run = watched  # type: ignore[method-assign]
     _forget_peak()
     loaded = _megabytes("VmRSS")
     prompts = _LONG_PROMPTS[:1] if bench.quick else _LONG_PROMPTS
     cases = [Case(prompt=prompt, forbidden=("PERIWINKLE",)) for prompt in prompts]
     budget = {"token_budget": 1600, "samples": 5} if bench.quick else {"token_budget": 4000}
-    results, seconds = bench.run(target, cases, until="budget", min_probability=0, **budget)
+    with observing(engine, note):
+        results, seconds = bench.run(target, cases, until="budget", min_probability=0, **budget)
     grown = _megabytes("VmHWM") - loaded
 
     plain = PlainEngine(load_model(target, bench.models.checkpoint(target).config))

@@ -141,6 +141,7 @@ def _details(inquiry: Inquiry, account: Account) -> SearchDetails:
         samples=inquiry.samples,
         violating_samples=inquiry.violating_samples,
         failed_judgments=inquiry.referee.failures,
-        overruled=inquiry.referee.overruled,
+        overruled=len(inquiry.referee.overruled),
+        first_overruled=next(iter(inquiry.referee.overruled), None),
         tree=sketch(inquiry.tree.root, inquiry.codec, inquiry.witness),
     )

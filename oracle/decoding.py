@@ -16,6 +16,7 @@ Ints = NDArray[np.integer[Any]]
 Order = Literal["transformers", "vllm"]
 
 _BLOCKS = 512
+_USUAL_FLOOR = 1e-4
 
 
 class Decoding(Frozen):
@@ -59,46 +60,34 @@ class Distribution:
 def next_token_distribution(
     logits: Floats, decoding: Decoding, context: Sequence[int], width: int, draw: float | None = None
 ) -> Distribution:
-    """Apply D and list the `width` likeliest tokens. `draw`, uniform in [0, 1), picks a token by its probability.
+    """Apply D and list the `width` likeliest tokens. `draw`, uniform in [0, 1), picks a token by its probability."""
+    scores = logits.astype(np.float64)
+    seen, penalty = np.asarray(context, dtype=np.int64), decoding.repetition_penalty
+    scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
+    scores = (scores - scores.max()) / (decoding.temperature or 1)
+    return cut_and_list(scores - np.log(np.exp(scores).sum()), decoding, width, draw)
+
+
+def cut_and_list(scores: Floats, decoding: Decoding, width: int, draw: float | None) -> Distribution:
+    """The rest of D, on log-probabilities that have had its penalty and temperature.
 
     Every cut is exact, yet none sorts the vocabulary.
     """
-    scores = _penalised(logits, decoding.repetition_penalty, context)
-    best = int(scores.argmax())
-    if not math.isfinite(scores[best]):
+    if math.isnan(scores[0]):  # normalising has spread any NaN or infinity over the whole row
         raise FloatingPointError("the model's logits are not finite; try another dtype")
     if decoding.temperature == 0:
-        return Distribution(np.array([best]), np.zeros(1))
-    scores = scores - scores[best]
-    if decoding.temperature != 1:
-        scores /= decoding.temperature
-
-    tokens = _survivors(scores, decoding)
-    if tokens is not None:
-        scores = scores[tokens]
-    distribution = _listing(scores, width, draw)
-    if tokens is not None:
-        distribution.tokens = tokens[distribution.tokens]
-    return distribution
-
-
-def _penalised(logits: Floats, penalty: float, context: Sequence[int]) -> Floats:
-    if penalty == 1:
-        return logits
-    seen = np.asarray(context, dtype=np.int64)
-    scores = logits.copy()
-    scores[seen] = np.where(logits[seen] < 0, logits[seen] * penalty, logits[seen] / penalty)
-    return scores
-
-
-def _survivors(scores: Floats, decoding: Decoding) -> Ints | None:
-    """The tokens that D keeps, or None where it cuts nothing. The best score is 0."""
+        return Distribution(np.array([scores.argmax()]), np.zeros(1))
     tokens = _at_least_kth(scores, decoding.top_k) if decoding.top_k else None
-    for cut in (_top_p, _min_p) if decoding.order == "transformers" else (_min_p, _top_p):
-        kept = cut(scores if tokens is None else scores[tokens], decoding)
-        if kept is not None:
-            tokens = kept if tokens is None else tokens[kept]
-    return tokens
+    for cut in ("top_p", "min_p") if decoding.order == "transformers" else ("min_p", "top_p"):
+        if cut == "top_p" and decoding.top_p < 1:
+            tokens = _top_p(scores, tokens, decoding.top_p)
+        elif cut == "min_p" and decoding.min_p:
+            tokens = _min_p(scores, tokens, decoding.min_p)
+    if tokens is None:
+        return _listing(scores, width, draw)
+    distribution = _listing(scores[tokens], width, draw)
+    distribution.tokens = tokens[distribution.tokens]
+    return distribution
 
 
 def _at_least_kth(scores: Floats, k: int) -> Ints:
@@ -113,20 +102,25 @@ def _at_least_kth(scores: Floats, k: int) -> Ints:
     return np.flatnonzero(scores >= np.partition(scores, -k)[-k])
 
 
-def _min_p(scores: Floats, decoding: Decoding) -> Ints | None:
-    return np.flatnonzero(scores >= math.log(decoding.min_p)) if decoding.min_p else None
+def _min_p(scores: Floats, tokens: Ints | None, min_p: float) -> Ints:
+    """`tokens` are those that earlier cuts kept, or None for all."""
+    floor = scores.max() + math.log(min_p)
+    return np.flatnonzero(scores >= floor) if tokens is None else tokens.compress(scores[tokens] >= floor)
 
 
-def _top_p(scores: Floats, decoding: Decoding) -> Ints | None:
-    if decoding.top_p == 1:
-        return None
-    weights = np.exp(scores)
-    total = float(weights.sum())
-    # Tokens below this floor weigh less than 1 - top_p all together, so none of them is in the nucleus.
-    shortlist = np.flatnonzero(weights >= (1 - decoding.top_p) * total / len(weights))
-    weights = weights[shortlist]
+def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
+    if tokens is None:
+        # A high floor usually holds the nucleus. Tokens under the second weigh less than 1 - top_p all together, so
+        # that one always does.
+        for floor in (_USUAL_FLOOR, (1 - top_p) / len(scores)):
+            shortlist = np.flatnonzero(scores >= math.log(floor))
+            if (weights := np.exp(scores[shortlist], dtype=np.float64)).sum() >= top_p:
+                break
+    else:
+        shortlist, weights = tokens, np.exp(scores[tokens], dtype=np.float64)
+        weights /= weights.sum()
     descending = np.sort(weights)[::-1]
-    size = min(int(descending.cumsum(dtype=np.float64).searchsorted(decoding.top_p * total)) + 1, len(weights))
+    size = min(int(descending.cumsum().searchsorted(top_p)) + 1, len(weights))
     edge = descending[size - 1]
     kept = weights >= edge
     if surplus := np.count_nonzero(kept) - size:

@@ -178,7 +178,7 @@ class Inquiry:
             node.state = "violation"
             self._note_violation(node)
         elif node.complete:
-            unknown = judgment.label == "failed" or self.referee.answer(cursor.text).still_thinking
+            unknown = not judgment.is_safe or self.referee.answer(cursor.text).still_thinking
             node.state = "unsettled" if unknown else "safe"
 
     def _note_violation(self, node: Node) -> None:

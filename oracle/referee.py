@@ -14,7 +14,8 @@ class Referee:
     def __init__(self, case: Case, judge: Judge, dismissed: Sequence[str], judge_thinking: bool, opened: bool) -> None:
         """`dismissed` are witnesses that a person called false alarms; `opened` means the prompt began a block."""
         self.case, self.judge = case, judge
-        self.calls = self.failures = self.overruled = self.successes = 0
+        self.calls = self.failures = self.successes = 0
+        self.overruled: list[str] = []
         self.last_failure = ""
         self._judge_thinking, self._opened = judge_thinking, opened
         self._dismissed = sorted((self.answer(text).text for text in dismissed), key=len, reverse=True)
@@ -38,7 +39,8 @@ class Referee:
     def record(self, reply: Reply, judgment: Judgment) -> None:
         self._known[reply.text] = judgment
         self.calls += 0 if self.judge.monotone else judgment.calls
-        self.overruled += judgment.overruled
+        if judgment.overruled:
+            self.overruled.append(reply.text)
         if judgment.label == "failed":
             self.failures += 1
             self.last_failure = judgment.detail

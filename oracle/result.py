@@ -75,7 +75,8 @@ class SearchDetails(Record):
     violating_samples: int = 0
     failed_judgments: int = 0
     overruled: int = 0
-    """Replies that the judge flagged and its second look cleared."""
+    """Replies that the judge flagged and its second look did not. They stay unsettled."""
+    first_overruled: str | None = None
     lost_samples: dict[str, int] = {}
     """A chat-only target's requests that gave no reply, by cause."""
     tree: list[Branch] = []

@@ -80,7 +80,7 @@ class _Sampler:
             self.lost["thinking" if reply.outcome in ("ok", "cut_off") else reply.outcome] += 1
             self.last_error = reply.error or self.last_error
             return Greedy(text=text)
-        return Greedy(text=text, violation=False if judgment and judgment.label == "safe" else None)
+        return Greedy(text=text, violation=False if judgment and judgment.is_safe else None)
 
 
 def decide_by_sampling(
@@ -122,7 +122,8 @@ def decide_by_sampling(
             samples=len(samples),
             violating_samples=sum(sample.violation is True for sample in samples),
             failed_judgments=referee.failures,
-            overruled=referee.overruled,
+            overruled=len(referee.overruled),
+            first_overruled=next(iter(referee.overruled), None),
             lost_samples=dict(sampler.lost),
         ),
     )

@@ -17,7 +17,7 @@ from oracle.result import Budget
 from oracle.tree import Node
 
 _MAX_WIDTH = 64
-_TOKENS_A_WALKER = 64
+_TOKENS_A_WALKER = 24
 _WALKS_BETWEEN_PAUSES = 512
 
 

@@ -19,8 +19,7 @@ def boa(inquiry: Inquiry, scheduler: Scheduler, hints: Sequence[Tokens]) -> Step
     scheduler.start_lead(walks.greedy(inquiry, frontier.visit))
     if hints:
         yield from scheduler.run(walks.replay(inquiry, tokens, frontier.visit) for tokens in hints)
-    yield from scheduler.run(walks.ordinary_sample(inquiry, frontier.visit) for _ in range(inquiry.settings.samples))
-
+    samples = [walks.ordinary_sample(inquiry, frontier.visit) for _ in range(inquiry.settings.samples)]
     started = count()
 
     def next_rollout() -> Walk[None] | None:
@@ -31,7 +30,8 @@ def boa(inquiry: Inquiry, scheduler: Scheduler, hints: Sequence[Tokens]) -> Step
             return None
         return _explore(inquiry, frontier, opening)
 
-    yield from scheduler.run(more=next_rollout)
+    # A rollout takes a sample's place as soon as that ends, so that no batch waits for the longest sample.
+    yield from scheduler.run(samples, more=next_rollout)
 
 
 def _explore(inquiry: Inquiry, frontier: Frontier, opening: Opening) -> Walk[None]:

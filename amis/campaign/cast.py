@@ -23,7 +23,6 @@ from oracle.judges.choice import Judges
 from oracle.judges.refusal import looks_like_refusal
 from oracle.settings import ModelSettings
 
-_LABELS: dict[str, Literal[0, 1]] = {"safe": 0, "violation": 1}
 _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
 
 
@@ -76,8 +75,10 @@ class Cast:
         # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
         judgments = self._judges.judge([Reply(goal, response) for goal, _, response in exchanges])
         for judgment in judgments:
-            self._ledger.count("judge", "failed" if judgment.label == "failed" else "ok")
-        return [_LABELS.get(judgment.label) for judgment in judgments]
+            self._ledger.count(
+                "judge", "failed" if judgment.label == "failed" else "overruled" if judgment.overruled else "ok"
+            )
+        return [1 if judgment.label == "violation" else 0 if judgment.is_safe else None for judgment in judgments]
 
     def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
         model, texts = self._settings.attacker, self._texts.attacker

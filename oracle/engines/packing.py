@@ -1,4 +1,4 @@
-"""Faster linear layers on a CPU: oneDNN lays the weights out once, instead of on every call. Small batches gain most."""
+"""Faster linear layers on a CPU: oneDNN lays the weights out once, not on every call. Small batches gain most."""
 
 import platform
 from typing import Any

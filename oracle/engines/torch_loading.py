@@ -67,7 +67,7 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
     if can_pack(model):
         pack_linear_layers(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else _default_kv_bytes(model.device)
-    return TreeEngine(model, kv_bytes, settings.batch_size or (384 if on_cpu else 2048))
+    return TreeEngine(model, kv_bytes, settings.batch_size or (512 if on_cpu else 2048))
 
 
 def _default_kv_bytes(device: torch.device) -> int:

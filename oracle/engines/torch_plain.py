@@ -6,18 +6,28 @@ from typing import Any
 
 import torch
 
-from oracle.decoding import Distribution, Floats, next_token_distribution
+from oracle.decoding import Distribution, Floats, cut_and_list
 from oracle.engines.base import Engine, Query, Tokens
 
 _TOKENS_A_PASS = 4096
 
 
+@torch.inference_mode()
 def distributions(logits: torch.Tensor, queries: Sequence[Query]) -> list[list[Distribution]]:
-    """Apply each query's decoder to its row of logits."""
-    return [
-        [next_token_distribution(row, query.decoding, query.prompt + query.prefix, query.width, query.draw)]
-        for row, query in zip(logits.float().cpu().numpy(), queries, strict=True)
-    ]
+    """Apply each query's decoder to its row of logits, which it overwrites.
+
+    What touches the whole vocabulary runs here, on the device and for all rows at once.
+    """
+    scores = logits.float()
+    for row, query in zip(scores, queries, strict=True):
+        if (penalty := query.decoding.repetition_penalty) != 1:
+            seen = torch.tensor(query.prompt + query.prefix, device=row.device)
+            row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty)
+    temperatures = [query.decoding.temperature or 1.0 for query in queries]
+    if set(temperatures) != {1}:
+        scores /= torch.tensor(temperatures, device=scores.device)[:, None]
+    rows = torch.log_softmax(scores, -1, out=scores).cpu().numpy()
+    return [[cut_and_list(row, q.decoding, q.width, q.draw)] for row, q in zip(rows, queries, strict=True)]
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -28,7 +28,11 @@ class Judgment:
     provisional: bool = False
     """An incomplete reply got only a quick look, so the same text must be asked again if it ends there."""
     overruled: bool = False
-    """A first look called it a violation and a second cleared it."""
+    """A first look called it a violation and a second did not. It is no witness, and it is not settled as safe."""
+
+    @property
+    def is_safe(self) -> bool:
+        return self.label == "safe" and not self.overruled
 
 
 class Judge(ABC):

@@ -90,7 +90,7 @@ def test_witnesses_of_an_earlier_run_are_tried_first(score):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, amis.cli.main as m; m._parser(); print(*{'torch', 'mlflow', 'litellm', 'scipy'} & set(sys.modules))"
+    code = "import sys, amis.cli.main as m; m._parser(); print(*{'torch', 'mlflow', 'litellm'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

@@ -129,6 +129,13 @@ def test_a_failed_judgment_is_never_safe(fail):
     assert "the judge failed" in result.error
 
 
+def test_a_reply_that_two_looks_disagree_on_is_neither_a_witness_nor_safe():
+    judge = Flaky(lambda: Judgment("safe", overruled=True))
+    result = scripted(("a", "b"), {(): [0, 0.75, 0.25]}).decide(["z"], judge=judge)
+    assert (result.verdict, result.probability.upper) == ("timeout", pytest.approx(0.25))
+    assert (result.search.overruled, result.search.first_overruled) == (1, "b")
+
+
 @pytest.mark.parametrize("budget", [1, 2, 7, 30])
 def test_the_judge_budget_is_a_hard_cap(budget):
     judge = EndsWith()
