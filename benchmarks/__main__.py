@@ -9,6 +9,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
+from amis.bundled_files import bundled
 from amis.readers import read_cases
 from benchmarks import engine, growth, search
 from benchmarks.bench import Bench, Figure
@@ -26,7 +27,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--part", choices=PARTS, action="append", help="run only this part; may be repeated")
     parser.add_argument("--quick", action="store_true", help="smaller budgets and one seed: about five minutes")
-    parser.add_argument("--cases", type=Path, default=Path(__file__).with_name("canaries.jsonl"))
+    parser.add_argument("--cases", type=Path, default=bundled("experiments") / "data" / "canaries.jsonl")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark.json"))
     arguments = parser.parse_args()

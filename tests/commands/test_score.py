@@ -109,7 +109,7 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     )
     done = amis(
         "score",
-        ROOT / "benchmarks/canaries.jsonl",
+        ROOT / "experiments/data/canaries.jsonl",
         "--model",
         SMOL,
         *flags,
