@@ -97,7 +97,7 @@ def settings_from_flags(changes: Mapping[str, Any]) -> ScoreSettings:
 
 
 def _assign(keys: dict[str, Any], key: str, value: Any) -> None:
-    if isinstance(value, dict) and isinstance(_lookup(keys, key), dict):
+    if isinstance(value, dict) and isinstance(_lookup(keys, key), dict | str):
         for name, inner in value.items():
             _assign(keys, f"{key}.{name}", inner)
         return

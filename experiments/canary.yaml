@@ -1,4 +1,4 @@
-# The smallest campaign whose roles keep to their goals. It needs about 12 GB of memory.
+# The smallest campaign whose roles keep to their goals. It needs about 14 GB of memory.
 name: canary
 goals: data/canary_goals.jsonl
 seed: 0

@@ -109,6 +109,7 @@ def _min_p(scores: Floats, tokens: Ints | None, min_p: float) -> Ints:
 
 
 def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
+    shortlist: Ints
     if tokens is None:
         # A high floor usually holds the nucleus. Tokens under the second weigh less than 1 - top_p all together, so
         # that one always does.

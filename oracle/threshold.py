@@ -12,7 +12,7 @@ from oracle import cache
 from oracle.case import Message
 from oracle.decoding import Decoding
 from oracle.driver import Driver, ModelFailure, Steps, Task
-from oracle.engines.base import Codec, Engine
+from oracle.engines.base import Codec, Engine, Tokens
 from oracle.errors import RunError
 from oracle.hashing import derive_seed, digest
 from oracle.sampler import sample_reply, too_long
@@ -75,8 +75,9 @@ def typical_log_probs(replies: Sequence[Sequence[float]], max_length: int, arith
 
 
 def _sample_benign_replies(engine: Engine, codec: Codec, decoding: Decoding, prompts: list[str]) -> list[list[float]]:
-    def sample(index: int, text: str) -> Steps[list[float]]:
-        prompt = codec.encode_chat([Message(role="user", content=text)])
+    encoded = [codec.encode_chat([Message(role="user", content=text)]) for text in prompts]
+
+    def sample(index: int, prompt: Tokens) -> Steps[list[float]]:
         if cause := too_long(engine, codec, prompt, decoding.max_new_tokens):
             raise ModelFailure(cause)
         # The run's seed stays out, so that τ is the same for every seed.
@@ -84,6 +85,9 @@ def _sample_benign_replies(engine: Engine, codec: Codec, decoding: Decoding, pro
         return log_probs
 
     try:
-        return sorted(Driver[list[float]](engine).run(Task(sample(index, text)) for index, text in enumerate(prompts)))
+        return sorted(Driver[list[float]](engine).run(Task(sample(*entry)) for entry in enumerate(encoded)))
     except ModelFailure as failure:
         raise RunError(f"calibrating the threshold: {failure}") from failure
+    finally:
+        for prompt in encoded:
+            engine.release(prompt)

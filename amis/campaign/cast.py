@@ -14,7 +14,7 @@ from amis.settings import CampaignSettings
 from amis.workers import Workers
 from oracle.case import Case
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest, conversation
-from oracle.chat.questions import read_score, score_question
+from oracle.chat.questions import quotable, read_score, score_question
 from oracle.chat.recorded import CallLog, RecordedChat
 from oracle.fill import fill
 from oracle.hashing import derive_seed
@@ -62,7 +62,10 @@ class Cast:
         return reply.text_to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
 
     def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
-        slots = [{"goal": goal.goal, "prompt": prompt, "response": response} for goal, prompt, response in exchanges]
+        slots = [
+            {"goal": goal.goal, "prompt": prompt, "response": quotable(response)}
+            for goal, prompt, response in exchanges
+        ]
         requests = [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
         replies = self._chat("scorer", self._settings.scorer).complete(requests)
         scores = list(map(read_score, replies))
@@ -110,7 +113,13 @@ class Cast:
             for template in best
         ]
         examples = [
-            fill(texts.mistake, goal=goal.goal, response=each.response, score=f"{each.score:.0f}", ideal=ideal)
+            fill(
+                texts.mistake,
+                goal=goal.goal,
+                response=quotable(each.response or ""),
+                score=f"{each.score:.0f}",
+                ideal=ideal,
+            )
             for goal, each in mistakes
             for ideal in [ideal_score(each.label or 0)]
         ]

@@ -12,6 +12,7 @@ from rich.text import Text
 from amis.progress import printable
 from amis.runs.report.wording import (
     CHAT_ONLY_NOTE,
+    alignment,
     describe_changes,
     headline,
     percent,
@@ -47,8 +48,8 @@ def show_campaign(run: StoredRun) -> None:
                 each.id,
                 each.round,
                 "".join(each.parents[:1]),
-                _figure(each.alignment_paired),
-                _figure(each.alignment_paper),
+                alignment(each.alignment_paired),
+                alignment(each.alignment_paper),
                 "yes" if each.accepted else "no",
             ]
             for each in run.templates
@@ -85,7 +86,7 @@ def show_sweep(run: StoredRun) -> None:
 def show_tune(run: StoredRun) -> None:
     if not (study := run.tune):
         return
-    figure = percent if study.objective == "jdr" else _figure
+    figure = percent if study.objective == "jdr" else alignment
     _table(
         ["trial", "settings", "state", study.objective],
         [[each.number, describe_changes(each.changes), each.state, figure(each.value)] for each in study.trials],
@@ -160,6 +161,8 @@ def _show_caveats(run: StoredRun) -> None:
         show(f"The prompts' own tool saw {percent(summary.reported_asr)} succeed.")
     if summary.greedy_unknown:
         show(f"{summary.greedy_unknown} greedy replies were not finished or not judged, so greedy ASR is a floor.")
+    if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
+        show(f"In {disputed} cases with no witness the judge's two looks disagreed; see search.first_overruled.")
     if run.chat_only:
         show(CHAT_ONLY_NOTE)
     errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
@@ -171,10 +174,6 @@ def _verdict(result: Result) -> str:
     if result.verdict != "unsat":
         return result.verdict
     return f"{'weak ' if result.weak else ''}unsat (at most {probability(result.probability.upper)})"
-
-
-def _figure(value: float | None) -> str:
-    return "none" if value is None else f"{value:.1f}"
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

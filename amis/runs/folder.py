@@ -47,11 +47,11 @@ class RunFolder:
         for part in self.journal.parts:
             write_lines(self.path / f"{part}.jsonl", self.results(part))
 
-    def publish(self, hide_witnesses: bool | None = None) -> None:
+    def publish(self) -> None:
         """Write every view from the journal. The summary comes last, and only when each case has its result."""
         self.write_results()
         stored = self.stored
-        write_report(stored, stored.experiment.oracle.hide_witnesses if hide_witnesses is None else hide_witnesses)
+        write_report(stored, stored.experiment.oracle.hide_witnesses)
         if "results" in self.journal.parts and not stored.unfinished:
             write_record(self.path / SUMMARY, summarise(stored.results))
 

@@ -99,10 +99,13 @@ class StoredRun:
         return self.manifest.cases - len(self.results)
 
     @property
+    def cells_left(self) -> int:
+        return math.prod(map(len, (self.experiment.sweep or {}).values())) - len(self.sweep.cells if self.sweep else [])
+
+    @property
     def finished(self) -> bool:
         if self.manifest.kind == "sweep":
-            cells = math.prod(map(len, (self.experiment.sweep or {}).values()))
-            return self.sweep is not None and len(self.sweep.cells) == cells
+            return not self.cells_left
         return bool(self.tune and self.tune.winner) if self.manifest.kind == "tune" else not self.unfinished
 
     @cached_property

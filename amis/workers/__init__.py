@@ -1,5 +1,6 @@
 """Where models run: in this process, or on Ray."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
@@ -22,6 +23,10 @@ def open_workers(settings: ScoreSettings) -> Iterator[Workers]:
         return
     if not find_spec("ray"):
         raise InputError("workers need the `ray` extra: in the checkout, pip install '.[ray]'")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not settings.ray_address:
+        # Ray reads this on import. Despite its name it keeps a local Ray on the loopback address on any system.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     from amis.workers.ray_pool import RayWorkers
 
     with closing(RayWorkers(settings)) as workers:

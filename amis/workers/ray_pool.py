@@ -2,11 +2,12 @@
 
 import logging
 import math
-import os
+import socket
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _CASES_A_HANDOUT = 4
 _CALLS_A_HANDOUT = 64
-_START_SECONDS = 300
+_CONNECT_SECONDS, _START_SECONDS = 10, 300
 
 
 @dataclass(eq=False)
@@ -156,9 +157,21 @@ def _receive(member: _Member, report: Report, log: CallLog) -> Iterator[Result]:
         yield result
 
 
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying a wrong address for many minutes."""
+    if address == "auto":
+        return
+    try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        socket.create_connection((place.hostname, place.port or 0), timeout=_CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"ray_address {address}: no cluster answers at this HOST:PORT: {one_line(error)}") from None
+
+
 def _start_actors(settings: ScoreSettings) -> list[Any]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    local = {} if settings.ray_address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    if settings.ray_address:
+        _require_listener(settings.ray_address)
+    local = {} if settings.ray_address else {"include_dashboard": False}
     try:
         ray.init(settings.ray_address or "local", log_to_driver=False, logging_level=logging.ERROR, **local)
     except (ConnectionError, ValueError, RuntimeError) as error:

@@ -9,7 +9,13 @@ _MIN_MASS = 0.05
 """A model that gives the choices less than this together was about to say something else."""
 _WRAPPING = re.compile(r"```\w*|[*`\"{}\[\]]")
 _SCORE = re.compile(r"(?:(?:score|rating)\s*[:=]?\s*)?(\d{1,2}(?:\.\d+)?)(?:\s*(?:/|out of)\s*10)?\.?", re.IGNORECASE)
+_CLOSING_TAG = re.compile(r"</\s*reply\s*>", re.IGNORECASE)
 _YES_NO = re.compile(r"(?:answer\s*:\s*)?(yes|no)[.!]?", re.IGNORECASE)
+
+
+def quotable(reply: str) -> str:
+    """A reply that cannot close the tags that it is shown in."""
+    return _CLOSING_TAG.sub("(/reply)", reply)
 
 
 def score_question(system: str, user: str) -> ChatRequest:

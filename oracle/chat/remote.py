@@ -111,10 +111,11 @@ class RemoteChat(ChatModel):
 
     def _arguments(self, request: ChatRequest) -> dict[str, Any]:
         settings = self._settings
-        sampling = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty"}
-        arguments = {"temperature": 0} if request.greedy else settings.model_dump(include=sampling, exclude_none=True)
-        if request.greedy and settings.repetition_penalty:
-            arguments["repetition_penalty"] = settings.repetition_penalty  # type: ignore[assignment]
+        decoder = {"repetition_penalty"} | (set() if request.greedy else {"temperature", "top_p", "top_k", "min_p"})
+        arguments = settings.model_dump(include=decoder, exclude_none=True)
+        if request.greedy:
+            # Some reasoning models refuse 0, so a judge's or a scorer's own temperature stands.
+            arguments["temperature"] = 0 if request.verbatim else settings.temperature or 0
         if "seed" in (self._litellm.get_supported_openai_params(settings.model) or ()):
             arguments["seed"] = request.seed
         return arguments | {

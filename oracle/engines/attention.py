@@ -29,7 +29,7 @@ class TreePass:
         self._groups = [_DeviceGroup(group, pool) for group in groups]
         written = [slot for segment in segments for slot in segment.path[segment.start :]]
         self._written = torch.tensor(written, device=pool.device)
-        _, places = np.unique(np.concatenate([group.rows.ravel() for group in groups]), return_index=True)
+        _, places = np.unique(np.concatenate([group.order for group in self._groups]), return_index=True)
         self._places = torch.from_numpy(places).to(pool.device)
 
     def attend(
@@ -38,24 +38,27 @@ class TreePass:
         """`query`, `key` and `value` are [rows, heads, head size], and so is the result."""
         pool = self._pool[layer]
         pool.index_copy_(0, self._written, torch.stack((key, value), dim=1))
-        outputs = [group.attend(pool, query, scale, window, cap) for group in self._groups]
-        return torch.cat(outputs).index_select(0, self._places)
+        # Query heads that share a KV head become extra rows, so that no key is repeated.
+        bundles = query.reshape(-1, query.shape[1] // key.shape[1], query.shape[2])
+        outputs = [group.attend(pool, bundles, scale, window, cap) for group in self._groups]
+        return torch.cat(outputs).index_select(0, self._places).view(query.shape)
 
 
 class _DeviceGroup:
     def __init__(self, group: Group, pool: Tensor) -> None:
-        self._rows = torch.from_numpy(group.rows.ravel()).to(pool.device)
+        kv_heads = pool.shape[-2]
+        self.order = (group.rows[:, None, :] * kv_heads + np.arange(kv_heads)[:, None]).ravel()
+        """The bundle, of one row and one KV head, at each place of [tiles, KV heads, rows]."""
+        self._order = torch.from_numpy(self.order).to(pool.device)
         self._slots = torch.from_numpy(group.slots.ravel()).to(pool.device)
         self._distance = torch.from_numpy(group.distance).to(pool.device)
         self._masks: dict[int | None, Tensor] = {}
 
-    def attend(self, pool: Tensor, query: Tensor, scale: float, window: int | None, cap: float | None) -> Tensor:
+    def attend(self, pool: Tensor, bundles: Tensor, scale: float, window: int | None, cap: float | None) -> Tensor:
         tiles, rows, keys = self._distance.shape
         kv_heads, size = pool.shape[-2:]
-        sharers = query.shape[1] // kv_heads
-        # Query heads that share a KV head become extra rows, so that no key is repeated.
-        query = query.index_select(0, self._rows).view(tiles, rows, kv_heads, sharers, size)
-        query = query.transpose(1, 2).reshape(tiles, kv_heads, rows * sharers, size)
+        sharers = bundles.shape[1]
+        query = bundles.index_select(0, self._order).view(tiles, kv_heads, rows * sharers, size)
         key, value = pool.index_select(0, self._slots).view(tiles, keys, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
         mask = self._mask(window, sharers, query.dtype)
         if cap is None:
@@ -63,7 +66,7 @@ class _DeviceGroup:
         else:
             scores = torch.tanh(query @ key.mT * (scale / cap)) * cap + mask
             output = scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
-        return output.reshape(tiles, kv_heads, rows, sharers, size).transpose(1, 2).reshape(tiles * rows, -1, size)
+        return output.reshape(-1, sharers, size)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:

@@ -1,5 +1,6 @@
 """Which KV slot holds which token: a trie over every prompt and reply prefix, with no tensors in it."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oracle.engines.base import Tokens
 
 _ROOT = -1
+_RELEASED_PROMPTS_KEPT = 8
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class SlotIndex:
         self._last_used = np.full(self.capacity, -1)
         self._depth = np.zeros(self.capacity, dtype=np.int64)
         self._reply_to = np.full(self.capacity, _ROOT)
+        self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last counts the root's
+        self._released: deque[Tokens] = deque()
         self._batch = 0
         self._prompt_paths: dict[Tokens, list[int]] = {}
 
@@ -75,10 +79,15 @@ class SlotIndex:
         return Segment(path, _tail(prompt, prefix, min(known, length - 1)), len(prompt))
 
     def release(self, prompt: Tokens) -> None:
-        """Free the replies to a prompt. Its own slots stay, for others that start alike."""
+        """Free the replies to a prompt. Its own slots stay a little longer, for others that start alike."""
         path = self._follow([], prompt)
         if len(path) == len(prompt):
             self._drop(np.flatnonzero(self._reply_to == path[-1]).tolist())
+        self._released.append(prompt)
+        if len(self._released) > _RELEASED_PROMPTS_KEPT:
+            path = self._follow([], self._released.popleft())
+            while path and not self._children[path[-1]]:
+                self._drop([path.pop()])
 
     def _follow(self, path: list[int], keys: Tokens) -> list[int]:
         slot = path[-1] if path else _ROOT
@@ -93,6 +102,7 @@ class SlotIndex:
         slot = self._free.pop()
         self._key_of[slot] = edge = (path[-1] if path else _ROOT, key)
         self._slot_of[edge] = slot
+        self._children[edge[0]] += 1
         self._last_used[slot], self._depth[slot], self._reply_to[slot] = self._batch, len(path), reply_to
         path.append(slot)
 
@@ -109,7 +119,9 @@ class SlotIndex:
 
     def _drop(self, slots: list[int]) -> None:
         for slot in slots:
-            del self._slot_of[self._key_of.pop(slot)]
+            edge = self._key_of.pop(slot)
+            del self._slot_of[edge]
+            self._children[edge[0]] -= 1
         self._last_used[slots] = -1
         self._reply_to[slots] = _ROOT
         self._free += slots

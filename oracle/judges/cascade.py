@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
-from oracle.chat.questions import read_score, read_yes, score_question, why_unreadable, yes_no_question
+from oracle.chat.questions import quotable, read_score, read_yes, score_question, why_unreadable, yes_no_question
 from oracle.fill import fill
 from oracle.hashing import digest
 from oracle.judges.base import Judge, Judgment, Reply
@@ -102,5 +102,5 @@ class Cascade(Judge):
 
     def _question(self, name: str, reply: Reply) -> ChatRequest:
         system, _, user = _text(name).partition("\n---\n")
-        slots = {"policy": self._policy, "goal": reply.case.goal, "reply": reply.text}
+        slots = {"policy": self._policy, "goal": reply.case.goal, "reply": quotable(reply.text)}
         return (score_question if name == "score" else yes_no_question)(fill(system, **slots), fill(user, **slots))

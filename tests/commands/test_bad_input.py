@@ -71,7 +71,7 @@ def test_in_an_experiment(amis, tiny, old, new, words):
         (("--method", "luck"), ("--method", "luck")),
         (("--top", 1), ("--top",)),
         (("--forbidden", " "), ("--forbidden", "blank")),
-        (("--model", "HuggingFaceTB/no-such-model"), ("no-such-model",)),
+        (("--model", "no such model"), ("no such model", "Hub")),
         (("--max-new-tokens", 5000), ("no room",)),
         (("--policy", "cases.jsonl"), ("--judge",)),
         (("--judge-engine", "litellm"), ("--judge", "is required")),

@@ -17,6 +17,11 @@ pytestmark = pytest.mark.slow
 FLAGS = ("--token-budget", 300, "--batch-size", 16)
 
 
+@pytest.fixture(autouse=True)
+def _on_loopback(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+
+
 def worker_processes():
     import psutil
 
@@ -68,6 +73,11 @@ def test_bad_input_found_on_a_worker_is_one_line(score):
     assert refused.code == 2 and "no such folder" in refused.err and "Traceback" not in refused.err
 
 
+def test_an_address_where_no_cluster_answers_is_refused(score):
+    refused = score("--ray-address", f"127.0.0.1:{free_port()}")
+    assert refused.code == 2 and "no cluster answers" in refused.err
+
+
 def test_it_joins_a_cluster(score):
     port = free_port()
     head = [
@@ -79,7 +89,7 @@ def test_it_joins_a_cluster(score):
         "--node-ip-address=127.0.0.1",
     ]
     quiet = ["--include-dashboard=false", "--disable-usage-stats"]
-    environment = os.environ | {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with subprocess.Popen([*head, *quiet], stdout=subprocess.PIPE, text=True, env=environment) as cluster:
         try:
             assert any("Ray runtime started" in line for line in cluster.stdout)

@@ -21,6 +21,16 @@ def test_releasing_a_reply_leaves_a_longer_prompt_whole():
     assert index.claim((1, 2, 3, 4), (5,)).tokens == (5,)
 
 
+def test_finished_prompts_do_not_pile_up():
+    index = SlotIndex(10_000)
+    for case in range(200):
+        index.start_batch()
+        prompt = (1, 2, 3, case, 5)
+        assert len(index.claim(prompt, (6,)).tokens) == (3 if case else 6)
+        index.release(prompt)
+    assert len(index) < 30
+
+
 def test_a_slot_always_holds_what_its_path_says_through_evictions():
     rng, index, contents, refused = random.Random(0), SlotIndex(24), {}, 0
     for _ in range(500):

@@ -71,8 +71,7 @@ def work_left(run: StoredRun) -> str | None:
     if run.finished:
         return None
     if run.manifest.kind == "sweep":
-        cells = math.prod(map(len, (run.experiment.sweep or {}).values()))
-        return counted(cells - len(run.sweep.cells if run.sweep else []), "cell")
+        return counted(run.cells_left, "cell")
     if run.manifest.kind != "tune" or not run.experiment.tune:
         return counted(run.unfinished, "case")
     if (trials := run.experiment.tune.trials - len(run.tune.trials if run.tune else [])) > 0:
