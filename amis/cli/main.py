@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         command("tune", "launch:tune", "an Optuna study over campaign or search settings", file="EXPERIMENT.yaml"),
     ]
     for launcher in launchers:
-        launcher.add_argument("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="change a key")
+        launcher.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key")
         flags.add_run_flags(launcher)
     for launcher in (score, *launchers):
         launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")

@@ -39,7 +39,7 @@ def test_init_then_the_quickstart(environment, tmp_path, source):
         "campaign.iterations=1",
         "campaign.population=3",
     )
-    run("amis", "run", "experiments/quickstart.yaml", "--out", "run", "--set", *smaller)
+    run("amis", "run", "experiments/quickstart.yaml", "--out", "run", *(f"--set={change}" for change in smaller))
     assert read_json(tmp_path / "run/summary.json")["cases"] == 2
     assert len(read_lines(tmp_path / "run/templates.jsonl")) == 2 and (tmp_path / "mlruns/mlflow.db").exists()
 

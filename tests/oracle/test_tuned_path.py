@@ -66,6 +66,18 @@ def test_each_family_matches_its_plain_pass(tmp_path, family, limits, device):
     assert bool(engine.recomputed) == bool(limits)
 
 
+def test_gemma_3_with_a_vision_tower_runs_its_text_on_the_tuned_path(tmp_path):
+    text = transformers.AutoConfig.from_pretrained(save_tiny_model(tmp_path, "gemma3_text", **SLIDING)).to_dict()
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision | {"image_size": 32}, mm_tokens_per_image=4
+    )
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    engine = Models().engine(ModelSettings(model=str(tmp_path), dtype="float32"))
+    assert isinstance(engine, TreeEngine)
+    assert largest_gap(engine, tmp_path, [(4, 5), tuple(range(6, 20))], 6, random.Random(0), 250) < 1e-4
+
+
 @pytest.mark.parametrize("limits", [{}, {"kv_cache_mb": 3.2}], ids=["roomy", "evicting"])
 def test_the_real_model_matches_its_plain_pass(limits):
     models, settings = Models(), ModelSettings(model=SMOL, device="cpu", **limits)
