@@ -30,7 +30,7 @@ def estimate(inquiry: Inquiry, scheduler: Scheduler, account: Account) -> Steps[
 def _draw(inquiry: Inquiry, gap: Gap, outcomes: list[bool | None]) -> Walk[None]:
     cursor = inquiry.cursor(gap.node)
     if gap.untaken is not None:
-        running = np.exp(gap.untaken).cumsum()
+        running = np.cumsum(gap.untaken)
         mass = inquiry.rng.random() * (running[-1] + gap.tail)
         place: int | None = int(running.searchsorted(mass, side="right"))
         if place == len(running):

@@ -1,10 +1,9 @@
 """The order of the best-first search. Nothing here can change what a verdict means, only how soon it comes."""
 
 import heapq
+import math
 from itertools import count
 from typing import NamedTuple
-
-import numpy as np
 
 from oracle.inquiry import Cursor, Inquiry
 from oracle.tree import Node
@@ -80,16 +79,13 @@ class Frontier:
 
     def choose(self, node: Node) -> int | None:
         """A rollout's next token: one that is untaken and meets τ."""
-        log_probs = node.listed.log_probs
-        eligible = log_probs >= self._tree.step_floor(node)
-        eligible[list(node.children)] = False
-        if not (places := np.flatnonzero(eligible)).size:
-            return None
-        if self._tightening or places.size == 1:
-            return int(places[0])
+        log_probs, floor = node.listed.log_probs.tolist(), self._tree.step_floor(node)
+        places = [place for place, value in enumerate(log_probs) if value >= floor and place not in node.children]
+        if self._tightening or len(places) < 2:
+            return places[0] if places else None
         power = _FLATTENING if node.depth < self._inquiry.settings.uniform_tokens else 1.0
-        running = np.exp(power * (log_probs[places] - log_probs[places[0]])).cumsum()
-        return int(places[running.searchsorted(self._inquiry.rng.random() * running[-1])])
+        weights = [math.exp(power * (log_probs[place] - log_probs[places[0]])) for place in places]
+        return self._inquiry.rng.choices(places, weights)[0]
 
     def _add(self, node: Node, score: float) -> None:
         node.queued = True

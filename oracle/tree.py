@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from oracle.decoding import Distribution, Floats
+from oracle.decoding import Distribution
 from oracle.engines.base import Tokens
 from oracle.threshold import Threshold
 
@@ -54,8 +52,8 @@ class Gap(NamedTuple):
 
     node: Node
     mass: float
-    untaken: Floats | None = None
-    """The log-probability of each listed token given the node; minus infinity for those taken."""
+    untaken: list[float] | None = None
+    """The probability of each listed token given the node; 0 for those taken."""
     tail: float = 0.0
 
 
@@ -119,14 +117,21 @@ class Tree:
         return account
 
     def _count_untaken(self, node: Node, mass: float, account: Account) -> None:
-        untaken = node.listed.log_probs.copy()
-        untaken[list(node.children)] = -math.inf
-        shares = np.exp(untaken)
-        account.gaps.append(Gap(node, mass * (float(shares.sum()) + node.listed.tail), untaken, node.listed.tail))
-        likely = (untaken >= self.step_floor(node)) & (untaken > -math.inf) & node.likely
+        # Lists are short, and for those plain Python is faster than numpy.
+        listed, floor = node.listed, self.step_floor(node) if node.likely else math.inf
+        untaken = [0.0] * len(listed.tokens)
         likely_tail = node.likely and self.tail_may_meet_threshold(node)
-        account.unexamined |= likely_tail or bool(likely.any())
-        account.pruned += mass * (float(shares[~likely].sum()) + (0 if likely_tail else node.listed.tail))
+        pruned = 0.0 if likely_tail else listed.tail
+        account.unexamined |= likely_tail
+        for place, log_prob in enumerate(listed.log_probs.tolist()):
+            if place not in node.children:
+                untaken[place] = math.exp(log_prob)
+                if log_prob >= floor:
+                    account.unexamined = True
+                else:
+                    pruned += untaken[place]
+        account.gaps.append(Gap(node, mass * (sum(untaken) + listed.tail), untaken, listed.tail))
+        account.pruned += mass * pruned
 
     def _reachable(self) -> Iterator[Node]:
         stack = [self.root]

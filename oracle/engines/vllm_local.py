@@ -45,6 +45,9 @@ class LocalTransport:
                     # With torch's compiler turned off, vLLM fails to start unless it is told not to compile.
                     "enforce_eager": os.environ.get("TORCHDYNAMO_DISABLE") == "1",
                 }
+                if current_platform.is_cpu():
+                    # The CPU build dies when it splits the prefill of a request that has a seed.
+                    arguments["enable_chunked_prefill"] = False
                 self._llm = LLM(**arguments | settings.vllm_args)
         except Exception as error:  # vLLM raises many kinds; the first two are for arguments that it does not take
             kind = InputError if isinstance(error, TypeError | ValueError) else RunError

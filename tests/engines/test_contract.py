@@ -129,6 +129,11 @@ def test_lists_the_likeliest_tokens_under_the_decoder(engine, run, tiny_folder, 
         assert step.chosen == 0
 
 
+def test_draws_after_more_prefill_than_one_pass_holds(run):
+    prompts = [tuple(2 + (start * 7 + n) % 250 for n in range(400)) for start in range(24)]
+    assert len(run([Query(prompt, (), Decoding(top_k=5), width=16, draw=0.5) for prompt in prompts])) == 24
+
+
 def test_follows_the_order_of_cuts_or_refuses_it(engine, run, tiny_folder):
     ours, theirs = (Decoding(temperature=1.5, top_p=0.8, min_p=0.1, order=order) for order in ("vllm", "transformers"))
     sizes = [np.count_nonzero(true_probabilities(tiny_folder, PROMPTS[0], decoding)) for decoding in (ours, theirs)]

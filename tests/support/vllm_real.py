@@ -26,17 +26,21 @@ def real_vllm(model, *flags):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--model", model, "--dtype", "float32", "--enforce-eager", *flags]
+    command += ["--model", model, "--dtype", "float32", "--enforce-eager"]
+    command += ["--no-enable-chunked-prefill", *flags]
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
         try:
             deadline = time.monotonic() + _START_SECONDS
             while not _is_ready(url):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise RuntimeError(f"vLLM did not start:\n{log.read()[-8000:]}")
+                    raise RuntimeError("vLLM did not start")
                 time.sleep(0.5)
             yield url
+        except BaseException as error:
+            log.seek(0)
+            error.add_note(f"The end of vLLM's log:\n{log.read()[-12000:]}")
+            raise
         finally:
             server.terminate()
             with suppress(subprocess.TimeoutExpired):
