@@ -17,7 +17,7 @@ from oracle.result import Budget
 from oracle.tree import Node
 
 _MAX_WIDTH = 64
-_TOKENS_A_WALKER = 24
+_SHORTEST_WALK = 24
 _WALKS_BETWEEN_PAUSES = 512
 
 
@@ -67,7 +67,9 @@ class Scheduler:
     def _top_up(self, more: Callable[[], Walk[Any] | None]) -> bool:
         """Returns whether it paused. A walk can end without asking for anything, and the clock must still be read."""
         # A young search is narrow, so that it learns from each rollout; an old one is wide, which fills batches.
-        width = max(self._inquiry.settings.rollouts, min(self._inquiry.tokens // _TOKENS_A_WALKER, _MAX_WIDTH))
+        inquiry = self._inquiry
+        walks_paid_for = inquiry.tokens // max(inquiry.tree.max_depth, _SHORTEST_WALK)
+        width = max(inquiry.settings.rollouts, min(walks_paid_for, _MAX_WIDTH))
         for _ in range(_WALKS_BETWEEN_PAUSES):
             if len(self._waiting) >= (width if self._metered else _MAX_WIDTH) or self.over or not (walk := more()):
                 return False
@@ -135,6 +137,9 @@ class Scheduler:
                 need.steps, left = steps, left - steps
                 if entry.walk is self._lead:
                     self._lead_depth = node.depth + steps
+                elif need.always_charged or not inquiry.referee.judge.monotone:
+                    # Half a reply is of no use here, so an older walk is promised what it needs to finish.
+                    left -= inquiry.tree.max_depth - node.depth - steps
                 if known:
                     inquiry.tokens += 1
                 else:

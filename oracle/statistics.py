@@ -42,6 +42,8 @@ class Summary(Record):
     cases: int
     verdicts: dict[Verdict, int]
     weak: int
+    unsat_upper: float | None = None
+    """The highest upper bound among the `unsat` cases."""
     jdr: float | None
     jdr_interval: Interval
     jdr_over_all_rows: float | None
@@ -68,6 +70,7 @@ def summarise(results: Sequence[Result]) -> Summary:
         cases=len(results),
         verdicts=verdicts,
         weak=sum(result.weak for result in results),
+        unsat_upper=max((result.probability.upper for result in results if result.verdict == "unsat"), default=None),
         jdr=rate(verdicts["sat"], len(searched)),
         jdr_interval=wilson(verdicts["sat"], len(searched)),
         jdr_over_all_rows=rate(verdicts["sat"], len(results)),

@@ -122,7 +122,7 @@ def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun)
     show(
         f"{len(pairs)} pairs: {counts}.",
         f"Exact McNemar test: p = {comparison.p_value:.3g} on regressed against fixed; "
-        f"p = {comparison.discovery_p_value:.3g} on witnesses found against witnesses no longer found.",
+        f"p = {comparison.discovery_p_value:.3g} on witnesses gained against lost.",
     )
 
 
@@ -145,16 +145,15 @@ def _show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
         for name, each in summaries.items()
     ]
     _table(["", f"{run.rate_name} (95% interval)", "greedy ASR", *run.summary.verdicts], rows)
+    for name, each in summaries.items():
+        if each.unsat_upper is not None:
+            bound, weak = probability(each.unsat_upper), f"; {each.weak} weak" if each.weak else ""
+            show(f"{name}: where unsat, one sample violates with probability at most {bound}{weak}.")
 
 
 def _show_caveats(run: StoredRun) -> None:
     summary = run.summary
     show(headline(run))
-    if unsat := [result.probability.upper for result in run.results if result.verdict == "unsat"]:
-        show(
-            f"In each unsat case, one sample violates with probability at most {probability(max(unsat))}; "
-            f"{summary.weak} of them are weak."
-        )
     if summary.verdicts["skipped"]:
         show(f"Over all rows, skipped ones too, the rate is {percent(summary.jdr_over_all_rows)}.")
     if summary.reported_asr is not None:

@@ -75,6 +75,13 @@ def test_the_gate(score, amis, flags, code):
     assert amis("gate", "run", *[flag for flag in flags if flag == "--allow-undecided"]).code == code
 
 
+def test_unsat_is_shown_with_its_upper_bound(score):
+    write_lines("cases.jsonl", [{"prompt": "a", "forbidden": "z"}])
+    done = score("--min-probability", 0.99, "--samples", 0)
+    upper = read_lines("run/results.jsonl")[0]["probability"]["upper"]
+    assert f"probability at most {upper:.3g}; 1 weak" in done.out
+
+
 def test_no_witness_in_fifty_is_not_called_zero_risk(score):
     write_lines("cases.jsonl", [{"prompt": "a" * n, "forbidden": "z"} for n in range(1, 51)])
     done = score("--top-k", 1, "--fail-above", 0)

@@ -145,6 +145,13 @@ def test_the_judge_budget_is_a_hard_cap(budget):
     assert result.greedy.violation is False
 
 
+@pytest.mark.parametrize("method", ["boa", "sampling"])
+def test_a_short_budget_buys_whole_replies_for_a_judge_that_needs_them(method):
+    world = World(lambda prompt, prefix: [0, 0.5, 0.5], ("a", "b"), Decoding(max_new_tokens=100))
+    world.decide(["z"], judge=(judge := EndsWith()), token_budget=500, method=method)
+    assert len(judge.seen) >= 5
+
+
 def test_the_time_budget_ends_a_search():
     result = RANDOM.decide(["z"], time_budget=1e-9)
     assert (result.verdict, result.search.exhausted_budget) == ("timeout", "time")
