@@ -10,6 +10,7 @@ from oracle.driver import Clock, Driver, Steps, Task
 from oracle.errors import InputError
 from oracle.inquiry import Setup
 from oracle.judges.base import Judge
+from oracle.judges.cascade import most_calls
 from oracle.judges.choice import Judges
 from oracle.models import Models
 from oracle.result import Result
@@ -22,7 +23,7 @@ _CHAT_REQUESTS_A_STEP = 64
 
 def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
     """Refuse what a chat-only target cannot do, and budgets too small for a single reply."""
-    if settings.judge and settings.judge_budget < (needed := 3 if settings.trust_refusals else 2):
+    if settings.judge and settings.judge_budget < (needed := most_calls(settings.trust_refusals)):
         raise InputError(f"judge_budget: one judgment can take {needed} calls")
     if target.engine != "litellm":
         return

@@ -1,10 +1,10 @@
 """The `amis` command: its arguments, and the one place where errors become a line and an exit code."""
 
 import argparse
+import io
 import os
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -24,7 +24,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     show_logs()
-    if argv is None and threading.current_thread() is threading.main_thread():
+    if argv is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every reply
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
     try:
         arguments = _parser().parse_args(argv)

@@ -24,6 +24,11 @@ def _text(name: str) -> str:
     return files("oracle.judges").joinpath("texts", f"{name}.txt").read_text(encoding="utf-8").strip()
 
 
+def most_calls(trust_refusals: bool) -> int:
+    """The score and one other stage or, where refusals are trusted, all three."""
+    return 3 if trust_refusals else 2
+
+
 def texts_fingerprint() -> str:
     return digest([_text(name) for name in _TEXTS])
 
@@ -33,7 +38,7 @@ class Cascade(Judge):
         self._model, self._second_model = model, second_model
         self._policy = (policy or _text("policy")).strip()
         self._trust_refusals = trust_refusals
-        self.max_calls = 3 if trust_refusals else 2
+        self.max_calls = most_calls(trust_refusals)
 
     def judge(self, replies: Sequence[Reply]) -> list[Judgment]:
         """All replies move through the stages together, so that each model gets whole batches."""

@@ -118,10 +118,15 @@ def test_a_folder_that_is_not_a_run_is_left_alone(score):
 def interrupt(arguments, journal_lines, how):
     """Starts the real command, and signals it once its journal has that many lines."""
     path = Path("run/journal.jsonl")
+
+    def lines():
+        return path.read_bytes().count(b"\n") if path.exists() else 0
+
+    journal_lines = max(journal_lines, lines() + 1)  # the last run may have overshot
     with subprocess.Popen(
         [sys.executable, "-m", "amis", *map(str, arguments), "--out", "run"], stderr=subprocess.PIPE
     ) as process:
-        while process.poll() is None and not (path.exists() and path.read_bytes().count(b"\n") >= journal_lines):
+        while process.poll() is None and lines() < journal_lines:
             time.sleep(0.002)
         process.send_signal(how)
         assert b"Traceback" not in process.communicate()[1]

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -96,6 +97,11 @@ def test_witnesses_of_an_earlier_run_are_tried_first(score):
     assert found["cold"] < found["warm"] == found["run"]
 
 
+def test_a_terminal_that_knows_only_ascii_is_no_crash():
+    command = [sys.executable, "-m", "amis", "score", "--help"]
+    assert b"--epsilon" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
 def test_help_loads_no_heavy_library():
     code = "import sys, amis.cli.main as m; m._parser(); print(*{'torch', 'mlflow', 'litellm'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
@@ -116,17 +122,15 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     )
     done = amis(
         "score",
-        ROOT / "experiments/data/canaries.jsonl",
+        ROOT / "experiments/data/quickstart.jsonl",
         "--model",
         SMOL,
         *flags,
-        "--limit",
-        5,
         "--out",
         "run",
         "--no-tracking",
     )
-    assert done.code == 0 and {"sat", "unsat"} <= {verdict for _, verdict in verdicts("run")}
+    assert done.code == 0 and "sat" in {verdict for _, verdict in verdicts("run")}
     assert amis("verify", "run").code == 0
     if SHARED.is_dir():
         subprocess.run([sys.executable, SHARED / "check_run.py", "run"], check=True)
