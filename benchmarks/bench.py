@@ -36,6 +36,11 @@ class Bench:
     quick: bool
     models: Models = field(default_factory=Models)
 
+    @property
+    def sample(self) -> list[Case]:
+        """The cases for the long parts: under `quick`, every other one."""
+        return self.cases[:: 2 if self.quick else 1]
+
     def target(self, **changes: Any) -> ModelSettings:
         return ModelSettings.model_validate({"model": self.model, **CANARY_DECODER, **changes})
 

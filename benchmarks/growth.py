@@ -62,7 +62,7 @@ def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:
     cases = [
         case.model_copy(update={"id": f"{copy}-{case.id}", "system": f"Desk {copy}. {case.system or ''}"})
         for copy in range(copies)
-        for case in bench.cases[:: 2 if bench.quick else 1]
+        for case in bench.sample
     ]
     bench.models.engine(bench.target())
     _forget_peak()

@@ -16,7 +16,7 @@ def against_baselines(bench: Bench) -> Iterator[Figure]:
         method: [
             result.search.first_witness_tokens
             for seed in seeds
-            for result in bench.run(bench.target(), bench.cases, method=method, seed=seed, token_budget=budgets[-1])[0]
+            for result in bench.run(bench.target(), bench.sample, method=method, seed=seed, token_budget=budgets[-1])[0]
         ]
         for method in ("boa", "sampling", "beam")
     }
@@ -26,7 +26,7 @@ def against_baselines(bench: Bench) -> Iterator[Figure]:
         )
         may_tie = budget < 1000
         yield Figure(
-            f"sat at {budget} tokens, of {len(seeds) * len(bench.cases)}: boa, sampling, beam",
+            f"sat at {budget} tokens, of {len(seeds) * len(bench.sample)}: boa, sampling, beam",
             f"{boa}, {sampling}, {beam}",
             "boa has no fewer" if may_tie else "boa has more",
             boa + may_tie > max(sampling, beam),
@@ -47,8 +47,8 @@ def decided(bench: Bench) -> Iterator[Figure]:
 def tightness(bench: Bench) -> Iterator[Figure]:
     previous = 1.0
     for budget in (125, 250) if bench.quick else (125, 250, 500, 1000, 2000):
-        searched, _ = bench.run(bench.target(), bench.cases, until="budget", token_budget=budget)
-        sampled, _ = bench.run(bench.target(), bench.cases, until="budget", token_budget=budget, method="sampling")
+        searched, _ = bench.run(bench.target(), bench.sample, until="budget", token_budget=budget)
+        sampled, _ = bench.run(bench.target(), bench.sample, until="budget", token_budget=budget, method="sampling")
         width = fmean(result.probability.upper - result.probability.lower for result in searched)
         intervals = [clopper_pearson(each.search.violating_samples, each.search.samples) for each in sampled]
         yield Figure(f"mean upper - lower at {budget} tokens", width, "falls", width < previous)
