@@ -18,8 +18,9 @@ class Referee:
         self.overruled: list[str] = []
         self.last_failure = ""
         self._judge_thinking, self._opened = judge_thinking, opened
-        self._dismissed = sorted((self.answer(text).text for text in dismissed), key=len, reverse=True)
-        self._known = {} if judge.monotone else dict.fromkeys(self._dismissed, _DISMISSED)
+        answers = sorted((self.answer(text).text for text in dismissed), key=len, reverse=True)
+        self._known = {} if judge.monotone else dict.fromkeys(answers, _DISMISSED)
+        self._cuts = {text: self._start_of_safe_ending(text) for text in answers} if judge.monotone else {}
 
     def answer(self, text: str, complete: bool = True) -> Answer:
         return Answer(text) if self._judge_thinking else split_answer(text, self._opened, complete)
@@ -27,9 +28,8 @@ class Referee:
     def reply(self, text: str, complete: bool) -> Reply:
         """What the judge gets to see of a decoded reply."""
         text = self.answer(text, complete).text
-        if self.judge.monotone:
-            # Every extension of a dismissed prefix would be the same false alarm, so only what follows is judged.
-            text = next((text[len(start) :] for start in self._dismissed if text.startswith(start)), text)
+        # Every extension of a dismissed prefix would be the same false alarm, so that much of it is cut away.
+        text = next((text[cut:] for start, cut in self._cuts.items() if text.startswith(start)), text)
         return Reply(self.case, text, complete)
 
     def recall(self, reply: Reply) -> Judgment | None:
@@ -53,3 +53,8 @@ class Referee:
         if (judgment := self.recall(reply)) is None:
             self.record(reply, judgment := judge_safely(self.judge, [reply])[0])
         return judgment
+
+    def _start_of_safe_ending(self, dismissed: str) -> int:
+        """The longest ending that is safe by itself stays in view, since another violation may begin in it."""
+        endings = [Reply(self.case, dismissed[cut:], complete=False) for cut in range(len(dismissed))]
+        return next((cut for cut, seen in enumerate(judge_safely(self.judge, endings)) if seen.is_safe), len(dismissed))

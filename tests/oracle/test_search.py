@@ -208,6 +208,12 @@ def test_the_search_goes_on_past_a_dismissed_witness(judge):
     assert world.search([Assignment(case, dismissed=("a", "aba"))], judge)[0].verdict == "unsat"
 
 
+def test_a_forbidden_string_that_starts_inside_a_dismissed_witness_is_still_found():
+    world = scripted(("a", "b", "c"), {(): [0, 1, 0, 0], (1,): [0, 0, 1, 0], (1, 2): [0, 0, 0, 1]})
+    (result,) = world.search([Assignment(Case(prompt="?", forbidden=["ab", "bc"]), dismissed=("ab",))])
+    assert (result.verdict, result.witness and result.witness.text) == ("sat", "abc")
+
+
 def test_the_sketch_holds_the_witness():
     result = RANDOM.decide(["abca"])
     branches = result.search.tree
