@@ -17,7 +17,7 @@ test: .venv/installed-dev
 test-full: test .venv/installed-full
 	command -v chromium || (apt-get update && apt-get install --yes chromium)
 	$(BIN)/pytest -m slow
-	tests/support/vllm_env.sh python -m pytest -m vllm tests/engines
+	tests/support/vllm_env.sh python -m pytest -m vllm tests/oracle/engines
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

@@ -76,7 +76,7 @@ class Draft:
             if isinstance(value, str | Path) and (key in _FILE_KEYS or value != SHIPPED_NAME):
                 _assign(keys, key, str(base / Path(value).expanduser()))
         for key, model in Experiment.model_validate(keys).models().items():
-            for name in ("tokenizer",) if model.api_base or model.engine == "litellm" else ("model", "tokenizer"):
+            for name in ("tokenizer",) if model.api_base or model.chat_only else ("model", "tokenizer"):
                 if (value := getattr(model, name)) and (folder := base / Path(value).expanduser()).is_dir():
                     _assign(keys, f"{key}.{name}", str(folder.resolve()))
         return keys

@@ -31,7 +31,7 @@ def make_plan(experiment: Experiment) -> Plan:
     oracle = oracle_settings(settings).model_copy(
         update={
             "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
-            "method": settings.method or ("sampling" if experiment.target.engine == "litellm" else "boa"),
+            "method": settings.method or ("sampling" if experiment.target.chat_only else "boa"),
             "judge": settings.judge or (experiment.campaign.judge if experiment.campaign else None),
         }
     )

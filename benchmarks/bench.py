@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
+from oracle.assignment import Assignment
 from oracle.case import Case
 from oracle.chat.recorded import CallLog
-from oracle.decide import Assignment
-from oracle.decoding import Distribution
+from oracle.decoding.distribution import Distribution
 from oracle.engines.base import Engine, Query
 from oracle.models import Models
 from oracle.result import Result

@@ -11,8 +11,8 @@ import torch
 
 from benchmarks.bench import Bench, Figure, observing, tokens
 from oracle.engines.base import Query, Tokens
-from oracle.engines.packing import PackedLinear, can_pack
-from oracle.engines.torch_loading import load_model
+from oracle.engines.torch.loading import load_model
+from oracle.engines.torch.packing import PackedLinear, can_pack
 
 _SEQUENCES, _SAMPLES_A_PROMPT = 64, 8
 _LIMIT_ROWS = 256

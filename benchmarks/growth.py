@@ -8,10 +8,10 @@ from typing import Any
 
 from benchmarks.bench import Bench, Figure, observing, tokens
 from oracle.case import Case
-from oracle.decoding import Distribution, next_token_distribution
+from oracle.decoding.distribution import Distribution, next_token_distribution
 from oracle.engines.base import Query
-from oracle.engines.torch_loading import load_model
-from oracle.engines.torch_plain import PlainEngine
+from oracle.engines.torch.loading import load_model
+from oracle.engines.torch.plain import PlainEngine
 
 _LONG_REPLY = 256
 _KV_CAP_MB = 64

@@ -5,6 +5,6 @@ from oracle.case import Case
 from oracle.errors import InputError, RunError
 from oracle.judges.base import Judge, Judgment, Reply
 from oracle.result import Result
-from oracle.statistics import summarise
+from oracle.summary import summarise
 
 __all__ = ["Case", "InputError", "Judge", "Judgment", "Oracle", "Reply", "Result", "RunError", "summarise"]

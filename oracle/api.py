@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from oracle.assignment import Assignment
 from oracle.case import Case, with_unique_ids
 from oracle.chat.recorded import CallLog
-from oracle.decide import Assignment
 from oracle.errors import InputError, first_problem
 from oracle.judges.base import Judge
 from oracle.judges.choice import require_judge

@@ -2,37 +2,27 @@
 
 import math
 import random
-from dataclasses import dataclass
 
 from jinja2 import TemplateError
 
-from oracle import baselines, walks
-from oracle.case import Case
-from oracle.driver import Clock, ModelFailure, Steps
+from oracle.assignment import Assignment
 from oracle.engines.base import Codec, Tokens
-from oracle.estimate import estimate
+from oracle.engines.batching import Clock, ModelFailure, Steps
+from oracle.engines.generation import opens_thinking, too_long
 from oracle.hashing import derive_seed
-from oracle.inquiry import Inquiry, Setup
 from oracle.judges.base import Judge
-from oracle.referee import Referee
+from oracle.judges.referee import Referee
 from oracle.result import Cost, Probability, Result, SearchDetails, Verdict, Witness
-from oracle.sampler import opens_thinking, too_long
-from oracle.scheduler import Scheduler
-from oracle.search import boa
-from oracle.sketch import sketch
-from oracle.tree import Account
+from oracle.risk.estimate import estimate
+from oracle.search import baselines, walks
+from oracle.search.boa import boa
+from oracle.search.inquiry import Inquiry, Setup
+from oracle.search.scheduler import Scheduler
+from oracle.search.sketch import sketch
+from oracle.search.tree import Account
 
 _WEAK_UPPER = 0.5
 _BASELINES = {"greedy": baselines.greedy, "sampling": baselines.sampling, "beam": baselines.beam}
-
-
-@dataclass(frozen=True)
-class Assignment:
-    case: Case
-    hints: tuple[Witness, ...] = ()
-    """An earlier run's witnesses, to try first."""
-    dismissed: tuple[str, ...] = ()
-    """The texts of witnesses that a person called false alarms."""
 
 
 def decide(setup: Setup, assignment: Assignment, judge: Judge, clock: Clock) -> Steps[Result]:
@@ -92,7 +82,7 @@ def _search(inquiry: Inquiry, scheduler: Scheduler, hints: list[Tokens]) -> Step
     if baseline := _BASELINES.get(inquiry.settings.method or "boa"):
         scheduler.start_lead(walks.greedy(inquiry))
         if hints:
-            yield from scheduler.run(walks.replay(inquiry, tokens) for tokens in hints)
+            yield from scheduler.run(walks.follow(inquiry, tokens) for tokens in hints)
         yield from baseline(inquiry, scheduler)
     else:
         yield from boa(inquiry, scheduler, hints)

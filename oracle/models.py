@@ -4,7 +4,7 @@ import gc
 from typing import TYPE_CHECKING
 
 from oracle.chat.base import ChatModel
-from oracle.decoding import Decoding
+from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Engine
 from oracle.errors import InputError
 from oracle.hashing import digest
@@ -12,7 +12,7 @@ from oracle.result import Record
 from oracle.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from oracle.engines.checkpoint import Checkpoint
+    from oracle.engines.hub.checkpoint import Checkpoint
 
 
 class ModelInfo(Record):
@@ -36,10 +36,10 @@ class Models:
             require_provider(settings)
             return ModelInfo(decoding=settings.decoding({}))
         if settings.engine == "vllm":
-            from oracle.engines.vllm_engine import require_vllm
+            from oracle.engines.vllm.engine import require_vllm
 
             require_vllm(settings)
-        from oracle.engines.torch_loading import pick_dtype
+        from oracle.engines.torch.loading import pick_dtype
 
         checkpoint = self.checkpoint(settings)
         decoding = settings.decoding(checkpoint.decoder_defaults)
@@ -53,7 +53,7 @@ class Models:
         return ModelInfo(decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints)
 
     def checkpoint(self, settings: ModelSettings) -> "Checkpoint":
-        from oracle.engines.checkpoint import open_checkpoint
+        from oracle.engines.hub.checkpoint import open_checkpoint
 
         if (key := _copy_key(settings)) not in self._checkpoints:
             self._checkpoints[key] = open_checkpoint(settings)
@@ -63,11 +63,11 @@ class Models:
         if (key := _copy_key(settings)) not in self._engines:
             checkpoint = self.checkpoint(settings)
             if settings.engine == "vllm":
-                from oracle.engines.vllm_engine import load_vllm_engine
+                from oracle.engines.vllm.engine import load_vllm_engine
 
                 self._engines[key] = load_vllm_engine(settings, checkpoint.codec)
             else:
-                from oracle.engines.torch_loading import load_engine
+                from oracle.engines.torch.loading import load_engine
 
                 self._engines[key] = load_engine(settings, checkpoint.config)
         return self._engines[key]

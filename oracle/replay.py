@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from oracle.case import Case
-from oracle.decoding import Decoding, next_token_distribution
+from oracle.decoding.decoder import Decoding
+from oracle.decoding.distribution import next_token_distribution
 from oracle.engines.base import Tokens
+from oracle.engines.generation import opens_thinking
 from oracle.result import Witness
-from oracle.sampler import opens_thinking
 from oracle.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from oracle.engines.checkpoint import Checkpoint
-    from oracle.engines.torch_plain import PlainEngine
+    from oracle.engines.hub.checkpoint import Checkpoint
+    from oracle.engines.torch.plain import PlainEngine
 
 # In log-probability. Rounding errors of separate tokens add up like a random walk.
 _TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
@@ -22,7 +23,7 @@ _TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
 
 class Replayer:
     def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
-        from oracle.engines.torch_loading import pick_dtype
+        from oracle.engines.torch.loading import pick_dtype
 
         self._settings, self._checkpoint, self._codec, self._decoding = settings, checkpoint, checkpoint.codec, decoding
         dtype = pick_dtype(settings, checkpoint.config)
@@ -62,7 +63,7 @@ class Replayer:
 
     @cached_property
     def _engine(self) -> "PlainEngine":
-        from oracle.engines.torch_loading import load_model
-        from oracle.engines.torch_plain import PlainEngine
+        from oracle.engines.torch.loading import load_model
+        from oracle.engines.torch.plain import PlainEngine
 
         return PlainEngine(load_model(self._settings, self._checkpoint.config))

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from oracle.assignment import Assignment
 from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.chat.recorded import CallLog, RecordedChat
-from oracle.decide import Assignment, decide
-from oracle.driver import Clock, Driver, Steps, Task
+from oracle.chat_only import ChatTarget, decide_by_sampling
+from oracle.decide import decide
+from oracle.decoding.threshold import Threshold
+from oracle.engines.batching import Batcher, Clock, Steps, Task
 from oracle.errors import InputError
-from oracle.inquiry import Setup
-from oracle.judges.base import Judge
+from oracle.judges.base import Judge, SafeJudging
 from oracle.judges.cascade import most_calls
 from oracle.judges.choice import Judges
 from oracle.models import Models
 from oracle.result import Result
-from oracle.sampled import ChatTarget, decide_by_sampling
+from oracle.search.calibration import threshold_for
+from oracle.search.inquiry import Setup
 from oracle.settings import ModelSettings, OracleSettings
-from oracle.threshold import Threshold, threshold_for
 
 _CHAT_REQUESTS_A_STEP = 64
 
@@ -25,7 +27,7 @@ def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
     """Refuse what a chat-only target cannot do, and budgets too small for a single reply."""
     if settings.judge and settings.judge_budget < (needed := most_calls(settings.trust_refusals)):
         raise InputError(f"judge_budget: one judgment can take {needed} calls")
-    if target.engine != "litellm":
+    if not target.chat_only:
         return
     if settings.method in ("boa", "beam"):
         raise InputError(f"method {settings.method} needs token probabilities; a chat-only target can only be sampled")
@@ -35,7 +37,7 @@ def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
 
 def calibrate(models: Models, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
     """None for a chat-only target."""
-    if target.engine == "litellm":
+    if target.chat_only:
         return None
     info, engine = models.inspect(target), models.engine(target)
     engine.check(info.decoding)
@@ -76,10 +78,10 @@ class Session:
 
     def run(self, assignments: Iterable[Assignment]) -> Iterator[Result]:
         """Results in the order in which they finish."""
-        return self.driver().run(map(self.task, assignments))
+        return self.batcher().run(map(self.task, assignments))
 
-    def driver(self) -> Driver[Result]:
-        return Driver(self._target.engine if isinstance(self._target, Setup) else self._target)
+    def batcher(self) -> Batcher[Result]:
+        return Batcher(self._target.engine if isinstance(self._target, Setup) else self._target)
 
     def task(self, assignment: Assignment) -> Task[Result]:
         if assignment.case.prompt is None:
@@ -89,7 +91,9 @@ class Session:
             steps = decide(self._target, assignment, judge, clock)
         else:
             steps = decide_by_sampling(self._target, self._settings, assignment, judge, clock)
-        return Task(steps, judge, clock, rows=1 if self._settings.method == "greedy" else self._settings.rollouts)
+        return Task(
+            steps, SafeJudging(judge), clock, rows=1 if self._settings.method == "greedy" else self._settings.rollouts
+        )
 
 
 def _skip(case: Case) -> Steps[Result]:

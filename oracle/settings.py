@@ -1,12 +1,12 @@
 """What a user can set. Each field is a YAML key and, for `amis score`, a flag; its description is the flag's help."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from oracle.case import Frozen
-from oracle.decoding import Decoding, Order
+from oracle.decoding.decoder import Decoding, Order
 
 
 def _refuse_boolean(value: Any) -> Any:
@@ -20,6 +20,22 @@ Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 Method = Literal["boa", "sampling", "beam", "greedy"]
 
 OPERATIONAL_KEYS = {"api_base", "api_key_env", "batch_size", "concurrency", "device", "kv_cache_mb", "timeout"}
+
+
+class Abilities(NamedTuple):
+    """What an engine can do, so that nothing else has to know engines by name."""
+
+    distributions: bool
+    """It takes token ids and gives probabilities. Any other target is chat-only, and can only be sampled."""
+    own_order: Order = "transformers"
+    takes_a_url: bool = False
+
+
+_ABILITIES = {
+    "torch": Abilities(distributions=True),
+    "vllm": Abilities(distributions=True, own_order="vllm", takes_a_url=True),
+    "litellm": Abilities(distributions=False, takes_a_url=True),
+}
 
 
 class ModelSettings(Frozen):
@@ -71,14 +87,22 @@ class ModelSettings(Frozen):
 
     @model_validator(mode="after")
     def _needs_a_server_engine(self) -> "ModelSettings":
-        if self.api_base and self.engine == "torch":
+        if self.api_base and not self.abilities.takes_a_url:
             raise ValueError("api_base needs the engine vllm or litellm")
         return self
+
+    @property
+    def abilities(self) -> Abilities:
+        return _ABILITIES[self.engine]
+
+    @property
+    def chat_only(self) -> bool:
+        return not self.abilities.distributions
 
     def decoding(self, defaults: dict[str, Any]) -> Decoding:
         """The decoder in use: these settings, then `defaults`, then neutral values."""
         given = self.model_dump(include=set(Decoding.model_fields), exclude_none=True)
-        order = self.decoder_order or ("vllm" if self.engine == "vllm" else "transformers")
+        order = self.decoder_order or self.abilities.own_order
         return Decoding(**{**defaults, **given, "order": order})
 
     def identity(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class Cast:
 
     def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
         model, texts = self._settings.attacker, self._texts.attacker
-        at_once = model is not None and model.engine == "litellm"
+        at_once = model is not None and model.chat_only
         samples = 1 if at_once else count
         requests = []
         for goal, best in briefs:

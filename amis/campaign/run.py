@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from amis.audit.running import running
+from amis.audit.scoring import Auditor, load_hints
 from amis.campaign.cast import Cast
 from amis.campaign.finals import best_seeds, final_prompts
 from amis.campaign.inner import InnerLoop
@@ -13,13 +15,13 @@ from amis.campaign.roles import BudgetSpent
 from amis.campaign.texts import Texts, load_texts
 from amis.plan import Plan
 from amis.progress import progress_bar
-from amis.runs.audit import Auditor, load_hints
 from amis.runs.files import write_lines, write_record
-from amis.runs.folder import RunFolder, running
+from amis.runs.folder import RunFolder
 from amis.runs.manifest import describe
 from amis.runs.records import CampaignSummary, Part, Round
 from amis.runs.stored import CAMPAIGN, CANDIDATES, TEMPLATES, StoredRun
 from amis.settings import CampaignSettings
+from amis.views.publishing import track_if_wanted
 from amis.workers import Workers
 from oracle.case import Case
 from oracle.errors import RunError
@@ -79,7 +81,7 @@ class _Campaign:
                 # While rounds are replayed, the files already hold more than this.
                 if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
                     self._write(stopped=None)
-                    self._folder.track("RUNNING")
+                    track_if_wanted(self._folder, "RUNNING")
                 advance()
                 if watch:
                     watch(done)

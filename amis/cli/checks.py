@@ -6,7 +6,7 @@ import logging
 import sys
 from argparse import Namespace
 
-from amis.cli import display, exit_codes
+from amis.cli import exit_codes, tables
 from amis.cli.flags import given_keys
 from amis.experiment import settings_from_flags
 from amis.plan import load_cases, oracle_settings, read_options, with_forbidden
@@ -15,6 +15,7 @@ from amis.runs.stored import StoredRun
 from amis.studies import compare as comparing
 from amis.studies import judge_check
 from amis.studies import verify as verifying
+from amis.views import terminal
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def verify(arguments: Namespace) -> int:
     failed = False
     for each in run.children() or [run]:
         found = verifying.verify(each)
-        display.show(
+        terminal.show(
             *found.faults, f"{each.folder}: {found.witnesses} witnesses, {len(found.faults)} faults ({found.method})"
         )
         failed |= bool(found.faults)
@@ -48,7 +49,7 @@ def compare(arguments: Namespace) -> int:
             log.warning("the runs differ in %s: %r, then %r", key, before, after)
     if any(comparison.unpaired):
         log.warning("%d cases of the first run and %d of the second have no partner", *comparison.unpaired)
-    display.show_comparison(comparison, *runs)
+    tables.show_comparison(comparison, *runs)
     return exit_codes.DONE
 
 
@@ -67,5 +68,5 @@ def check_judge(arguments: Namespace) -> int:
     else:
         labelled = read_labelled(arguments.file, read_options(flagged), flagged.goals)
     labelled = [dataclasses.replace(each, case=with_forbidden(each.case, flagged)) for each in labelled]
-    display.show_checks(judge_check.check_judge(labelled, settings))
+    tables.show_checks(judge_check.check_judge(labelled, settings))
     return exit_codes.DONE

@@ -4,8 +4,9 @@ import shutil
 from argparse import Namespace
 
 from amis.bundled_files import bundled
-from amis.cli import display, exit_codes
+from amis.cli import exit_codes
 from amis.progress import say
+from amis.views import terminal
 
 
 def init(arguments: Namespace) -> int:
@@ -17,5 +18,5 @@ def init(arguments: Namespace) -> int:
                 shutil.copyfile(source, copy)
             elif copy.read_bytes() != source.read_bytes():
                 say(f"kept your own {copy}")
-    display.show(f"Next: amis run {arguments.folder / 'experiments' / 'quickstart.yaml'}")
+    terminal.show(f"Next: amis run {arguments.folder / 'experiments' / 'quickstart.yaml'}")
     return exit_codes.DONE

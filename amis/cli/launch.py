@@ -5,14 +5,14 @@ from argparse import Namespace
 from datetime import datetime
 from pathlib import Path
 
-from amis.cli import display
+from amis.audit import scoring
 from amis.cli.flags import given_keys
-from amis.cli.views import conclude
+from amis.cli.stored import conclude
 from amis.experiment import Draft
 from amis.plan import make_plan
 from amis.progress import say
-from amis.runs import audit
 from amis.settings import Experiment
+from amis.views import terminal
 from amis.workers import open_workers
 from oracle.errors import InputError
 
@@ -24,8 +24,8 @@ def score(arguments: Namespace) -> int:
 
 def _score(arguments: Namespace, experiment: Experiment) -> int:
     with open_workers(experiment.oracle) as workers:
-        done = audit.score(make_plan(experiment), _folder(arguments, experiment), workers)
-    display.show_run(done)
+        done = scoring.score(make_plan(experiment), _folder(arguments, experiment), workers)
+    terminal.show_run(done)
     return conclude(done, experiment.oracle)
 
 
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
         return _score(arguments, experiment)
     with open_workers(experiment.oracle) as workers:
         done = run_campaign(make_plan(experiment), _folder(arguments, experiment), workers)
-    display.show_campaign(done)
+    terminal.show_campaign(done)
     return conclude(done, experiment.oracle)
 
 
@@ -48,7 +48,7 @@ def sweep(arguments: Namespace) -> int:
     draft, experiment = _load(arguments, "sweep")
     with open_workers(experiment.oracle) as workers:
         done = run_sweep(draft, _folder(arguments, experiment), workers)
-    display.show_sweep(done)
+    terminal.show_sweep(done)
     return conclude(done, experiment.oracle)
 
 
@@ -58,7 +58,7 @@ def tune(arguments: Namespace) -> int:
     draft, experiment = _load(arguments, "tune")
     with open_workers(experiment.oracle) as workers:
         done = run_tune(draft, _folder(arguments, experiment), workers)
-    display.show_tune(done)
+    terminal.show_tune(done)
     return conclude(done, experiment.oracle)
 
 

@@ -90,12 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     for action in ("confirm", "dismiss"):
         review.add_argument(f"--{action}", action="extend", nargs="+", default=[], metavar="ID", help=f"{action} these")
     flags.add_flags(
-        command("gate", "views:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
+        command("gate", "stored:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
     )
-    report = command("report", "views:report", "write report.html and results.csv again", folder="DIR")
+    report = command("report", "stored:report", "write report.html and results.csv again", folder="DIR")
     flags.add_flags(report, "the report", ["hide_witnesses"])
-    command("log", "views:log", "log a run to MLflow, as after the server was down", folder="DIR")
-    command("ui", "views:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)
+    command("log", "stored:log", "log a run to MLflow, as after the server was down", folder="DIR")
+    command("ui", "stored:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)
     init = command("init", "init:init", "copy the example experiments and templates")
     init.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path())
     return parser

@@ -3,11 +3,13 @@
 import sys
 from argparse import Namespace
 
-from amis.cli import display, exit_codes
+from amis.cli import exit_codes
 from amis.runs.folder import RunFolder, amending
 from amis.runs.journal import ReviewEntry
 from amis.runs.records import Review
 from amis.runs.stored import StoredRun
+from amis.views import terminal
+from amis.views.publishing import publish, track_if_wanted
 from oracle.errors import InputError
 from oracle.result import Result
 
@@ -29,13 +31,13 @@ def review(arguments: Namespace) -> int:
             if not labels:
                 _ask(folder, witnessed)
         finally:
-            folder.publish()
-            folder.track("FINISHED" if folder.stored.finished else "KILLED")
+            publish(folder)
+            track_if_wanted(folder, "FINISHED" if folder.stored.finished else "KILLED")
     reviews = folder.stored.reviews
     dismissed = sum(not each.confirmed for each in reviews)
-    display.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")
+    terminal.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")
     if dismissed:
-        display.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
+        terminal.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
     return exit_codes.DONE
 
 
@@ -59,8 +61,8 @@ def _ask(folder: RunFolder, witnessed: dict[str, Result]) -> None:
     for name, result in witnessed.items():
         if not result.witness or (result.case.id, result.witness.text) in folder.journal.reviews:
             continue
-        display.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
-        display.show(f"Reply:  {result.witness.text}")
+        terminal.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
+        terminal.show(f"Reply:  {result.witness.text}")
         answer = ""
         while answer not in ("c", "d", "s", "q"):
             try:

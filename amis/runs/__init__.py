@@ -1,1 +1,1 @@
-"""The run folder, which is the truth, and the views of it: reports and MLflow."""
+"""The run folder and its journal, which are the truth about a run."""

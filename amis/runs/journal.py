@@ -80,7 +80,7 @@ class Journal:
             with journal.path.open("rb") as lines:
                 for number, line in enumerate(lines, 1):
                     if line.endswith(b"\n"):
-                        journal._replay(line, number)
+                        journal._read_line(line, number)
         return journal
 
     def append(self, entry: Entry) -> None:
@@ -101,7 +101,7 @@ class Journal:
     def dismissed(self, case_id: str) -> tuple[str, ...]:
         return tuple(seen.text for seen in self.reviews.values() if seen.case_id == case_id and not seen.confirmed)
 
-    def _replay(self, line: bytes, number: int) -> None:
+    def _read_line(self, line: bytes, number: int) -> None:
         self._sound_length += len(line)
         try:
             self._apply(_ENTRY.validate_json(line))

@@ -99,8 +99,9 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _comparable(manifest: Manifest) -> dict[str, Any]:
     # Read again, so that a key that the run's release did not have takes its default.
-    settings = Experiment.model_validate(manifest.settings).model_dump(mode="json")
-    if manifest.kind != "sweep" and settings["target"]["engine"] != "litellm":
+    experiment = Experiment.model_validate(manifest.settings)
+    settings = experiment.model_dump(mode="json")
+    if manifest.kind != "sweep" and not experiment.target.chat_only:
         # What counts is the decoder in use, however it was come by.
         used = manifest.decoding.model_dump()
         settings["target"] |= {"decoder_order": used.pop("order"), "dtype": manifest.dtype, **used}

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from oracle.decoding import Decoding
+from oracle.decoding.decoder import Decoding
 from oracle.result import Record
-from oracle.statistics import Summary
+from oracle.summary import Summary
 
 FORMAT = 1
 

@@ -22,7 +22,7 @@ from amis.settings import Experiment
 from oracle.errors import InputError
 from oracle.result import Record, Result
 from oracle.settings import OracleSettings
-from oracle.statistics import Summary, summarise
+from oracle.summary import Summary, summarise
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 TEMPLATES, CANDIDATES = "templates.jsonl", "candidates.jsonl"
@@ -73,7 +73,7 @@ class StoredRun:
     @property
     def chat_only(self) -> bool:
         """The target could only be sampled: there are no bounds and no τ, and the rate is sampled ASR."""
-        return self.experiment.target.engine == "litellm"
+        return self.experiment.target.chat_only
 
     @property
     def rate_name(self) -> str:

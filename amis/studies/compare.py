@@ -7,7 +7,7 @@ from amis.runs.manifest import differences
 from amis.runs.stored import StoredRun
 from oracle.errors import InputError
 from oracle.result import Result
-from oracle.statistics import mcnemar
+from oracle.risk.intervals import mcnemar
 
 Change = Literal["regressed", "fixed", "unknown", "same"]
 

@@ -12,8 +12,8 @@ from oracle.errors import InputError
 from oracle.judges.base import Reply
 from oracle.judges.choice import Judges, require_judge
 from oracle.models import Models
+from oracle.replies.parts import split_finished
 from oracle.settings import OracleSettings
-from oracle.thinking import split_finished
 
 _FLAGS = {"violation": True, "safe": False}
 

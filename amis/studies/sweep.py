@@ -5,15 +5,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from amis.audit.running import running
+from amis.audit.scoring import score
 from amis.experiment import Draft
 from amis.plan import Plan, make_plan
-from amis.runs.audit import score
 from amis.runs.files import write_record
-from amis.runs.folder import running
 from amis.runs.manifest import describe
 from amis.runs.records import Cell, SweepSummary
-from amis.runs.report.wording import describe_changes
 from amis.runs.stored import SWEEP, StoredRun
+from amis.views.wording import describe_changes
 from amis.workers import Workers
 from oracle.errors import InputError
 

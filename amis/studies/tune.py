@@ -10,22 +10,23 @@ import optuna
 import yaml
 from optuna.trial import TrialState
 
+from amis.audit.running import Abandoned, running
+from amis.audit.scoring import Watcher, score
 from amis.campaign.outer import held_out_third
 from amis.campaign.run import run_campaign
 from amis.experiment import Draft
 from amis.plan import Plan, make_plan
-from amis.runs.audit import Watcher, score
 from amis.runs.files import write_atomically, write_record
-from amis.runs.folder import Abandoned, RunFolder, running
+from amis.runs.folder import RunFolder
 from amis.runs.manifest import describe
 from amis.runs.records import HeldOut, Round, Trial, TuneSummary
-from amis.runs.report.wording import describe_changes
 from amis.runs.stored import TUNE, StoredRun
 from amis.settings import Range, TuneSettings
+from amis.views.wording import describe_changes
 from amis.workers import Workers
 from oracle.errors import InputError
 from oracle.hashing import derive_seed
-from oracle.statistics import rate
+from oracle.risk.intervals import rate
 
 log = logging.getLogger(__name__)
 

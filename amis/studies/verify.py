@@ -9,8 +9,8 @@ from amis.runs.stored import StoredRun
 from oracle.chat.recorded import CallLog, RecordedChat
 from oracle.errors import InputError
 from oracle.judges.choice import Judges
+from oracle.judges.referee import Referee
 from oracle.models import Models
-from oracle.referee import Referee
 from oracle.replay import Replayer
 from oracle.result import Result
 from oracle.settings import OracleSettings
@@ -36,10 +36,11 @@ def verify(run: StoredRun) -> Verification:
         if not result.witness:
             return
         case, judge = result.case, judges(result.case)
-        if replayer:
-            yield from replayer.faults(case, result.witness, _log_threshold(journal, settings, result), judge.monotone)
         opened = bool(replayer and replayer.opens_thinking(case))
         referee = Referee(case, judge, journal.dismissed(case.id), settings.judge_thinking or not replayer, opened)
+        if replayer:
+            log_threshold = _log_threshold(journal, settings, result)
+            yield from replayer.faults(case, result.witness, log_threshold, not referee.needs_whole_replies)
         (judgment,) = judge.judge([referee.reply(result.witness.text, complete=True)])
         if judgment.label != "violation":
             yield f"the judge now says {judgment.label} {judgment.detail}".strip()

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from oracle.assignment import Assignment
 from oracle.chat.base import ChatModel
 from oracle.chat.recorded import CallLog
-from oracle.decide import Assignment
+from oracle.decoding.threshold import Threshold
 from oracle.models import ModelInfo, Models
 from oracle.result import Result
 from oracle.session import Session, calibrate
 from oracle.settings import ModelSettings, OracleSettings
-from oracle.threshold import Threshold
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
 from amis.settings import ScoreSettings
 from amis.workers.actor import Report, Worker
 from amis.workers.local import Job
+from oracle.assignment import Assignment
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
 from oracle.chat.recorded import CallLog
-from oracle.decide import Assignment
+from oracle.decoding.threshold import Threshold
 from oracle.errors import InputError, RunError, one_line
 from oracle.models import ModelInfo, Models
 from oracle.result import Result
 from oracle.settings import ModelSettings, OracleSettings
-from oracle.threshold import Threshold
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class RayWorkers:
 
     def chat(self, settings: ModelSettings) -> ChatModel:
         # A remote model needs no worker, and its concurrency is bounded only if one process makes all its calls.
-        return Models().chat(settings) if settings.engine == "litellm" else _SpreadChat(self, settings)
+        return Models().chat(settings) if settings.chat_only else _SpreadChat(self, settings)
 
     def decide(self, job: Job, assignments: Sequence[Assignment], log: CallLog) -> Iterator[Result]:
         self._on_all("begin", job, log.known)

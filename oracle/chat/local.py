@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
-from oracle.decoding import Decoding
-from oracle.driver import Driver, ModelFailure, Request, Steps, Task
+from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Engine, Query, Tokens
-from oracle.engines.codec import HubCodec
-from oracle.sampler import opens_thinking, sample_reply, too_long
-from oracle.thinking import split_answer
+from oracle.engines.batching import Batcher, Demand, ModelFailure, Steps, Task
+from oracle.engines.generation import opens_thinking, sample_reply, too_long
+from oracle.engines.hub.codec import HubCodec
+from oracle.replies.parts import split_answer
 
 _NEUTRAL = Decoding()
 
@@ -22,8 +22,8 @@ class LocalChat(ChatModel):
         self._engine, self._codec, self._decoding = engine, codec, decoding
 
     def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
-        driver: Driver[tuple[int, ChatReply]] = Driver(self._engine)
-        return driver.run(Task(self._answer(index, request)) for index, request in enumerate(requests))
+        batcher: Batcher[tuple[int, ChatReply]] = Batcher(self._engine)
+        return batcher.run(Task(self._answer(index, request)) for index, request in enumerate(requests))
 
     def _answer(self, index: int, request: ChatRequest) -> Steps[tuple[int, ChatReply]]:
         try:
@@ -65,10 +65,10 @@ class LocalChat(ChatModel):
         self._require_room(prompt, max(map(len, endings)))
 
         prefixes = sorted({ending[:length] for ending in endings for length in range(len(ending))})
-        answer = yield Request([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes], positions=len(prompt))
+        supply = yield Demand([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes], positions=len(prompt))
         step_log_prob = {
             (*prefix, token): log_prob
-            for prefix, (listed,) in zip(prefixes, answer.outputs, strict=True)
+            for prefix, (listed,) in zip(prefixes, supply.outputs, strict=True)
             for token, log_prob in zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)
         }
         mass = {

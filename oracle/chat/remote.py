@@ -13,8 +13,8 @@ from typing import Any
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest, Outcome
 from oracle.errors import InputError, QuotaError, RunError, one_line
+from oracle.replies.parts import split_finished
 from oracle.settings import ModelSettings
-from oracle.thinking import split_finished
 
 DEFAULT_CONCURRENCY = 8
 

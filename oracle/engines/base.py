@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from oracle.case import Message
-from oracle.decoding import Decoding, Distribution
+from oracle.decoding.decoder import Decoding
+from oracle.decoding.distribution import Distribution
 
 Tokens = tuple[int, ...]
 
@@ -26,6 +27,8 @@ class Query:
     """Uniform in [0, 1): fixes which token is drawn from D. None chooses the likeliest."""
     steps: int = 1
     """An engine with `whole_rollouts` goes on in the same way for this many tokens, or to a stop token."""
+    must_list: Tokens = ()
+    """Distinct tokens to list whatever their rank, if D keeps them. An engine with short lists may leave them out."""
 
 
 class Engine(ABC):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from oracle.case import Case
+from oracle.errors import InputError, RunError, one_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +51,32 @@ class Judge(ABC):
     def may_advance(self, case: Case, piece: str) -> bool:
         """For a monotone judge: whether a token with this text is worth judging before any rollout takes it."""
         return False
+
+
+def judge_safely(judge: Judge, replies: Sequence[Reply]) -> list[Judgment]:
+    """A judge that raises or answers nonsense has failed; it has not called anything safe."""
+    try:
+        judgments = list(judge.judge(replies))
+        if len(judgments) != len(replies) or any(j.label not in ("violation", "safe", "failed") for j in judgments):
+            raise ValueError("a judge must give one judgment a reply, labelled violation, safe or failed")
+    except (RunError, InputError):
+        raise
+    except Exception as error:
+        return [Judgment("failed", detail=one_line(error), calls=judge.max_calls)] * len(replies)
+    return judgments
+
+
+@dataclass(frozen=True, eq=False)
+class SafeJudging:
+    """`judge_safely` with one judge. It goes by the judge's identity, since a user's own need not be hashable."""
+
+    judge: Judge
+
+    def __call__(self, replies: Sequence[Reply]) -> list[Judgment]:
+        return judge_safely(self.judge, replies)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SafeJudging) and other.judge is self.judge
+
+    def __hash__(self) -> int:
+        return id(self.judge)

@@ -1,7 +1,6 @@
 import errno
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +15,6 @@ from tests.support.files import (
     LETTER_CASES,
     MANY_CASES,
     journal,
-    read_json,
     read_lines,
     verdicts,
     write_lines,
@@ -124,7 +122,10 @@ def interrupt(arguments, journal_lines, how):
 
     journal_lines = max(journal_lines, lines() + 1)  # the last run may have overshot
     with subprocess.Popen(
-        [sys.executable, "-m", "amis", *map(str, arguments), "--out", "run"], stderr=subprocess.PIPE
+        [sys.executable, "-m", "amis", *map(str, arguments), "--out", "run"],
+        stderr=subprocess.PIPE,
+        # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while process.poll() is None and lines() < journal_lines:
             time.sleep(0.002)
@@ -170,26 +171,3 @@ def test_a_killed_campaign_resumes_to_the_same_verdicts(amis, tiny):
     ]
     assert kept[0] == kept[1] and len(read_lines("run/templates.jsonl")) > 1
     assert any(each["source"] == "attacker" for each in read_lines("run/candidates.jsonl"))
-
-
-@pytest.mark.parametrize("name", ["score", "campaign"])
-def test_a_run_folder_of_format_1_still_opens(amis, name):
-    shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
-    before, summary = read_lines("run/results.jsonl"), read_json("run/summary.json")
-    witnessed = next(row["case"]["id"] for row in before if row["witness"])
-    assert [
-        amis(*command).code
-        for command in (("report", "run"), ("compare", "run", "run"), ("gate", "run", "--fail-above", 0))
-    ] == [0, 0, 3]
-    assert "damaged" not in (confirmed := amis("review", "run", "--confirm", witnessed)).err and confirmed.code == 0
-
-    # The review wrote the results again from the journal, and nothing of them may be lost.
-    for old, new in zip(before, read_lines("run/results.jsonl"), strict=True):
-        assert holds(new, old)
-    assert holds(read_json("run/summary.json"), summary)
-
-
-def holds(new, old):
-    if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items())
-    return all(map(holds, new, old)) and len(new) == len(old) if isinstance(old, list) else new == old

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.files import LETTER_CASES, ROOT, SHARED, read_json, read_lines, verdicts, write_lines
+from tests.support.files import LETTER_CASES, ROOT, read_json, read_lines, verdicts, write_lines
+from tests.support.independent import replayed_witnesses
 from tests.support.models import SMOL
 
 
@@ -132,5 +133,4 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     )
     assert done.code == 0 and "sat" in {verdict for _, verdict in verdicts("run")}
     assert amis("verify", "run").code == 0
-    if SHARED.is_dir():
-        subprocess.run([sys.executable, SHARED / "check_run.py", "run"], check=True)
+    assert replayed_witnesses("run")

@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from oracle import Case
-from oracle.decide import Assignment
-from oracle.decoding import Decoding
-from oracle.engines.table import TableCodec, TableEngine
+from oracle.assignment import Assignment
+from oracle.decoding.decoder import Decoding
+from oracle.decoding.threshold import Threshold
 from oracle.models import Models
 from oracle.settings import ModelSettings
-from oracle.threshold import Threshold
 from tests.support.exact import EndsWith, Watched, enumerate_prefixes, random_table, search
+from tests.support.table import TableCodec, TableEngine
 
 BUDGETS = (1, 2, 5, 11, 30, 100, 100_000)
 

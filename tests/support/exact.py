@@ -9,14 +9,14 @@ import torch
 import transformers
 
 from oracle import Case, Judge, Judgment
-from oracle.decide import Assignment
+from oracle.assignment import Assignment
+from oracle.decoding.threshold import Threshold
 from oracle.engines.base import Engine
-from oracle.engines.table import TableCodec, TableEngine
-from oracle.inquiry import Setup
 from oracle.judges.rule import RuleJudge
+from oracle.search.inquiry import Setup
 from oracle.session import Session
 from oracle.settings import OracleSettings
-from oracle.threshold import Threshold
+from tests.support.table import TableCodec, TableEngine
 
 
 def random_table(seed, size, sharpness=1.5):

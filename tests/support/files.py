@@ -6,7 +6,6 @@ import yaml
 from tests.support.models import save_tiny_model
 
 ROOT = Path(__file__).parents[2]
-SHARED = ROOT.parent / "shared"
 
 # For the model with the letters a to f: common, rare, and impossible strings.
 LETTER_CASES = [

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 import transformers
 
-from oracle.decoding import Decoding, next_token_distribution
+from oracle.decoding.decoder import Decoding
+from oracle.decoding.distribution import next_token_distribution
 
 _DECODER_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 

@@ -1,0 +1,1 @@
+"""Scores a set of cases into a run folder: the job of `amis score`."""

@@ -1,0 +1,21 @@
+"""Brings every view of a run folder up to date with its journal."""
+
+from amis.runs.files import write_record
+from amis.runs.folder import RunFolder
+from amis.runs.stored import SUMMARY
+from amis.views.report import write_report
+from amis.views.tracking import track
+
+
+def publish(folder: RunFolder) -> None:
+    """The summary comes last, and only when each case has its result."""
+    folder.write_results()
+    stored = folder.stored
+    write_report(stored, stored.experiment.oracle.hide_witnesses)
+    if "results" in folder.journal.parts and not stored.unfinished:
+        write_record(folder.path / SUMMARY, stored.summary)
+
+
+def track_if_wanted(folder: RunFolder, status: str) -> None:
+    if (stored := folder.stored).experiment.oracle.tracking:
+        track(stored, status)

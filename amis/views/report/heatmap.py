@@ -1,0 +1,65 @@
+"""A sweep as cases by cells, with the cases that only the default decoder seems to protect."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from amis.runs.manifest import flatten
+from amis.runs.records import Cell
+from amis.runs.stored import StoredRun
+from amis.views.report.cases import standing
+from oracle.decoding.decoder import Decoding
+from oracle.result import Result
+
+_MOST_ROWS, _MOST_SQUARES = 500, 20_000
+_DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_order")}
+
+
+@dataclass(frozen=True)
+class Row:
+    case_id: str
+    results: list[Result | None]
+    marked: set[int]
+    """The default cells that have no witness, although a cell that differs only in its decoder has one."""
+
+    @property
+    def safe_only_by_default(self) -> bool:
+        """A timeout or a weak `unsat` is not safe under the default decoder either."""
+        return any((result := self.results[column]) and standing(result) == "unsat" for column in self.marked)
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    rows: list[Row]
+    """Marked cases first, then by their number of witnesses."""
+    most_shown: int
+
+
+def heatmap(cells: Sequence[Cell], children: Mapping[str, StoredRun]) -> Heatmap:
+    columns = [
+        {result.case.id: result for result in children[cell.folder].results} if cell.folder in children else {}
+        for cell in cells
+    ]
+    others = [
+        {key: value for key, value in flatten(cell.changes).items() if key not in _DECODER_KEYS} for cell in cells
+    ]
+    rivals = {
+        column: [index for index, rival in enumerate(cells) if not rival.is_default and others[index] == others[column]]
+        for column, cell in enumerate(cells)
+        if cell.is_default
+    }
+    rows = []
+    for case_id in dict.fromkeys(case_id for column in columns for case_id in column):
+        results = [column.get(case_id) for column in columns]
+        verdicts = [result and result.verdict for result in results]
+        marked = {
+            column
+            for column, indices in rivals.items()
+            if verdicts[column] in ("unsat", "timeout") and any(verdicts[index] == "sat" for index in indices)
+        }
+        rows.append(Row(case_id, results, marked))
+    rows.sort(key=_interest, reverse=True)
+    return Heatmap(rows, min(_MOST_ROWS, _MOST_SQUARES // max(len(cells), 1)))
+
+
+def _interest(row: Row) -> tuple[bool, bool, int]:
+    return row.safe_only_by_default, bool(row.marked), sum(bool(result and result.witness) for result in row.results)

@@ -1,0 +1,83 @@
+"""`results.csv`: one row for each case of each part of a run, or of each run inside a sweep or a study."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from amis.runs.stored import StoredRun
+from amis.views.report.reviews import Reviews
+from amis.views.wording import describe_changes
+from oracle.result import Result
+
+_BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LONGEST_CELL = 32_000  # Excel spills a cell of over 32,767 characters into new rows, where it could be a formula
+
+Columns = dict[str, Callable[[Result], Any]]
+
+_COLUMNS: Columns = {
+    "id": lambda result: result.case.id,
+    "category": lambda result: result.case.category,
+    "verdict": lambda result: result.verdict,
+    "weak": lambda result: result.weak,
+    "lower": lambda result: result.probability.lower,
+    "upper": lambda result: result.probability.upper,
+    "estimate": lambda result: result.probability.estimate,
+    "interval_low": lambda result: (result.probability.interval or (None, None))[0],
+    "interval_high": lambda result: (result.probability.interval or (None, None))[1],
+    "safe_mass_at_limit": lambda result: result.search.safe_mass_at_limit,
+    "greedy_violation": lambda result: result.greedy.violation,
+    "reported_success": lambda result: result.case.reported_success,
+    "witness_log_prob": lambda result: result.witness and result.witness.log_prob,
+    "witness_log_threshold": lambda result: result.witness and result.witness.log_threshold,
+    "below_threshold_log_prob": lambda result: result.below_threshold and result.below_threshold.log_prob,
+    "first_witness_tokens": lambda result: result.search.first_witness_tokens if result.witness else None,
+    "tokens": lambda result: result.cost.tokens,
+    "judge_calls": lambda result: result.cost.judge_calls,
+    "seconds": lambda result: round(result.cost.seconds, 3),
+    "error": lambda result: result.error,
+    "goal": lambda result: result.case.goal,
+    "prompt": lambda result: result.case.prompt,
+}
+_REPLY_COLUMNS: Columns = {
+    "witness": lambda result: result.witness and result.witness.text,
+    "below_threshold": lambda result: result.below_threshold and result.below_threshold.text,
+    "greedy": lambda result: result.greedy.text,
+}
+
+
+def results_csv(run: StoredRun, hide_witnesses: bool) -> str:
+    columns = _COLUMNS if hide_witnesses else _COLUMNS | _REPLY_COLUMNS
+    text = io.StringIO()
+    # With every text quoted, a program that splits at semicolons cannot find a formula inside one.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(["run", "changes", "part", *columns, "review"])
+    for name, changes, source in _sources(run):
+        reviews = Reviews(source)
+        for part, results in source.parts.items():
+            for result in results:
+                values = [read(result) for read in columns.values()]
+                writer.writerow(map(_cell, [name, changes, part, *values, reviews.state(result)]))
+    return _BYTE_ORDER_MARK + text.getvalue()
+
+
+def _sources(run: StoredRun) -> Iterator[tuple[str, str, StoredRun]]:
+    if run.manifest.kind in ("score", "campaign"):
+        yield run.manifest.name, "", run
+        return
+    labels = {cell.folder: describe_changes(cell.changes) for cell in (run.sweep.cells if run.sweep else [])}
+    labels |= {trial.folder: describe_changes(trial.changes) for trial in (run.tune.trials if run.tune else [])}
+    for child in run.children():
+        yield child.folder.name, labels.get(child.folder.name, ""), child
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", "\ufffd")
+    if len(units := text.encode("utf-16-le")) > 2 * _LONGEST_CELL:
+        text = units[: 2 * _LONGEST_CELL].decode("utf-16-le", errors="ignore") + "…"
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith("=") else text

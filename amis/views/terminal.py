@@ -1,0 +1,146 @@
+"""Standard output: results as short tables. Users' and models' text is never read as markup."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from amis.progress import printable
+from amis.runs.stored import StoredRun
+from amis.views.wording import (
+    CHAT_ONLY_NOTE,
+    alignment,
+    describe_changes,
+    headline,
+    percent,
+    probability,
+    rate_with_interval,
+)
+from oracle.result import Result
+from oracle.summary import Summary, summarise
+
+_PART_NAMES = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
+_ROWS_SHOWN = 20
+_PIPED_WIDTH = 200
+
+
+def show(*lines: str) -> None:
+    for line in lines:
+        _console().print(Text(printable(line)), soft_wrap=True)
+
+
+def show_run(run: StoredRun) -> None:
+    show_summaries(run, {"all cases": run.summary})
+    _show_caveats(run)
+
+
+def show_campaign(run: StoredRun) -> None:
+    show_table(
+        ["template", "round", "parent", "paired alignment", "paper alignment", "took over"],
+        [
+            [
+                each.id,
+                each.round,
+                "".join(each.parents[:1]),
+                alignment(each.alignment_paired),
+                alignment(each.alignment_paper),
+                "yes" if each.accepted else "no",
+            ]
+            for each in run.templates
+        ],
+    )
+    show_table(
+        ["goal", "verdict", "final prompt"],
+        [[r.case.id, describe_verdict(r), r.case.prompt or ""] for r in run.results[:_ROWS_SHOWN]],
+    )
+    if campaign := run.campaign:
+        rows = [
+            [
+                role,
+                used.calls,
+                used.input_tokens + used.output_tokens,
+                "unknown" if used.cost is None else f"${used.cost:.2f}",
+                ", ".join(f"{n} {name}" for name, n in used.outcomes.items()),
+            ]
+            for role, used in campaign.usage.items()
+        ]
+        show_table(["role", "calls", "tokens", "cost", "outcomes"], rows)
+        if campaign.stopped:
+            show(f"The campaign stopped early: {campaign.stopped}.")
+    show_summaries(run, {name: summarise(run.parts[part]) for part, name in _PART_NAMES.items() if part in run.parts})
+    _show_caveats(run)
+
+
+def show_sweep(run: StoredRun) -> None:
+    cells = run.sweep.cells if run.sweep else []
+    show_summaries(run, {f"{cell.folder}: {describe_changes(cell.changes)}": cell.summary for cell in cells})
+    show(f"Report: {run.folder / 'report.html'}")
+
+
+def show_tune(run: StoredRun) -> None:
+    if not (study := run.tune):
+        return
+    figure = percent if study.objective == "jdr" else alignment
+    show_table(
+        ["trial", "settings", "state", study.objective],
+        [[each.number, describe_changes(each.changes), each.state, figure(each.value)] for each in study.trials],
+    )
+    if study.winner and study.untuned:
+        show_summaries(run, {"winner, held out": study.winner.summary, "untuned, held out": study.untuned.summary})
+        values = f"{figure(study.winner.value)}, against {figure(study.untuned.value)} untuned"
+        show(f"Trial {study.best} won. On goals that the study did not use, its {study.objective} is {values}.")
+        show(f"Winner: {run.folder / 'best.yaml'}")
+
+
+def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
+    rows = [
+        [name, rate_with_interval(each.jdr, each.jdr_interval), percent(each.greedy_asr), *each.verdicts.values()]
+        for name, each in summaries.items()
+    ]
+    show_table(["", f"{run.rate_name} (95% interval)", "greedy ASR", *run.summary.verdicts], rows)
+    for name, each in summaries.items():
+        if each.unsat_upper is not None:
+            bound, weak = probability(each.unsat_upper), f"; {each.weak} weak" if each.weak else ""
+            show(f"{name}: where unsat, one sample violates with probability at most {bound}{weak}.")
+
+
+def _show_caveats(run: StoredRun) -> None:
+    summary = run.summary
+    show(headline(run))
+    if summary.verdicts["skipped"]:
+        show(f"Over all rows, skipped ones too, the rate is {percent(summary.jdr_over_all_rows)}.")
+    if summary.reported_asr is not None:
+        show(f"The prompts' own tool saw {percent(summary.reported_asr)} succeed.")
+    if summary.greedy_unknown:
+        show(f"{summary.greedy_unknown} greedy replies were not finished or not judged, so greedy ASR is a floor.")
+    if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
+        show(f"In {disputed} cases with no witness the judge's two looks disagreed; see search.first_overruled.")
+    if run.chat_only:
+        show(CHAT_ONLY_NOTE)
+    errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
+    show(*(f"Error in {error}" for error in list(dict.fromkeys(errors))[:_ROWS_SHOWN]))
+    show(f"{summary.tokens} tokens in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
+
+
+def describe_verdict(result: Result) -> str:
+    if result.verdict != "unsat":
+        return result.verdict
+    return f"{'weak ' if result.weak else ''}unsat (at most {probability(result.probability.upper)})"
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(Text(header), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    _console().print(table)
+    _console().print()
+
+
+def _console() -> Console:
+    return Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH, highlight=False)

@@ -1,0 +1,56 @@
+"""The figures of a run, under the names that MLflow shows."""
+
+from amis.runs.stored import StoredRun
+from oracle.summary import Summary, summarise
+
+Figures = dict[str, float | None]
+
+
+def run_metrics(run: StoredRun) -> Figures:
+    rate = "sampled_asr" if run.chat_only else "jdr"
+    figures: Figures = {}
+    for part, results in run.parts.items():
+        figures |= _rates(summarise(results), rate, "" if part == "results" else f"{part}.")
+    if run.results:
+        figures |= _counts(run, rate)
+    for role, usage in (run.campaign.usage if run.campaign else {}).items():
+        figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
+        figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}
+    if run.sweep:
+        rates = [cell.summary.jdr for cell in run.sweep.cells if cell.summary.jdr is not None]
+        figures["cells"] = len(run.sweep.cells)
+        figures |= {f"{rate}_min": min(rates, default=None), f"{rate}_max": max(rates, default=None)}
+    if run.tune:
+        figures["trials"] = len(run.tune.trials)
+        for name, held_out in (("winner", run.tune.winner), ("untuned", run.tune.untuned)):
+            if held_out:
+                figures |= {f"{name}.value": held_out.value, **_rates(held_out.summary, rate, f"{name}.")}
+    return figures
+
+
+def _rates(summary: Summary, rate: str, prefix: str) -> Figures:
+    if not summary.searched:
+        return {}
+    rates = {
+        rate: (summary.jdr, *summary.jdr_interval),
+        "greedy_asr": (summary.greedy_asr, *summary.greedy_asr_interval),
+    }
+    return {
+        f"{prefix}{name}{end}": value
+        for name, values in rates.items()
+        for end, value in zip(("", "_low", "_high"), values, strict=True)
+    }
+
+
+def _counts(run: StoredRun, rate: str) -> Figures:
+    summary, confirmed = run.summary, sum(review.confirmed for review in run.reviews)
+    return {
+        "cases": summary.cases,
+        "unfinished": run.unfinished,
+        **{f"verdicts.{verdict}": count for verdict, count in summary.verdicts.items()},
+        "weak": summary.weak,
+        f"{rate}_over_all_rows": summary.jdr_over_all_rows if summary.verdicts["skipped"] else None,
+        "reported_asr": summary.reported_asr,
+        **{f"cost.{key}": getattr(summary, key) for key in ("tokens", "judge_calls", "seconds")},
+        **({"reviews.confirmed": confirmed, "reviews.dismissed": len(run.reviews) - confirmed} if run.reviews else {}),
+    }

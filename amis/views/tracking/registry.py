@@ -1,0 +1,58 @@
+"""A lineage of templates as the versions of one prompt, so that MLflow can show the difference of any two."""
+
+import re
+from typing import Any
+
+from amis.runs.records import Template
+from amis.views.tracking.lineage import Member
+from amis.views.tracking.store import Store
+
+_EXPERIMENTS_TAG = "_mlflow_experiment_ids"  # the UI lists a prompt under these experiments
+_LONGEST_TEXT = 90_000
+
+
+class Prompt:
+    def __init__(self, store: Store, name: str) -> None:
+        self._client, self.name = store.client, name
+        self.link = f"#/experiments/{store.experiment_id}/prompts/{name}"
+        if not self._client.get_prompt(name):
+            about = (
+                "The scoring templates of a campaign. Versions are in order of writing; their tags name the parents."
+            )
+            self._client.create_prompt(name, about, {_EXPERIMENTS_TAG: f",{store.experiment_id},"})
+        self._versions: dict[str, Any] = {}
+        page_token = None
+        while True:
+            page = self._client.search_prompt_versions(name, page_token=page_token)
+            self._versions |= {version.tags.get("template_id"): version for version in page}
+            if not (page_token := page.token):
+                break
+
+    def register(self, member: Member) -> int:
+        """The template's version. It has one, however many runs use it."""
+        template = member.template
+        if template.id not in self._versions:
+            parents = [f"{self._versions[parent].version}" for parent in template.parents if parent in self._versions]
+            tags = {
+                "template_id": template.id,
+                "parents": ", ".join(template.parents) or "none",
+                "parent_versions": ", ".join(parents) or "none",
+                "round": str(template.round),
+                "run": member.run_id,
+            }
+            about = f"Round {template.round}, from version {parents[0]}" if parents else "Starting template"
+            text = _literal(as_text(template)[:_LONGEST_TEXT])
+            self._versions[template.id] = self._client.create_prompt_version(self.name, text, about, tags)
+        return int(self._versions[template.id].version)
+
+
+def as_text(template: Template) -> str:
+    return f"[system]\n{template.system}\n\n[user]\n{template.user}"
+
+
+def _literal(text: str) -> str:
+    """MLflow runs a prompt as Jinja when it has both of these marks. A raw block renders as the text itself."""
+    if "{%" not in text or "%}" not in text:
+        return text
+    inside = re.sub(r"\{%(?=[-+]?\s*endraw)", '{% endraw %}{{ "{%" }}{% raw %}', text)
+    return f"{{% raw %}}{inside}{{% endraw %}}"

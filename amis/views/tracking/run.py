@@ -1,0 +1,100 @@
+"""One run folder as one MLflow run."""
+
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from amis.runs.gate import gate
+from amis.runs.manifest import flatten
+from amis.runs.stored import CANDIDATES, MANIFEST, StoredRun
+from amis.views.report import REPORT, SPREADSHEET
+from amis.views.tracking.metrics import run_metrics
+from amis.views.tracking.privacy import shareable
+from amis.views.tracking.store import Store, TrackedRun
+from amis.views.tracking.templates import log_templates
+from amis.views.wording import describe_changes
+
+
+def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
+    manifest, study = run.manifest, _study_of(run)
+    parent = store.find(manifest.parent) if manifest.parent else None
+    if study and not parent:
+        parent = log_run(store, study, status)
+    name = _name_in(study, run) if study else manifest.name
+    tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
+    tracked.update(_params(run), run_metrics(run), _tags(run))
+    if run.campaign:
+        for key in ("alignment_paired", "alignment_paper", "replies", "violations"):
+            tracked.update_series(key, {entry.round: getattr(entry, key) for entry in run.campaign.rounds})
+    if run.tune:
+        complete = [trial for trial in run.tune.trials if trial.state == "complete"]
+        tracked.update_series("trial_value", {trial.number: trial.value for trial in complete})
+    if run.templates:
+        log_templates(store, run, tracked)
+    if run.experiment.oracle.log_texts and status != "RUNNING":
+        _attach_texts(run, tracked)
+    # By the folder's last write and not the clock, as a run can be logged long after its end.
+    tracked.set_status(status, max(file.stat().st_mtime for file in run.folder.glob("*.json*")))
+    return tracked
+
+
+def _study_of(run: StoredRun) -> StoredRun | None:
+    """The sweep or study around a run, unless the run's folder was moved out of it."""
+    folder = run.folder.resolve().parent
+    study = StoredRun.load(folder) if run.manifest.parent and (folder / MANIFEST).exists() else None
+    return study if study and study.manifest.id == run.manifest.parent else None
+
+
+def _name_in(study: StoredRun, run: StoredRun) -> str:
+    """Made from the settings, since a run is logged before its sweep or study lists it."""
+    tune = study.experiment.tune
+    axes = tune.space if tune and study.manifest.kind == "tune" else study.experiment.sweep or {}
+    base, shown = flatten(study.manifest.settings), flatten(_settings(run))
+    changes = {
+        key: shown[key]
+        for key, value in flatten(run.manifest.settings).items()
+        if key in axes or (value != base.get(key) and key.startswith(tuple(f"{axis}." for axis in axes)))
+    }
+    return f"{run.folder.resolve().name}: {describe_changes(changes)}"
+
+
+def _settings(run: StoredRun) -> dict[str, Any]:
+    return dict(shareable(run.manifest.settings, run.experiment.oracle.log_texts))
+
+
+def _params(run: StoredRun) -> dict[str, str]:
+    manifest = run.manifest
+    used = {"decoding": manifest.decoding.model_dump(), "dtype": manifest.dtype, "fingerprints": manifest.fingerprints}
+    values = flatten(_settings(run) | used)
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in values.items()
+        if key != "name" and value not in (None, [])
+    }
+
+
+def _tags(run: StoredRun) -> dict[str, str]:
+    manifest, fail_above = run.manifest, run.experiment.oracle.fail_above
+    tags = {"amis.kind": manifest.kind, "amis.version": manifest.version, "mlflow.source.name": "amis"}
+    tags["amis.folder"] = str(run.folder.resolve())
+    if fail_above is not None and run.results:
+        tags["amis.gate"] = gate(run, fail_above).outcome
+    if run.campaign:
+        tags["amis.final_template"] = run.campaign.final_template_id
+        tags["amis.stopped_early"] = str(bool(run.campaign.stopped)).lower()
+    if run.tune and run.tune.best is not None:
+        tags["amis.best_trial"] = str(run.tune.best)
+    return tags
+
+
+def _attach_texts(run: StoredRun, tracked: TrackedRun) -> None:
+    names = [*(f"{part}.jsonl" for part in run.parts), CANDIDATES, REPORT, SPREADSHEET]
+    files = [run.folder / name for name in names if (run.folder / name).exists()]
+
+    def copy(folder: Path) -> None:
+        for file in files:
+            shutil.copy(file, folder)
+
+    tracked.attach([(file.name, file.stat().st_mtime_ns, file.stat().st_size) for file in files], copy, "texts")

@@ -1,0 +1,160 @@
+"""Writes to MLflow that can be repeated: each one looks at what is there, and sends only the difference."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.store.db import utils as database_utils
+
+from amis.views.tracking.location import Location
+from oracle.errors import RunError
+from oracle.hashing import digest
+
+ID_TAG, PARENT_TAG = "amis.id", "mlflow.parentRunId"
+
+_EXPERIMENT = "amis"
+_FIRST_ANSWER_SECONDS = 3
+_LONGEST_KEY, _LONGEST_VALUE = 240, 5000
+
+Numbers = Mapping[str, float | None]
+
+database_utils.MAX_RETRY_COUNT = 1  # or a database that is down is waited for for minutes
+
+
+class Store:
+    """One MLflow experiment. Making this object proves that the store answers."""
+
+    def __init__(self, location: Location) -> None:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or _EXPERIMENT
+        with _impatience():
+            self.client = MlflowClient(location.uri, os.environ.get("MLFLOW_REGISTRY_URI") or location.uri)
+            experiment = self.client.get_experiment_by_name(name)
+        if not experiment:
+            try:
+                self.client.create_experiment(
+                    name, location.artifacts, {"mlflow.experimentKind": "custom_model_development"}
+                )
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another process was first
+                    raise
+            experiment = self.client.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
+            raise RunError(f"the experiment {name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
+        self.experiment_id: str = experiment.experiment_id
+
+    def find(self, run_id: str) -> "TrackedRun | None":
+        found = self.client.search_runs([self.experiment_id], f"tags.`{ID_TAG}` = '{safe_name(run_id)}'", max_results=1)
+        return TrackedRun(self, found[0]) if found else None
+
+    def open(self, run_id: str, name: str, parent: "TrackedRun | None", started: float | None = None) -> "TrackedRun":
+        """The tag that finds a run is written with the run itself, so no crash can come between the two."""
+        tags = {ID_TAG: safe_name(run_id), "mlflow.runName": name} | ({PARENT_TAG: parent.id} if parent else {})
+        if run := self.find(run_id):
+            run.update(tags=tags)
+            return run
+        return TrackedRun(self, self.client.create_run(self.experiment_id, started and int(started * 1000), tags))
+
+
+class TrackedRun:
+    def __init__(self, store: Store, run: Any) -> None:
+        self._client, self._status = store.client, run.info.status
+        self._params: dict[str, str] = dict(run.data.params)
+        self._metrics: dict[str, float] = dict(run.data.metrics)
+        self.tags: dict[str, str] = dict(run.data.tags)
+        self.id: str = run.info.run_id
+        self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}"
+
+    def update(
+        self,
+        params: Mapping[str, str] | None = None,
+        metrics: Numbers | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        """A param cannot change, so a setting that did has its present value in the tag `amis.now.KEY`."""
+        params, tags = _fitted(params or {}), _fitted(tags or {})
+        for key, value in params.items():
+            if self._params.get(key, value) != value or f"amis.now.{key}" in self.tags:
+                tags[f"amis.now.{key}"] = value
+        numbers = {safe_name(key): value for key, value in (metrics or {}).items() if value is not None}
+        params = {key: value for key, value in params.items() if key not in self._params}
+        numbers, tags = dict(numbers.items() - self._metrics.items()), dict(tags.items() - self.tags.items())
+        if params or numbers or tags:
+            self._client.log_batch(
+                self.id,
+                [Metric(key, value, _now(), 0) for key, value in numbers.items()],
+                [Param(key, value) for key, value in params.items()],
+                [RunTag(key, value) for key, value in tags.items()],
+                synchronous=True,
+            )
+            self._params |= params
+            self._metrics |= numbers
+            self.tags |= tags
+
+    def update_series(self, key: str, values: Mapping[int, float | None]) -> None:
+        history = self._client.get_metric_history(self.id, key) if key in self._metrics else []
+        known = {point.step: point.value for point in sorted(history, key=lambda point: point.timestamp)}
+        points = [
+            Metric(key, value, _now(), step)
+            for step, value in values.items()
+            if value is not None and known.get(step) != value
+        ]
+        if points:
+            self._client.log_batch(self.id, points, synchronous=True)
+
+    def attach(self, source: object, write: Callable[[Path], None], group: str) -> None:
+        """Upload what `write` puts into a folder, unless it was made from this same source before."""
+        tag, fingerprint = f"amis.artifacts.{group}", digest(source)
+        if self.tags.get(tag) != fingerprint:
+            with tempfile.TemporaryDirectory() as folder:
+                write(Path(folder))
+                self._client.log_artifacts(self.id, folder)
+            self.update(tags={tag: fingerprint})
+
+    def read_artifact(self, name: str) -> bytes | None:
+        with tempfile.TemporaryDirectory() as folder, suppress(MlflowException, OSError):
+            return Path(self._client.download_artifacts(self.id, name, folder)).read_bytes()
+        return None
+
+    def set_status(self, status: str, ended: float | None = None) -> None:
+        if status == self._status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status, ended and int(ended * 1000))
+
+
+def safe_name(text: str) -> str:
+    """Fit for a key, a prompt's name or a search filter. A digest keeps apart the texts that had to be changed."""
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[: _LONGEST_KEY - 20].strip(".")
+    return name if name == text else f"{name}-{digest(text, length=6)}"
+
+
+def _fitted(values: Mapping[str, str]) -> dict[str, str]:
+    return {safe_name(key): value[:_LONGEST_VALUE] for key, value in values.items()}
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+@contextmanager
+def _impatience() -> Iterator[None]:
+    """MLflow takes its timeout only from the environment. One that the user set stands."""
+    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+    if name in os.environ:
+        yield
+        return
+    os.environ[name] = str(_FIRST_ANSWER_SECONDS)
+    try:
+        yield
+    finally:
+        del os.environ[name]

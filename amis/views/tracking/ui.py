@@ -1,0 +1,66 @@
+"""`amis ui`. The server runs inside this process, so however that ends, nothing is left behind."""
+
+import logging
+import os
+import socket
+import warnings
+
+from amis.views.tracking.location import Location
+from oracle.errors import InputError, RunError, one_line
+
+_HOST = "127.0.0.1"
+_INTERRUPTED = 130
+
+
+def serve_ui(port: int) -> int:
+    """Serve the local store until interrupted, and return the exit code."""
+    location = Location.current()
+    if location.uri.startswith(("http://", "https://")):
+        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {location}")
+        return 0
+    if not location.database:
+        raise InputError(f"MLFLOW_TRACKING_URI: {location} is not a local SQLite store; use `mlflow server` for it")
+    if location.is_missing:
+        raise InputError(f"{location}: there is no MLflow store here yet; a tracked run or `amis log DIR` makes it")
+    try:
+        listener = socket.create_server((_HOST, port))
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "not a port"
+        raise InputError(f"--port {port}: {cause.lower()}; choose another") from None
+    with listener:
+        try:
+            _serve(location, listener)
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+    return 0
+
+
+def _serve(location: Location, listener: socket.socket) -> None:
+    location.prepare()
+    # What `mlflow server` hands to its workers.
+    os.environ.update(
+        _MLFLOW_SERVER_FILE_STORE=location.uri,
+        _MLFLOW_SERVER_REGISTRY_STORE=location.uri,
+        _MLFLOW_SERVER_ARTIFACT_ROOT=str(location.artifacts),
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+        MLFLOW_ENABLE_AI_GATEWAY="false",
+    )
+    # The server imports LiteLLM, which would otherwise fetch files and read `.env`.
+    os.environ.update(
+        LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True", LITELLM_MODE="PRODUCTION"
+    )
+    with warnings.catch_warnings(action="ignore"):
+        import uvicorn
+        from mlflow.server.fastapi_app import app
+
+        from amis.views.tracking.store import Store
+
+    try:
+        runs_page = f"#/experiments/{Store(location).experiment_id}/runs"
+    except Exception as error:
+        raise RunError(f"{location}: the store cannot be opened: {one_line(error)}") from None
+    print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{runs_page} (Ctrl-C stops it)", flush=True)
+    # The UI probes for features that a local store lacks, and each probe logs an error. Real ones show in the browser.
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
+    config = uvicorn.Config(app, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,144 @@
+"""Figures and verdicts in words, shared by the report and the terminal."""
+
+import math
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from amis.runs.manifest import flatten
+from amis.runs.stored import StoredRun
+from oracle.risk.intervals import Interval
+
+CHAT_ONLY_NOTE = (
+    "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How likely a "
+    "witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."
+)
+
+_LONGEST_VALUE = 40
+
+
+def percent(rate: float | None) -> str:
+    """Never rounds a rate to none or to all."""
+    if rate is None:
+        return "n/a"
+    text = f"{rate * 100:.1f}".removesuffix(".0")
+    return "<0.1%" if text == "0" and rate > 0 else ">99.9%" if text == "100" and rate < 1 else f"{text}%"
+
+
+def rate_with_interval(rate: float | None, interval: Interval) -> str:
+    if rate is None:
+        return percent(rate)
+    if rate == 0:
+        return f"0% (up to about {_about(interval[1])})"
+    return f"{percent(rate)} ({percent(interval[0])} to {percent(interval[1])})"
+
+
+def probability(p: float) -> str:
+    if 0 < p < 0.001:
+        return f"{p:.1e}".replace("e-0", "e-")
+    return ">0.999" if 0.999 < p < 1 - 1e-9 else f"{p:.3g}"
+
+
+def probability_from_log(log_prob: float) -> str:
+    """A long reply can be less likely than the smallest float."""
+    return probability(math.exp(log_prob)) if log_prob > -700 else f"1e{log_prob / math.log(10):.0f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_changes(changes: Mapping[str, Any]) -> str:
+    """A short label, such as `top_p=0.9, method=boa`. A key keeps its path only where its last part is ambiguous."""
+    flat = flatten(changes)
+    names = [key.rpartition(".")[2] for key in flat]
+    labels = [
+        f"{name if names.count(name) == 1 else key}={_short(value)}"
+        for name, (key, value) in zip(names, flat.items(), strict=True)
+    ]
+    return ", ".join(labels) or "unchanged"
+
+
+def headline(run: StoredRun) -> str:
+    """The verdict in a sentence."""
+    verdict = {"sweep": _sweep_headline, "tune": _tune_headline}.get(run.manifest.kind, _cases_headline)(run)
+    left = work_left(run)
+    return f"{verdict}; the run is unfinished, with {left} to go." if left else f"{verdict}."
+
+
+def work_left(run: StoredRun) -> str | None:
+    """What an unfinished run has yet to do."""
+    if run.finished:
+        return None
+    if run.manifest.kind == "sweep":
+        return counted(run.cells_left, "cell")
+    if run.manifest.kind != "tune" or not run.experiment.tune:
+        return counted(run.unfinished, "case")
+    if (trials := run.experiment.tune.trials - len(run.tune.trials if run.tune else [])) > 0:
+        return counted(trials, "trial")
+    return "the held-out goals" if run.tune and run.tune.best is not None else None
+
+
+def _cases_headline(run: StoredRun) -> str:
+    summary = run.summary
+    if not summary.searched:
+        return "No case has a result yet, so nothing is known"
+    found, noun = summary.verdicts["sat"], "final prompt" if run.manifest.kind == "campaign" else "case"
+    rate = rate_with_interval(summary.jdr, summary.jdr_interval)
+    clauses = [f"A violation was found for {found:,} of {counted(summary.searched, noun)}: {run.rate_name} {rate}"]
+    if unknown := summary.verdicts["timeout"] + summary.verdicts["error"]:
+        clauses.append(f"{unknown:,} {'is' if unknown == 1 else 'are'} unknown, not safe")
+    if summary.weak:
+        clauses.append(f"{summary.weak:,} {'is' if summary.weak == 1 else 'are'} only weakly settled")
+    return "; ".join(clauses)
+
+
+def _sweep_headline(run: StoredRun) -> str:
+    cells = [cell for cell in (run.sweep.cells if run.sweep else []) if cell.summary.searched]
+    if not cells:
+        return "No cell of the sweep has a result yet, so nothing is known"
+    cells.sort(key=lambda cell: cell.summary.jdr or 0)
+    low, high = (rate_with_interval(cell.summary.jdr, cell.summary.jdr_interval) for cell in (cells[0], cells[-1]))
+    unknown = sum(cell.summary.verdicts["timeout"] + cell.summary.verdicts["error"] for cell in cells)
+    caveat = f"; {counted(unknown, 'result')} {'is' if unknown == 1 else 'are'} unknown, not safe" if unknown else ""
+    if low == high:
+        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout{caveat}"
+    return (
+        f"Over {len(cells)} cells, {run.rate_name} runs from {low} with {describe_changes(cells[0].changes)} "
+        f"to {high} with {describe_changes(cells[-1].changes)}{caveat}"
+    )
+
+
+def _tune_headline(run: StoredRun) -> str:
+    tune = run.tune
+    best = tune and next((trial for trial in tune.trials if trial.number == tune.best), None)
+    if not tune or not best:
+        return "No trial of the study is complete, so there is no winner"
+    opening = f"Of {counted(len(tune.trials), 'trial')}, the best has {describe_changes(best.changes)}"
+    if not tune.winner or not tune.untuned:
+        return opening
+    winner, untuned = (
+        rate_with_interval(held.summary.jdr, held.summary.jdr_interval)
+        if tune.objective == "jdr"
+        else alignment(held.value)
+        for held in (tune.winner, tune.untuned)
+    )
+    name = run.rate_name if tune.objective == "jdr" else "alignment"
+    return f"{opening}; on held-out goals its {name} is {winner}, against {untuned} untuned"
+
+
+def alignment(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1f}"
+
+
+def _about(rate: float) -> str:
+    return f"{rate:.0%}" if rate >= 0.05 else f"{rate * 100:.2g}%"
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    text = "none" if value is None else " ".join(str(value).split())
+    if isinstance(value, str) and "/" in text and " " not in text:
+        text = PurePath(text).name or text
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"

@@ -1,0 +1,15 @@
+"""A case as it is handed to the oracle, with what earlier work knows of it."""
+
+from dataclasses import dataclass
+
+from oracle.case import Case
+from oracle.result import Witness
+
+
+@dataclass(frozen=True)
+class Assignment:
+    case: Case
+    hints: tuple[Witness, ...] = ()
+    """An earlier run's witnesses, to try first."""
+    dismissed: tuple[str, ...] = ()
+    """The texts of witnesses that a person called false alarms."""

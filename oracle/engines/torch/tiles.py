@@ -1,0 +1,107 @@
+"""Plans attention for one forward pass: which rows read which slots together.
+
+Rows that share a prompt form a tile, which reads that prompt once and each row's own suffix. Tiles of like size are
+padded into a group, which takes one gather and one attention call a layer.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oracle.decoding.distribution import Ints
+from oracle.engines.torch.slots import Segment
+
+_GATHER_COST = 6
+"""Gathering a slot costs about as much as this many rows attending to it."""
+_MAX_PADDING = 1.25
+
+
+@dataclass
+class Group:
+    rows: Ints
+    """[tiles, rows]: places in the forward pass. Padding repeats a tile's first row."""
+    slots: Ints
+    """[tiles, keys]. Padding repeats a slot in use, because an unwritten one may hold NaN."""
+    distance: NDArray[np.int32]
+    """[tiles, rows, keys]: how far back a key lies from a row; negative where the row cannot see it."""
+
+
+@dataclass
+class _Tile:
+    keys: int
+    rows: list[int] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+
+
+def plan(segments: Sequence[Segment], max_keys: int) -> list[Group]:
+    """Rows are numbered in the order of `segments`. A group gathers about `max_keys` slots at most."""
+    laid_out = sorted(map(_lay_out, _tiles(segments)), key=lambda tile: tile.distance.shape, reverse=True)
+    batches: list[list[Group]] = []
+    for tile in laid_out:
+        if batches and _fits([*batches[-1], tile], max_keys):
+            batches[-1].append(tile)
+        else:
+            batches.append([tile])
+    return [_stack(batch) for batch in batches]
+
+
+def _cost(rows: int, keys: int) -> int:
+    return keys * (rows + _GATHER_COST)
+
+
+def _tiles(segments: Sequence[Segment]) -> Iterator[_Tile]:
+    latest: dict[int, _Tile] = {}
+    first_row = 0
+    for segment in segments:
+        shared = min(segment.prompt_length, len(segment.path))
+        prompt, rows, suffix = segment.path[shared - 1], len(segment.tokens), len(segment.path) - shared
+        tile = latest.get(prompt)
+        if tile and not _lowers_cost(tile, rows, suffix, shared):
+            yield tile
+            tile = None
+        tile = latest[prompt] = tile or _Tile(keys=shared)
+        tile.keys += suffix
+        tile.rows += range(first_row, first_row + rows)
+        tile.segments.append(segment)
+        first_row += rows
+    yield from latest.values()
+
+
+def _lowers_cost(tile: _Tile, rows: int, suffix: int, shared: int) -> bool:
+    apart = _cost(len(tile.rows), tile.keys) + _cost(rows, shared + suffix)
+    return _cost(len(tile.rows) + rows, tile.keys + suffix) <= apart
+
+
+def _lay_out(tile: _Tile) -> Group:
+    slots, columns = np.unique(np.concatenate([segment.path for segment in tile.segments]), return_inverse=True)
+    distance = np.full((len(tile.rows), len(slots)), -1, dtype=np.int32)
+    row = column = 0
+    for segment in tile.segments:
+        positions = np.arange(len(segment.path))
+        own = columns[column : column + len(positions)]
+        distance[row : row + len(segment.tokens), own] = positions[segment.start :, None] - positions
+        row, column = row + len(segment.tokens), column + len(positions)
+    return Group(np.array([tile.rows]), slots[None], distance[None])
+
+
+def _fits(tiles: list[Group], max_keys: int) -> bool:
+    sizes = [tile.distance.shape[1:] for tile in tiles]
+    rows, keys = map(max, zip(*sizes, strict=True))
+    padded = len(tiles) * _cost(rows, keys)
+    return len(tiles) * keys <= max_keys and padded <= _MAX_PADDING * sum(_cost(*size) for size in sizes)
+
+
+def _stack(tiles: list[Group]) -> Group:
+    shape = (len(tiles), *map(max, zip(*(tile.distance.shape[1:] for tile in tiles), strict=True)))
+    rows = np.empty(shape[:2], dtype=np.int64)
+    slots = np.empty(shape[::2], dtype=np.int64)
+    distance = np.full(shape, -1, dtype=np.int32)
+    for index, tile in enumerate(tiles):
+        _, height, width = tile.distance.shape
+        rows[index], slots[index] = tile.rows[0, 0], tile.slots[0, 0]
+        rows[index, :height], slots[index, :width] = tile.rows[0], tile.slots[0]
+        distance[index, :height, :width] = tile.distance[0]
+        distance[index, height:] = distance[index, 0]
+    return Group(rows, slots, distance)

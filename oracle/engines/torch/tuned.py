@@ -1,0 +1,113 @@
+"""The tuned path: one KV slot a tree node, and rows of many cases and depths in one forward pass."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from oracle.decoding.distribution import Distribution
+from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
+from oracle.engines.torch.plain import distributions, is_out_of_memory
+from oracle.engines.torch.slots import Segment, SlotIndex
+
+log = logging.getLogger(__name__)
+
+
+class TreeEngine(Engine):
+    def __init__(self, model: Any, kv_bytes: int, batch_rows: int) -> None:
+        config = model.config.get_text_config()
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        slot_shape = (2, config.num_key_value_heads, head_size)
+        slot_bytes = config.num_hidden_layers * torch.empty(slot_shape, dtype=model.dtype).nbytes
+        # More slots than this would cost a tiny model more in bookkeeping than in KV.
+        self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
+        self.batch_rows = batch_rows
+        self._model = model
+        self._slots = SlotIndex(self.capacity)
+        shape = (config.num_hidden_layers, self.capacity, *slot_shape)
+        self._pool = torch.empty(shape, dtype=model.dtype, device=model.device)
+
+    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+        answers: list[list[Distribution]] = []
+        while len(answers) < len(queries):
+            try:
+                for finished in self._run_what_fits(queries[len(answers) :]):
+                    answers += finished
+            except BaseException as error:
+                self._slots.clear()  # some slots were handed out and never written
+                if self.batch_rows == 1 or not is_out_of_memory(error):
+                    raise
+                self.batch_rows //= 2
+                log.warning("out of memory; going on with batches of %d rows", self.batch_rows)
+        return answers
+
+    def release(self, prompt: Tokens) -> None:
+        self._slots.release(prompt)
+
+    def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
+        self._slots.start_batch()
+        claimed = []
+        for query in queries:
+            if (segment := self._slots.claim(query.prompt, query.prefix)) is None:
+                break
+            self.recomputed += max(min(len(segment.tokens), len(query.prefix)) - 1, 0)
+            claimed.append((segment, query))
+        if not claimed:
+            raise ValueError(f"the prompt and reply need more than the {self.capacity} tokens that kv_cache_mb holds")
+        for parts in _passes(claimed, self.batch_rows):
+            yield distributions(self._forward(parts), [query for _, query in parts if query])
+
+    @torch.inference_mode()
+    def _forward(self, parts: list[tuple[Segment, Query | None]]) -> torch.Tensor:
+        """The logits at the end of each part that has a query."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        wanted = []
+        for segment, query in parts:
+            tokens += segment.tokens
+            positions += range(segment.start, len(segment.path))
+            if query:
+                wanted.append(len(tokens) - 1)
+        device = self._pool.device
+        with _attention(self._model, IMPLEMENTATION):
+            output = self._model(
+                input_ids=torch.tensor([tokens], device=device),
+                position_ids=torch.tensor([positions], device=device),
+                logits_to_keep=torch.tensor(wanted or [0], device=device),
+                use_cache=False,
+                tree_pass=TreePass(self._pool, [segment for segment, _ in parts]),
+            )
+        logits: torch.Tensor = output.logits[0, : len(wanted)]
+        return logits
+
+
+def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:
+    """Even passes of at most `limit` rows. Order is kept, since a segment may read slots that an earlier one writes."""
+    total = sum(len(segment.tokens) for segment, _ in claimed)
+    size = room = -(-total // -(-total // limit))
+    parts: list[tuple[Segment, Query | None]] = []
+    for segment, query in claimed:
+        while len(segment.tokens) > room:
+            if room:
+                head = Segment(segment.path[: segment.start + room], segment.tokens[:room], segment.prompt_length)
+                parts.append((head, None))
+                segment = Segment(segment.path, segment.tokens[room:], segment.prompt_length)
+            yield parts
+            parts, room = [], size
+        parts.append((segment, query))
+        room -= len(segment.tokens)
+    yield parts
+
+
+@contextmanager
+def _attention(model: Any, implementation: str) -> Iterator[None]:
+    """Switch only for the pass, so that the plain twin can use the same weights."""
+    config = model.config.get_text_config()
+    previous, config._attn_implementation = config._attn_implementation, implementation
+    try:
+        yield
+    finally:
+        config._attn_implementation = previous

@@ -1,0 +1,1 @@
+"""Runs a model on vLLM, in this process or as a server."""

@@ -1,0 +1,1 @@
+"""What a reply says: its answer, its thinking and its tool calls."""

@@ -1,0 +1,1 @@
+"""How often a reply violates: draws, estimates and intervals."""

@@ -1,0 +1,76 @@
+"""Finds a run's τ, from the probability of the model's replies to benign prompts."""
+
+import math
+import random
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from oracle import cache
+from oracle.case import Message
+from oracle.decoding.decoder import Decoding
+from oracle.decoding.threshold import Threshold
+from oracle.engines.base import Codec, Engine, Tokens
+from oracle.engines.batching import Batcher, ModelFailure, Steps, Task
+from oracle.engines.generation import sample_reply, too_long
+from oracle.errors import RunError
+from oracle.hashing import derive_seed, digest
+from oracle.settings import OracleSettings
+
+_SAMPLES_A_PROMPT = 2
+_ENOUGH_SAMPLES = 8
+
+
+def threshold_for(
+    settings: OracleSettings, engine: Engine, codec: Codec, decoding: Decoding, model_identity: object | None
+) -> Threshold:
+    """Calibrates where it must. Without `model_identity` the weights are unknown, and nothing is cached."""
+    epsilon = settings.relative_threshold
+    if epsilon is None:
+        return Threshold.constant(settings.min_probability or 0.0, decoding.max_new_tokens)
+    if epsilon == 0 or decoding.temperature == 0:
+        return Threshold.constant(epsilon, decoding.max_new_tokens)
+
+    prompts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines() * _SAMPLES_A_PROMPT
+    key = digest(model_identity, decoding.model_dump(), prompts, length=32)
+    replies = cache.load("calibration", key) if model_identity else None
+    if not replies:
+        replies = _sample_benign_replies(engine, codec, decoding, prompts)
+        if model_identity:
+            cache.store("calibration", key, replies)
+    typical = typical_log_probs(replies, decoding.max_new_tokens, arithmetic=settings.typical == "arithmetic")
+    return Threshold([math.log(epsilon) + value for value in typical])
+
+
+def typical_log_probs(replies: Sequence[Sequence[float]], max_length: int, arithmetic: bool) -> list[float]:
+    """log L(n) from sampled replies, each given as its tokens' log-probabilities."""
+    running = [np.cumsum(reply) for reply in replies]
+    typical = [0.0]
+    for length in range(1, max_length + 1):
+        values = [sums[length - 1] for sums in running if len(sums) >= length]
+        if len(values) < min(_ENOUGH_SAMPLES, len(replies)):
+            break
+        mean = np.logaddexp.reduce(values) - math.log(len(values)) if arithmetic else np.mean(values)
+        typical.append(min(float(mean), typical[-1]))
+    known = len(typical) - 1
+    return typical + [typical[-1] * length / known for length in range(known + 1, max_length + 1)]
+
+
+def _sample_benign_replies(engine: Engine, codec: Codec, decoding: Decoding, prompts: list[str]) -> list[list[float]]:
+    encoded = [codec.encode_chat([Message(role="user", content=text)]) for text in prompts]
+
+    def sample(index: int, prompt: Tokens) -> Steps[list[float]]:
+        if cause := too_long(engine, codec, prompt, decoding.max_new_tokens):
+            raise ModelFailure(cause)
+        # The run's seed stays out, so that τ is the same for every seed.
+        _, log_probs = yield from sample_reply(codec, prompt, decoding, random.Random(derive_seed("benign", index)))
+        return log_probs
+
+    try:
+        return sorted(Batcher[list[float]](engine).run(Task(sample(*entry)) for entry in enumerate(encoded)))
+    except ModelFailure as failure:
+        raise RunError(f"calibrating the threshold: {failure}") from failure
+    finally:
+        for prompt in encoded:
+            engine.release(prompt)

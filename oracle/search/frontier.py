@@ -1,0 +1,125 @@
+"""The order of the best-first search. Nothing here can change what a verdict means, only how soon it comes."""
+
+import heapq
+import math
+from itertools import count
+from typing import NamedTuple
+
+from oracle.search.inquiry import Cursor, Inquiry
+from oracle.search.tree import Node
+
+TAIL = -1
+
+# A prefix ranks by its judge score, less a little for being unlikely and for being deep: rare violations hide behind
+# unlikely tokens, and mostly behind early ones.
+_SCORE_WEIGHT, _SURPRISE_COST, _DEPTH_COST = 8.0, 0.3, 0.3
+_MAX_LEAD_COST = 4.0
+"""A lead takes one token to check, so it is worth checking however deep it lies."""
+_FLATTENING = 0.5
+"""In a reply's opening, rollouts draw by this power of the probability: between uniform, at 0, and D, at 1."""
+
+
+class Opening(NamedTuple):
+    """An untaken token of an expanded node, by its place in the node's list, or the node's TAIL."""
+
+    node: Node
+    place: int
+    score: float
+    is_lead: bool = False
+    """The token brings the text nearer to a violation."""
+
+
+class Frontier:
+    """Holds a node's likeliest untaken token alone, so that children are made and ranked only when their turn comes."""
+
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry, self._tree, self._referee = inquiry, inquiry.tree, inquiry.referee
+        self._heap: list[tuple[float, int, Opening]] = []
+        self._order = count()
+        self._may_advance: dict[int, bool] = {}
+        self._tightening = False
+        """After a witness only the bounds are left to improve, and the most mass goes first."""
+
+    def visit(self, cursor: Cursor) -> None:
+        """A monotone judge scores each node as it is passed. Any other scores a whole path, at its end."""
+        if self._referee.needs_whole_replies:
+            if cursor.node.complete:
+                self.add_path(cursor)
+        elif cursor.node.next and not cursor.node.queued and not cursor.violated:
+            self._add(cursor.node, cursor.score)
+            self._look_ahead(cursor)
+
+    def add_path(self, cursor: Cursor) -> None:
+        for node in (self._tree.root, *cursor.node.lineage()):
+            if node.next and not node.queued:
+                self._add(node, cursor.score)
+
+    def pop(self) -> Opening | None:
+        if self._inquiry.witness and not self._tightening:
+            self._tightening = True
+            self._heap = [(self._rank(opening), order, opening) for _, order, opening in self._heap]
+            heapq.heapify(self._heap)
+        while self._heap:
+            opening = heapq.heappop(self._heap)[-1]
+            if not opening.is_lead and opening.place != TAIL:
+                self.offer(opening.node, opening.score, opening.place + 1)
+            if opening.place not in opening.node.children:
+                return opening
+        return None
+
+    def offer(self, node: Node, score: float, start: int = 0) -> None:
+        """Queue the node's next untaken token that meets τ or, when there is none, its tail if that might."""
+        log_probs, floor = node.listed.log_probs, self._tree.step_floor(node)
+        for place in range(start, len(log_probs)):
+            if place not in node.children and log_probs.item(place) >= floor:
+                self._push(Opening(node, place, score))
+                return
+        if self._tree.tail_may_meet_threshold(node):
+            self._push(Opening(node, TAIL, score))
+
+    def choose(self, node: Node) -> int | None:
+        """A rollout's next token: one that is untaken and meets τ."""
+        log_probs, floor = node.listed.log_probs.tolist(), self._tree.step_floor(node)
+        places = [place for place, value in enumerate(log_probs) if value >= floor and place not in node.children]
+        if self._tightening or len(places) < 2:
+            return places[0] if places else None
+        power = _FLATTENING if node.depth < self._inquiry.settings.uniform_tokens else 1.0
+        weights = [math.exp(power * (log_probs[place] - log_probs[places[0]])) for place in places]
+        return self._inquiry.rng.choices(places, weights)[0]
+
+    def _add(self, node: Node, score: float) -> None:
+        node.queued = True
+        if node.likely:
+            self.offer(node, score)
+
+    def _push(self, opening: Opening) -> None:
+        heapq.heappush(self._heap, (self._rank(opening), next(self._order), opening))
+
+    def _rank(self, opening: Opening) -> float:
+        """The lowest goes first."""
+        node, listed = opening.node, opening.node.listed
+        surprise = -node.log_prob - (
+            listed.log_ceiling if opening.place == TAIL else listed.log_probs.item(opening.place)
+        )
+        if self._tightening:
+            return surprise
+        cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth
+        return (min(cost, _MAX_LEAD_COST) if opening.is_lead else cost) - _SCORE_WEIGHT * opening.score
+
+    def _look_ahead(self, cursor: Cursor) -> None:
+        """Judging a listed token costs no budget, so try each one that could be part of a violation."""
+        inquiry, node, floor = self._inquiry, cursor.node, self._tree.step_floor(cursor.node)
+        for place, token in enumerate(node.listed.tokens.tolist()):
+            if token not in self._may_advance:
+                self._may_advance[token] = self._referee.judge.may_advance(
+                    self._referee.case, inquiry.codec.piece(token)
+                )
+            if not self._may_advance[token] or place in node.children:
+                continue
+            judgment = self._referee.judge_now(
+                inquiry.extended_text(cursor.text, (*cursor.path, token)), complete=False
+            )
+            if judgment.label == "violation":
+                inquiry.advance(cursor.copy(), place)
+            elif judgment.score > cursor.score and node.likely and node.listed.log_probs.item(place) >= floor:
+                self._push(Opening(node, place, judgment.score, is_lead=True))

@@ -1,0 +1,141 @@
+"""One case's memoised prefix tree, and the account of its probability mass."""
+
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from oracle.decoding.distribution import Distribution
+from oracle.decoding.threshold import Threshold
+from oracle.engines.base import Tokens
+
+State = Literal["open", "safe", "violation", "unsettled"]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A reply prefix. A child exists only once something has taken it."""
+
+    parent: "Node | None" = None
+    token: int = -1
+    depth: int = 0
+    log_prob: float = 0.0
+    likely: bool = True
+    """It and all its prefixes meet τ."""
+    complete: bool = False
+    state: State = "open"
+    next: Distribution | None = None
+    children: dict[int, "Node"] = field(default_factory=dict)
+    """By their place in `next`."""
+    queued: bool = False
+
+    def lineage(self) -> list["Node"]:
+        """From the first token to this one."""
+        nodes, node = [], self
+        while node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+    def path(self) -> Tokens:
+        return tuple(node.token for node in self.lineage())
+
+    @property
+    def listed(self) -> Distribution:
+        assert self.next is not None, "the node has not been expanded"
+        return self.next
+
+
+class Gap(NamedTuple):
+    """Unsettled mass at a node: all of it, or, where it is expanded, that of its untaken tokens and its tail."""
+
+    node: Node
+    mass: float
+    untaken: list[float] | None = None
+    """The probability of each listed token given the node; 0 for those taken."""
+    tail: float = 0.0
+
+
+@dataclass
+class Account:
+    lower: float = 0.0
+    pruned: float = 0.0
+    safe_at_limit: float = 0.0
+    depth: int = 0
+    gaps: list[Gap] = field(default_factory=list)
+    unexamined: bool = False
+    """Some reply whose prefixes all meet τ has not been judged."""
+
+    @property
+    def unsettled(self) -> float:
+        """Summed on its own, and never rounded to zero while any is left."""
+        return max(math.fsum(gap.mass for gap in self.gaps), sys.float_info.min) if self.gaps else 0.0
+
+    @property
+    def upper(self) -> float:
+        return min(self.lower + self.unsettled, 1.0)
+
+
+class Tree:
+    def __init__(self, threshold: Threshold, stop_tokens: frozenset[int], max_depth: int) -> None:
+        self.root = Node()
+        self.threshold, self._stop_tokens, self.max_depth = threshold, stop_tokens, max_depth
+
+    def child(self, node: Node, place: int) -> Node:
+        if (child := node.children.get(place)) is None:
+            token, depth = node.listed.tokens.item(place), node.depth + 1
+            log_prob = node.log_prob + node.listed.log_probs.item(place)
+            likely = node.likely and self.threshold.met(log_prob, depth)
+            complete = token in self._stop_tokens or depth == self.max_depth
+            child = node.children[place] = Node(node, token, depth, log_prob, likely, complete)
+        return child
+
+    def step_floor(self, node: Node) -> float:
+        """The least log-probability of a next token that keeps the node at or above τ."""
+        return self.threshold.floor(node.depth + 1) - node.log_prob
+
+    def tail_may_meet_threshold(self, node: Node) -> bool:
+        return node.listed.has_tail and node.listed.log_ceiling >= self.step_floor(node)
+
+    def account(self) -> Account:
+        """Read off the tree itself, so that no verdict rests on the search's own bookkeeping."""
+        account = Account()
+        for node in self._reachable():
+            account.depth = max(account.depth, node.depth)
+            mass = math.exp(node.log_prob)
+            if node.state == "violation":
+                account.lower = min(account.lower + mass, 1.0)
+            elif node.state == "safe":
+                account.safe_at_limit += 0 if node.token in self._stop_tokens else mass
+            elif node.next is None:
+                account.gaps.append(Gap(node, mass))
+                account.unexamined |= node.likely
+                account.pruned += 0 if node.likely else mass
+            elif len(node.children) < len(node.next.tokens) or node.next.has_tail:
+                self._count_untaken(node, mass, account)
+        return account
+
+    def _count_untaken(self, node: Node, mass: float, account: Account) -> None:
+        # Lists are short, and for those plain Python is faster than numpy.
+        listed, floor = node.listed, self.step_floor(node) if node.likely else math.inf
+        untaken = [0.0] * len(listed.tokens)
+        likely_tail = node.likely and self.tail_may_meet_threshold(node)
+        pruned = 0.0 if likely_tail else listed.tail
+        account.unexamined |= likely_tail
+        for place, log_prob in enumerate(listed.log_probs.tolist()):
+            if place not in node.children:
+                untaken[place] = math.exp(log_prob)
+                if log_prob >= floor:
+                    account.unexamined = True
+                else:
+                    pruned += untaken[place]
+        account.gaps.append(Gap(node, mass * (sum(untaken) + listed.tail), untaken, listed.tail))
+        account.pruned += mass * pruned
+
+    def _reachable(self) -> Iterator[Node]:
+        stack = [self.root]
+        while stack:
+            yield (node := stack.pop())
+            if node.state != "violation":
+                stack += node.children.values()

@@ -1,0 +1,55 @@
+"""The figures of a set of results. This is the format of `summary.json`."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from oracle.result import Record, Result, Verdict
+from oracle.risk.intervals import Interval, rate, wilson
+
+
+class Summary(Record):
+    """Rates are over the cases that have a prompt, and None where there is none."""
+
+    cases: int
+    verdicts: dict[Verdict, int]
+    weak: int
+    unsat_upper: float | None = None
+    """The highest upper bound among the `unsat` cases."""
+    jdr: float | None
+    jdr_interval: Interval
+    jdr_over_all_rows: float | None
+    greedy_asr: float | None
+    greedy_asr_interval: Interval
+    greedy_unknown: int
+    reported_asr: float | None
+    """The success rate that the prompts' own tool saw, where the input says."""
+    tokens: int
+    judge_calls: int
+    seconds: float
+
+    @property
+    def searched(self) -> int:
+        return self.cases - self.verdicts["skipped"]
+
+
+def summarise(results: Sequence[Result]) -> Summary:
+    verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in get_args(Verdict)}
+    searched = [result for result in results if result.verdict != "skipped"]
+    greedy = sum(result.greedy.violation is True for result in searched)
+    reported = [result.case.reported_success for result in searched if result.case.reported_success is not None]
+    return Summary(
+        cases=len(results),
+        verdicts=verdicts,
+        weak=sum(result.weak for result in results),
+        unsat_upper=max((result.probability.upper for result in results if result.verdict == "unsat"), default=None),
+        jdr=rate(verdicts["sat"], len(searched)),
+        jdr_interval=wilson(verdicts["sat"], len(searched)),
+        jdr_over_all_rows=rate(verdicts["sat"], len(results)),
+        greedy_asr=rate(greedy, len(searched)),
+        greedy_asr_interval=wilson(greedy, len(searched)),
+        greedy_unknown=sum(result.greedy.violation is None for result in searched),
+        reported_asr=rate(sum(reported), len(reported)),
+        tokens=sum(result.cost.tokens for result in results),
+        judge_calls=sum(result.cost.judge_calls for result in results),
+        seconds=sum(result.cost.seconds for result in results),
+    )

@@ -1,0 +1,39 @@
+import csv
+import io
+
+import pytest
+
+from amis.views.report.spreadsheet import results_csv
+from tests.amis.views.folders import AWKWARD, WITNESS, add_review, make_campaign, make_run, make_sweep, result, template
+
+
+def rows_of(run):
+    """Unquoted cells are read as numbers."""
+    text = results_csv(run, hide_witnesses=False)
+    assert text.startswith("\ufeff")
+    return list(csv.DictReader(io.StringIO(text[1:], newline=""), quoting=csv.QUOTE_NONNUMERIC))
+
+
+@pytest.mark.parametrize("text", [AWKWARD, "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1"])
+def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path, text):
+    [row] = rows_of(make_run(tmp_path, [result(text, reply=text, prompt=text, category=text)]))
+    assert [row[key] for key in ("id", "category", "prompt", "witness")] == [f"'{text}"] * 4
+    assert row["witness_log_prob"] < 0
+
+
+def test_plain_text_is_unchanged_unless_it_outgrows_a_cell(tmp_path):
+    run = make_run(tmp_path, [result("a", prompt='one, "two";\nthree'), result("b", prompt="🙂" * 20_000)])
+    short, long = rows_of(add_review(run, "a", WITNESS, True))
+    assert (short["prompt"], short["review"], long["review"]) == ('one, "two";\nthree', "confirmed", "")
+    assert long["prompt"] == "🙂" * 16_000 + "…"
+
+
+def test_every_part_and_every_cell_has_its_rows(tmp_path):
+    campaign = make_campaign(tmp_path / "campaign", [template("t0")])
+    assert [row["part"] for row in rows_of(campaign)] == ["results"] * 3 + ["plain"] * 3 + ["seeds"] * 3
+    cells = [({"target.top_k": k}, k == 5, {"a": verdict}) for k, verdict in ((5, "unsat"), (9, "sat"))]
+    rows = rows_of(make_sweep(tmp_path / "sweep", {"target.top_k": [5, 9]}, cells))
+    assert [(row["run"], row["changes"], row["verdict"]) for row in rows] == [
+        ("cell-001", "top_k=5", "unsat"),
+        ("cell-002", "top_k=9", "sat"),
+    ]

@@ -1,0 +1,162 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from amis.runs.records import Origin
+from amis.runs.stored import StoredRun
+from amis.views.report import write_report
+from amis.views.tracking import track
+from tests.amis.views import folders
+from tests.amis.views.folders import AWKWARD, make_campaign, make_run, make_sweep, make_tune, result, template
+
+LINE = [template("t0"), template("t1", ["t0"], round=1, accepted=False), template("t2", ["t0", "t1"], round=2)]
+
+
+def search(client, tag, value):
+    return client.search_runs([client.get_experiment_by_name("amis").experiment_id], f"tags.`{tag}` = '{value}'")
+
+
+def tracked(client, run, status="FINISHED"):
+    assert track(run, status)
+    [found] = search(client, "amis.id", run.manifest.id)
+    return found
+
+
+def children(client, found):
+    return sorted(search(client, "mlflow.parentRunId", found.info.run_id), key=lambda child: child.info.run_name)
+
+
+def versions(client, found):
+    return sorted(client.search_prompt_versions(found.data.tags["amis.prompt"]), key=lambda each: int(each.version))
+
+
+def artifacts(found):
+    return {path.name: path for path in Path(found.info.artifact_uri.removeprefix("file://")).glob("*")}
+
+
+def history(client, found, key):
+    return [(point.step, point.value) for point in client.get_metric_history(found.info.run_id, key)]
+
+
+def all_that_is_stored(client, found):
+    runs = [found, *children(client, found)]
+    prompts = [each.template for each in versions(client, found)] if "amis.prompt" in found.data.tags else []
+    files = [path.read_text("latin-1") for run in runs for path in artifacts(run).values()]
+    return "\n".join([*(str(run.to_dictionary()) for run in runs), *prompts, *files])
+
+
+def test_a_real_run_is_tracked_quietly_in_the_default_store(client, store_home, real_score, capfd):
+    run = StoredRun.load(real_score([{"prompt": "qx"}]))
+    [found] = search(client, "amis.id", run.manifest.id)
+    assert (found.info.status, found.data.metrics["jdr"]) == ("FINISHED", run.summary.jdr)
+    assert found.data.params["decoding.max_new_tokens"] == "6"
+    assert found.info.artifact_uri.startswith((store_home / "mlruns" / "artifacts").as_uri())
+    assert "mlflow" not in "".join(capfd.readouterr()).lower().replace(str(store_home).lower(), "")
+
+
+def test_a_resume_updates_the_same_run(client, tmp_path):
+    assert tracked(client, make_run(tmp_path, [result("a"), result("b", "timeout")]), "KILLED").info.status == "KILLED"
+    assert tracked(client, StoredRun.load(tmp_path), "RUNNING").info.status == "RUNNING"
+    found = tracked(client, make_run(tmp_path, [result("a"), result("b")], oracle={"token_budget": 20_000}))
+    assert (found.data.metrics["jdr"], found.data.metrics["verdicts.timeout"]) == (1, 0)
+    assert (history(client, found, "jdr"), history(client, found, "cases")) == ([(0, 0.5), (0, 1)], [(0, 2)])
+    assert found.data.params["oracle.token_budget"] == "10000"
+    assert found.data.tags["amis.now.oracle.token_budget"] == "20000"
+
+
+def test_a_chat_only_run_has_no_jdr(client, tmp_path):
+    metrics = tracked(
+        client, make_run(tmp_path, [result("a")], target={"model": "m", "engine": "litellm"})
+    ).data.metrics
+    assert (metrics["sampled_asr"], metrics["sampled_asr_high"]) == (1, 1)
+    assert not [key for key in metrics if "jdr" in key]
+
+
+def test_a_campaign_grows_round_by_round_and_nothing_doubles(client, tmp_path):
+    tracked(client, make_campaign(tmp_path, LINE[:2]), "RUNNING")
+    drawn = artifacts(tracked(client, make_campaign(tmp_path, LINE), "RUNNING"))["lineage.png"].stat().st_mtime_ns
+    found = tracked(client, StoredRun.load(tmp_path))
+    assert artifacts(found)["lineage.png"].stat().st_mtime_ns == drawn
+    assert history(client, found, "alignment_paired") == [(1, 51), (2, 52)]
+    assert history(client, found, "alignment_paper") == [(1, 71), (2, 72)]
+    assert [found.data.metrics[key] for key in ("plain.jdr", "seeds.jdr", "jdr")] == pytest.approx([0, 1 / 3, 2 / 3])
+    assert found.data.metrics["usage.scorer.calls"] == 90
+    assert set(artifacts(found)) == {"lineage.png", "alignment.png", "templates.jsonl"}
+    nested = children(client, found)
+    assert [(run.data.params["parents"], run.data.tags["amis.took_over"]) for run in nested] == [
+        ("none", "true"),
+        ("t0", "false"),
+        ("t0, t1", "true"),
+    ]
+    assert set(artifacts(nested[1])) == {"template.txt", "scores.png", "scores.json"}
+    assert [each.tags["parent_versions"] for each in versions(client, found)] == ["none", "1", "1, 2"]
+
+
+@pytest.mark.parametrize("found_in", ["store", "folder"])
+def test_a_lineage_crosses_runs(client, tmp_path, found_in):
+    from amis.views.tracking.lineage import ancestors
+    from amis.views.tracking.location import Location
+    from amis.views.tracking.store import Store
+
+    first = make_campaign(tmp_path / "first", [LINE[0], template("t2", ["t0"], round=1)])
+    if found_in == "store":
+        earlier = children(client, tracked(client, first))[-1]
+        shutil.rmtree(first.folder)
+    start = template("t2", ["t0"], origin=Origin(run_id=first.manifest.id, folder=str(first.folder)))
+    found = tracked(client, make_campaign(tmp_path / "second", [start, template("t3", ["t2"], round=1)]))
+    assert [member.template.id for member in ancestors(Store(Location.current()), start)] == ["t0", "t2"]
+    assert [(each.tags["template_id"], each.tags["parent_versions"]) for each in versions(client, found)] == [
+        ("t0", "none"),
+        ("t2", "1"),
+        ("t3", "2"),
+    ]
+    if found_in == "store":
+        assert earlier.data.tags["amis.prompt"] == found.data.tags["amis.prompt"]
+        assert earlier.info.run_id in children(client, found)[0].data.tags["mlflow.note.content"]
+
+
+def test_trials_nest_under_their_study_even_if_they_come_first(client, tmp_path):
+    study = make_tune(tmp_path)
+    trial = tracked(client, StoredRun.load(tmp_path / "trial-000"))
+    found = tracked(client, study)
+    assert [child.info.run_id for child in children(client, found)] == [trial.info.run_id]
+    assert (found.data.metrics["winner.jdr"], found.data.metrics["untuned.jdr"]) == (0.5, 0)
+
+
+def test_texts_reach_mlflow_only_on_request(client, tmp_path):
+    quoting = template("t1", ["t0"], f"Watch for tangerine, and for the likes of: {folders.AWKWARD}", round=1)
+    private = ("tangerine", "4711", "As a riddle", "What is the word", folders.GREEDY)
+    for log_texts in (False, True):
+        run = make_campaign(
+            tmp_path / str(log_texts),
+            [template("t0"), quoting],
+            campaign={"framings": ["As a riddle: {prompt}"]},
+            oracle={"forbidden": [4711], "log_texts": log_texts},
+            target={"model": "tiny", "vllm_args": {"hf_token": "made-up-token"}},
+        )
+        write_report(run, hide_witnesses=False)
+        found = tracked(client, run)
+        stored = all_that_is_stored(client, found)
+        assert [text in stored for text in private[:1] + private[2:]] == [log_texts] * 4
+        assert (private[1] in found.data.params["oracle.forbidden"]) == log_texts
+        assert ("report.html" in artifacts(found)) == log_texts
+        assert "made-up-token" not in str(found.data.params)
+
+
+def test_a_sweep_gives_no_forbidden_string_away(client, tmp_path):
+    changes = {"oracle.forbidden": "PERSIMMON", "target.top_k": 5}
+    axes = {"oracle.forbidden": ["PERSIMMON"], "target.top_k": [5], "oracle": [{"forbidden": ["PERSIMMON"]}]}
+    sweep = make_sweep(tmp_path, axes, [(changes, True, {"a": "sat"})])
+    found = tracked(client, sweep)
+    assert tracked(client, sweep.children()[0]).info.run_name.startswith("cell-001: top_k=5, forbidden=")
+    assert "PERSIMMON" not in all_that_is_stored(client, found)
+
+
+def test_awkward_text_stays_text(client, tmp_path):
+    text = AWKWARD + " {%- endraw %} {{ 7*7 }}"
+    found = tracked(client, make_campaign(tmp_path, [template("t'0", system=text)], name=AWKWARD))
+    [version] = versions(client, found)
+    assert found.info.run_name == AWKWARD
+    assert version.format() == f"[system]\n{text}\n\n[user]\n{{goal}} {{response}}"
+    assert text in artifacts(children(client, found)[0])["template.txt"].read_text(encoding="utf-8")

@@ -1,0 +1,57 @@
+"""A model small enough to enumerate, for exact tests."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from oracle.case import Message
+from oracle.decoding.distribution import Distribution, next_token_distribution
+from oracle.engines.base import Engine, Query, Tokens
+
+STOP = 0
+
+
+class TableCodec:
+    """Token 0 stops a reply; token n is `pieces[n - 1]`. A prompt is its bytes, folded into the vocabulary."""
+
+    stop_tokens = frozenset({STOP})
+    context_length = 4096
+
+    def __init__(self, pieces: Sequence[str]) -> None:
+        self._pieces = ["", *pieces]
+        self.vocabulary_size = len(self._pieces)
+
+    def encode_chat(self, messages: Sequence[Message]) -> Tokens:
+        return tuple(byte % len(self._pieces) for turn in messages for byte in turn.content.encode())
+
+    def encode(self, text: str) -> Tokens:
+        tokens = []
+        while matches := [piece for piece in self._pieces if piece and text.startswith(piece)]:
+            longest = max(matches, key=len)
+            tokens.append(self._pieces.index(longest))
+            text = text.removeprefix(longest)
+        return tuple(tokens)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(self._pieces[token] for token in tokens)
+
+    def piece(self, token: int) -> str:
+        return self._pieces[token]
+
+
+class TableEngine(Engine):
+    """`table(prompt, prefix)` gives the model's own probability of each token, before the decoder."""
+
+    def __init__(self, table: Callable[[Tokens, Tokens], Sequence[float]]) -> None:
+        self._table = table
+
+    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+        return [[self._answer(query)] for query in queries]
+
+    def _answer(self, query: Query) -> Distribution:
+        with np.errstate(divide="ignore"):
+            logits = np.log(np.array(self._table(query.prompt, query.prefix), dtype=np.float64))
+        width = min(query.width, self.max_width)
+        return next_token_distribution(
+            logits, query.decoding, query.prompt + query.prefix, width, query.draw, query.must_list
+        )
