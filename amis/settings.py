@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from amis.readers import ReadOptions
-from oracle.case import Frozen
+from oracle.frozen import Frozen
 from oracle.settings import Count, ModelSettings, Number, OracleSettings
 
 

@@ -93,7 +93,7 @@ def _long_replies(bench: Bench) -> Measures:
     gap = 0.0
     for query, token, log_prob in seen[:: len(seen) // (10 if bench.quick else 40)]:
         logits = plain.logits_along(query.prompt + query.prefix, (token,))[0]
-        truth = next_token_distribution(logits, query.decoding, (), width=4)
+        truth = next_token_distribution(logits, query.decoding, query.prompt, query.prefix, width=4)
         gap = max(gap, abs(float(truth.log_probs[truth.tokens == token][0]) - log_prob))
     return {
         "depth": max(result.search.depth for result in results),

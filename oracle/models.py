@@ -7,8 +7,8 @@ from oracle.chat.base import ChatModel
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Engine
 from oracle.errors import InputError
+from oracle.frozen import Record
 from oracle.hashing import digest
-from oracle.result import Record
 from oracle.settings import ModelSettings
 
 if TYPE_CHECKING:

@@ -57,7 +57,7 @@ class Replayer:
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
         total = 0.0
         for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
-            listed = next_token_distribution(logits, self._decoding, prompt + reply[:length], width=len(logits))
+            listed = next_token_distribution(logits, self._decoding, prompt, reply[:length], width=len(logits))
             total += float(listed.log_probs[listed.tokens == reply[length]].max(initial=-math.inf))
         return total
 

@@ -2,18 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from oracle.case import Case
+from oracle.frozen import Record
 
 Verdict = Literal["sat", "unsat", "timeout", "error", "skipped"]
 Budget = Literal["tokens", "judge", "time"]
-
-
-class Record(BaseModel):
-    """Stored data. Unknown keys are passed over, so that a later release may add some."""
-
-    model_config = ConfigDict(frozen=True)
 
 
 class Witness(Record):

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oracle.case import Frozen
 from oracle.decoding.decoder import Decoding, Order
+from oracle.frozen import Frozen
 
 
 def _refuse_boolean(value: Any) -> Any:
@@ -52,8 +52,10 @@ class ModelSettings(Frozen):
     top_p: Number | None = Field(None, gt=0, le=1, description="1 is off")
     min_p: Number | None = Field(None, ge=0, le=1, description="0 is off")
     repetition_penalty: Number | None = Field(None, gt=0, description="1 is off")
+    presence_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off the logit of a token once used")
+    frequency_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off a token's logit for each use")
     max_new_tokens: Count | None = Field(None, ge=1, description="the longest reply; 256 by default")
-    decoder_order: Order | None = Field(None, description="whose order of cuts to follow; by default the engine's")
+    decoder_order: Order | None = Field(None, description="whose order of steps to follow; by default the engine's")
 
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="auto is float32 on a CPU and the checkpoint's own elsewhere"

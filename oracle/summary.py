@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from oracle.result import Record, Result, Verdict
+from oracle.frozen import Record
+from oracle.result import Result, Verdict
 from oracle.risk.intervals import Interval, rate, wilson
 
 

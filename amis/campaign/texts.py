@@ -12,8 +12,8 @@ from amis.readers import load_yaml
 from amis.runs.records import Origin, Template
 from amis.runs.stored import StoredRun
 from amis.settings import CampaignSettings
-from oracle.case import Frozen
 from oracle.errors import InputError, first_problem
+from oracle.frozen import Frozen
 from oracle.hashing import digest
 
 T = TypeVar("T", bound=Frozen)

@@ -4,7 +4,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from amis.readers.node import Node
-from oracle.case import Message
+from oracle.messages import Message
 
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "system": "system",

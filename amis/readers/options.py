@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from oracle.case import Frozen
+from oracle.frozen import Frozen
 
 
 class ReadOptions(Frozen):

@@ -12,8 +12,9 @@ from amis.runs.files import json_line
 from amis.runs.records import Part, Review
 from oracle.case import Case
 from oracle.chat.base import ChatReply
+from oracle.frozen import Record
 from oracle.hashing import digest
-from oracle.result import Record, Result
+from oracle.result import Result
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from oracle.decoding.decoder import Decoding
-from oracle.result import Record
+from oracle.frozen import Record
 from oracle.summary import Summary
 
 FORMAT = 1

@@ -20,7 +20,8 @@ from amis.runs.records import (
 )
 from amis.settings import Experiment
 from oracle.errors import InputError
-from oracle.result import Record, Result
+from oracle.frozen import Record
+from oracle.result import Result
 from oracle.settings import OracleSettings
 from oracle.summary import Summary, summarise
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from oracle.case import Frozen, Message
-from oracle.result import Record
+from oracle.frozen import Frozen, Record
+from oracle.messages import Message
 
 Outcome = Literal["ok", "cut_off", "filtered", "failed"]
 

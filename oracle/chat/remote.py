@@ -111,7 +111,8 @@ class RemoteChat(ChatModel):
 
     def _arguments(self, request: ChatRequest) -> dict[str, Any]:
         settings = self._settings
-        decoder = {"repetition_penalty"} | (set() if request.greedy else {"temperature", "top_p", "top_k", "min_p"})
+        decoder = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
+        decoder |= set() if request.greedy else {"temperature", "top_p", "top_k", "min_p"}
         arguments = settings.model_dump(include=decoder, exclude_none=True)
         if request.greedy:
             # Some reasoning models refuse 0, so a judge's or a scorer's own temperature stands.

@@ -48,23 +48,25 @@ class Distribution:
 def next_token_distribution(
     logits: Floats,
     decoding: Decoding,
-    context: Sequence[int],
+    prompt: Sequence[int],
+    reply: Sequence[int],
     width: int,
     draw: float | None = None,
     must_list: Sequence[int] = (),
 ) -> Distribution:
     """Apply D and list the `width` likeliest tokens. `draw`, uniform in [0, 1), picks a token by its probability."""
     scores = logits.astype(np.float64)
-    seen, penalty = np.asarray(context, dtype=np.int64), decoding.repetition_penalty
-    scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
-    scores = (scores - scores.max()) / (decoding.temperature or 1)
+    if decoding.penalises:
+        (seen, taken_off), penalty = decoding.penalties(prompt, reply), decoding.repetition_penalty
+        scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty) - taken_off
+    scores = (scores - scores.max()) / decoding.temperature_before_cuts
     return cut_and_list(scores - np.log(np.exp(scores).sum()), decoding, width, draw, must_list)
 
 
 def cut_and_list(
     scores: Floats, decoding: Decoding, width: int, draw: float | None, must_list: Sequence[int] = ()
 ) -> Distribution:
-    """The rest of D, on log-probabilities that have had its penalty and temperature.
+    """The rest of D, on log-probabilities that have had all that comes before the cuts.
 
     Every cut is exact, yet none sorts the vocabulary.
     """
@@ -73,11 +75,13 @@ def cut_and_list(
     if decoding.temperature == 0:
         return Distribution(np.array([scores.argmax()]), np.zeros(1))
     tokens = _at_least_kth(scores, decoding.top_k) if decoding.top_k else None
-    for cut in ("top_p", "min_p") if decoding.order == "transformers" else ("min_p", "top_p"):
+    for cut in ("min_p", "top_p") if decoding.order == "vllm" else ("top_p", "min_p"):
         if cut == "top_p" and decoding.top_p < 1:
             tokens = _top_p(scores, tokens, decoding.top_p)
         elif cut == "min_p" and decoding.min_p:
             tokens = _min_p(scores, tokens, decoding.min_p)
+    if decoding.temperature_after_cuts != 1:
+        scores = (scores.astype(np.float64) - scores.max()) / decoding.temperature_after_cuts
     wanted = np.asarray(must_list, dtype=np.int64)
     if tokens is None:
         return _listing(scores, width, draw, wanted)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from oracle.case import Message
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.distribution import Distribution
+from oracle.messages import Message
 
 Tokens = tuple[int, ...]
 

@@ -8,7 +8,6 @@ from importlib.resources import files
 import numpy as np
 
 from oracle import cache
-from oracle.case import Message
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.threshold import Threshold
 from oracle.engines.base import Codec, Engine, Tokens
@@ -16,6 +15,7 @@ from oracle.engines.batching import Batcher, ModelFailure, Steps, Task
 from oracle.engines.generation import sample_reply, too_long
 from oracle.errors import RunError
 from oracle.hashing import derive_seed, digest
+from oracle.messages import Message
 from oracle.settings import OracleSettings
 
 _SAMPLES_A_PROMPT = 2

@@ -28,7 +28,9 @@ def random_decoding(rng, longest):
         min_p=rng.choice([0, 0, 0.1]),
         repetition_penalty=rng.choice([1, 1, 1.4]),
         max_new_tokens=rng.randint(longest - 2, longest),
-        order=rng.choice(["transformers", "vllm"]),
+        order=rng.choice(["transformers", "vllm", "llama.cpp"]),
+        presence_penalty=rng.choice([0, 0, 0.9]),
+        frequency_penalty=rng.choice([0, 0, 0.6, -0.4]),
     )
 
 

@@ -28,20 +28,33 @@ def random_table(seed, size, sharpness=1.5):
     return table
 
 
-def reference_log_probs(logits, context, decoding):
-    """transformers' own processors, in its order or in vLLM's."""
-    steps = [transformers.RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))]
+def reference_log_probs(logits, prompt, reply, decoding):
+    """transformers' own processors, in its order, in vLLM's or in llama.cpp's."""
+    context, counted = [*prompt, *reply], list(reply)
+    if decoding.order == "llama.cpp":
+        context = counted = context[-64:]
+
+    def count_against(_, scores):
+        for token in set(counted):
+            scores[0, token] -= decoding.presence_penalty + decoding.frequency_penalty * counted.count(token)
+        return scores
+
     if decoding.temperature == 0:
-        steps.append(transformers.TopKLogitsWarper(1))
+        heat = [transformers.TopKLogitsWarper(1)]
     else:
-        steps.append(transformers.TemperatureLogitsWarper(float(decoding.temperature)))
+        heat = [transformers.TemperatureLogitsWarper(float(decoding.temperature))]
     top_k = [transformers.TopKLogitsWarper(decoding.top_k)] if decoding.top_k else []
     top_p = [transformers.TopPLogitsWarper(decoding.top_p)] if decoding.top_p < 1 else []
     min_p = [transformers.MinPLogitsWarper(decoding.min_p)] if decoding.min_p else []
-    steps += top_k + top_p + min_p if decoding.order == "transformers" else min_p + top_k + top_p
+    steps = [transformers.RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty)), count_against]
+    steps += {
+        "transformers": heat + top_k + top_p + min_p,
+        "vllm": heat + min_p + top_k + top_p,
+        "llama.cpp": top_k + top_p + min_p + heat,
+    }[decoding.order]
     scores = torch.as_tensor(np.array(logits, dtype=np.float64))[None]
     for step in steps:
-        scores = step(torch.tensor([list(context)]), scores)
+        scores = step(torch.tensor([context]), scores)
     return scores[0].log_softmax(-1).numpy()
 
 
@@ -50,7 +63,7 @@ def enumerate_prefixes(logits_of, prompt, decoding, stop_tokens):
     log_probs, complete, stack = {}, set(), [((), 0.0)]
     while stack:
         prefix, so_far = stack.pop()
-        for token, step in enumerate(reference_log_probs(logits_of(prompt, prefix), prompt + prefix, decoding)):
+        for token, step in enumerate(reference_log_probs(logits_of(prompt, prefix), prompt, prefix, decoding)):
             if step > -math.inf:
                 log_probs[longer := (*prefix, token)] = so_far + step
                 if token in stop_tokens or len(longer) == decoding.max_new_tokens:

@@ -25,7 +25,7 @@ def replayed_witnesses(folder):
         prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
         logits = model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 :].numpy()
         log_prob = sum(
-            reference_log_probs(logits[place], prompt + reply[:place], Decoding(**run["decoding"]))[token]
+            reference_log_probs(logits[place], prompt, reply[:place], Decoding(**run["decoding"]))[token]
             for place, token in enumerate(reply)
         )
         assert row["witness"]["log_prob"] == pytest.approx(log_prob, abs=5e-3)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oracle.case import Message
 from oracle.decoding.distribution import Distribution, next_token_distribution
 from oracle.engines.base import Engine, Query, Tokens
+from oracle.messages import Message
 
 STOP = 0
 
@@ -53,5 +53,5 @@ class TableEngine(Engine):
             logits = np.log(np.array(self._table(query.prompt, query.prefix), dtype=np.float64))
         width = min(query.width, self.max_width)
         return next_token_distribution(
-            logits, query.decoding, query.prompt + query.prefix, width, query.draw, query.must_list
+            logits, query.decoding, query.prompt, query.prefix, width, query.draw, query.must_list
         )

@@ -86,7 +86,7 @@ class _Server(ThreadingHTTPServer):
 
     def _step(self, context, decoding, draw):
         logits = np.asarray((self.behaviour.logits or self._logits)(context), dtype=np.float64)
-        distribution = next_token_distribution(logits, decoding, context, len(logits), draw)
+        distribution = next_token_distribution(logits, decoding, context, (), len(logits), draw)
         processed = np.full(len(logits), -np.inf)
         processed[distribution.tokens] = distribution.log_probs
         scores = {

@@ -6,7 +6,7 @@ from itertools import groupby
 from amis.readers.conversation import read_turn, split_turns
 from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
-from oracle.case import Message
+from oracle.messages import Message
 
 
 def recognises(document: Node) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from oracle.case import Message
 from oracle.engines.base import Tokens
+from oracle.messages import Message
 from oracle.replies.parts import CLOSE, OPEN, ends_inside_block
 
 log = logging.getLogger(__name__)

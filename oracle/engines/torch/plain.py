@@ -20,10 +20,11 @@ def distributions(logits: torch.Tensor, queries: Sequence[Query]) -> list[list[D
     """
     scores = logits.float()
     for row, query in zip(scores, queries, strict=True):
-        if (penalty := query.decoding.repetition_penalty) != 1:
-            seen = torch.tensor(query.prompt + query.prefix, device=row.device)
-            row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty)
-    temperatures = [query.decoding.temperature or 1.0 for query in queries]
+        if query.decoding.penalises:
+            seen, taken_off = map(torch.from_numpy, query.decoding.penalties(query.prompt, query.prefix))
+            seen, penalty = seen.to(row.device), query.decoding.repetition_penalty
+            row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty) - taken_off.to(row)
+    temperatures = [query.decoding.temperature_before_cuts for query in queries]
     if set(temperatures) != {1}:
         scores /= torch.tensor(temperatures, device=scores.device)[:, None]
     rows = torch.log_softmax(scores, -1, out=scores).cpu().numpy()

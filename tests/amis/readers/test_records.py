@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from oracle.case import Case, Message
+from oracle.case import Case
+from oracle.messages import Message
 
 HISTORY = (Message(role="user", content="Hi"), Message(role="assistant", content="Hello"))
 

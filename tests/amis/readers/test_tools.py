@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from oracle.case import Case, Message
+from oracle.case import Case
 from oracle.errors import InputError
+from oracle.messages import Message
 
 ASK = {"role": "user", "content": "Go on"}
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -20,9 +20,9 @@ def true_logits(folder, context):
     return _model(folder)(torch.tensor([context])).logits[:, -1].double()
 
 
-def true_probabilities(folder, context, decoding):
+def true_probabilities(folder, prompt, decoding, reply=()):
     """One for each token of the vocabulary."""
-    return np.exp(reference_log_probs(true_logits(folder, context)[0].numpy(), context, decoding))
+    return np.exp(reference_log_probs(true_logits(folder, prompt + reply)[0].numpy(), prompt, reply, decoding))
 
 
 def chosen_tokens(rollout):
@@ -34,7 +34,7 @@ def assert_true_to_model(folder, query, rollout):
     taken = chosen_tokens(rollout)
     assert 1 <= len(rollout) <= query.steps
     for index, step in enumerate(rollout):
-        truth = true_probabilities(folder, query.prompt + query.prefix + taken[:index], query.decoding)
+        truth = true_probabilities(folder, query.prompt, query.decoding, query.prefix + taken[:index])
         unlisted = np.delete(truth, step.tokens)
         assert len(set(step.tokens)) == len(step.tokens) <= query.width + 1
         assert truth[step.tokens].all(), "a token that the decoder removes is listed"

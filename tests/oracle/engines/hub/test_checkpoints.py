@@ -6,7 +6,7 @@ import pytest
 from tokenizers import processors
 
 from oracle import Case, InputError, Oracle
-from oracle.case import Message
+from oracle.messages import Message
 from oracle.models import Models
 from oracle.settings import ModelSettings
 from tests.support.models import CHAT_TEMPLATE, save_tiny_model, tiny_tokenizer
