@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from amis.runs import tracking
+from amis.views import tracking
 from amis.views.tracking import serve_ui, track
 from amis.views.tracking.location import Location
 from oracle.errors import InputError

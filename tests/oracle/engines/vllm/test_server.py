@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from oracle.decoding.decoder import Decoding
-from oracle.engines import vllm_server
 from oracle.engines.base import Query
 from oracle.engines.hub.checkpoint import open_checkpoint
+from oracle.engines.vllm import server as vllm_server
 from oracle.engines.vllm.engine import load_vllm_engine, require_vllm
 from oracle.errors import InputError, RunError
 from oracle.settings import ModelSettings
