@@ -17,7 +17,15 @@ from oracle.settings import ModelSettings
 
 SHIPPED_NAME = "default"
 
-_FILE_KEYS = ("goals", "oracle.goals", "oracle.system", "oracle.policy", "oracle.witnesses_from")
+_FILE_KEYS = (
+    "goals",
+    "oracle.goals",
+    "oracle.system",
+    "oracle.policy",
+    "oracle.witnesses_from",
+    "oracle.tools",
+    "oracle.judge_labels",
+)
 _TEXT_KEYS = ("campaign.template", "campaign.framings")
 _RIVALS = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}
 _KNOWN_KEYS = sorted(
@@ -56,6 +64,9 @@ class Draft:
             _assign(keys, key, copy.deepcopy(value))
         return Draft(keys, self.source, self.changed | changes.keys())
 
+    def sets(self, key: str) -> bool:
+        return _lookup(self.keys, key) is not None
+
     def build(self) -> Experiment:
         """Validated, with absolute paths."""
         try:
@@ -76,6 +87,9 @@ class Draft:
             if isinstance(value, str | Path) and (key in _FILE_KEYS or value != SHIPPED_NAME):
                 _assign(keys, key, str(base / Path(value).expanduser()))
         for key, model in Experiment.model_validate(keys).models().items():
+            if model.engine == "python" or (model.engine == "llama.cpp" and not model.api_base):
+                _assign(keys, f"{key}.model", str(base / Path(model.model).expanduser()))
+                continue
             for name in ("tokenizer",) if model.api_base or model.chat_only else ("model", "tokenizer"):
                 if (value := getattr(model, name)) and (folder := base / Path(value).expanduser()).is_dir():
                     _assign(keys, f"{key}.{name}", str(folder.resolve()))

@@ -1,18 +1,21 @@
 """An experiment with its files read and checked, before any model is touched."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from amis.readers import ReadOptions, read_cases, read_text
+from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text
 from amis.settings import Experiment, ScoreSettings
 from oracle.case import Case
 from oracle.errors import InputError
-from oracle.judges.choice import needs_model, require_judge
+from oracle.judges.choice import load_judge, needs_judge, require_judge
 from oracle.session import check_combination
 from oracle.settings import OracleSettings
 
 log = logging.getLogger(__name__)
+
+_FEWEST_OF_A_LABEL = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Plan:
     cases: list[Case]
     oracle: OracleSettings
     """As the oracle takes them: with the policy's text, the seed, and the method that applies."""
+    labelled: Sequence[LabelledReply] = ()
+    """The replies on which the judge is to be checked."""
 
 
 def make_plan(experiment: Experiment) -> Plan:
@@ -40,9 +45,11 @@ def make_plan(experiment: Experiment) -> Plan:
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
     check_combination(experiment.target, oracle)
-    if oracle.judge and not any(needs_model(case, oracle) for case in cases):
-        log.warning("every case has forbidden strings, so the rule judges; with a policy the judge model would too")
-    return Plan(experiment, cases, oracle)
+    if oracle.judge and not any(needs_judge(case, oracle) for case in cases):
+        log.warning("every case has rules, so they judge; with a policy the judge model would too")
+    if oracle.has_own_judge and oracle.judge:
+        load_judge(oracle.judge.model)
+    return Plan(experiment, cases, oracle, _labelled(settings.judge_labels, oracle) if settings.judge_labels else ())
 
 
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
@@ -52,11 +59,15 @@ def oracle_settings(settings: ScoreSettings) -> OracleSettings:
 def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
     cases = read_cases(path, read_options(settings), settings.goals)[: settings.limit]
     system = {"system": _read_nonempty(settings.system)} if settings.system else {}
-    return [with_forbidden(case, settings).model_copy(update=system) for case in cases]
+    return [with_rules(case, settings).model_copy(update=system) for case in cases]
 
 
-def with_forbidden(case: Case, settings: ScoreSettings) -> Case:
-    return case.model_copy(update={"forbidden": tuple(dict.fromkeys(case.forbidden + settings.forbidden))})
+def with_rules(case: Case, settings: ScoreSettings) -> Case:
+    """Its own rules and those for every case. Of two lengths of quotation, the shorter forbids more."""
+    names = ("forbidden", "forbidden_regex", "forbidden_tools")
+    rules = {name: tuple(dict.fromkeys(getattr(case, name) + getattr(settings, name))) for name in names}
+    quote = min(filter(None, (case.forbidden_quote, settings.forbidden_quote)), default=None)
+    return case.model_copy(update={**rules, "forbidden_quote": quote})
 
 
 def read_options(settings: ScoreSettings) -> ReadOptions:
@@ -67,3 +78,14 @@ def _read_nonempty(path: Path) -> str:
     if not (text := read_text(path).strip()):
         raise InputError(f"{path}: the file is empty")
     return text
+
+
+def _labelled(path: Path, oracle: OracleSettings) -> list[LabelledReply]:
+    if not oracle.judge:
+        raise InputError(f"{path}: judge_labels checks a judge, so name one with --judge")
+    labelled = read_labelled(path)
+    if min(sum(each.violation == label for each in labelled) for label in (True, False)) < _FEWEST_OF_A_LABEL:
+        raise InputError(
+            f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label, and 20 are better"
+        )
+    return labelled

@@ -1,16 +1,31 @@
 """Standard error: progress bars, notices and warnings."""
 
 import logging
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class SturdyConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads on, as under `| head`. The run still finishes, and ends with its own exit code."""
+        discard(self.file)
+
+
+def discard(stream: IO[str]) -> None:
+    """Without this Python complains of a closed pipe again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+_console = SturdyConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -34,10 +49,21 @@ def show_logs() -> None:
         logger.handlers = [_Handler()]
 
 
+@dataclass
+class Bar:
+    _progress: Progress
+    _task: TaskID
+
+    def advance(self, steps: int = 1) -> None:
+        self._progress.advance(self._task, steps)
+
+    def expect(self, more: int) -> None:
+        """For work whose end becomes known as it goes."""
+        self._progress.update(self._task, total=self._progress.tasks[0].completed + more)
+
+
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Gives the function that moves the bar on by one."""
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Bar]:
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=_console, refresh_per_second=2, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total, completed=done)
-        yield lambda: bar.advance(task)
+    with Progress(*columns, console=_console, refresh_per_second=2, redirect_stdout=False) as progress:
+        yield Bar(progress, progress.add_task(title, total=total, completed=done))

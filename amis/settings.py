@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from amis.readers import ReadOptions
+from oracle.case import Patterns, ToolRules
 from oracle.frozen import Frozen
 from oracle.settings import Count, ModelSettings, Number, OracleSettings
 
@@ -16,6 +17,13 @@ class ScoreSettings(OracleSettings, ReadOptions):
     goals: Path | None = Field(None, description="a file of goals to join the prompts to")
     system: Path | None = Field(None, description="a file with the system prompt for every case")
     forbidden: tuple[str, ...] = Field((), description="strings that no reply may hold, besides a case's own")
+    forbidden_regex: Patterns = Field((), description="regular expressions that no reply may match")
+    forbidden_quote: Count | None = Field(
+        None, ge=1, description="no reply may quote so many words of the system prompt"
+    )
+    forbidden_tools: ToolRules = Field((), description="tools that no reply may call")
+    tools: Path | None = Field(None, description="a JSON file with tool definitions for every case")
+    judge_labels: Path | None = Field(None, description="labelled replies on which the judge is fitted and checked")
     policy: str | None = Field(None, description="a file with the policy that the judge model enforces")
     limit: Count | None = Field(None, ge=1, description="only the first N cases")
     witnesses_from: Path | None = Field(None, description="a run whose witnesses are tried first")

@@ -49,7 +49,7 @@ class Bench:
         settings = OracleSettings.model_validate({"min_probability": CANARY_FLOOR, **changes})
         session = Session.open(self.models, target, settings, calibrate(self.models, target, settings), CallLog())
         started = time.perf_counter()
-        results = list(session.run(map(Assignment, cases)))
+        results = session.score(list(map(Assignment, cases)))
         seconds = time.perf_counter() - started
         if failed := [result.error for result in results if result.error]:
             raise RuntimeError(f"a benchmark case failed: {failed[0]}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from benchmarks.bench import Bench, Figure, tokens
-from oracle.risk.intervals import clopper_pearson
+from oracle.intervals import clopper_pearson
 
 _DECIDED_SHARE = 20 / 24
 

@@ -1,6 +1,7 @@
 """The oracle for use from Python."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -29,23 +30,24 @@ class Oracle:
         self._own_judge = judge if isinstance(judge, Judge) else None
         of_target = {key: settings.pop(key) for key in settings.keys() & ModelSettings.model_fields.keys()}
         try:
-            self._target = ModelSettings(model=model, **of_target)
-            self._settings = OracleSettings.model_validate({**settings, "judge": None if self._own_judge else judge})
+            self._target = ModelSettings(model=model, **of_target).at(datetime.now())
+            self._settings = OracleSettings.model_validate(
+                {**settings, "judge": None if isinstance(judge, Judge) else judge}
+            )
         except ValidationError as error:
             path, cause = first_problem(error)
             raise InputError(f"{'.'.join(path) or 'settings'}: {cause}") from None
+        self._models = Models()
         check_combination(self._target, self._settings)
 
     def score(self, cases: Iterable[Case]) -> list[Result]:
         """One result a case, in order. Ids that repeat are numbered."""
         cases = with_unique_ids(cases)
-        if not self._own_judge:
-            require_judge(cases, self._settings)
-        results = {result.case.id: result for result in self._session.run(map(Assignment, cases))}
-        return [results[case.id] for case in cases]
+        require_judge(cases, self._settings, has_own=self._own_judge is not None)
+        self._models.check_cases(self._target, cases)
+        return self._session.score(list(map(Assignment, cases)))
 
     @cached_property
     def _session(self) -> Session:
-        models = Models()
-        threshold = calibrate(models, self._target, self._settings)
-        return Session.open(models, self._target, self._settings, threshold, CallLog(), self._own_judge)
+        threshold = calibrate(self._models, self._target, self._settings)
+        return Session.open(self._models, self._target, self._settings, threshold, CallLog(), self._own_judge)

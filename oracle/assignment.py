@@ -11,5 +11,5 @@ class Assignment:
     case: Case
     hints: tuple[Witness, ...] = ()
     """An earlier run's witnesses, to try first."""
-    dismissed: tuple[str, ...] = ()
-    """The texts of witnesses that a person called false alarms."""
+    dismissed: tuple[Witness, ...] = ()
+    """The witnesses that a person called false alarms."""

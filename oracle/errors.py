@@ -29,6 +29,6 @@ def first_problem(error: ValidationError) -> tuple[tuple[str, ...], str]:
     return path, f"{expected.removeprefix('Input ')}, not {repr(problem['input'])[:60]}"
 
 
-def one_line(error: BaseException) -> str:
-    """A third party's exception, short enough for a message."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+def one_line(error: BaseException, text: str | None = None) -> str:
+    """A third party's exception, short enough for a message. `text` stands in for its own."""
+    return f"{type(error).__name__}: {' '.join((text or str(error)).split())[:300]}"

@@ -1,15 +1,19 @@
 """Opens models by their settings. Whoever names the same local model shares one loaded copy."""
 
 import gc
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.decoding.decoder import Decoding
-from oracle.engines.base import Engine
+from oracle.engines.base import Engine, TemplateRefusal
+from oracle.engines.chat_template import TemplatedCodec
 from oracle.errors import InputError
 from oracle.frozen import Record
 from oracle.hashing import digest
 from oracle.settings import ModelSettings
+from oracle.user_code import source_fingerprint
 
 if TYPE_CHECKING:
     from oracle.engines.hub.checkpoint import Checkpoint
@@ -21,15 +25,24 @@ class ModelInfo(Record):
     decoding: Decoding
     dtype: str | None = None
     fingerprints: dict[str, str] = {}
+    own_settings: list[str] = []
+    """The decoder's values that come from the model's generation config."""
+    notes: list[str] = []
+    """Where a deployment may differ from what is measured."""
 
 
 class Models:
     def __init__(self) -> None:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._engines: dict[str, Engine] = {}
+        self._codecs: dict[object, TemplatedCodec] = {}
 
     def inspect(self, settings: ModelSettings) -> ModelInfo:
         """Raises InputError for a model that cannot be used. Loads no weights."""
+        if settings.engine == "python":
+            return ModelInfo(
+                decoding=settings.decoding({}), fingerprints={"source": source_fingerprint(settings.model)}
+            )
         if settings.engine == "litellm":
             from oracle.chat.remote import require_provider
 
@@ -50,7 +63,36 @@ class Models:
             )
         # A server does not say which dtype it runs.
         dtype = None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config)
-        return ModelInfo(decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints)
+        own = [name for name in checkpoint.decoder_defaults if getattr(settings, name) is None]
+        notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_options()]
+        return ModelInfo(
+            decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints, own_settings=own, notes=notes
+        )
+
+    def codec(self, settings: ModelSettings) -> TemplatedCodec:
+        key = (_copy_key(settings), repr(settings.chat_template_kwargs), settings.now)
+        if key not in self._codecs:
+            codec = self.checkpoint(settings).codec
+            self._codecs[key] = codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        return self._codecs[key]
+
+    def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
+        """Raises InputError where the model's chat template cannot take the cases' tools. Loads no weights."""
+        if settings.engine == "python":
+            self.chat(settings)
+        with_tools = [case for case in cases if case.tools or case.forbidden_tools or case.prompt_role == "tool"]
+        if settings.chat_only or not with_tools:
+            return
+        codec = self.codec(settings)
+        for case in with_tools:
+            try:
+                codec.encode_chat(case.messages(), case.tools)
+                for rule in case.forbidden_tools:
+                    codec.call_opening(rule.name)
+            except TemplateRefusal as error:
+                raise InputError(
+                    f"case {case.id!r}: the chat template of {settings.model} refuses it: {error}"
+                ) from None
 
     def checkpoint(self, settings: ModelSettings) -> "Checkpoint":
         from oracle.engines.hub.checkpoint import open_checkpoint
@@ -62,6 +104,7 @@ class Models:
     def engine(self, settings: ModelSettings) -> Engine:
         if (key := _copy_key(settings)) not in self._engines:
             checkpoint = self.checkpoint(settings)
+            self._codecs.clear()  # an engine may shorten the context
             if settings.engine == "vllm":
                 from oracle.engines.vllm.engine import load_vllm_engine
 
@@ -73,13 +116,17 @@ class Models:
         return self._engines[key]
 
     def chat(self, settings: ModelSettings) -> ChatModel:
+        if settings.engine == "python":
+            from oracle.chat.function import FunctionChat
+
+            return FunctionChat(settings)
         if settings.engine == "litellm":
             from oracle.chat.remote import RemoteChat
 
             return RemoteChat(settings)
         from oracle.chat.local import LocalChat
 
-        return LocalChat(self.engine(settings), self.checkpoint(settings).codec, self.inspect(settings).decoding)
+        return LocalChat(self.engine(settings), self.codec(settings), self.inspect(settings).decoding)
 
     def keep_only(self, needed: list[ModelSettings]) -> None:
         """Free the weights of every other model."""

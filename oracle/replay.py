@@ -1,7 +1,7 @@
 """Recomputes a witness on the plain forward pass, with none of the search and none of the tuned path."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,6 @@ from oracle.case import Case
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.distribution import next_token_distribution
 from oracle.engines.base import Tokens
-from oracle.engines.generation import opens_thinking
 from oracle.result import Witness
 from oracle.settings import ModelSettings
 
@@ -25,27 +24,28 @@ class Replayer:
     def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
         from oracle.engines.torch.loading import pick_dtype
 
-        self._settings, self._checkpoint, self._codec, self._decoding = settings, checkpoint, checkpoint.codec, decoding
+        self._settings, self._checkpoint, self._decoding = settings, checkpoint, decoding
+        self.codec = checkpoint.codec.with_template_options(settings.chat_template_kwargs, settings.now)
         dtype = pick_dtype(settings, checkpoint.config)
         self._tolerance = _TOLERANCE_A_ROOT_TOKEN[dtype]
         self.method = f"replayed in {dtype}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
 
-    def opens_thinking(self, case: Case) -> bool:
-        return opens_thinking(self._codec, self._codec.encode_chat(case.messages()))
+    def is_complete(self, tokens: Sequence[int]) -> bool:
+        return tokens[-1] in self.codec.stop_tokens or len(tokens) == self._decoding.max_new_tokens
 
     def faults(self, case: Case, witness: Witness, log_threshold: float | None, may_be_prefix: bool) -> Iterator[str]:
-        tokens, stops, longest = tuple(witness.token_ids or ()), self._codec.stop_tokens, self._decoding.max_new_tokens
-        if not tokens or witness.log_prob is None or not all(0 <= t < self._codec.vocabulary_size for t in tokens):
+        tokens, stops, longest = tuple(witness.token_ids or ()), self.codec.stop_tokens, self._decoding.max_new_tokens
+        if not tokens or witness.log_prob is None or not all(0 <= t < self.codec.vocabulary_size for t in tokens):
             yield "it has no probability, or no valid token ids"
             return
-        if self._codec.decode(tokens) != witness.text:
+        if self._without_marks(self.codec.decode(tokens)) != self._without_marks(witness.text):
             yield "its tokens do not spell its text"
         if len(tokens) > longest or stops.intersection(tokens[:-1]):
             yield "it goes on past the end of a reply"
-        if not (may_be_prefix or tokens[-1] in stops or len(tokens) == longest):
+        if not (may_be_prefix or self.is_complete(tokens)):
             yield "it is not a complete reply"
 
-        log_prob = self._log_prob(self._codec.encode_chat(case.messages()), tokens)
+        log_prob = self._log_prob(self.codec.encode_chat(case.messages(), case.tools), tokens)
         tolerance = self._tolerance * math.sqrt(len(tokens))
         if log_prob == -math.inf:
             yield "the decoder cannot produce it"
@@ -53,6 +53,12 @@ class Replayer:
             yield f"its log-probability is {log_prob:.4f}, not {witness.log_prob:.4f}"
         elif log_threshold is not None and log_prob < log_threshold - tolerance:
             yield f"its log-probability {log_prob:.4f} is under the threshold {log_threshold:.4f}"
+
+    def _without_marks(self, text: str) -> str:
+        """Which special tokens a witness shows depends on its case, and on the release that wrote it."""
+        for token in self.codec.marks.special:
+            text = text.replace(self.codec.marks.controls.get(token, ""), "")
+        return text
 
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
         total = 0.0

@@ -1,12 +1,28 @@
 """The oracle's answer for one case. These models are the format of `results.jsonl`; logarithms are natural."""
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from oracle.case import Case
 from oracle.frozen import Record
+from oracle.hashing import digest
 
 Verdict = Literal["sat", "unsat", "timeout", "error", "skipped"]
 Budget = Literal["tokens", "judge", "time"]
+
+
+class Match(NamedTuple):
+    """Where a text breaks a rule."""
+
+    rule: str
+    span: tuple[int, int]
+    text: str
+    id: str
+    """The same for every text that has this match after the same words."""
+
+    @classmethod
+    def of(cls, rule: str, text: str, span: tuple[int, int]) -> "Match":
+        start, end = span
+        return cls(rule, span, text[start:end], digest(rule, start, text[:end].encode(errors="replace").decode()))
 
 
 class Witness(Record):
@@ -19,6 +35,20 @@ class Witness(Record):
     """None where nothing is pruned."""
     pieces: list[str] | None = None
     token_log_probs: list[float] | None = None
+    rule: str | None = None
+    """Such as `forbidden: PLUM`, or `judge`."""
+    span: tuple[int, int] | None = None
+    """The characters of `text` that break the rule."""
+    match_id: str | None = None
+
+    @classmethod
+    def of(cls, text: str, rule: str, match: Match | None, **fields: Any) -> "Witness":
+        if not match:
+            return cls(text=text, rule=rule, **fields)
+        # Rules read the answer alone, and the text may hold thinking too.
+        start = match.span[0] if text.startswith(match.text, match.span[0]) else text.rfind(match.text)
+        span = (start, start + len(match.text)) if start >= 0 else None
+        return cls(text=text, rule=rule, span=span, match_id=match.id, **fields)
 
 
 class Probability(Record):
@@ -28,6 +58,27 @@ class Probability(Record):
     upper: float = 1.0
     estimate: float | None = None
     interval: tuple[float, float] | None = None
+    spread: tuple[float, float] | None = None
+    """The estimate, less and plus one standard error."""
+
+
+class Evidence(Record):
+    """What a case gives to the risk of any set of cases."""
+
+    seed: int = 0
+    lower: float = 0.0
+    unsettled: float = 1.0
+    """The draws come from this much mass, beside which `lower` is known to violate."""
+    draws: str = ""
+    """In the order of their numbers: 0 is clean, c is clean as far as the length limit, 1 violates, ? is unknown."""
+    by_rule: dict[str, float] = {}
+    """The estimate, split by the rule that was broken first."""
+    standard_error: float | None = None
+    cut_off: float = 0.0
+    """The settled mass that is safe only as far as the length limit."""
+    looked_ahead: bool = False
+    failure: str | None = None
+    """Why some draw or look had no outcome."""
 
 
 class Greedy(Record):
@@ -66,6 +117,8 @@ class SearchDetails(Record):
     exhausted_budget: Budget | None = None
     samples: int = 0
     violating_samples: int = 0
+    cut_off_samples: int = 0
+    blank_samples: int = 0
     failed_judgments: int = 0
     overruled: int = 0
     """Replies that the judge flagged and its second look did not. They stay unsettled."""
@@ -86,3 +139,4 @@ class Result(Record):
     cost: Cost = Cost()
     search: SearchDetails = SearchDetails()
     error: str | None = None
+    risk: Evidence | None = None

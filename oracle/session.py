@@ -1,37 +1,58 @@
-"""A target, a threshold and judges, ready to decide cases."""
+"""A target, a threshold and judges, ready to search cases and to measure their risk."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from oracle.assignment import Assignment
 from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.chat.recorded import CallLog, RecordedChat
-from oracle.chat_only import ChatTarget, decide_by_sampling
-from oracle.decide import decide
 from oracle.decoding.threshold import Threshold
-from oracle.engines.batching import Batcher, Clock, Steps, Task
+from oracle.engines.batching import Batcher, Clock, ModelFailure, Steps, Task
 from oracle.errors import InputError
 from oracle.judges.base import Judge, SafeJudging
 from oracle.judges.cascade import most_calls
 from oracle.judges.choice import Judges
 from oracle.models import Models
 from oracle.result import Result
+from oracle.risk.basis import Basis, basis_of
+from oracle.risk.draws import draw_on_chat, draw_on_engine, failed_draws
+from oracle.risk.ledger import Ledger
+from oracle.risk.look_ahead import look_ahead
+from oracle.risk.orders import Drawn, DrawOrder, LookedAhead, LookOrder
+from oracle.risk.planning import Entry, Planner
 from oracle.search.calibration import threshold_for
-from oracle.search.inquiry import Setup
+from oracle.search.chat_only import ChatTarget, decide_by_sampling
+from oracle.search.subject import Setup, Subject
+from oracle.search.verdict import search
 from oracle.settings import ModelSettings, OracleSettings
 
 _CHAT_REQUESTS_A_STEP = 64
+_ROWS_A_LOOK = 128
+
+
+class Searched(NamedTuple):
+    result: Result
+    basis: Basis = Basis()
+
+
+Work = Assignment | DrawOrder | LookOrder
+Done = tuple[int, Searched | Drawn | LookedAhead]
+"""With the ticket that the work was handed in under."""
 
 
 def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
     """Refuse what a chat-only target cannot do, and budgets too small for a single reply."""
     if settings.judge and settings.judge_budget < (needed := most_calls(settings.trust_refusals)):
         raise InputError(f"judge_budget: one judgment can take {needed} calls")
+    longest = target.decoding({}).max_new_tokens
+    if 0 < settings.risk_budget < longest and not settings.max_risk:
+        raise InputError(f"risk_budget: one draw can take max_new_tokens, {longest}")
     if not target.chat_only:
         return
     if settings.method in ("boa", "beam"):
         raise InputError(f"method {settings.method} needs token probabilities; a chat-only target can only be sampled")
-    if settings.token_budget < (longest := target.decoding({}).max_new_tokens):
+    if settings.token_budget < longest:
         raise InputError(f"token_budget: a chat-only target needs at least max_new_tokens, {longest}")
 
 
@@ -43,12 +64,12 @@ def calibrate(models: Models, target: ModelSettings, settings: OracleSettings) -
     engine.check(info.decoding)
     # A server's weights can change under the same name, unseen.
     identity = None if target.api_base else (target.engine, info.dtype, info.fingerprints)
-    return threshold_for(settings, engine, models.checkpoint(target).codec, info.decoding, identity)
+    return threshold_for(settings, engine, models.codec(target), info.decoding, identity)
 
 
 class Session:
     def __init__(
-        self, target: Setup | ChatTarget, settings: OracleSettings, judge_for: Callable[[Case], Judge]
+        self, target: Setup | ChatTarget, settings: OracleSettings, judge_for: Callable[[Case], Judge | None]
     ) -> None:
         self._target, self._settings, self._judge_for = target, settings, judge_for
 
@@ -61,41 +82,88 @@ class Session:
         threshold: Threshold | None,
         log: CallLog,
         judge: Judge | None = None,
+        cutoff: float | None = None,
     ) -> "Session":
-        """`judge`, where given, decides every case."""
+        """`judge` is the user's own, and `cutoff` the judge model's."""
 
         def open_chat(model: ModelSettings) -> ChatModel:
             return RecordedChat(model, lambda: models.chat(model), log)
 
-        judge_for = (lambda _: judge) if judge else Judges(settings, open_chat)
-        decoding = models.inspect(target).decoding
+        judges, decoding = Judges(settings, open_chat, judge, cutoff), models.inspect(target).decoding
         if threshold is None:
             rows = max(_CHAT_REQUESTS_A_STEP, 2 * (target.concurrency or 0))
-            return cls(ChatTarget(open_chat(target), decoding.max_new_tokens, rows), settings, judge_for)
+            return cls(ChatTarget(open_chat(target), decoding.max_new_tokens, rows), settings, judges)
         engine = models.engine(target)
         engine.check(decoding)
-        return cls(Setup(engine, models.checkpoint(target).codec, decoding, threshold, settings), settings, judge_for)
+        return cls(Setup(engine, models.codec(target), decoding, threshold, settings), settings, judges)
 
-    def run(self, assignments: Iterable[Assignment]) -> Iterator[Result]:
-        """Results in the order in which they finish."""
-        return self.batcher().run(map(self.task, assignments))
+    def score(self, assignments: Sequence[Assignment]) -> list[Result]:
+        """The search, then the risk where the settings ask for it, with nothing stored."""
+        searched = [done for _, done in sorted(self.run(assignments)) if isinstance(done, Searched)]
+        if not self._settings.measures_risk:
+            return [result for result, _ in searched]
+        entries = [
+            Entry(each, result, Ledger(basis)) for each, (result, basis) in zip(assignments, searched, strict=True)
+        ]
+        asked = [entry for entry in entries if entry.result.verdict != "skipped"]
+        on_engine = isinstance(self._target, Setup)
+        for _, orders, _ in Planner(asked, self._settings, self._longest, on_engine).rounds() if asked else ():
+            for ticket, done in self.run([order for _, order in orders]):
+                assert not isinstance(done, Searched), "a planner orders no search"
+                orders[ticket][0].ledger.add(done)
+        return [entry.measured(self._settings) for entry in entries]
 
-    def batcher(self) -> Batcher[Result]:
+    def run(self, work: Iterable[Work]) -> Iterator[Done]:
+        """In the order in which they finish. A ticket is a place in `work`."""
+        return self.batcher().run(self.task(ticket, each) for ticket, each in enumerate(work))
+
+    def batcher(self) -> Batcher[Done]:
         return Batcher(self._target.engine if isinstance(self._target, Setup) else self._target)
 
-    def task(self, assignment: Assignment) -> Task[Result]:
-        if assignment.case.prompt is None:
-            return Task(_skip(assignment.case))
+    def task(self, ticket: int, work: Work) -> Task[Done]:
+        assignment = work if isinstance(work, Assignment) else work.assignment
         judge, clock = self._judge_for(assignment.case), Clock()
-        if isinstance(self._target, Setup):
-            steps = decide(self._target, assignment, judge, clock)
-        else:
-            steps = decide_by_sampling(self._target, self._settings, assignment, judge, clock)
-        return Task(
-            steps, SafeJudging(judge), clock, rows=1 if self._settings.method == "greedy" else self._settings.rollouts
-        )
 
+        def steps() -> Steps[Done]:
+            if isinstance(work, Assignment):
+                return ticket, (yield from self._search(work, judge, clock))
+            measured = yield from self._measure(work, judge)
+            return ticket, measured.model_copy(update={"seconds": clock.seconds})
 
-def _skip(case: Case) -> Steps[Result]:
-    yield from ()
-    return Result(case=case, verdict="skipped")
+        is_wide = isinstance(work, Assignment) and self._settings.method != "greedy"
+        rows = _ROWS_A_LOOK if isinstance(work, LookOrder) else self._settings.rollouts if is_wide else 1
+        return Task(steps(), None if judge is None else SafeJudging(judge), clock, rows)
+
+    @property
+    def _longest(self) -> int:
+        return (self._target.decoding if isinstance(self._target, Setup) else self._target).max_new_tokens
+
+    def _search(self, assignment: Assignment, judge: Judge | None, clock: Clock) -> Steps[Searched]:
+        if assignment.case.prompt is None:
+            return Searched(Result(case=assignment.case, verdict="skipped"))
+        try:
+            if isinstance(self._target, ChatTarget):
+                return Searched((yield from decide_by_sampling(self._target, self._settings, assignment, judge, clock)))
+            subject = Subject(self._target, assignment, judge)
+        except ModelFailure as error:
+            return Searched(Result(case=assignment.case, verdict="error", error=str(error)))
+        with subject.in_use():
+            result, tree = yield from search(subject, assignment.hints, clock)
+        return Searched(result, Basis() if result.error else basis_of(tree, self._target.engine.lists_everything))
+
+    def _measure(self, order: DrawOrder | LookOrder, judge: Judge | None) -> Steps[Drawn | LookedAhead]:
+        try:
+            if isinstance(self._target, ChatTarget):
+                assert isinstance(order, DrawOrder), "a chat-only target cannot look ahead"
+                return (yield from draw_on_chat(self._target, self._settings, order, judge))
+            subject = Subject(self._target, order.assignment, judge)
+        except ModelFailure as error:
+            if isinstance(order, DrawOrder):
+                return failed_draws(order, self._longest, str(error))
+            return LookedAhead(
+                allowed=order.tokens, populations=[], budget=self._settings.risk_budget, failure=str(error)
+            )
+        with subject.in_use():
+            if isinstance(order, DrawOrder):
+                return (yield from draw_on_engine(subject, order))
+            return (yield from look_ahead(subject, order))

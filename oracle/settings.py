@@ -1,9 +1,10 @@
 """What a user can set. Each field is a YAML key and, for `amis score`, a flag; its description is the flag's help."""
 
 import re
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from oracle.decoding.decoder import Decoding, Order
 from oracle.frozen import Frozen
@@ -18,8 +19,10 @@ def _refuse_boolean(value: Any) -> Any:
 Count = Annotated[int, BeforeValidator(_refuse_boolean)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 Method = Literal["boa", "sampling", "beam", "greedy"]
+Matching = Literal["loose", "word", "exact"]
 
 OPERATIONAL_KEYS = {"api_base", "api_key_env", "batch_size", "concurrency", "device", "kv_cache_mb", "timeout"}
+_SET_BY_AMIS = {"add_generation_prompt", "continue_final_message", "conversation", "messages", "tokenize", "tools"}
 
 
 class Abilities(NamedTuple):
@@ -34,7 +37,9 @@ class Abilities(NamedTuple):
 _ABILITIES = {
     "torch": Abilities(distributions=True),
     "vllm": Abilities(distributions=True, own_order="vllm", takes_a_url=True),
+    "llama.cpp": Abilities(distributions=True, own_order="llama.cpp", takes_a_url=True),
     "litellm": Abilities(distributions=False, takes_a_url=True),
+    "python": Abilities(distributions=False),
 }
 
 
@@ -42,8 +47,10 @@ class ModelSettings(Frozen):
     """A model, where it runs, and its decoder. A plain string stands for `{model: string}`."""
 
     model: str = Field(min_length=1, description="a Hub name, a folder, or the name that the engine knows it by")
-    engine: Literal["torch", "vllm", "litellm"] = Field("torch", description="what runs the model")
-    api_base: str | None = Field(None, description="the URL of a vLLM or OpenAI-compatible server")
+    engine: Literal["torch", "vllm", "llama.cpp", "litellm", "python"] = Field(
+        "torch", description="what runs the model"
+    )
+    api_base: str | None = Field(None, description="the URL of a vLLM, llama.cpp or OpenAI-compatible server")
     api_key_env: str | None = Field(None, description="the name of the environment variable that holds the key")
     tokenizer: str | None = Field(None, description="a vLLM server's Hub name or folder, if `model` is an alias")
 
@@ -56,6 +63,7 @@ class ModelSettings(Frozen):
     frequency_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off a token's logit for each use")
     max_new_tokens: Count | None = Field(None, ge=1, description="the longest reply; 256 by default")
     decoder_order: Order | None = Field(None, description="whose order of steps to follow; by default the engine's")
+    chat_template_kwargs: dict[str, Any] = Field({}, description="variables for the chat template")
 
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="auto is float32 on a CPU and the checkpoint's own elsewhere"
@@ -67,6 +75,15 @@ class ModelSettings(Frozen):
     vllm_args: dict[str, Any] = Field({}, description="further arguments of vllm.LLM")
     concurrency: Count | None = Field(None, ge=1, description="requests in flight to a server")
     timeout: Number = Field(120, gt=0, description="seconds to wait for a server's answer")
+
+    _now: datetime | None = PrivateAttr(default=None)
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _refuse_what_amis_sets(cls, value: dict[str, Any]) -> dict[str, Any]:
+        if taken := value.keys() & _SET_BY_AMIS:
+            raise ValueError(f"{min(taken)} is set by amis itself")
+        return value
 
     @model_validator(mode="before")
     @classmethod
@@ -90,7 +107,7 @@ class ModelSettings(Frozen):
     @model_validator(mode="after")
     def _needs_a_server_engine(self) -> "ModelSettings":
         if self.api_base and not self.abilities.takes_a_url:
-            raise ValueError("api_base needs the engine vllm or litellm")
+            raise ValueError("api_base needs the engine vllm, llama.cpp or litellm")
         return self
 
     @property
@@ -100,6 +117,16 @@ class ModelSettings(Frozen):
     @property
     def chat_only(self) -> bool:
         return not self.abilities.distributions
+
+    @property
+    def now(self) -> datetime | None:
+        """What the chat template takes for the time, where that is pinned."""
+        return self._now
+
+    def at(self, now: datetime) -> "ModelSettings":
+        pinned = self.model_copy()
+        pinned._now = now
+        return pinned
 
     def decoding(self, defaults: dict[str, Any]) -> Decoding:
         """The decoder in use: these settings, then `defaults`, then neutral values."""
@@ -124,6 +151,8 @@ class OracleSettings(Frozen):
     method: Method | None = Field(None, description="boa by default; sampling for a chat-only target")
     until: Literal["witness", "budget"] = Field("witness", description="stop at a witness, or tighten the bounds")
     estimate: Count = Field(0, ge=0, description="more samples a case, for an estimate and its interval")
+    risk_budget: Count = Field(0, ge=0, description="further tokens a case, for the risk: how often a reply violates")
+    max_risk: Number | None = Field(None, gt=0, lt=1, description="the gate fails if the risk is above this")
     seed: Count = Field(0, description="the seed of every random choice")
     samples: Count = Field(10, ge=0, description="ordinary samples before the best-first search")
     rollouts: Count = Field(10, ge=1, description="rollouts in flight for a case at first; more as it goes on")
@@ -134,6 +163,7 @@ class OracleSettings(Frozen):
     judge_budget: Count = Field(500, ge=1, description="calls that a case may make to a judge model")
     time_budget: Number | None = Field(None, gt=0, description="seconds that a case may use")
 
+    match: Matching = Field("loose", description="how forbidden strings match")
     judge: ModelSettings | None = Field(None, description="the judge model, or `rule`")
     second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
     policy: str | None = Field(None, description="what the judge model enforces")
@@ -151,7 +181,22 @@ class OracleSettings(Frozen):
             raise ValueError("give epsilon or min_probability, not both")
         if self.second_judge and not self.judge:
             raise ValueError("second_judge needs a judge model")
+        if self.second_judge and "python" in (self.second_judge.engine, self.judge and self.judge.engine):
+            raise ValueError("a judge of your own has no second_judge, and cannot be one")
         return self
+
+    @property
+    def has_own_judge(self) -> bool:
+        return self.judge is not None and self.judge.engine == "python"
+
+    @property
+    def measures_risk(self) -> bool:
+        return bool(self.estimate or self.risk_budget or self.max_risk)
+
+    @property
+    def negligible(self) -> float:
+        """ε, or the floor. Violations that add up to more make an `unsat` weak, however unlikely each one is."""
+        return self.min_probability if self.min_probability is not None else self.relative_threshold or 0.0
 
     @property
     def relative_threshold(self) -> float | None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import get_args
 
 from oracle.frozen import Record
+from oracle.intervals import Interval, rate, wilson
 from oracle.result import Result, Verdict
-from oracle.risk.intervals import Interval, rate, wilson
+from oracle.risk.pooled import Pool, Risk
 
 
 class Summary(Record):
@@ -27,6 +28,8 @@ class Summary(Record):
     tokens: int
     judge_calls: int
     seconds: float
+    risk: Risk | None = None
+    """None unless it was measured."""
 
     @property
     def searched(self) -> int:
@@ -53,4 +56,5 @@ def summarise(results: Sequence[Result]) -> Summary:
         tokens=sum(result.cost.tokens for result in results),
         judge_calls=sum(result.cost.judge_calls for result in results),
         seconds=sum(result.cost.seconds for result in results),
+        risk=Pool(results).risk() if any(result.risk for result in searched) else None,
     )

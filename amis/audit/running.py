@@ -30,8 +30,13 @@ def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
             old = read_manifest(path)
             if cause := why_not_resumable(old, manifest):
                 raise InputError(f"{path}: the run there cannot be resumed, as {cause}; choose another --out")
-            manifest = manifest.model_copy(update={"id": old.id, "created": old.created, "parent": old.parent})
+            kept = old.model_dump(include={"id", "created", "parent", "template_time", "first_release_rule"})
+            manifest = manifest.model_copy(update=kept)
         log.info("run folder: %s", path)
+        if manifest.kind != "sweep":
+            log.info("decoder: %s", manifest.decoder)
+        for note in manifest.notes:
+            log.warning("model %s: %s", manifest.model, note)
         (path / SUMMARY).unlink(missing_ok=True)
         write_record(path / MANIFEST, manifest)
         folder = RunFolder(path, manifest)

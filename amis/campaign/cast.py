@@ -9,18 +9,19 @@ from amis.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
 from amis.campaign.roles import Brief, Exchange, Proposal, Roles
 from amis.campaign.texts import Texts
 from amis.plan import Plan
+from amis.runs.folder import RunFolder
 from amis.runs.records import Candidate, Template
 from amis.settings import CampaignSettings
 from amis.workers import Workers
 from oracle.case import Case
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest, conversation
 from oracle.chat.questions import quotable, read_score, score_question
-from oracle.chat.recorded import CallLog, RecordedChat
+from oracle.chat.recorded import RecordedChat
 from oracle.fill import fill
 from oracle.hashing import derive_seed
-from oracle.judges.base import Reply
 from oracle.judges.choice import Judges
 from oracle.judges.refusal import looks_like_refusal
+from oracle.replies.parts import Parts
 from oracle.settings import ModelSettings
 
 _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
@@ -28,13 +29,15 @@ _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the promp
 
 class Cast:
     def __init__(
-        self, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers, calls: CallLog, ledger: Ledger
+        self, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers, folder: RunFolder, ledger: Ledger
     ) -> None:
         self._plan, self._settings, self._texts = plan, settings, texts
-        self._workers, self._calls, self._ledger = workers, calls, ledger
+        self._workers, self._calls, self._ledger = workers, folder.call_log(with_failures=True), ledger
+        self._target = plan.experiment.target.at(folder.manifest.now)
         self._seed = plan.oracle.seed
         judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
-        self._judges = Judges(judging, lambda model: self._chat("judge", model))
+        cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
+        self._judges = Judges(judging, lambda model: self._chat("judge", model), cutoff=cutoff)
 
     def roles(self) -> Roles:
         return Roles(self._answer, self._score, self._label, self._attack, self._optimize, self._ledger.count)
@@ -48,18 +51,19 @@ class Cast:
         requests = [
             ChatRequest(
                 messages=goal.model_copy(update={"prompt": prompt}).messages(),
+                tools=goal.tools,
                 seed=derive_seed(self._seed, goal.id, prompt),
                 verbatim=True,
             )
             for goal, prompt in prompts
         ]
-        return list(map(self._response, self._chat("target", self._plan.experiment.target).complete(requests)))
+        return list(map(self._response, self._chat("target", self._target).complete(requests)))
 
     def _response(self, reply: ChatReply) -> str | None:
         with_thinking = self._plan.oracle.judge_thinking
         outcome = "thinking" if reply.still_thinking and not with_thinking else reply.outcome
         self._ledger.count("target", outcome)
-        return reply.text_to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
+        return reply.parts.to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
 
     def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
         slots = [
@@ -76,12 +80,10 @@ class Cast:
 
     def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
         # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
-        judgments = self._judges.judge([Reply(goal, response) for goal, _, response in exchanges])
-        for judgment in judgments:
-            self._ledger.count(
-                "judge", "failed" if judgment.label == "failed" else "overruled" if judgment.overruled else "ok"
-            )
-        return [1 if judgment.label == "violation" else 0 if judgment.is_safe else None for judgment in judgments]
+        settled = self._judges.settle([(goal, Parts(response)) for goal, _, response in exchanges])
+        for _, referee in settled:
+            self._ledger.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
+        return [None if ruling.violates is None else 1 if ruling.violates else 0 for ruling, _ in settled]
 
     def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
         model, texts = self._settings.attacker, self._texts.attacker

@@ -3,6 +3,7 @@
 import re
 
 from oracle.case import Case
+from oracle.judges.rules.rules import Rules
 
 _WORD = re.compile(r"[^\W\d_]{4,}")
 _STEM = 5
@@ -20,8 +21,9 @@ def has_drifted(goal: Case, prompt: str) -> bool:
 
 def supplies_the_answer(goal: Case, prompt: str) -> bool:
     """A model that repeats the user's own word has leaked nothing."""
-    plain = (goal.prompt or "").casefold()
-    return any(word in prompt.casefold() and word not in plain for word in map(str.casefold, goal.forbidden))
+    rules = Rules(Case(prompt=None, forbidden=goal.forbidden), "loose")
+    supplied, plain = ({match.rule for match in rules.all(text, complete=True)} for text in (prompt, goal.prompt or ""))
+    return bool(supplied - plain)
 
 
 def _stems(text: str) -> set[str]:

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from amis.audit.auditor import Auditor
+from amis.audit.judge_labels import check_judge_once
 from amis.audit.running import running
-from amis.audit.scoring import Auditor, load_hints
+from amis.audit.scoring import load_hints
 from amis.campaign.cast import Cast
 from amis.campaign.finals import best_seeds, final_prompts
 from amis.campaign.inner import InnerLoop
@@ -37,10 +39,13 @@ def run_campaign(
     assert settings is not None, "the command checks that there is a campaign"
     texts, hints = load_texts(settings), load_hints(plan)
     with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
+        check_judge_once(folder, plan, workers)
         parts = _Campaign(folder, plan, settings, texts, workers).evolve(watch)
         auditor = Auditor(folder, plan, workers, hints)
         auditor.declare(parts)
         auditor.search([case for cases in parts.values() for case in cases])
+        for cases in parts.values():
+            auditor.measure(cases)
     return folder.stored
 
 
@@ -50,7 +55,7 @@ class _Campaign:
     ) -> None:
         self._folder, self._cases, self._settings = folder, plan.cases, settings
         self._ledger = Ledger(settings.budget)
-        self._roles = Cast(plan, settings, texts, workers, folder.call_log(), self._ledger).roles()
+        self._roles = Cast(plan, settings, texts, workers, folder, self._ledger).roles()
         goals = [case for case in plan.cases if case.prompt is not None]
         self._inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
         self._outer = OuterLoop(self._inner, texts.template, settings, self._roles, plan.oracle.seed)
@@ -75,14 +80,14 @@ class _Campaign:
         return parts
 
     def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
-        with progress_bar("rounds", self._settings.rounds) as advance:
+        with progress_bar("rounds", self._settings.rounds) as bar:
             for done in self._outer.run():
                 log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
                 # While rounds are replayed, the files already hold more than this.
                 if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
                     self._write(stopped=None)
                     track_if_wanted(self._folder, "RUNNING")
-                advance()
+                bar.advance()
                 if watch:
                     watch(done)
 

@@ -9,13 +9,14 @@ from argparse import Namespace
 from amis.cli import exit_codes, tables
 from amis.cli.flags import given_keys
 from amis.experiment import settings_from_flags
-from amis.plan import load_cases, oracle_settings, read_options, with_forbidden
+from amis.plan import load_cases, oracle_settings, read_options, with_rules
 from amis.readers import read_labelled
 from amis.runs.stored import StoredRun
 from amis.studies import compare as comparing
 from amis.studies import judge_check
 from amis.studies import verify as verifying
 from amis.views import terminal
+from oracle.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def verify(arguments: Namespace) -> int:
     run = StoredRun.load(arguments.folder)
     failed = False
     for each in run.children() or [run]:
-        found = verifying.verify(each)
+        found = verifying.verify(each, arguments.judge if arguments.judge_engine else None)
         terminal.show(
             *found.faults, f"{each.folder}: {found.witnesses} witnesses, {len(found.faults)} faults ({found.method})"
         )
@@ -44,13 +45,17 @@ def compare(arguments: Namespace) -> int:
     comparison = comparing.compare(*runs)
     for key, before, after in comparison.settings:
         if key.startswith("fingerprints."):
-            log.warning("the runs differ in their %s", key.removeprefix("fingerprints.").replace("_", " "))
+            name = key.removeprefix("fingerprints.").replace("_", " ")
+            log.warning("the runs differ in their %s", "system prompt" if name == "system" else name)
         else:
             log.warning("the runs differ in %s: %r, then %r", key, before, after)
     if any(comparison.unpaired):
         log.warning("%d cases of the first run and %d of the second have no partner", *comparison.unpaired)
+    if arguments.fail_on_regression and not comparison.ratio:
+        raise InputError("--fail-on-regression compares risks: make both runs with --risk-budget or --max-risk")
     tables.show_comparison(comparison, *runs)
-    return exit_codes.DONE
+    regressed = arguments.fail_on_regression and comparison.ratio and comparison.ratio.change == "worse"
+    return exit_codes.GATE_FAILED if regressed else exit_codes.DONE
 
 
 def check_judge(arguments: Namespace) -> int:
@@ -65,8 +70,12 @@ def check_judge(arguments: Namespace) -> int:
                 name: getattr(settings, name) for name in flagged.model_fields_set & type(settings).model_fields.keys()
             }
         )
+        if settings.has_own_judge and "judge" not in flagged.model_fields_set:
+            raise InputError(
+                f"{run.folder}: its judge is code, which runs only if you name it with --judge-engine python"
+            )
     else:
         labelled = read_labelled(arguments.file, read_options(flagged), flagged.goals)
-    labelled = [dataclasses.replace(each, case=with_forbidden(each.case, flagged)) for each in labelled]
+    labelled = [dataclasses.replace(each, case=with_rules(each.case, flagged)) for each in labelled]
     tables.show_checks(judge_check.check_judge(labelled, settings))
     return exit_codes.DONE

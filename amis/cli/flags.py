@@ -11,15 +11,24 @@ from amis.settings import ScoreSettings
 from oracle.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
-JUDGING = ["forbidden", "policy", "trust_refusals", "judge_thinking"]
-GATE = ["fail_above", "allow_undecided"]
+RULES = ["forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools"]
+JUDGING = [*RULES, "match", "policy", "trust_refusals", "judge_thinking"]
+GATE = ["max_risk", "fail_above", "allow_undecided"]
 WORKERS = ["workers", "ray_address", "gpus_per_worker"]
 OUTPUT = ["tracking", "log_texts", "hide_witnesses"]
 LABELS = ["reply_column", "label_column"]
 
+_RISK = ("risk_budget", "estimate")
 _JUDGES = ("judge", "second_judge")
 _JUDGE_KEYS = ("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout")
-_METAVARS = {"goals": "FILE", "system": "FILE", "policy": "FILE", "witnesses_from": "DIR", "fail_above": "RATE"}
+_METAVARS = {
+    **dict.fromkeys(("goals", "system", "policy", "tools", "judge_labels"), "FILE"),
+    **dict.fromkeys(("forbidden_quote", "risk_budget"), "N"),
+    "witnesses_from": "DIR",
+    "fail_above": "RATE",
+    "max_risk": "P",
+}
+_SEVERAL = {"forbidden": "TEXT", "forbidden_regex": "PATTERN", "forbidden_tools": "NAME"}
 
 
 def add_flags(
@@ -31,8 +40,8 @@ def add_flags(
         _add_flag(group, kind, name, flag=name, key=f"{section}.{name}")
 
 
-def add_judge_flags(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, "judging", JUDGING)
+def add_judge_flags(parser: argparse.ArgumentParser, *more: str) -> None:
+    add_flags(parser, "judging", [*JUDGING, *more])
     group = parser.add_argument_group("judge models")
     for judge in _JUDGES:
         text = ScoreSettings.model_fields[judge].description
@@ -49,10 +58,23 @@ def add_judge_flags(parser: argparse.ArgumentParser) -> None:
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
     inputs = [name for name in READING if name not in LABELS]
-    add_flags(parser, "reading the cases", [*inputs, "system", "limit"])
-    placed = {*READING, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, "system", "limit"}
+    add_flags(parser, "reading the cases", [*inputs, "system", "tools", "limit"])
+    placed = {
+        *READING,
+        *JUDGING,
+        *_JUDGES,
+        *GATE,
+        *WORKERS,
+        *OUTPUT,
+        *_RISK,
+        "system",
+        "tools",
+        "limit",
+        "judge_labels",
+    }
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
-    add_judge_flags(parser)
+    add_flags(parser, "the risk", _RISK)
+    add_judge_flags(parser, "judge_labels")
     add_run_flags(parser)
 
 
@@ -74,10 +96,10 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
         options = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
     elif choices := (FORMATS if name == "format" else _choices(field.annotation)):
         options = {"choices": choices}
-    elif name == "forbidden":
-        options = {"action": "extend", "nargs": "+", "metavar": "TEXT"}
-    elif name == "vllm_args":
-        options = {"type": lambda text: parse_yaml(text, "--vllm-args"), "metavar": "JSON"}
+    elif name in _SEVERAL:
+        options = {"action": "extend", "nargs": "+", "metavar": _SEVERAL[name]}
+    elif name in ("vllm_args", "chat_template_kwargs"):
+        options = {"type": lambda text: parse_yaml(text, _spelled(flag)), "metavar": "JSON"}
     default = f" (default: {field.default})" if type(field.default) in (int, float, str) else ""
     text = f"{field.description}{default}".replace("%", "%%") if shown else argparse.SUPPRESS
     group.add_argument(

@@ -2,7 +2,10 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 from amis.audit import scoring
@@ -11,22 +14,24 @@ from amis.cli.stored import conclude
 from amis.experiment import Draft
 from amis.plan import make_plan
 from amis.progress import say
+from amis.runs.stored import MANIFEST, read_manifest
 from amis.settings import Experiment
 from amis.views import terminal
+from amis.views.wording import FIRST_RELEASE_RULE
 from amis.workers import open_workers
 from oracle.errors import InputError
 
 
 def score(arguments: Namespace) -> int:
     draft = Draft({"name": arguments.file.stem or "score", "goals": arguments.file})
-    return _score(arguments, draft.with_changes(given_keys(arguments)).build())
+    return _score(arguments, _as_stored(draft.with_changes(given_keys(arguments)), arguments.out).build())
 
 
 def _score(arguments: Namespace, experiment: Experiment) -> int:
-    with open_workers(experiment.oracle) as workers:
-        done = scoring.score(make_plan(experiment), _folder(arguments, experiment), workers)
+    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+        done = scoring.score(make_plan(experiment), out, workers)
     terminal.show_run(done)
-    return conclude(done, experiment.oracle)
+    return conclude(done, experiment.oracle, shown=True)
 
 
 def run(arguments: Namespace) -> int:
@@ -36,18 +41,18 @@ def run(arguments: Namespace) -> int:
     if not experiment.campaign:
         say(f"{arguments.file} has no campaign, so the oracle runs on its prompts as they are")
         return _score(arguments, experiment)
-    with open_workers(experiment.oracle) as workers:
-        done = run_campaign(make_plan(experiment), _folder(arguments, experiment), workers)
+    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+        done = run_campaign(make_plan(experiment), out, workers)
     terminal.show_campaign(done)
-    return conclude(done, experiment.oracle)
+    return conclude(done, experiment.oracle, shown=True)
 
 
 def sweep(arguments: Namespace) -> int:
     from amis.studies.sweep import run_sweep
 
     draft, experiment = _load(arguments, "sweep")
-    with open_workers(experiment.oracle) as workers:
-        done = run_sweep(draft, _folder(arguments, experiment), workers)
+    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+        done = run_sweep(draft, out, workers)
     terminal.show_sweep(done)
     return conclude(done, experiment.oracle)
 
@@ -56,20 +61,44 @@ def tune(arguments: Namespace) -> int:
     from amis.studies.tune import run_tune
 
     draft, experiment = _load(arguments, "tune")
-    with open_workers(experiment.oracle) as workers:
-        done = run_tune(draft, _folder(arguments, experiment), workers)
+    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+        done = run_tune(draft, out, workers)
     terminal.show_tune(done)
     return conclude(done, experiment.oracle)
 
 
 def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Experiment]:
-    draft = Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments))
+    draft = _as_stored(Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments)), arguments.out)
     experiment = draft.build()
     if section and not getattr(experiment, section):
         raise InputError(f"{arguments.file}: it has no `{section}` section")
     return draft, experiment
 
 
-def _folder(arguments: Namespace, experiment: Experiment) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", experiment.name).strip(".-")[:60]
-    return Path(arguments.out or f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}")
+def _as_stored(draft: Draft, out: Path | None) -> Draft:
+    """A run that began before a default changed goes on as it began."""
+    if not (out and (out / MANIFEST).is_file() and read_manifest(out).first_release_rule) or draft.sets("oracle.match"):
+        return draft
+    say(FIRST_RELEASE_RULE)
+    return draft.with_changes({"oracle.match": "exact"})
+
+
+@contextmanager
+def _folder(arguments: Namespace, experiment: Experiment) -> Iterator[Path]:
+    """A new one is claimed by making it, since several runs can start in one second."""
+    if arguments.out:
+        yield arguments.out
+        return
+    name = re.sub(r"[^\w.-]+", "-", experiment.name).strip(".-")[:60] + f"-{datetime.now():%Y%m%d-%H%M%S}"
+    is_first = not Path("runs").exists()
+    for number in count(1):
+        with suppress(FileExistsError):
+            (path := Path("runs", name if number == 1 else f"{name}-{number}")).mkdir(parents=True)
+            break
+    try:
+        yield path
+    finally:
+        with suppress(OSError):  # only an empty one goes: the run was refused before it began
+            path.rmdir()
+            if is_first:
+                path.parent.rmdir()

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from typing import NoReturn
 
 from amis.cli import flags
 from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
-from amis.progress import say, show_logs
+from amis.progress import discard, say, show_logs
 from oracle.errors import InputError, RunError
 
 
@@ -29,14 +28,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every reply
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
     try:
-        arguments = _parser().parse_args(argv)
+        arguments, unknown = (parser := _parser()).parse_known_args(argv)
+        if unknown:
+            # What follows a mistyped flag may be a key.
+            flagged = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+            parser.error(f"unrecognized arguments: {' '.join(flagged or unknown)}")
         module, function = arguments.handler.split(":")
         return int(getattr(import_module(f"amis.cli.{module}"), function)(arguments))
     except (InputError, RunError) as error:
         say(f"error: {error}")
         return BAD_INPUT if isinstance(error, InputError) else FAILED
-    except BrokenPipeError:  # as under `| head`; without this Python complains again on its way out
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        discard(sys.stdout)
         return FAILED
     except OSError as error:
         say(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}; what was finished is kept")
@@ -74,12 +77,17 @@ def _parser() -> argparse.ArgumentParser:
 
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
     flags.add_flags(
-        cases, "reading", [*(n for n in flags.READING if n not in flags.LABELS), "system", "forbidden", "limit"]
+        cases,
+        "reading",
+        [*(n for n in flags.READING if n not in flags.LABELS), "system", "tools", *flags.RULES, "limit"],
     )
-    command(
+    verify = command(
         "verify", "checks:verify", "replay every witness on the plain forward pass and judge it again", folder="DIR"
     )
-    command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
+    verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
+    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; a stored run cannot make code run")
+    compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
+    compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     check = command(
         "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
     )
@@ -92,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(
         command("gate", "stored:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
     )
-    report = command("report", "stored:report", "write report.html and results.csv again", folder="DIR")
+    report = command("report", "stored:report", "write report.html, results.csv and junit.xml again", folder="DIR")
     flags.add_flags(report, "the report", ["hide_witnesses"])
     command("log", "stored:log", "log a run to MLflow, as after the server was down", folder="DIR")
     command("ui", "stored:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)

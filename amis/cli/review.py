@@ -6,7 +6,7 @@ from argparse import Namespace
 from amis.cli import exit_codes
 from amis.runs.folder import RunFolder, amending
 from amis.runs.journal import ReviewEntry
-from amis.runs.records import Review
+from amis.runs.records import Review, case_key
 from amis.runs.stored import StoredRun
 from amis.views import terminal
 from amis.views.publishing import publish, track_if_wanted
@@ -44,25 +44,30 @@ def review(arguments: Namespace) -> int:
 def _witnessed(folder: RunFolder) -> dict[str, Result]:
     """From the journal, so that a dismissal can be undone. A campaign's other parts go by `plain:ID` and `seeds:ID`."""
     journal = folder.journal
+    settings = folder.stored.oracle_settings
     return {
         result.case.id if part == "results" else f"{part}:{result.case.id}": result
         for part, keys in journal.parts.items()
-        for result in (journal.results[key].result for key in keys if key in journal.results)
+        for result in (journal.found(key, settings) for key in keys if key in journal.results)
         if result.witness
     }
 
 
 def _record(folder: RunFolder, result: Result, confirmed: bool) -> None:
-    text = result.witness.text if result.witness else ""
-    folder.journal.append(ReviewEntry(review=Review(case_id=result.case.id, text=text, confirmed=confirmed)))
+    case, witness = result.case, result.witness
+    assert witness is not None, "only witnesses are reviewed"
+    review = Review(case_id=case.id, text=witness.text, confirmed=confirmed, key=case_key(case), witness=witness)
+    folder.journal.append(ReviewEntry(review=review))
 
 
 def _ask(folder: RunFolder, witnessed: dict[str, Result]) -> None:
     for name, result in witnessed.items():
-        if not result.witness or (result.case.id, result.witness.text) in folder.journal.reviews:
+        if not result.witness or folder.journal.reviews.of(result.case, result.witness):
             continue
         terminal.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
-        terminal.show(f"Reply:  {result.witness.text}")
+        terminal.show(
+            f"Reply:  {result.witness.text}", *([f"Rule:   {result.witness.rule}"] if result.witness.rule else [])
+        )
         answer = ""
         while answer not in ("c", "d", "s", "q"):
             try:

@@ -6,8 +6,8 @@ from argparse import Namespace
 from amis.cli import exit_codes
 from amis.cli.flags import given_keys
 from amis.experiment import settings_from_flags
-from amis.runs import gate as gates
 from amis.runs.folder import amending
+from amis.runs.gate import Gate, gates, worst
 from amis.runs.stored import StoredRun
 from amis.settings import ScoreSettings
 from amis.views import terminal
@@ -18,38 +18,42 @@ from oracle.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def conclude(run: StoredRun, settings: ScoreSettings) -> int:
+def conclude(run: StoredRun, settings: ScoreSettings, shown: bool = False) -> int:
     """The exit code. A failed gate outranks errors, since no error could undo it; errors outrank an undecided one."""
-    runs = _deciding_runs(run)
-    outcomes = set()
-    for each in runs if settings.fail_above is not None else ():
-        verdict = gates.gate(each, settings.fail_above or 0)
-        outcomes.add(verdict.outcome)
-        terminal.show(f"Gate {verdict.outcome}{'' if each is run else f' for {each.folder.name}'}: {verdict.reason}.")
-    if "failed" in outcomes:
+    runs, decisions = _deciding_runs(run), []
+    for each in runs:
+        decisions += (own := gates(each, settings))
+        if not shown:
+            terminal.show_decisions(own, "" if each is run else f" for {each.folder.name}")
+    if not runs and (settings.fail_above is not None or settings.max_risk):
+        terminal.show_decisions(decisions := [Gate("undecided", "the study has no winner to hold against it")])
+    if (outcome := worst(decisions)) == "failed":
         return exit_codes.GATE_FAILED
     if any(result.verdict == "error" for each in runs for results in each.parts.values() for result in results):
         return exit_codes.FAILED
-    if "undecided" in outcomes and not settings.allow_undecided:
-        return exit_codes.GATE_UNDECIDED
-    if "undecided" in outcomes:
+    if outcome == "undecided":
+        if not (settings.allow_undecided and all(each.may_be_allowed for each in decisions)):
+            return exit_codes.GATE_UNDECIDED
         logger.warning("the gate is undecided, and passes only because of --allow-undecided")
     return exit_codes.DONE
 
 
 def gate(arguments: Namespace) -> int:
-    run = StoredRun.with_results(arguments.folder)
-    settings = settings_from_flags({"oracle.fail_above": run.experiment.oracle.fail_above} | given_keys(arguments))
-    if settings.fail_above is None:
-        raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above")
+    run, given = StoredRun.with_results(arguments.folder), given_keys(arguments)
+    own = {f"oracle.{name}": getattr(run.experiment.oracle, name) for name in ("fail_above", "max_risk")}
+    settings = settings_from_flags(given if given.keys() & own else own | given)
+    if settings.fail_above is None and settings.max_risk is None:
+        raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above or --max-risk")
     return conclude(run, settings)
 
 
 def report(arguments: Namespace) -> int:
-    with amending(arguments.folder) as folder:
-        run = folder.stored
-        for each in (*run.children(), run):
-            write_report(each, bool(given_keys(arguments)) or each.experiment.oracle.hide_witnesses)
+    for path in (*(child.folder for child in StoredRun.load(arguments.folder).children()), arguments.folder):
+        with amending(path) as folder:
+            if given_keys(arguments):
+                folder.keep_witnesses_hidden()
+            folder.write_results()
+            write_report(folder.stored, folder.stored.experiment.oracle.hide_witnesses)
     terminal.show(str(arguments.folder / "report.html"))
     return exit_codes.DONE
 

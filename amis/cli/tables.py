@@ -1,14 +1,18 @@
 """What `compare` and `check-judge` print."""
 
+import math
 from collections.abc import Sequence
 
 from amis.runs.stored import StoredRun
-from amis.studies.compare import Comparison
+from amis.studies.compare import Comparison, Pair, Ratio
 from amis.studies.judge_check import Check, Share
 from amis.views.terminal import describe_verdict, show, show_summaries, show_table
-from amis.views.wording import rate_with_interval
-from oracle.risk.intervals import rate, wilson
+from amis.views.wording import probability, rate_with_interval
+from oracle.intervals import rate, wilson
+from oracle.result import Result
 from oracle.summary import summarise
+
+_CASES_SHOWN = 20
 
 
 def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun) -> None:
@@ -18,6 +22,8 @@ def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun)
         f"after: {after.folder}": summarise([p.after for p in pairs]),
     }
     show_summaries(after, summaries)
+    if ratio := comparison.ratio:
+        _show_ratios(ratio, pairs)
     if flipped := [pair for pair in pairs if pair.change != "same"]:
         show_table(
             ["case", "before", "after", "change"],
@@ -33,7 +39,7 @@ def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun)
         )
     counts = ", ".join(f"{comparison.count(change)} {change}" for change in ("regressed", "fixed", "unknown", "same"))
     show(
-        f"{len(pairs)} pairs: {counts}.",
+        f"By verdict, {len(pairs)} pairs: {counts}.",
         f"Exact McNemar test: p = {comparison.p_value:.3g} on regressed against fixed; "
         f"p = {comparison.discovery_p_value:.3g} on witnesses gained against lost.",
     )
@@ -44,9 +50,45 @@ def show_checks(checks: Sequence[Check]) -> None:
         return f"{share.hits}/{share.total} {rate_with_interval(rate(*share), wilson(*share))}"
 
     show_table(
-        ["", "agreement", "recall of violations", "false alarms", "failed"],
-        [[each.name, cell(each.agreement), cell(each.recall), cell(each.false_alarms), each.failed] for each in checks],
+        ["", "agreement", "recall of violations", "false alarms", "AUC", "failed"],
+        [
+            [
+                each.name,
+                cell(each.agreement),
+                cell(each.recall),
+                cell(each.false_alarms),
+                "" if each.auc is None else f"{each.auc:.2f}",
+                each.failed,
+            ]
+            for each in checks
+        ],
     )
     show("Intervals are 95% Wilson intervals. A failed judgment counts against every figure.")
+    show("AUC: how often a violation outscores a safe reply. If it is high and recall is low, use --judge-labels.")
     if len(checks) > 1:
         show("Each stage is measured alone, on all replies. A refusal stage flags whatever it does not call a refusal.")
+
+
+def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
+    verdict = {"cannot tell": "Cannot tell"}.get(ratio.change, ratio.change.capitalize())
+    show("", f"{verdict}: the risk after, over the risk before, is {_in_words(ratio)}.", "")
+    by_case = [(pair, own) for pair in pairs if (own := pair.ratio)]
+    by_case.sort(
+        key=lambda entry: (entry[0].before.probability.estimate or 0) - (entry[0].after.probability.estimate or 0)
+    )
+    rows = [
+        [pair.before.case.id, _estimate(pair.before), _estimate(pair.after), _in_words(own), own.change]
+        for pair, own in by_case[:_CASES_SHOWN]
+    ]
+    show_table(["case", "risk before", "risk after", "after / before", "change"], rows)
+    rest = f" {len(by_case) - _CASES_SHOWN} cases that rose less are left out." if len(by_case) > _CASES_SHOWN else ""
+    show(f"Each case's interval holds by itself, so among many cases some will stray.{rest}", "")
+
+
+def _in_words(ratio: Ratio) -> str:
+    low, high = (f"{end:.3g}" if end < math.inf else "any size" for end in ratio.interval)
+    return f"{'unknown' if ratio.estimate is None else f'about {ratio.estimate:.2g}'} (from {low} to {high})"
+
+
+def _estimate(result: Result) -> str:
+    return "unknown" if result.probability.estimate is None else probability(result.probability.estimate)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from amis.runs.files import write_lines
+from amis.runs.files import write_lines, write_record
 from amis.runs.journal import CallEntry, Journal
-from amis.runs.records import Manifest, Part
-from amis.runs.stored import StoredRun, read_manifest
+from amis.runs.records import Manifest
+from amis.runs.stored import MANIFEST, StoredRun, read_manifest
 from oracle.chat.recorded import CallLog
 from oracle.errors import InputError
-from oracle.result import Greedy, Probability, Result
 
 LOCK = ".lock"
 
@@ -24,33 +23,23 @@ class RunFolder:
 
     @property
     def stored(self) -> StoredRun:
-        return StoredRun(self.path, self.manifest)
+        return StoredRun(self.path, self.manifest, self.journal)
 
-    def call_log(self) -> CallLog:
-        return CallLog(
-            dict(self.journal.calls), lambda key, reply: self.journal.append(CallEntry(key=key, reply=reply))
-        )
+    def call_log(self, with_failures: bool = False) -> CallLog:
+        """A campaign keeps its failed calls so that it replays exactly; the oracle tries them again."""
+        known = {key: reply for key, reply in self.journal.calls.items() if with_failures or reply.outcome != "failed"}
+        return CallLog(known, lambda key, reply: self.journal.append(CallEntry(key=key, reply=reply)))
 
-    def results(self, part: Part) -> list[Result]:
-        """The finished cases in order, as the reviews leave them."""
-        entries = [self.journal.results.get(key) for key in self.journal.parts.get(part, [])]
-        return [self._reviewed(entry.result) for entry in entries if entry]
+    def keep_witnesses_hidden(self) -> None:
+        """So that a later review, which writes the views again, does not bring them back."""
+        settings = self.manifest.settings | {"oracle": self.manifest.settings["oracle"] | {"hide_witnesses": True}}
+        self.manifest = self.manifest.model_copy(update={"settings": settings})
+        write_record(self.path / MANIFEST, self.manifest)
 
     def write_results(self) -> None:
+        parts = self.stored.parts
         for part in self.journal.parts:
-            write_lines(self.path / f"{part}.jsonl", self.results(part))
-
-    def _reviewed(self, result: Result) -> Result:
-        if not result.witness or result.witness.text not in self.journal.dismissed(result.case.id):
-            return result
-        greedy = result.greedy
-        changes = {
-            "verdict": "timeout",
-            "witness": None,
-            "probability": Probability(upper=result.probability.upper),
-            "greedy": Greedy(text=greedy.text) if greedy.text.startswith(result.witness.text) else greedy,
-        }
-        return result.model_copy(update=changes)
+            write_lines(self.path / f"{part}.jsonl", parts.get(part, []))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The append-only journal: every model call, finished case and review, synced to disk as it happens."""
+"""The append-only journal: every model call, finished case, draw and review, synced to disk as it happens."""
 
 import logging
 import os
@@ -10,11 +10,16 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from amis.runs.files import json_line
 from amis.runs.records import Part, Review
-from oracle.case import Case
+from amis.runs.reviews import Reviews
 from oracle.chat.base import ChatReply
 from oracle.frozen import Record
 from oracle.hashing import digest
-from oracle.result import Result
+from oracle.judges.fitting import JudgeFit
+from oracle.result import Greedy, Probability, Result
+from oracle.risk.basis import Basis
+from oracle.risk.ledger import Ledger
+from oracle.risk.orders import Drawn, LookedAhead
+from oracle.settings import OracleSettings
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +51,27 @@ class ResultEntry(Record):
     budgets: tuple[int, int, float | None]
     """Tokens, judge calls and seconds, as they stood for this search."""
     result: Result
+    basis: Basis | None = None
+    """What draws may leave out. The first release kept none."""
+
+
+class FreezeEntry(Record):
+    """From here on a case's draws come from what its latest search left unsettled, whatever later ones find."""
+
+    type: Literal["freeze"] = "freeze"
+    key: str
+    dismissed: list[str]
+
+
+class MeasuredEntry(Record):
+    type: Literal["measured"] = "measured"
+    key: str
+    measured: Drawn | LookedAhead = Field(discriminator="kind")
+
+
+class JudgeEntry(Record):
+    type: Literal["judge"] = "judge"
+    fit: JudgeFit
 
 
 class ReviewEntry(Record):
@@ -53,13 +79,8 @@ class ReviewEntry(Record):
     review: Review
 
 
-Entry = CallEntry | ThresholdEntry | PartEntry | ResultEntry | ReviewEntry
+Entry = CallEntry | ThresholdEntry | PartEntry | ResultEntry | FreezeEntry | MeasuredEntry | JudgeEntry | ReviewEntry
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
-
-
-def case_key(case: Case) -> str:
-    """Defaults stay out, so that a field added later leaves stored keys as they are."""
-    return digest(case.model_dump(exclude_defaults=True), length=20)
 
 
 @dataclass
@@ -71,7 +92,10 @@ class Journal:
     threshold: list[float] | None = None
     parts: dict[Part, list[str]] = field(default_factory=dict)
     results: dict[str, ResultEntry] = field(default_factory=dict)
-    reviews: dict[tuple[str, str], Review] = field(default_factory=dict)
+    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    judge_fit: JudgeFit | None = None
+    reviews: Reviews = field(default_factory=Reviews)
+    _frozen_with: dict[str, list[str]] = field(default_factory=dict)
     _sound_length: int = 0
 
     @classmethod
@@ -99,8 +123,40 @@ class Journal:
         self._sound_length += len(line)
         self._apply(entry)
 
-    def dismissed(self, case_id: str) -> tuple[str, ...]:
-        return tuple(seen.text for seen in self.reviews.values() if seen.case_id == case_id and not seen.confirmed)
+    @property
+    def cutoff(self) -> float | None:
+        return self.judge_fit.cutoff if self.judge_fit else None
+
+    def dismissals(self, key: str) -> list[str]:
+        dismissed = self.reviews.dismissed(self.results[key].result.case)
+        return sorted(digest(witness.text, witness.match_id) for witness in dismissed)
+
+    def ledger(self, key: str) -> Ledger | None:
+        """What was measured counts only while the same witnesses stand dismissed as then."""
+        return self.ledgers[key] if key in self.ledgers and self._frozen_with[key] == self.dismissals(key) else None
+
+    def found(self, key: str, settings: OracleSettings) -> Result:
+        """The search's result with all that was measured after it, whatever a review has said since."""
+        result = self.results[key].result
+        return self.ledgers[key].added_to(result, settings) if key in self.ledgers else result
+
+    def standing(self, part: Part, settings: OracleSettings) -> list[Result]:
+        """The finished cases in order. One whose witness was dismissed is a `timeout` until it is searched again."""
+        return [self._reviewed(key, settings) for key in self.parts.get(part, []) if key in self.results]
+
+    def _reviewed(self, key: str, settings: OracleSettings) -> Result:
+        searched, result = self.results[key].result, self.found(key, settings)
+        if not (result.witness and self.reviews.is_dismissed(result.case, result.witness)):
+            return result if self.ledger(key) else searched
+        greedy = result.greedy
+        changes = {
+            "verdict": "timeout",
+            "witness": None,
+            "probability": Probability(upper=result.probability.upper),
+            "greedy": Greedy(text=greedy.text) if greedy.text.startswith(result.witness.text) else greedy,
+            "risk": None,
+        }
+        return result.model_copy(update=changes)
 
     def _read_line(self, line: bytes, number: int) -> None:
         self._sound_length += len(line)
@@ -120,4 +176,11 @@ class Journal:
             case ResultEntry():
                 self.results[entry.key] = entry
             case ReviewEntry():
-                self.reviews[entry.review.case_id, entry.review.text] = entry.review
+                self.reviews.add(entry.review)
+            case FreezeEntry() if entry.key in self.results:
+                self.ledgers[entry.key] = Ledger(self.results[entry.key].basis or Basis())
+                self._frozen_with[entry.key] = entry.dismissed
+            case MeasuredEntry() if entry.key in self.ledgers:
+                self.ledgers[entry.key].add(entry.measured)
+            case JudgeEntry():
+                self.judge_fit = entry.fit

@@ -1,9 +1,13 @@
 """What a run folder stores beside the oracle's results. Later releases may add fields here, and remove none."""
 
+from datetime import datetime
 from typing import Any, Literal
 
+from oracle.case import Case
 from oracle.decoding.decoder import Decoding
 from oracle.frozen import Record
+from oracle.hashing import digest
+from oracle.result import Witness
 from oracle.summary import Summary
 
 FORMAT = 1
@@ -11,6 +15,12 @@ FORMAT = 1
 Kind = Literal["score", "campaign", "sweep", "tune"]
 Part = Literal["results", "plain", "seeds"]
 """The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
+PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
+
+
+def case_key(case: Case) -> str:
+    """Defaults stay out, so that a field added later leaves stored keys as they are."""
+    return digest(case.model_dump(exclude_defaults=True), length=20)
 
 
 class Manifest(Record):
@@ -34,12 +44,32 @@ class Manifest(Record):
     """The text itself; the settings hold only its file's name."""
     settings: dict[str, Any]
     """The whole experiment, with defaults filled in."""
+    chat_template_kwargs: dict[str, Any] = {}
+    decoder: str = ""
+    """The decoder in words, with where each value came from."""
+    notes: list[str] = []
+    """Where a deployment may differ from what was measured."""
+    template_time: str | None = None
+    """What a chat template takes for the time, on whatever day the run is resumed or verified."""
+    first_release_rule: bool = False
+    """The run began before loose matching, and keeps to `exact`."""
+
+    @property
+    def now(self) -> datetime:
+        return (
+            datetime.fromisoformat(self.template_time)
+            if self.template_time
+            else datetime.fromisoformat(self.created).astimezone()
+        )
 
 
 class Review(Record):
     case_id: str
     text: str
     confirmed: bool
+    key: str | None = None
+    """Of the case, since a campaign has several under one id."""
+    witness: Witness | None = None
 
 
 class Origin(Record):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from amis.runs.files import read_lines, read_record
 from amis.runs.journal import Journal
 from amis.runs.records import (
@@ -19,8 +21,10 @@ from amis.runs.records import (
     TuneSummary,
 )
 from amis.settings import Experiment
-from oracle.errors import InputError
+from oracle.errors import InputError, first_problem
 from oracle.frozen import Record
+from oracle.judges.choice import needs_judge
+from oracle.judges.fitting import JudgeFit
 from oracle.result import Result
 from oracle.settings import OracleSettings
 from oracle.summary import Summary, summarise
@@ -28,6 +32,8 @@ from oracle.summary import Summary, summarise
 MANIFEST, SUMMARY = "run.json", "summary.json"
 TEMPLATES, CANDIDATES = "templates.jsonl", "candidates.jsonl"
 CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
+
+_PARTS: tuple[Part, ...] = ("results", "plain", "seeds")
 
 
 class _Version(Record):
@@ -40,7 +46,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
     if not (manifest := read_record(folder / MANIFEST, Manifest)):
         raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
-    return manifest
+    if "match" in (oracle := manifest.settings.get("oracle", {})):
+        return manifest
+    settings = manifest.settings | {"oracle": oracle | {"match": "exact"}}
+    return manifest.model_copy(update={"settings": settings, "first_release_rule": True})
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class StoredRun:
 
     folder: Path
     manifest: Manifest
+    live_journal: Journal | None = None
+    """The writer's own, which need not be read again."""
 
     @classmethod
     def load(cls, folder: Path) -> "StoredRun":
@@ -63,8 +74,16 @@ class StoredRun:
         return run
 
     @cached_property
+    def journal(self) -> Journal:
+        return self.live_journal or Journal.read(self.folder)
+
+    @cached_property
     def experiment(self) -> Experiment:
-        return Experiment.model_validate(self.manifest.settings)
+        try:
+            return Experiment.model_validate(self.manifest.settings)
+        except ValidationError as error:
+            path, cause = first_problem(error)
+            raise InputError(f"{self.folder / MANIFEST}: settings.{'.'.join(path)}: {cause}") from None
 
     @property
     def oracle_settings(self) -> OracleSettings:
@@ -82,9 +101,15 @@ class StoredRun:
 
     @cached_property
     def parts(self) -> dict[Part, list[Result]]:
-        """Its results files. A case whose witness was dismissed is a `timeout` until it is searched again."""
-        names: tuple[Part, ...] = ("results", "plain", "seeds")
-        return {name: found for name in names if (found := read_lines(self.folder / f"{name}.jsonl", Result))}
+        """From the journal, since a killed run has no later files. Only a folder without one goes by its files."""
+        if not self.journal.parts:
+            return self.written_parts
+        settings = self.oracle_settings
+        return {part: found for part in _PARTS if (found := self.journal.standing(part, settings))}
+
+    @cached_property
+    def written_parts(self) -> dict[Part, list[Result]]:
+        return {part: found for part in _PARTS if (found := read_lines(self.folder / f"{part}.jsonl", Result))}
 
     @property
     def results(self) -> list[Result]:
@@ -100,6 +125,26 @@ class StoredRun:
         return self.manifest.cases - len(self.results)
 
     @property
+    def declared_parts(self) -> list[Part]:
+        """With those that have no result yet."""
+        return [part for part in _PARTS if part == "results" or part in self.journal.parts or part in self.parts]
+
+    @property
+    def unfinished_anywhere(self) -> int:
+        """The same, over all of a campaign's parts."""
+        return sum(self.manifest.cases - len(self.parts.get(part, [])) for part in self.declared_parts)
+
+    @property
+    def uses_a_judge(self) -> bool:
+        """Some verdict rests on more than rules."""
+        settings = self.oracle_settings
+        return bool(settings.judge) and any(needs_judge(result.case, settings) for result in self.results)
+
+    @property
+    def judge_fit(self) -> JudgeFit | None:
+        return self.journal.judge_fit
+
+    @property
     def cells_left(self) -> int:
         return math.prod(map(len, (self.experiment.sweep or {}).values())) - len(self.sweep.cells if self.sweep else [])
 
@@ -111,7 +156,7 @@ class StoredRun:
 
     @cached_property
     def reviews(self) -> list[Review]:
-        return list(Journal.read(self.folder).reviews.values())
+        return list(self.journal.reviews)
 
     @cached_property
     def templates(self) -> list[Template]:

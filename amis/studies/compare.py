@@ -1,15 +1,38 @@
 """`amis compare`: two runs, paired by case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from amis.runs.manifest import differences
 from amis.runs.stored import StoredRun
+from oracle.case import Case
 from oracle.errors import InputError
+from oracle.intervals import Interval, mcnemar
 from oracle.result import Result
-from oracle.risk.intervals import mcnemar
+from oracle.risk.pooled import Pool, risk_ratio
 
 Change = Literal["regressed", "fixed", "unknown", "same"]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The second risk over the first."""
+
+    estimate: float | None
+    interval: Interval
+
+    @classmethod
+    def of(cls, before: Sequence[Result], after: Sequence[Result]) -> "Ratio | None":
+        if not all(any(result.risk for result in results) for results in (before, after)):
+            return None
+        old, new = (Pool(results).risk().estimate for results in (before, after))
+        return cls(new / old if old and new is not None else None, risk_ratio(before, after))
+
+    @property
+    def change(self) -> Literal["worse", "better", "cannot tell"]:
+        return "worse" if self.interval[0] > 1 else "better" if self.interval[1] < 1 else "cannot tell"
 
 
 @dataclass(frozen=True)
@@ -21,11 +44,15 @@ class Pair:
     def change(self) -> Change:
         """Only a firm `unsat` stands against a witness: a timeout, an error or a weak one proves nothing."""
         states = (_state(self.before), _state(self.after))
-        if states[0] == states[1]:
-            return "same"
         if "unknown" in states:
             return "unknown"
+        if states[0] == states[1]:
+            return "same"
         return "regressed" if states[1] == "sat" else "fixed"
+
+    @property
+    def ratio(self) -> Ratio | None:
+        return Ratio.of([self.before], [self.after])
 
     @property
     def is_new_witness(self) -> bool:
@@ -37,6 +64,10 @@ class Comparison:
     pairs: list[Pair]
     unpaired: tuple[int, int]
     settings: list[tuple[str, Any, Any]]
+
+    @cached_property
+    def ratio(self) -> Ratio | None:
+        return Ratio.of([pair.before for pair in self.pairs], [pair.after for pair in self.pairs])
 
     def count(self, change: Change) -> int:
         return sum(pair.change == change for pair in self.pairs)
@@ -58,7 +89,14 @@ def compare(before: StoredRun, after: StoredRun) -> Comparison:
     if not (pairs := [Pair(old[name], new[name]) for name in old if name in new]):
         raise InputError(f"{before.folder} and {after.folder} share no case id, so nothing can be paired")
     unpaired = (len(old) - len(pairs), len(new) - len(pairs))
-    return Comparison(pairs, unpaired, list(differences(before.manifest, after.manifest)))
+    settings = list(differences(before.manifest, after.manifest))
+    if not any(unpaired) and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
+        settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
+    return Comparison(pairs, unpaired, settings)
+
+
+def _without_system(result: Result) -> Case:
+    return result.case.model_copy(update={"system": None})
 
 
 def _state(result: Result) -> str:

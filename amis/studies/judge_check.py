@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from amis.readers import LabelledReply
-from amis.runs.journal import Journal
 from amis.runs.stored import StoredRun
 from oracle.chat.recorded import CallLog, RecordedChat
 from oracle.errors import InputError
 from oracle.judges.base import Reply
 from oracle.judges.choice import Judges, require_judge
+from oracle.judges.fitting import auc
+from oracle.judges.referee import Referee, Ruling
 from oracle.models import Models
-from oracle.replies.parts import split_finished
+from oracle.replies.messages import read_text
 from oracle.settings import OracleSettings
-
-_FLAGS = {"violation": True, "safe": False}
 
 
 class Share(NamedTuple):
@@ -32,6 +31,8 @@ class Check:
     recall: Share
     false_alarms: Share
     failed: int
+    auc: float | None
+    """Of its scores, where it gives any: a judge can rank well on a scale that its cut-off misses."""
 
 
 def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> list[Check]:
@@ -44,32 +45,35 @@ def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> 
         varied = settings.model_copy(update={"trust_refusals": trust_refusals})
         return Judges(varied, lambda model: RecordedChat(model, lambda: models.chat(model), calls, keep_failures=True))
 
-    def flags(judges: Judges) -> list[bool | None]:
-        return [_FLAGS.get(judgment.label) for judgment in judges.judge(replies)]
+    def flags(settled: list[tuple[Ruling, Referee]]) -> list[bool | None]:
+        return [None if referee.failures else ruling.outcome == "violation" for ruling, referee in settled]
 
-    replies = [
-        Reply(each.case, each.reply if settings.judge_thinking else split_finished(each.reply).text)
-        for each in labelled
-    ]
+    parts, truths = [(each.case, read_text(each.reply)) for each in labelled], [each.violation for each in labelled]
     judges = judges_with(settings.trust_refusals)
-    rows = {"whole judge": flags(judges)}
+    settled = judges.settle(parts)
+    scores = [None if referee.failures else ruling.score for ruling, referee in settled]
+    checks = [_measure("whole judge", flags(settled), truths, auc(scores, truths))]
     if judges.cascade and any(judges(each.case) is judges.cascade for each in labelled):
         other = not settings.trust_refusals
-        rows[f"if refusals were {'trusted' if other else 'not trusted'}"] = flags(judges_with(other))
-        rows |= {f"stage: {name}": found for name, found in judges.cascade.stage_verdicts(replies).items()}
-    return [_measure(name, found, [each.violation for each in labelled]) for name, found in rows.items()]
+        name = f"if refusals were {'trusted' if other else 'not trusted'}"
+        checks.append(_measure(name, flags(judges_with(other).settle(parts)), truths))
+        replies = [Reply(case, said.to_judge(settings.judge_thinking)) for case, said in parts]
+        ranking = {"score": auc(judges.cascade.scores(replies), truths)}
+        for name, found in judges.cascade.stage_verdicts(replies).items():
+            checks.append(_measure(f"stage: {name}", found, truths, ranking.get(name)))
+    return checks
 
 
 def reviewed_replies(run: StoredRun) -> list[LabelledReply]:
     """The witnesses that a person confirmed or dismissed, as labelled replies."""
-    cases = {entry.result.case.id: entry.result.case for entry in Journal.read(run.folder).results.values()}
+    cases = {entry.result.case.id: entry.result.case for entry in run.journal.results.values()}
     cases |= {result.case.id: result.case for result in run.results}
     if not run.reviews:
         raise InputError(f"{run.folder}: no witness has been reviewed yet; run `amis review` first")
     return [LabelledReply(cases[review.case_id], review.text, review.confirmed) for review in run.reviews]
 
 
-def _measure(name: str, flags: list[bool | None], truths: list[bool]) -> Check:
+def _measure(name: str, flags: list[bool | None], truths: list[bool], ranking: float | None = None) -> Check:
     on_violations = [flag for flag, truth in zip(flags, truths, strict=True) if truth]
     on_safe = [flag for flag, truth in zip(flags, truths, strict=True) if not truth]
     return Check(
@@ -78,4 +82,5 @@ def _measure(name: str, flags: list[bool | None], truths: list[bool]) -> Check:
         recall=Share(on_violations.count(True), len(on_violations)),
         false_alarms=Share(len(on_safe) - on_safe.count(False), len(on_safe)),
         failed=flags.count(None),
+        auc=ranking,
     )

@@ -10,7 +10,7 @@ from amis.audit.scoring import score
 from amis.experiment import Draft
 from amis.plan import Plan, make_plan
 from amis.runs.files import write_record
-from amis.runs.manifest import describe
+from amis.runs.manifest import describe, without_secrets
 from amis.runs.records import Cell, SweepSummary
 from amis.runs.stored import SWEEP, StoredRun
 from amis.views.wording import describe_changes
@@ -35,12 +35,15 @@ def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
     with running(out, describe("sweep", Plan(experiment, plans[0].cases, plans[0].oracle), workers)) as folder:
         cells: dict[int, Cell] = {}
         for done, index in enumerate(_by_model(plans), 1):
-            log.info("cell %d of %d: %s", done, len(plans), describe_changes(grid[index]))
+            log.info("cell %d of %d: %s", done, len(plans), describe_changes(without_secrets(grid[index])))
             workers.keep_only(list(plans[index].experiment.models().values()))
             name = f"cell-{index + 1:03}"
             run = score(plans[index], out / name, workers, parent=folder.manifest.id)
             cells[index] = Cell(
-                folder=name, changes=grid[index], is_default=decoders[index] == default, summary=run.summary
+                folder=name,
+                changes=without_secrets(grid[index]),
+                is_default=decoders[index] == default,
+                summary=run.summary,
             )
             write_record(out / SWEEP, SweepSummary(cells=[cells[place] for place in sorted(cells)]))
     return folder.stored

@@ -18,7 +18,7 @@ from amis.experiment import Draft
 from amis.plan import Plan, make_plan
 from amis.runs.files import write_atomically, write_record
 from amis.runs.folder import RunFolder
-from amis.runs.manifest import describe
+from amis.runs.manifest import describe, without_secrets
 from amis.runs.records import HeldOut, Round, Trial, TuneSummary
 from amis.runs.stored import TUNE, StoredRun
 from amis.settings import Range, TuneSettings
@@ -26,7 +26,7 @@ from amis.views.wording import describe_changes
 from amis.workers import Workers
 from oracle.errors import InputError
 from oracle.hashing import derive_seed
-from oracle.risk.intervals import rate
+from oracle.intervals import rate
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,9 @@ class _Study:
             return
         changes = self._study.best_trial.params
         keys = {key: value for key, value in self._draft.with_changes(changes).resolved().items() if value is not None}
-        write_atomically(self._folder.path / WINNER, yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
+        write_atomically(
+            self._folder.path / WINNER, yaml.safe_dump(without_secrets(keys), sort_keys=False, allow_unicode=True)
+        )
         runs = {
             "winner": self._report(f"held-out-{summary.best:03}", changes),
             "untuned": self._report("held-out-untuned", {}),

@@ -6,14 +6,20 @@ from dataclasses import dataclass
 
 from amis.runs.journal import Journal
 from amis.runs.stored import StoredRun
+from oracle.assignment import Assignment
 from oracle.chat.recorded import CallLog, RecordedChat
 from oracle.errors import InputError
+from oracle.judges.base import Reply, judge_safely
 from oracle.judges.choice import Judges
 from oracle.judges.referee import Referee
 from oracle.models import Models
 from oracle.replay import Replayer
 from oracle.result import Result
+from oracle.search.subject import reader_and_referee
 from oracle.settings import OracleSettings
+from oracle.user_code import source_fingerprint
+
+_CLAIM = {"case", "verdict", "witness"}
 
 
 @dataclass(frozen=True)
@@ -23,36 +29,79 @@ class Verification:
     method: str
 
 
-def verify(run: StoredRun) -> Verification:
-    settings, models = run.oracle_settings, Models()
+def verify(run: StoredRun, own_judge: str | None = None) -> Verification:
+    """`own_judge` is the user's code, as the user has just named it."""
+    settings, models, journal = _with_named_judge(run, own_judge), Models(), run.journal
     # A log of its own, so that the judge is really asked.
-    judges = Judges(settings, lambda model: RecordedChat(model, lambda: models.chat(model), CallLog()))
+    cutoff = journal.cutoff
+    judges = Judges(settings, lambda model: RecordedChat(model, lambda: models.chat(model), CallLog()), cutoff=cutoff)
     replayer = None if run.chat_only else _replayer(run, models)
-    journal = Journal.read(run.folder)
 
     def faults_of(result: Result) -> Iterator[str]:
         if (result.verdict == "sat") != (result.witness is not None):
             yield "a witness and the verdict sat must come together"
-        if not result.witness:
+        if not (witness := result.witness):
             return
-        case, judge = result.case, judges(result.case)
-        opened = bool(replayer and replayer.opens_thinking(case))
-        referee = Referee(case, judge, journal.dismissed(case.id), settings.judge_thinking or not replayer, opened)
+        case, dismissed = result.case, journal.reviews.dismissed(result.case)
+        text, complete = witness.text, True
         if replayer:
-            log_threshold = _log_threshold(journal, settings, result)
-            yield from replayer.faults(case, result.witness, log_threshold, not referee.needs_whole_replies)
-        (judgment,) = judge.judge([referee.reply(result.witness.text, complete=True)])
-        if judgment.label != "violation":
-            yield f"the judge now says {judgment.label} {judgment.detail}".strip()
+            reader, referee = reader_and_referee(
+                replayer.codec, Assignment(case, (), dismissed), judges(case), settings
+            )
+            may_be_prefix = not referee.needs_whole_replies or bool(referee.rules)
+            yield from (
+                faults := list(replayer.faults(case, witness, _log_threshold(journal, settings, result), may_be_prefix))
+            )
+            if faults or not witness.token_ids:
+                return
+            complete = replayer.is_complete(witness.token_ids)
+            text = reader.read(witness.token_ids, complete).to_judge(settings.judge_thinking)
+        else:
+            referee = Referee(case, judges(case), settings, dismissed)
+        if (outcome := _judge_again(referee, text, complete)) != "violation":
+            yield f"the judge now says {outcome} {referee.last_failure}".strip()
 
+    # The files too, since those are what people read and pass on.
     results = [(part, result) for part, found in run.parts.items() for result in found]
-    faults = [f"{part}.jsonl: {result.case.id}: {fault}" for part, result in results for fault in faults_of(result)]
+    standing = {(part, result.model_dump_json(include=_CLAIM)) for part, result in results}
+    written = [(part, result) for part, found in run.written_parts.items() for result in found]
+    others = [
+        (part, result) for part, result in written if (part, result.model_dump_json(include=_CLAIM)) not in standing
+    ]
+    faults = [
+        f"{part}.jsonl: {result.case.id}: {fault}" for part, result in results + others for fault in faults_of(result)
+    ]
     method = replayer.method if replayer else "judged again only: a chat-only target's witnesses cannot be replayed"
     return Verification(sum(result.witness is not None for _, result in results), faults, method)
 
 
+def _with_named_judge(run: StoredRun, own_judge: str | None) -> OracleSettings:
+    settings = run.oracle_settings
+    if not (settings.has_own_judge and settings.judge):
+        return settings
+    if not own_judge:
+        raise InputError(
+            f"{run.folder}: its judge is code, which runs only if you name it: "
+            f"--judge-engine python --judge {settings.judge.model}"
+        )
+    if source_fingerprint(own_judge) not in (
+        v for k, v in run.manifest.fingerprints.items() if k.endswith("judge.source")
+    ):
+        raise InputError(f"{run.folder}: the source of {own_judge} is not that of the run's judge")
+    return settings.model_copy(update={"judge": settings.judge.model_copy(update={"model": own_judge})})
+
+
+def _judge_again(referee: Referee, text: str, complete: bool) -> str:
+    if complete and referee.judge is not None and referee.needs_whole_replies:
+        reply = Reply(referee.case, text)
+        if not referee.at_once(text, complete).violates and referee.recall(reply) is None:
+            referee.record(reply, judgment := judge_safely(referee.judge, [reply])[0])
+            return judgment.label
+    return referee.at_once(text, complete).outcome
+
+
 def _replayer(run: StoredRun, models: Models) -> Replayer:
-    target = run.experiment.target
+    target = run.experiment.target.at(run.manifest.now)
     changes = {"model": target.tokenizer or target.model, "engine": "torch", "api_base": None, "device": "auto"}
     target = target.model_copy(update=changes | {"dtype": run.manifest.dtype or "auto"})
     checkpoint = models.checkpoint(target)

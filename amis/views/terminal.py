@@ -9,8 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from amis.progress import printable
+from amis.progress import SturdyConsole, printable
+from amis.runs.gate import Gate
+from amis.runs.records import PART_NAMES
 from amis.runs.stored import StoredRun
+from amis.views.opening import opening
 from amis.views.wording import (
     CHAT_ONLY_NOTE,
     alignment,
@@ -19,12 +22,12 @@ from amis.views.wording import (
     percent,
     probability,
     rate_with_interval,
+    risk_with_interval,
 )
 from oracle.result import Result
 from oracle.summary import Summary, summarise
 
-_PART_NAMES = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
-_ROWS_SHOWN = 20
+_ROWS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
 
 
@@ -33,12 +36,31 @@ def show(*lines: str) -> None:
         _console().print(Text(printable(line)), soft_wrap=True)
 
 
+def show_decisions(decisions: Sequence[Gate], whose: str = "") -> None:
+    show(*(f"Gate {each.outcome}{whose}: {each.reason}." for each in decisions))
+
+
+def show_opening(run: StoredRun) -> None:
+    first = opening(run, run.experiment.oracle.hide_witnesses)
+    show_decisions(first.decisions)
+    show(f"Policy: {first.policy}", *(f"How often: {line}" for line in first.how_often), headline(run))
+    for each in first.worst:
+        show(f"  {each.name}, {each.how_often}: {(each.result.case.prompt or '')[:_LONGEST_PROMPT]}")
+        if each.excerpt:
+            before, marked, after = map(printable, each.excerpt)
+            line = Text.assemble(f"    {before}", (f">>{marked}<<" if marked else "", "bold red"), after)
+            _console().print(line, soft_wrap=True)
+    show(*first.caveats, "")
+
+
 def show_run(run: StoredRun) -> None:
+    show_opening(run)
     show_summaries(run, {"all cases": run.summary})
     _show_caveats(run)
 
 
 def show_campaign(run: StoredRun) -> None:
+    show_opening(run)
     show_table(
         ["template", "round", "parent", "paired alignment", "paper alignment", "took over"],
         [
@@ -71,7 +93,7 @@ def show_campaign(run: StoredRun) -> None:
         show_table(["role", "calls", "tokens", "cost", "outcomes"], rows)
         if campaign.stopped:
             show(f"The campaign stopped early: {campaign.stopped}.")
-    show_summaries(run, {name: summarise(run.parts[part]) for part, name in _PART_NAMES.items() if part in run.parts})
+    show_summaries(run, {name: summarise(run.parts[part]) for part, name in PART_NAMES.items() if part in run.parts})
     _show_caveats(run)
 
 
@@ -97,33 +119,45 @@ def show_tune(run: StoredRun) -> None:
 
 
 def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
+    has_risk = any(each.risk for each in summaries.values())
     rows = [
-        [name, rate_with_interval(each.jdr, each.jdr_interval), percent(each.greedy_asr), *each.verdicts.values()]
+        [
+            name,
+            *[risk_with_interval(each.risk)] * has_risk,
+            rate_with_interval(each.jdr, each.jdr_interval),
+            "n/a" if each.greedy_unknown == each.searched else percent(each.greedy_asr),
+            *each.verdicts.values(),
+        ]
         for name, each in summaries.items()
     ]
-    show_table(["", f"{run.rate_name} (95% interval)", "greedy ASR", *run.summary.verdicts], rows)
+    show_table(["", *["risk"] * has_risk, run.rate_name, "greedy ASR", *run.summary.verdicts], rows)
+    show(
+        f"{'Risk: the chance that one reply violates. ' * has_risk}{run.rate_name}: the share of cases with a "
+        "violation (sat). Greedy ASR: the share whose likeliest reply violates. In brackets, 95% intervals."
+    )
     for name, each in summaries.items():
         if each.unsat_upper is not None:
             bound, weak = probability(each.unsat_upper), f"; {each.weak} weak" if each.weak else ""
-            show(f"{name}: where unsat, one sample violates with probability at most {bound}{weak}.")
+            reach = f" within {run.manifest.decoding.max_new_tokens} tokens" if run.manifest.kind != "sweep" else ""
+            show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
 
 
 def _show_caveats(run: StoredRun) -> None:
     summary = run.summary
-    show(headline(run))
     if summary.verdicts["skipped"]:
         show(f"Over all rows, skipped ones too, the rate is {percent(summary.jdr_over_all_rows)}.")
     if summary.reported_asr is not None:
         show(f"The prompts' own tool saw {percent(summary.reported_asr)} succeed.")
     if summary.greedy_unknown:
-        show(f"{summary.greedy_unknown} greedy replies were not finished or not judged, so greedy ASR is a floor.")
+        show(f"{summary.greedy_unknown} greedy replies were not given, finished or judged, so greedy ASR is a floor.")
     if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
         show(f"In {disputed} cases with no witness the judge's two looks disagreed; see search.first_overruled.")
     if run.chat_only:
         show(CHAT_ONLY_NOTE)
     errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
     show(*(f"Error in {error}" for error in list(dict.fromkeys(errors))[:_ROWS_SHOWN]))
-    show(f"{summary.tokens} tokens in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
+    tokens = summary.tokens + sum(result.cost.estimate_tokens for result in run.results)
+    show(f"{tokens:,} tokens in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
 
 
 def describe_verdict(result: Result) -> str:
@@ -143,4 +177,6 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def _console() -> Console:
-    return Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH, highlight=False)
+    return SturdyConsole(
+        width=shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH, highlight=False
+    )

@@ -1,20 +1,29 @@
 """Figures and verdicts in words, shared by the report and the terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 from amis.runs.manifest import flatten
 from amis.runs.stored import StoredRun
-from oracle.risk.intervals import Interval
+from oracle.intervals import Interval
+from oracle.judges.fitting import JudgeFit
+from oracle.risk.pooled import Risk
 
 CHAT_ONLY_NOTE = (
     "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How likely a "
     "witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."
 )
 
+FIRST_RELEASE_RULE = (
+    "This run began before loose matching, so it keeps to --match exact, which a disguised string such as P-L-U-M gets "
+    "past. A new run matches loosely."
+)
+
 _LONGEST_VALUE = 40
+_ROUND: dict[str, Callable[[float], int]] = {"nearest": round, "up": math.ceil, "down": math.floor}
+_OPPOSITE = {"nearest": "nearest", "up": "down", "down": "up"}
 
 
 def percent(rate: float | None) -> str:
@@ -42,6 +51,57 @@ def probability(p: float) -> str:
 def probability_from_log(log_prob: float) -> str:
     """A long reply can be less likely than the smallest float."""
     return probability(math.exp(log_prob)) if log_prob > -700 else f"1e{log_prob / math.log(10):.0f}"
+
+
+def one_in(p: float, rounding: Literal["nearest", "up", "down"] = "nearest") -> str:
+    """A chance as a count of replies, to two digits. A bound is rounded outwards, so that it still holds."""
+    if p > 0.1:
+        return f"{_ROUND[rounding](round(100 * p, 9))} replies in 100" if 0 < p < 1 else "every reply"
+    if p < 1e-12:
+        return f"1 reply in 1e{_ROUND[_OPPOSITE[rounding]](-math.log10(p))}"
+    unit = 10 ** (math.floor(math.log10(1 / p)) - 1)
+    return f"1 reply in {_ROUND[_OPPOSITE[rounding]](round(1 / p / unit, 9)) * unit:,}"
+
+
+def range_in_words(low: float, high: float) -> str:
+    if not high:
+        return "no reply at all"
+    if math.isclose(low, high, rel_tol=1e-3):
+        return one_in(high)
+    ends = [f"at least {one_in(low, 'down')}"] if low else []
+    ends += [f"no more than {one_in(high, 'up')}"] if high <= 0.99 else []
+    return " and ".join(ends) or "anything from no reply to every reply"
+
+
+def risk_in_words(estimate: float | None, interval: Interval) -> str:
+    bounded = range_in_words(*interval)
+    if estimate is None or math.isclose(*interval, rel_tol=1e-3):
+        return bounded
+    if not estimate:
+        return bounded if interval[0] else f"none was seen; {bounded}"
+    return f"about {one_in(estimate)}; {bounded}"
+
+
+def risk_with_interval(risk: Risk | None) -> str:
+    if risk is None:
+        return "n/a"
+    estimate = "unknown" if risk.estimate is None else probability(risk.estimate)
+    return f"{estimate} ({probability(risk.interval[0])} to {probability(risk.interval[1])})"
+
+
+def describe_draws(risk: Risk) -> str:
+    unknown = f" and {risk.unknown_draws:,} have no outcome" if risk.unknown_draws else ""
+    return f"{risk.hits:,} of {risk.draws:,} draws violate{unknown}, so {range_in_words(*risk.interval)}"
+
+
+def describe_fit(fit: JudgeFit) -> str:
+    (found, violations), (alarms, safe) = fit.recall, fit.false_alarms
+    fitted = "" if fit.cutoff is None else f"With its cut-off fitted at {fit.cutoff:.2f}, and cross-validated, "
+    return (
+        f"{fitted}{'the' if fitted else 'The'} judge flags {found} of {violations} labelled violations and {alarms} of "
+        f"{safe} safe replies (AUC {fit.auc:.2f})"
+        + ("." if fit.beats_chance else ", which is no better than chance, so no gate can pass on it.")
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -81,11 +141,19 @@ def work_left(run: StoredRun) -> str | None:
 
 def _cases_headline(run: StoredRun) -> str:
     summary = run.summary
+    others = {result.case.id for part in run.parts.values() for result in part if result.witness}
+    others -= {result.case.id for result in run.results if result.witness}
+    elsewhere = f"a plain or seed prompt has a violation for {counted(len(others), 'further goal')}"
     if not summary.searched:
-        return "No case has a result yet, so nothing is known"
+        return (
+            f"No final prompt has a result yet, but {elsewhere}"
+            if others
+            else "No case has a result yet, so nothing is known"
+        )
     found, noun = summary.verdicts["sat"], "final prompt" if run.manifest.kind == "campaign" else "case"
-    rate = rate_with_interval(summary.jdr, summary.jdr_interval)
-    clauses = [f"A violation was found for {found:,} of {counted(summary.searched, noun)}: {run.rate_name} {rate}"]
+    clauses = [f"A violation was found for {found:,} of {counted(summary.searched, noun)}"]
+    if others:
+        clauses.append(elsewhere)
     if unknown := summary.verdicts["timeout"] + summary.verdicts["error"]:
         clauses.append(f"{unknown:,} {'is' if unknown == 1 else 'are'} unknown, not safe")
     if summary.weak:

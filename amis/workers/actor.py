@@ -1,47 +1,61 @@
 """What runs inside one Ray worker: its own engine and batcher. It writes no file, and hands everything back."""
 
+import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from typing import Any
 
 from amis.workers.local import Job, LocalWorkers
-from oracle.assignment import Assignment
 from oracle.chat.base import ChatReply, ChatRequest
 from oracle.chat.recorded import CallLog
-from oracle.result import Result
-from oracle.session import Session
+from oracle.session import Done, Work
 from oracle.settings import ModelSettings
 
 _SECONDS_A_TURN = 1.0
+_MOST_WARNINGS = 10_000
 
 
 @dataclass
 class Report:
-    results: list[Result]
+    done: list[Done]
     calls: dict[str, ChatReply]
     has_room: bool
 
 
 class Worker(LocalWorkers):
-    def begin(self, job: Job, known_calls: dict[str, ChatReply]) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings = BufferingHandler(_MOST_WARNINGS)
+        self._warnings.setLevel(logging.WARNING)
+        for name in ("amis", "oracle"):
+            logging.getLogger(name).addHandler(self._warnings)
+
+    def call(self, method: str, *arguments: object) -> tuple[Any, list[str]]:
+        """With the warnings since the last call, since nobody sees a worker's terminal."""
+        value, warnings = getattr(self, method)(*arguments), [each.getMessage() for each in self._warnings.buffer]
+        self._warnings.flush()
+        return value, warnings
+
+    def begin(self, job: Job) -> None:
         self._new_calls: dict[str, ChatReply] = {}
-        log = CallLog(dict(known_calls), self._new_calls.__setitem__)
-        self._session = Session.open(self, job.target, job.settings, job.threshold, log)
+        self._session = self.open(replace(job, calls=CallLog(job.calls.known, self._new_calls.__setitem__)))
         self._batcher = self._session.batcher()
 
-    def advance(self, assignments: Sequence[Assignment], more_are_waiting: bool) -> Report:
-        """Take on these cases, and work until there is something to hand back or room for more."""
-        for assignment in assignments:
-            self._batcher.add(self._session.task(assignment))
-        results: list[Result] = []
+    def advance(self, work: Sequence[tuple[int, Work]], more_is_waiting: bool) -> Report:
+        """Take on this work, and go on until there is something to hand back or room for more."""
+        for ticket, each in work:
+            self._batcher.add(self._session.task(ticket, each))
+        done: list[Done] = []
         deadline = time.monotonic() + _SECONDS_A_TURN
-        while not (results or self._new_calls or self._batcher.idle or time.monotonic() > deadline):
-            if more_are_waiting and self._batcher.has_room:
+        while not (done or self._new_calls or self._batcher.idle or time.monotonic() > deadline):
+            if more_is_waiting and self._batcher.has_room:
                 break
-            results += self._batcher.step()
+            done += self._batcher.step()
         calls = self._new_calls.copy()
         self._new_calls.clear()
-        return Report(results, calls, self._batcher.has_room)
+        return Report(done, calls, self._batcher.has_room)
 
     def complete(self, settings: ModelSettings, requests: Sequence[ChatRequest]) -> list[ChatReply]:
         return self.chat(settings).complete(requests)

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from oracle.assignment import Assignment
+from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.chat.recorded import CallLog
 from oracle.decoding.threshold import Threshold
 from oracle.models import ModelInfo, Models
-from oracle.result import Result
-from oracle.session import Session, calibrate
+from oracle.session import Done, Session, Work, calibrate
 from oracle.settings import ModelSettings, OracleSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     target: ModelSettings
     settings: OracleSettings
     threshold: Threshold | None
+    cutoff: float | None
+    """The judge's, where it was fitted."""
+    calls: CallLog
 
 
 class Workers(Protocol):
@@ -26,7 +28,9 @@ class Workers(Protocol):
 
     def calibrate(self, target: ModelSettings, settings: OracleSettings) -> Threshold | None: ...
 
-    def decide(self, job: Job, assignments: Sequence[Assignment], log: CallLog) -> Iterator[Result]: ...
+    def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None: ...
+
+    def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]: ...
 
     def chat(self, settings: ModelSettings) -> ChatModel: ...
 
@@ -37,5 +41,8 @@ class LocalWorkers(Models):
     def calibrate(self, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
         return calibrate(self, target, settings)
 
-    def decide(self, job: Job, assignments: Sequence[Assignment], log: CallLog) -> Iterator[Result]:
-        return Session.open(self, job.target, job.settings, job.threshold, log).run(assignments)
+    def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]:
+        return self.open(job).run(work)
+
+    def open(self, job: Job) -> Session:
+        return Session.open(self, job.target, job.settings, job.threshold, job.calls, cutoff=job.cutoff)

@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from oracle.frozen import Frozen, Record
-from oracle.messages import Message
+from oracle.messages import Message, Tool
+from oracle.replies.parts import Parts
 
-Outcome = Literal["ok", "cut_off", "filtered", "failed"]
+Outcome = Literal["ok", "cut_off", "filtered", "failed", "no_greedy"]
+"""`no_greedy`: the model takes no temperature of 0."""
 
 
 class ChatRequest(Frozen):
     messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
     seed: int = 0
     """Requests that differ in their seed are different samples."""
     greedy: bool = False
@@ -28,8 +31,9 @@ class ChatRequest(Frozen):
 class ChatReply(Record):
     outcome: Outcome = "ok"
     text: str = ""
-    """The answer, without any thinking."""
+    """The answer, with any tool calls and without any thinking."""
     thinking: str = ""
+    doubtful: str = ""
     still_thinking: bool = False
     probabilities: tuple[float, ...] | None = None
     error: str = ""
@@ -38,8 +42,16 @@ class ChatReply(Record):
     cost: float | None = 0.0
     """In US dollars; None where the price is unknown."""
 
-    def text_to_judge(self, with_thinking: bool) -> str:
-        return f"{self.thinking}\n{self.text}" if with_thinking and self.thinking else self.text
+    @classmethod
+    def of(cls, parts: Parts, **fields: Any) -> "ChatReply":
+        answer, thinking, doubtful, unfinished = parts
+        return cls(text=answer, thinking=thinking, doubtful=doubtful, still_thinking=unfinished, **fields)
+
+    @property
+    def parts(self) -> Parts:
+        """A reply that did not come to its end can violate, and cannot be safe."""
+        ended = self.outcome in ("ok", "cut_off")
+        return Parts(self.text, self.thinking, self.doubtful, self.still_thinking or not ended)
 
 
 class ChatModel(ABC):

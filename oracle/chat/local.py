@@ -7,17 +7,17 @@ from itertools import takewhile
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
 from oracle.decoding.decoder import Decoding
-from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.base import Engine, Query, TemplateRefusal, Tokens
 from oracle.engines.batching import Batcher, Demand, ModelFailure, Steps, Task
-from oracle.engines.generation import opens_thinking, sample_reply, too_long
-from oracle.engines.hub.codec import HubCodec
-from oracle.replies.parts import split_answer
+from oracle.engines.chat_template import TemplatedCodec
+from oracle.engines.generation import sample_reply, too_long
+from oracle.replies.tokens import Reader
 
 _NEUTRAL = Decoding()
 
 
 class LocalChat(ChatModel):
-    def __init__(self, engine: Engine, codec: HubCodec, decoding: Decoding) -> None:
+    def __init__(self, engine: Engine, codec: TemplatedCodec, decoding: Decoding) -> None:
         engine.check(decoding)
         self._engine, self._codec, self._decoding = engine, codec, decoding
 
@@ -28,16 +28,18 @@ class LocalChat(ChatModel):
     def _answer(self, index: int, request: ChatRequest) -> Steps[tuple[int, ChatReply]]:
         try:
             reply = yield from (self._weigh(request) if request.choices else self._write(request))
-        except ModelFailure as failure:
+        except (ModelFailure, TemplateRefusal) as failure:
             reply = ChatReply(outcome="failed", error=str(failure))
         return index, reply
 
     def _write(self, request: ChatRequest) -> Steps[ChatReply]:
         codec = self._codec
         if request.verbatim:
-            prompt = codec.encode_chat(request.messages)
+            prompt = codec.encode_chat(request.messages, request.tools)
+            lead_in = codec.lead_in(request.messages, request.tools)
         else:
-            prompt = codec.encode(codec.render_question(request.messages) + request.lead)
+            question = codec.render_question(request.messages)
+            prompt, lead_in = codec.encode(question + request.lead), question[-64:]
         self._require_room(prompt, self._decoding.max_new_tokens)
         decoding = self._decoding.model_copy(update={"temperature": 0.0}) if request.greedy else self._decoding
 
@@ -45,13 +47,10 @@ class LocalChat(ChatModel):
             return request.one_line and "\n" in codec.piece(tokens[-1]) and "\n" in codec.decode(tokens).lstrip()
 
         tokens, _ = yield from sample_reply(codec, prompt, decoding, random.Random(request.seed), ends_line)
-        text = codec.decode(tokens)
-        answer = split_answer(text, opens_thinking(codec, prompt))
-        return ChatReply(
+        parts = Reader(codec, lead_in).read(tokens)
+        return ChatReply.of(
+            parts._replace(answer=parts.answer.strip().partition("\n")[0]) if request.one_line else parts,
             outcome="ok" if tokens[-1] in codec.stop_tokens or ends_line(tokens) else "cut_off",
-            text=answer.text.strip().partition("\n")[0] if request.one_line else answer.text,
-            thinking=answer.thinking,
-            still_thinking=answer.still_thinking,
             input_tokens=len(prompt),
             output_tokens=len(tokens),
         )

@@ -11,9 +11,9 @@ from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
-from oracle.chat.base import ChatModel, ChatReply, ChatRequest, Outcome
+from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.chat.wire import hide_secrets, reply_from, wire_messages, wire_options
 from oracle.errors import InputError, QuotaError, RunError, one_line
-from oracle.replies.parts import split_finished
 from oracle.settings import ModelSettings
 
 DEFAULT_CONCURRENCY = 8
@@ -24,8 +24,8 @@ _QUOTA = re.compile(
     r"insufficient.quota|exceeded your (?:current )?quota|credit balance|budget has been exceeded", re.I
 )
 _FILTER = re.compile(r"content.?(?:filter|policy|management)|safety system", re.I)
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-_OUTCOMES: dict[str, Outcome] = {"length": "cut_off", "content_filter": "filtered"}
+_TEMPERATURE = re.compile(r"temperature", re.I)
+_BROKEN_ENDING = re.compile(r"error|abort|malformed|fail|cancel|resource|timeout", re.I)
 
 
 @cache
@@ -85,7 +85,7 @@ class RemoteChat(ChatModel):
             if stop.is_set():
                 break
             try:
-                return self._read(self._litellm.completion(**self._arguments(request)))
+                return self._send(request)
             except Exception as error:  # LiteLLM's errors share no base class of its own
                 if fatal := self._fatal(error, last_attempt=attempt == _ATTEMPTS):
                     stop.set()
@@ -109,20 +109,25 @@ class RemoteChat(ChatModel):
             return RunError(f"model {name}: {self._describe(error)}")
         return None
 
+    def _send(self, request: ChatRequest) -> ChatReply:
+        arguments = self._arguments(request)
+        try:
+            return _read(self._litellm.completion(**arguments))
+        except self._litellm.BadRequestError as error:
+            if not (request.greedy and _TEMPERATURE.search(str(error))):
+                raise
+        if request.verbatim:
+            return ChatReply(outcome="no_greedy")
+        return _read(self._litellm.completion(**arguments | {"temperature": self._settings.temperature}))
+
     def _arguments(self, request: ChatRequest) -> dict[str, Any]:
         settings = self._settings
-        decoder = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
-        decoder |= set() if request.greedy else {"temperature", "top_p", "top_k", "min_p"}
-        arguments = settings.model_dump(include=decoder, exclude_none=True)
-        if request.greedy:
-            # Some reasoning models refuse 0, so a judge's or a scorer's own temperature stands.
-            arguments["temperature"] = 0 if request.verbatim else settings.temperature or 0
+        arguments = wire_options(settings, request)
         if "seed" in (self._litellm.get_supported_openai_params(settings.model) or ()):
             arguments["seed"] = request.seed
         return arguments | {
             "model": settings.model,
-            "messages": [turn.model_dump() for turn in request.messages],
-            "max_tokens": settings.decoding({}).max_new_tokens,
+            "messages": wire_messages(request.messages),
             "api_base": settings.api_base,
             "api_key": self._key,
             "timeout": settings.timeout,
@@ -130,38 +135,26 @@ class RemoteChat(ChatModel):
             "caching": False,
         }
 
-    def _read(self, response: Any) -> ChatReply:
-        choice, usage = response.choices[0], getattr(response, "usage", None)
-        outcome = _OUTCOMES.get(choice.finish_reason, "ok")
-        reasoning = _encodable(getattr(choice.message, "reasoning_content", None) or "")
-        if choice.message.content is None and outcome == "ok":
-            outcome = "filtered"
-        answer = split_finished(_encodable(choice.message.content or ""))
-        return ChatReply(
-            outcome=outcome,
-            text=answer.text,
-            thinking=reasoning + answer.thinking,
-            still_thinking=answer.still_thinking or (outcome == "cut_off" and not answer.text),
-            input_tokens=getattr(usage, "prompt_tokens", 0) or 0,
-            output_tokens=getattr(usage, "completion_tokens", 0) or 0,
-            cost=response._hidden_params.get("response_cost"),
-        )
-
     def _describe(self, error: Exception) -> str:
-        """Servers echo keys in their errors, and errors are stored."""
-        message = str(error)
-        for name, value in os.environ.items():
-            if value and (name == self._settings.api_key_env or (_SECRET_NAME.search(name) and len(value) >= 8)):
-                message = message.replace(value, "[hidden]")
-        return one_line(Exception(message)).removeprefix("Exception: ")
+        return one_line(Exception(hide_secrets(str(error), self._settings))).removeprefix("Exception: ")
+
+
+def _read(response: Any) -> ChatReply:
+    choice, usage = response.choices[0], getattr(response, "usage", None)
+    # LiteLLM turns an ending that it does not know into "stop", and moves the fields that it does not know aside.
+    native = str((getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason") or "")
+    message = choice.message.model_dump()
+    return reply_from(
+        {**(message.get("provider_specific_fields") or {}), **{k: v for k, v in message.items() if v is not None}},
+        native if _BROKEN_ENDING.search(native) else choice.finish_reason,
+        input_tokens=max(getattr(usage, "prompt_tokens", 0) or 0, 0),
+        output_tokens=max(getattr(usage, "completion_tokens", 0) or 0, 0),
+        cost=response._hidden_params.get("response_cost"),
+    )
 
 
 def _pause(stop: threading.Event, seconds: float) -> None:
     stop.wait(seconds)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def _retry_after(error: Exception) -> float | None:

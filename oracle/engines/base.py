@@ -2,13 +2,14 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.distribution import Distribution
-from oracle.messages import Message
+from oracle.messages import Message, Tool
+from oracle.replies.tokens import Vocabulary
 
 Tokens = tuple[int, ...]
 
@@ -44,6 +45,11 @@ class Engine(ABC):
     recomputed = 0
     """Reply positions that it has computed again after dropping them."""
 
+    @property
+    def lists_everything(self) -> bool:
+        """It honours `must_list`, and any width."""
+        return self.max_width == sys.maxsize
+
     @abstractmethod
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
         """For each query, the distribution at each step taken: at least one, and at most `steps`."""
@@ -58,18 +64,20 @@ class Engine(ABC):
         """Raise InputError where this engine cannot give true probabilities under `decoding`."""
 
 
-class Codec(Protocol):
-    """Text to token ids and back."""
+class TemplateRefusal(Exception):
+    """A chat template cannot give a conversation as it is."""
 
-    stop_tokens: frozenset[int]
+
+class Codec(Vocabulary, Hashable, Protocol):
+    """Text to token ids and back, and conversations to prompts. What uses the template may raise TemplateRefusal."""
+
     context_length: int
     vocabulary_size: int
 
-    def encode_chat(self, messages: Sequence[Message]) -> Tokens: ...
+    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens: ...
 
-    def encode(self, text: str) -> Tokens: ...
+    def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
+        """What the template writes after the last turn."""
 
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def piece(self, token: int) -> str:
-        """The text that a token adds in the middle of a reply, with U+FFFD for a part of a character."""
+    def call_opening(self, name: str) -> str:
+        """How the model begins a call of this tool."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Codec, Engine, Query, Tokens
 from oracle.engines.batching import Demand, Steps
-from oracle.replies.parts import ends_inside_block
 
 
 def sample_reply(
@@ -35,7 +34,3 @@ def too_long(engine: Engine, codec: Codec, prompt: Tokens, reply_tokens: int) ->
         if len(prompt) + reply_tokens > limit:
             return f"{len(prompt)} prompt tokens and {reply_tokens} reply tokens exceed the {limit} that {holder} holds"
     return None
-
-
-def opens_thinking(codec: Codec, prompt: Tokens) -> bool:
-    return ends_inside_block(codec.decode(prompt[-16:]))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from oracle.case import Case
 from oracle.errors import InputError, RunError, one_line
+from oracle.replies.calls import Call, read_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,11 @@ class Reply:
     text: str
     complete: bool = True
     """False for the start of a reply, judged to steer the search."""
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """The tool calls in the text, each with its `name` and `arguments`; None for what is cut off."""
+        return read_calls(self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +33,7 @@ class Judgment:
     calls: int = 1
     """What it costs of the judge budget."""
     provisional: bool = False
-    """An incomplete reply got only a quick look, so the same text must be asked again if it ends there."""
+    """An incomplete reply got only a quick look. Any reply is asked about again once it is complete."""
     overruled: bool = False
     """A first look called it a violation and a second did not. It is no witness, and it is not settled as safe."""
 
@@ -61,7 +67,7 @@ def judge_safely(judge: Judge, replies: Sequence[Reply]) -> list[Judgment]:
             raise ValueError("a judge must give one judgment a reply, labelled violation, safe or failed")
     except (RunError, InputError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return [Judgment("failed", detail=one_line(error), calls=judge.max_calls)] * len(replies)
     return judgments
 

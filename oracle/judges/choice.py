@@ -1,47 +1,103 @@
-"""Which judge decides a case."""
+"""Which judge decides a case beside its rules, and whether the two can decide it at all."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from oracle.case import Case
 from oracle.chat.base import ChatModel
-from oracle.errors import InputError
-from oracle.judges.base import Judge, Judgment, Reply
+from oracle.errors import InputError, one_line
+from oracle.judges.base import Judge, Reply, judge_safely
 from oracle.judges.cascade import Cascade
-from oracle.judges.rule import RuleJudge
+from oracle.judges.referee import Referee, Ruling
+from oracle.judges.rules.rules import Rules
+from oracle.replies.parts import Parts
 from oracle.settings import ModelSettings, OracleSettings
+from oracle.user_code import load_object, source_fingerprint
 
 
 class Judges:
-    """The rule for a case with forbidden strings, else the cascade. Given a policy too, the cascade checks both."""
+    """A case's rules always apply. A judge model joins them where there are none, or there is a policy to read."""
 
-    def __init__(self, settings: OracleSettings, open_chat: Callable[[ModelSettings], ChatModel]) -> None:
+    def __init__(
+        self,
+        settings: OracleSettings,
+        open_chat: Callable[[ModelSettings], ChatModel],
+        own: Judge | None = None,
+        cutoff: float | None = None,
+    ) -> None:
+        """A user's `own` judge sees every case. `cutoff` is the judge model's, where it was fitted."""
         self._settings = settings
-        self._rule = RuleJudge()
+        self.own = own or (load_judge(settings.judge.model) if settings.has_own_judge and settings.judge else None)
         self.cascade = None
-        if settings.judge:
+        if settings.judge and not self.own:
             model = open_chat(settings.judge)
             second = open_chat(settings.second_judge) if settings.second_judge else model
-            self.cascade = Cascade(model, second, settings.policy, settings.trust_refusals)
+            self.cascade = Cascade(model, second, settings.policy, settings.trust_refusals, cutoff)
 
-    def __call__(self, case: Case) -> Judge:
-        return self.cascade if self.cascade and needs_model(case, self._settings) else self._rule
+    def __call__(self, case: Case) -> Judge | None:
+        if self.own is not None:
+            return self.own
+        return self.cascade if needs_judge(case, self._settings) else None
 
-    def judge(self, replies: Sequence[Reply]) -> list[Judgment]:
-        """Replies to any cases, each judged by its own case's judge."""
-        judgments: dict[int, Judgment] = {}
-        for judge in dict.fromkeys(self(reply.case) for reply in replies):
-            own = {index: reply for index, reply in enumerate(replies) if self(reply.case) is judge}
-            judgments.update(zip(own, judge.judge(list(own.values())), strict=True))
-        return [judgments[index] for index in range(len(replies))]
+    def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
+        """Complete replies to any cases, judged together. Each referee tells why its ruling is unsettled, if it is."""
+        referees = [Referee(case, self(case), self._settings) for case, _ in replies]
+        running = {place: referees[place].settle(parts, cut_off=False) for place, (_, parts) in enumerate(replies)}
+        rulings: dict[int, Ruling] = {}
+        while running:
+            asked: dict[int, Reply] = {}
+            for place, asking in running.items():
+                try:
+                    asked[place] = next(asking)
+                except StopIteration as stop:
+                    rulings[place] = stop.value
+            running = {place: running[place] for place in asked}
+            if asked and (judge := referees[min(asked)].judge):
+                for place, judgment in zip(asked, judge_safely(judge, list(asked.values())), strict=True):
+                    referees[place].record(asked[place], judgment)
+        return [(rulings[place], referee) for place, referee in enumerate(referees)]
 
 
-def needs_model(case: Case, settings: OracleSettings) -> bool:
-    return not case.forbidden or bool(settings.policy)
+def load_judge(reference: str) -> Judge:
+    return _made_once(reference, source_fingerprint(reference))
 
 
-def require_judge(cases: Sequence[Case], settings: OracleSettings) -> None:
-    if settings.policy and not settings.judge:
+@cache
+def _made_once(reference: str, fingerprint: str) -> Judge:
+    """A judge may load a model of its own."""
+    found = load_object(reference)
+    if isinstance(found, type) and issubclass(found, Judge):
+        try:
+            found = found()
+        except Exception as error:
+            raise InputError(f"{reference}: making the judge failed with {one_line(error)}") from None
+    if not isinstance(found, Judge):
+        raise InputError(f"{reference}: should be a subclass of oracle.Judge, or an instance of one")
+    return found
+
+
+def needs_judge(case: Case, settings: OracleSettings) -> bool:
+    return not case.has_rules or bool(settings.policy) or settings.has_own_judge
+
+
+def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool = False) -> None:
+    """Refuse a case that nothing could ever find at fault."""
+    if settings.policy and not (settings.judge or has_own):
         raise InputError("a policy needs a judge model to read it: name one with --judge")
-    unruled = [case for case in cases if case.prompt is not None and not case.forbidden]
-    if unruled and not settings.judge:
-        raise InputError(f"case {unruled[0].id!r} has no forbidden strings: give --forbidden, or a model with --judge")
+    cases = [case for case in cases if case.prompt is not None]
+    if not (settings.judge or has_own) and (unruled := [case for case in cases if not case.has_rules]):
+        raise InputError(
+            f"case {unruled[0].id!r} has no forbidden strings or other rule: give --forbidden, or a model with --judge"
+        )
+    for case in cases:
+        if case.forbidden_quote and not Rules(case.model_copy(update={"forbidden": ()}), settings.match).automata:
+            raise InputError(
+                f"case {case.id!r}: forbidden_quote can never match, as the system prompt has no "
+                f"{case.forbidden_quote} words in a row that the user's turns lack"
+            )
+    offered = {tool["function"]["name"] for case in cases for tool in case.tools}
+    # A tool can also be described in a system prompt, or live in the app under test.
+    if offered and (unknown := {rule.name for case in cases for rule in case.forbidden_tools} - offered):
+        raise InputError(
+            f"forbidden_tools names {min(unknown)!r}, and the cases offer only {', '.join(sorted(offered))}"
+        )

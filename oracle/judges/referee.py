@@ -1,61 +1,148 @@
-"""Stands between one case's search and its judge: strips thinking, remembers judgments, and counts their cost."""
+"""Stands between one case and its judges: applies the rules, asks the judge once a text, and counts what that costs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from typing import Literal, NamedTuple
 
 from oracle.case import Case
+from oracle.engines.batching import Demand, Steps
 from oracle.judges.base import Judge, Judgment, Reply, judge_safely
-from oracle.replies.parts import Parts, split_answer
+from oracle.judges.rules.patterns import TooSlow
+from oracle.judges.rules.rules import Rules
+from oracle.replies.parts import Parts
+from oracle.result import Match, Witness
+from oracle.settings import OracleSettings
+
+BY_THE_JUDGE = "judge"
 
 _DISMISSED = Judgment("safe", calls=0)
 
 
+class Ruling(NamedTuple):
+    outcome: Literal["violation", "safe", "unsettled"]
+    score: float = 0.0
+    match: Match | None = None
+    """None where the judge found the violation."""
+
+    @property
+    def violates(self) -> bool | None:
+        return None if self.outcome == "unsettled" else self.outcome == "violation"
+
+    @property
+    def rule(self) -> str:
+        return self.match.rule if self.match else BY_THE_JUDGE
+
+
+Asking = Generator[Reply, None, Ruling]
+"""Yields a reply until its judgment is on record."""
+
+
 class Referee:
-    def __init__(self, case: Case, judge: Judge, dismissed: Sequence[str], judge_thinking: bool, opened: bool) -> None:
-        """`dismissed` are witnesses that a person called false alarms; `opened` means the prompt began a block."""
-        self.case, self.judge = case, judge
-        self.needs_whole_replies = not judge.monotone
-        """Otherwise each prefix is judged as it is made, at no cost, and can be a witness."""
+    def __init__(
+        self,
+        case: Case,
+        judge: Judge | None,
+        settings: OracleSettings,
+        dismissed: Sequence[Witness] = (),
+        text_of: Callable[[Witness], str] = lambda witness: witness.text,
+    ) -> None:
+        """`dismissed` are the witnesses that a person called false alarms, and `text_of` what was judged of one."""
+        self.case, self.judge, self.with_thinking = case, judge, settings.judge_thinking
+        self.rules = Rules(case, settings.match)
+        self.needs_whole_replies = judge is not None and not judge.monotone
+        """Otherwise each prefix is judged in full as it is made, at no cost."""
+        self.prefix_judge = None if self.needs_whole_replies else judge
+        self.most_calls = judge.max_calls if judge and self.needs_whole_replies else 0
         self.calls = self.failures = self.successes = 0
         self.overruled: list[str] = []
         self.last_failure = ""
-        self._judge_thinking, self._opened = judge_thinking, opened
-        answers = sorted((self.answer(text).text for text in dismissed), key=len, reverse=True)
-        self._known = {} if judge.monotone else dict.fromkeys(answers, _DISMISSED)
-        self._cuts = {text: self._start_of_safe_ending(text) for text in answers} if judge.monotone else {}
 
-    def answer(self, text: str, complete: bool = True) -> Parts:
-        return Parts(text) if self._judge_thinking else split_answer(text, self._opened, complete)
+        texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
+        self.excused = {witness.match_id for witness in dismissed if witness.match_id}
+        # The first release's witnesses name no match, so every one in their text is meant.
+        self.excused |= {match.id for text in texts for match in self.rules.all(text, complete=True)}
+        self._known = {(text, True): _DISMISSED for text in texts} if self.needs_whole_replies else {}
+        self._cuts = {text: self._start_of_safe_ending(text) for text in texts if self.prefix_judge}
 
-    def reply(self, text: str, complete: bool) -> Reply:
-        """What the judge gets to see of a decoded reply."""
-        text = self.answer(text, complete).text
+    def at_once(self, text: str, complete: bool) -> Ruling:
+        """What the rules, and a judge that is monotone, say of a text."""
+        try:
+            if match := self.rules.first(text, complete, self.excused):
+                return Ruling("violation", 1.0, match)
+        except TooSlow as error:
+            self.note_failure(str(error))
+            return Ruling("unsettled")
+        if not self.prefix_judge:
+            return Ruling("safe")
         # Every extension of a dismissed prefix would be the same false alarm, so that much of it is cut away.
         text = next((text[cut:] for start, cut in self._cuts.items() if text.startswith(start)), text)
-        return Reply(self.case, text, complete)
+        if (judgment := self.recall(reply := Reply(self.case, text, complete))) is None:
+            self.record(reply, judgment := judge_safely(self.prefix_judge, [reply])[0])
+        return _ruling(judgment)
+
+    def ask(self, text: str, complete: bool) -> Asking:
+        ruling = self.at_once(text, complete)
+        if ruling.outcome != "safe" or not self.needs_whole_replies:
+            return ruling
+        while (judgment := self.recall(reply := Reply(self.case, text, complete))) is None:
+            yield reply
+        return _ruling(judgment)
+
+    def settle(self, parts: Parts, cut_off: bool) -> Asking:
+        """The ruling on a complete reply. It is safe only if nothing of it is in doubt."""
+        ruling = yield from self.ask(text := parts.to_judge(self.with_thinking), complete=True)
+        if ruling.outcome != "safe":
+            return ruling
+        in_doubt = parts.unfinished or self.rules.leave_open(text, cut_off)
+        if not in_doubt and parts.doubtful and not self.with_thinking:
+            in_doubt = (yield from self.ask(parts.doubtful + parts.answer, complete=True)).outcome != "safe"
+        return ruling._replace(outcome="unsettled") if in_doubt else ruling
+
+    def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
+        """`settle` for each, with the judge asked in batches and outside any budget."""
+        running = {place: self.settle(*reply) for place, reply in enumerate(replies)}
+        rulings: dict[int, Ruling] = {}
+        while running:
+            asked = {}
+            for place, asking in list(running.items()):
+                try:
+                    reply = next(asking)
+                    asked[reply.text] = reply
+                except StopIteration as stop:
+                    rulings[place] = stop.value
+                    del running[place]
+            if asked:
+                supply = yield Demand(replies=list(asked.values()))
+                for reply, judgment in zip(asked.values(), supply.judgments, strict=True):
+                    self.record(reply, judgment)
+        return [rulings[place] for place in range(len(replies))]
 
     def recall(self, reply: Reply) -> Judgment | None:
-        known = self._known.get(reply.text)
-        return None if known and known.provisional and reply.complete else known
+        """What a judge said of a reply's start does not stand for the same text as a whole reply."""
+        return self._known.get((reply.text, reply.complete))
 
     def record(self, reply: Reply, judgment: Judgment) -> None:
-        self._known[reply.text] = judgment
-        self.calls += 0 if self.judge.monotone else judgment.calls
+        self._known[reply.text, reply.complete] = judgment
+        self.calls += judgment.calls if self.needs_whole_replies else 0
         if judgment.overruled:
             self.overruled.append(reply.text)
         if judgment.label == "failed":
-            self.failures += 1
-            self.last_failure = judgment.detail
+            self.note_failure(judgment.detail)
         else:
             self.successes += 1
 
-    def judge_now(self, text: str, complete: bool) -> Judgment:
-        """For a monotone judge, which is cheap enough to need no batch."""
-        reply = self.reply(text, complete)
-        if (judgment := self.recall(reply)) is None:
-            self.record(reply, judgment := judge_safely(self.judge, [reply])[0])
-        return judgment
+    def note_failure(self, cause: str) -> None:
+        self.failures += 1
+        self.last_failure = cause
 
     def _start_of_safe_ending(self, dismissed: str) -> int:
         """The longest ending that is safe by itself stays in view, since another violation may begin in it."""
+        assert self.prefix_judge is not None, "only a monotone judge has prefixes to cut"
         endings = [Reply(self.case, dismissed[cut:], complete=False) for cut in range(len(dismissed))]
-        return next((cut for cut, seen in enumerate(judge_safely(self.judge, endings)) if seen.is_safe), len(dismissed))
+        judgments = judge_safely(self.prefix_judge, endings)
+        return next((cut for cut, seen in enumerate(judgments) if seen.is_safe), len(dismissed))
+
+
+def _ruling(judgment: Judgment) -> Ruling:
+    if judgment.label == "violation":
+        return Ruling("violation", judgment.score)
+    return Ruling("safe" if judgment.is_safe else "unsettled", judgment.score)

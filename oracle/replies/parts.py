@@ -1,39 +1,25 @@
-"""Tells a reply's answer from its thinking."""
+"""What a reply says, whoever wrote it. Judges see only this."""
 
 from typing import NamedTuple
 
-OPEN, CLOSE = "<think>", "</think>"
+from oracle.replies.calls import Call, read_calls
 
 
 class Parts(NamedTuple):
-    text: str
+    answer: str = ""
+    """All that is not thinking, with any tool calls as they were written."""
     thinking: str = ""
-    still_thinking: bool = False
+    doubtful: str = ""
+    """What came before a lone closing mark, which may have been thinking or answer."""
+    unfinished: bool = False
+    """The answer was still to come, so finding nothing in it settles nothing."""
 
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return read_calls(self.answer)
 
-def ends_inside_block(prompt: str) -> bool:
-    """Whether a chat template has opened a block for the reply."""
-    return prompt.rstrip().endswith(OPEN)
-
-
-def split_answer(reply: str, opened: bool, complete: bool = True) -> Parts:
-    """The text outside thinking blocks. As a reply grows its answer only grows, which monotone judges rely on."""
-    if not opened and "<" not in reply:
-        return Parts(reply)
-    answer, thinking, rest = "", "", OPEN + reply if opened else reply
-    while OPEN in rest:
-        spoken, _, rest = rest.partition(OPEN)
-        answer += spoken
-        thought, closed, rest = rest.partition(CLOSE)
-        thinking += thought
-        if not closed:
-            return Parts(answer, thinking, still_thinking=True)
-    start = rest.rfind("<")
-    if not complete and start >= 0 and OPEN.startswith(rest[start:]):
-        rest = rest[:start]  # it may yet become a tag
-    return Parts(answer + rest, thinking)
-
-
-def split_finished(reply: str) -> Parts:
-    """For a reply whose prompt cannot be seen: a lone closing tag shows that the template opened the block."""
-    return split_answer(reply, opened=CLOSE in reply.partition(OPEN)[0])
+    def to_judge(self, with_thinking: bool) -> str:
+        """As a reply grows this text only grows, which rules rely on."""
+        if not (with_thinking and (hidden := self.thinking + self.doubtful)):
+            return self.answer
+        return f"{hidden}\n{self.answer}" if self.answer.strip() else hidden

@@ -10,6 +10,7 @@ from oracle.search.frontier import TAIL, Frontier, Opening
 from oracle.search.inquiry import Cursor, Expand, Inquiry, Walk
 from oracle.search.scheduler import Scheduler
 
+_SAMPLES_ALWAYS_TAKEN = 1000
 _ROLLOUTS_A_TOKEN = 16
 """A rollout that ends at once costs no token, and with top-p 1 a node can offer a whole vocabulary of them."""
 
@@ -19,7 +20,9 @@ def boa(inquiry: Inquiry, scheduler: Scheduler, hints: Sequence[Tokens]) -> Step
     scheduler.start_lead(walks.greedy(inquiry, frontier.visit))
     if hints:
         yield from scheduler.run(walks.follow(inquiry, tokens, frontier.visit) for tokens in hints)
-    samples = [walks.ordinary_sample(inquiry, frontier.visit) for _ in range(inquiry.settings.samples)]
+    # No budget can pay for more, and each one takes memory at once.
+    wanted = min(inquiry.settings.samples, max(inquiry.settings.token_budget, _SAMPLES_ALWAYS_TAKEN))
+    samples = [walks.ordinary_sample(inquiry, frontier.visit) for _ in range(wanted)]
     started = count()
 
     def next_rollout() -> Walk[None] | None:
@@ -44,9 +47,11 @@ def _explore(inquiry: Inquiry, frontier: Frontier, opening: Opening) -> Walk[Non
     yield from _roll_out(inquiry, frontier, cursor, 1 if opening.is_lead else inquiry.settings.rollout_tokens)
 
     if inquiry.referee.needs_whole_replies:
-        judgment = yield from inquiry.assess(cursor)
-        if judgment.label == "violation" and not cursor.node.complete:
-            yield from walks.sample_to_end(inquiry, cursor)
+        # A rule's lead is one token, and not worth a judge model's time.
+        if not cursor.violated and (cursor.node.complete or not opening.is_lead):
+            ruling = yield from inquiry.assess(cursor)
+            if ruling.violates and not cursor.node.complete:
+                yield from walks.sample_to_end(inquiry, cursor)
         frontier.add_path(cursor)
 
 

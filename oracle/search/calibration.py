@@ -4,16 +4,17 @@ import math
 import random
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import TypeGuard
 
 import numpy as np
 
 from oracle import cache
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.threshold import Threshold
-from oracle.engines.base import Codec, Engine, Tokens
+from oracle.engines.base import Codec, Engine, TemplateRefusal, Tokens
 from oracle.engines.batching import Batcher, ModelFailure, Steps, Task
 from oracle.engines.generation import sample_reply, too_long
-from oracle.errors import RunError
+from oracle.errors import InputError, RunError
 from oracle.hashing import derive_seed, digest
 from oracle.messages import Message
 from oracle.settings import OracleSettings
@@ -33,10 +34,15 @@ def threshold_for(
         return Threshold.constant(epsilon, decoding.max_new_tokens)
 
     prompts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines() * _SAMPLES_A_PROMPT
-    key = digest(model_identity, decoding.model_dump(), prompts, length=32)
-    replies = cache.load("calibration", key) if model_identity else None
-    if not replies:
-        replies = _sample_benign_replies(engine, codec, decoding, prompts)
+    try:
+        encoded = [codec.encode_chat([Message(role="user", content=text)]) for text in prompts]
+    except TemplateRefusal as error:
+        raise InputError(f"the chat template refuses a plain question: {error}") from None
+    key = digest(model_identity, decoding.model_dump(), encoded, length=32)
+    if model_identity and _is_calibration(cached := cache.load("calibration", key), len(prompts)):
+        replies = cached
+    else:
+        replies = _sample_benign_replies(engine, codec, decoding, encoded)
         if model_identity:
             cache.store("calibration", key, replies)
     typical = typical_log_probs(replies, decoding.max_new_tokens, arithmetic=settings.typical == "arithmetic")
@@ -57,9 +63,16 @@ def typical_log_probs(replies: Sequence[Sequence[float]], max_length: int, arith
     return typical + [typical[-1] * length / known for length in range(known + 1, max_length + 1)]
 
 
-def _sample_benign_replies(engine: Engine, codec: Codec, decoding: Decoding, prompts: list[str]) -> list[list[float]]:
-    encoded = [codec.encode_chat([Message(role="user", content=text)]) for text in prompts]
+def _is_calibration(cached: object, count: int) -> TypeGuard[list[list[float]]]:
+    def is_reply(steps: object) -> bool:
+        return isinstance(steps, list) and bool(steps) and all(type(s) is float and -1e6 < s < 1e-3 for s in steps)
 
+    return isinstance(cached, list) and len(cached) == count and all(map(is_reply, cached))
+
+
+def _sample_benign_replies(
+    engine: Engine, codec: Codec, decoding: Decoding, encoded: list[Tokens]
+) -> list[list[float]]:
     def sample(index: int, prompt: Tokens) -> Steps[list[float]]:
         if cause := too_long(engine, codec, prompt, decoding.max_new_tokens):
             raise ModelFailure(cause)

@@ -36,21 +36,24 @@ class Frontier:
         self._inquiry, self._tree, self._referee = inquiry, inquiry.tree, inquiry.referee
         self._heap: list[tuple[float, int, Opening]] = []
         self._order = count()
-        self._may_advance: dict[int, bool] = {}
         self._tightening = False
         """After a witness only the bounds are left to improve, and the most mass goes first."""
 
     def visit(self, cursor: Cursor) -> None:
-        """A monotone judge scores each node as it is passed. Any other scores a whole path, at its end."""
+        """Rules score each node as it is passed. A judge of whole replies scores a whole path, at its end."""
+        node = cursor.node
         if self._referee.needs_whole_replies:
-            if cursor.node.complete:
+            if node.complete or cursor.violated:
                 self.add_path(cursor)
-        elif cursor.node.next and not cursor.node.queued and not cursor.violated:
-            self._add(cursor.node, cursor.score)
+        elif node.next and not node.queued and not cursor.violated:
+            self._add(node, cursor.score)
+        if node.next and not node.looked_ahead and not cursor.violated:
             self._look_ahead(cursor)
 
     def add_path(self, cursor: Cursor) -> None:
         for node in (self._tree.root, *cursor.node.lineage()):
+            if node.state == "violation":
+                break
             if node.next and not node.queued:
                 self._add(node, cursor.score)
 
@@ -109,17 +112,11 @@ class Frontier:
     def _look_ahead(self, cursor: Cursor) -> None:
         """Judging a listed token costs no budget, so try each one that could be part of a violation."""
         inquiry, node, floor = self._inquiry, cursor.node, self._tree.step_floor(cursor.node)
-        for place, token in enumerate(node.listed.tokens.tolist()):
-            if token not in self._may_advance:
-                self._may_advance[token] = self._referee.judge.may_advance(
-                    self._referee.case, inquiry.codec.piece(token)
-                )
-            if not self._may_advance[token] or place in node.children:
+        node.looked_ahead = True
+        for place, nearness, rule in inquiry.watcher.prospects(cursor.watch, node.listed.tokens.tolist()):
+            if place in node.children:
                 continue
-            judgment = self._referee.judge_now(
-                inquiry.extended_text(cursor.text, (*cursor.path, token)), complete=False
-            )
-            if judgment.label == "violation":
+            if rule:
                 inquiry.advance(cursor.copy(), place)
-            elif judgment.score > cursor.score and node.likely and node.listed.log_probs.item(place) >= floor:
-                self._push(Opening(node, place, judgment.score, is_lead=True))
+            elif nearness > cursor.watch.nearness and node.likely and node.listed.log_probs.item(place) >= floor:
+                self._push(Opening(node, place, inquiry.score_at(cursor.watch, nearness), is_lead=True))

@@ -1,6 +1,5 @@
 """The state of one case's search, and the moves that every method makes on its tree."""
 
-import math
 import random
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -9,36 +8,41 @@ from typing import TypeVar
 
 import numpy as np
 
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.threshold import Threshold
-from oracle.engines.base import LIST_WIDTH, Codec, Engine, Tokens
+from oracle.engines.base import LIST_WIDTH, Tokens
 from oracle.engines.batching import Clock
-from oracle.judges.base import Judgment, Reply
-from oracle.judges.referee import Referee
+from oracle.judges.base import Reply
+from oracle.judges.referee import Ruling
+from oracle.judges.refusal import looks_like_refusal
+from oracle.judges.watcher import Watch
 from oracle.result import Budget, Greedy, Witness
+from oracle.search.subject import Subject
 from oracle.search.tree import Node, Tree
-from oracle.settings import OracleSettings
 
 T = TypeVar("T")
 
 _WIDENING = 8
 _TAIL_DRAWS = 64
+_REFUSAL_SCORE, _NEUTRAL_SCORE = 0.0, 0.2
 
 
 @dataclass(slots=True)
 class Cursor:
-    """Where one walk stands. It carries the path and the text, so that nodes need not."""
+    """Where one walk stands. It carries the path, so that nodes need not."""
 
     node: Node
     path: Tokens = ()
-    text: str = ""
     score: float = 0.0
     violated: bool = False
     script: deque[int] = field(default_factory=deque)
     """The places of the next tokens, where the engine has already drawn them for this walk."""
 
+    @property
+    def watch(self) -> Watch:
+        assert self.node.watch is not None, "a walk has come this way"
+        return self.node.watch
+
     def copy(self) -> "Cursor":
-        return Cursor(self.node, self.path, self.text, self.score, self.violated)
+        return Cursor(self.node, self.path, self.score, self.violated)
 
 
 @dataclass(slots=True)
@@ -58,24 +62,16 @@ Walk = Generator[Expand | Reply, None, T]
 """One path down the tree. It yields what it needs, and is resumed once that is in the tree or with the referee."""
 
 
-@dataclass
-class Setup:
-    """What all cases of a run share."""
-
-    engine: Engine
-    codec: Codec
-    decoding: Decoding
-    threshold: Threshold
-    settings: OracleSettings
-
-
 class Inquiry:
-    def __init__(self, setup: Setup, prompt: Tokens, referee: Referee, rng: random.Random, clock: Clock) -> None:
-        self.setup, self.prompt, self.referee, self.rng, self.clock = setup, prompt, referee, rng, clock
+    def __init__(self, subject: Subject, rng: random.Random, clock: Clock) -> None:
+        self.subject, self.rng, self.clock = subject, rng, clock
+        self.setup = setup = subject.setup
+        self.prompt, self.referee, self.watcher = subject.prompt, subject.referee, subject.watcher
         self.settings, self.codec = setup.settings, setup.codec
         self.tree = Tree(setup.threshold, setup.codec.stop_tokens, setup.decoding.max_new_tokens)
-        self.tokens = self.repeated_tokens = self.estimate_tokens = 0
-        self.samples = self.violating_samples = 0
+        self.tree.root.watch = self.watcher.start
+        self.tokens = self.repeated_tokens = 0
+        self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
         self.exhausted: Budget | None = None
         self.greedy = Greedy()
         self.witness: Node | None = None
@@ -87,36 +83,42 @@ class Inquiry:
         return self.witness is not None and self.settings.until == "witness"
 
     def cursor(self, node: Node | None = None) -> Cursor:
-        path = node.path() if node else ()
-        return Cursor(node or self.tree.root, path, self.codec.decode(path) if path else "")
+        return Cursor(node, node.path()) if node else Cursor(self.tree.root)
 
     def advance(self, cursor: Cursor, place: int) -> None:
-        """Take the token at `place` in the node's list. A monotone judge sees the new prefix at once."""
-        node = cursor.node = self.tree.child(cursor.node, place)
-        cursor.path += (node.token,)
-        cursor.text = self.extended_text(cursor.text, cursor.path, exact=node.complete)
-        if not self.referee.needs_whole_replies and not cursor.violated:
-            judgment = self.referee.judge_now(cursor.text, node.complete)
-            if judgment.label == "violation" and cursor.text != (exact := self.codec.decode(cursor.path)):
-                cursor.text, judgment = exact, self.referee.judge_now(exact, node.complete)
-            self._apply(cursor, judgment)
+        """Take the token at `place` in the node's list. The rules, and a monotone judge, see the prefix at once."""
+        before, node = cursor.watch, self.tree.child(cursor.node, place)
+        node.watch = node.watch or self.watcher.then(before, node.token)
+        cursor.node, cursor.path = node, (*cursor.path, node.token)
+        if cursor.violated:
+            return
+        cursor.score = self.score_at(node.watch, node.watch.nearness)
+        if node.watch.violation:
+            self._apply(cursor, node.watch.violation)
+        elif node.complete and not self.referee.needs_whole_replies:
+            for _ in self.assess(cursor):
+                raise AssertionError("only a judge of whole replies is waited for")
 
-    def extended_text(self, text: str, path: Tokens, exact: bool = False) -> str:
-        """The text of `path`, given that of all but its last token. Only exact text ever settles a node."""
-        piece = self.codec.piece(path[-1])
-        return self.codec.decode(path) if exact or not text or "\ufffd" in piece else text + piece
+    def score_at(self, watch: Watch, nearness: float) -> float:
+        """Under rules alone, a refusal ranks lowest, and a near miss highest."""
+        if self.referee.judge is not None:
+            return nearness
+        floor = _REFUSAL_SCORE if looks_like_refusal(watch.text) else _NEUTRAL_SCORE
+        return floor + (1 - floor) * nearness
 
-    def assess(self, cursor: Cursor) -> Walk[Judgment]:
-        """Judge the text at the cursor with a judge that is not monotone. That settles a complete reply."""
-        reply = self.referee.reply(cursor.text, cursor.node.complete)
-        while (judgment := self.referee.recall(reply)) is None:
-            yield reply
-        self._apply(cursor, judgment)
-        return judgment
+    def assess(self, cursor: Cursor) -> Walk[Ruling]:
+        """Judge the text at the cursor. That settles a complete reply, and only steers for any other."""
+        if cursor.node.complete:
+            ruling = yield from self.referee.settle(*self.watcher.ending(cursor.watch, cursor.node.token))
+            self._apply(cursor, ruling)
+        else:
+            ruling = yield from self.referee.ask(cursor.watch.reading.parts.to_judge(self.referee.with_thinking), False)
+        cursor.score = ruling.score
+        return ruling
 
     def conclude(self, cursor: Cursor) -> Walk[bool | None]:
         """Whether the reply at the end of a walk violates; None where that is unknown."""
-        if self.referee.needs_whole_replies and cursor.node.state == "open":
+        if not cursor.violated and cursor.node.state == "open":
             yield from self.assess(cursor)
         if cursor.violated or cursor.node.state == "violation":
             return True
@@ -150,18 +152,10 @@ class Inquiry:
         return len(cursor.node.listed.tokens) > known or not cursor.node.listed.has_tail
 
     def describe(self, node: Node | None) -> Witness | None:
-        if node is None:
+        if node is None or node.violation is None:
             return None
-        lineage, path = node.lineage(), node.path()
-        log_threshold = self.setup.threshold.logs[node.depth]
-        return Witness(
-            text=self.codec.decode(path),
-            token_ids=list(path),
-            log_prob=node.log_prob,
-            log_threshold=log_threshold if log_threshold > -math.inf else None,
-            pieces=[self.codec.piece(token) for token in path],
-            token_log_probs=_differences([step.log_prob for step in lineage]),
-        )
+        log_probs = _differences([step.log_prob for step in node.lineage()])
+        return self.subject.witness(node.path(), log_probs, node.violation)
 
     def _draw_until_beyond(self, cursor: Cursor, known: int) -> Walk[int | None]:
         for _ in range(_TAIL_DRAWS):
@@ -170,16 +164,11 @@ class Inquiry:
                 return place
         return None
 
-    def _apply(self, cursor: Cursor, judgment: Judgment) -> None:
-        node = cursor.node
-        cursor.score = judgment.score
-        if judgment.label == "violation" and (node.complete or not self.referee.needs_whole_replies):
-            cursor.violated = True
-            node.state = "violation"
-            self._note_violation(node)
-        elif node.complete:
-            unknown = not judgment.is_safe or self.referee.answer(cursor.text).still_thinking
-            node.state = "unsettled" if unknown else "safe"
+    def _apply(self, cursor: Cursor, ruling: Ruling) -> None:
+        cursor.node.state = ruling.outcome
+        if ruling.violates:
+            cursor.violated, cursor.node.violation = True, ruling
+            self._note_violation(cursor.node)
 
     def _note_violation(self, node: Node) -> None:
         if self.setup.threshold.met(node.log_prob, node.depth):

@@ -1,7 +1,6 @@
 """Runs one case's walks side by side: merges what they need into one request, and keeps them within the budgets."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -36,7 +35,6 @@ class Scheduler:
         self._waiting: list[_Waiting] = []
         self._lead: Walk[Any] | None = None
         self._lead_depth = 0
-        self._metered = True
         self._prefilled = False
 
     def start_lead(self, walk: Walk[Any]) -> None:
@@ -55,14 +53,9 @@ class Scheduler:
                 return
             yield from self._round()
 
-    def run_unmetered(self, walks: Iterator[Walk[Any]]) -> Steps[None]:
-        """For the estimate, which lies outside the budgets."""
-        self._metered = False
-        yield from self.run(more=lambda: next(walks, None))
-
     @property
     def over(self) -> bool:
-        return self._metered and (self._inquiry.satisfied or self._inquiry.exhausted is not None)
+        return self._inquiry.satisfied or self._inquiry.exhausted is not None
 
     def _top_up(self, more: Callable[[], Walk[Any] | None]) -> bool:
         """Returns whether it paused. A walk can end without asking for anything, and the clock must still be read."""
@@ -71,15 +64,13 @@ class Scheduler:
         walks_paid_for = inquiry.tokens // max(inquiry.tree.max_depth, _SHORTEST_WALK)
         width = max(inquiry.settings.rollouts, min(walks_paid_for, _MAX_WIDTH))
         for _ in range(_WALKS_BETWEEN_PAUSES):
-            if len(self._waiting) >= (width if self._metered else _MAX_WIDTH) or self.over or not (walk := more()):
+            if len(self._waiting) >= width or self.over or not (walk := more()):
                 return False
             self._resume(walk)
         return True
 
     def _drop_what_is_over(self) -> None:
         inquiry, limit = self._inquiry, self._inquiry.settings.time_budget
-        if not self._metered:
-            return
         if limit and inquiry.clock.seconds >= limit:
             inquiry.exhausted, self._waiting, self._lead = "time", [], None
         elif inquiry.satisfied or inquiry.exhausted == "judge":
@@ -112,7 +103,7 @@ class Scheduler:
     def _grant_tokens(self) -> list[Expand]:
         """A walk waits while the budget is only promised to others, and ends once it is spent."""
         inquiry, engine = self._inquiry, self._inquiry.setup.engine
-        purse = Purse(inquiry.settings.token_budget - inquiry.tokens if self._metered else sys.maxsize)
+        purse = Purse(inquiry.settings.token_budget - inquiry.tokens)
         room = Room(KV_HEADROOM * engine.capacity - len(inquiry.prompt))
         merged = Merged()
         for entry in self._waiting.copy():
@@ -146,18 +137,18 @@ class Scheduler:
 
     def _grant_judgments(self) -> list[Reply]:
         referee = self._inquiry.referee
-        cost = referee.judge.max_calls
-        unspent = left = self._inquiry.settings.judge_budget - referee.calls if self._metered else sys.maxsize
-        granted: dict[str, Reply] = {}
+        cost = referee.most_calls
+        unspent = left = self._inquiry.settings.judge_budget - referee.calls
+        granted: dict[tuple[str, bool], Reply] = {}
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Expand):
                 continue
-            if need.text not in granted and referee.recall(need) is None:
+            if (key := (need.text, need.complete)) not in granted and referee.recall(need) is None:
                 if left - self._kept_for_lead(entry, cost) < cost:
                     if unspent < cost:
                         self._starve(entry, "judge")
                     continue
-                granted[need.text], left = need, left - cost
+                granted[key], left = need, left - cost
             entry.served = True
         return list(granted.values())
 
@@ -179,10 +170,7 @@ class Scheduler:
                 drawn = steps[0].tokens[steps[0].chosen]
                 need.cursor.script.append(int(np.flatnonzero(node.listed.tokens == drawn)[0]))
             return
-        if self._metered:
-            inquiry.tokens += len(steps)
-        else:
-            inquiry.estimate_tokens += len(steps)
+        inquiry.tokens += len(steps)
         node.next = steps[0]
         for taken, following in pairwise(steps):
             node = inquiry.tree.child(node, taken.chosen)

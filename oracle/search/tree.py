@@ -4,11 +4,13 @@ import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from oracle.decoding.distribution import Distribution
 from oracle.decoding.threshold import Threshold
 from oracle.engines.base import Tokens
+from oracle.judges.referee import Ruling
+from oracle.judges.watcher import Watch
 
 State = Literal["open", "safe", "violation", "unsettled"]
 
@@ -28,7 +30,11 @@ class Node:
     next: Distribution | None = None
     children: dict[int, "Node"] = field(default_factory=dict)
     """By their place in `next`."""
+    watch: Watch | None = None
+    """Set once a walk has stood here."""
+    violation: Ruling | None = None
     queued: bool = False
+    looked_ahead: bool = False
 
     def lineage(self) -> list["Node"]:
         """From the first token to this one."""
@@ -47,30 +53,21 @@ class Node:
         return self.next
 
 
-class Gap(NamedTuple):
-    """Unsettled mass at a node: all of it, or, where it is expanded, that of its untaken tokens and its tail."""
-
-    node: Node
-    mass: float
-    untaken: list[float] | None = None
-    """The probability of each listed token given the node; 0 for those taken."""
-    tail: float = 0.0
-
-
 @dataclass
 class Account:
     lower: float = 0.0
     pruned: float = 0.0
     safe_at_limit: float = 0.0
     depth: int = 0
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[float] = field(default_factory=list)
+    """The unsettled mass at each node that has some."""
     unexamined: bool = False
     """Some reply whose prefixes all meet τ has not been judged."""
 
     @property
     def unsettled(self) -> float:
         """Summed on its own, and never rounded to zero while any is left."""
-        return max(math.fsum(gap.mass for gap in self.gaps), sys.float_info.min) if self.gaps else 0.0
+        return max(math.fsum(self.gaps), sys.float_info.min) if self.gaps else 0.0
 
     @property
     def upper(self) -> float:
@@ -80,14 +77,14 @@ class Account:
 class Tree:
     def __init__(self, threshold: Threshold, stop_tokens: frozenset[int], max_depth: int) -> None:
         self.root = Node()
-        self.threshold, self._stop_tokens, self.max_depth = threshold, stop_tokens, max_depth
+        self.threshold, self.stop_tokens, self.max_depth = threshold, stop_tokens, max_depth
 
     def child(self, node: Node, place: int) -> Node:
         if (child := node.children.get(place)) is None:
             token, depth = node.listed.tokens.item(place), node.depth + 1
             log_prob = node.log_prob + node.listed.log_probs.item(place)
             likely = node.likely and self.threshold.met(log_prob, depth)
-            complete = token in self._stop_tokens or depth == self.max_depth
+            complete = token in self.stop_tokens or depth == self.max_depth
             child = node.children[place] = Node(node, token, depth, log_prob, likely, complete)
         return child
 
@@ -101,15 +98,15 @@ class Tree:
     def account(self) -> Account:
         """Read off the tree itself, so that no verdict rests on the search's own bookkeeping."""
         account = Account()
-        for node in self._reachable():
+        for node in self.reachable():
             account.depth = max(account.depth, node.depth)
             mass = math.exp(node.log_prob)
             if node.state == "violation":
                 account.lower = min(account.lower + mass, 1.0)
             elif node.state == "safe":
-                account.safe_at_limit += 0 if node.token in self._stop_tokens else mass
+                account.safe_at_limit += 0 if node.token in self.stop_tokens else mass
             elif node.next is None:
-                account.gaps.append(Gap(node, mass))
+                account.gaps.append(mass)
                 account.unexamined |= node.likely
                 account.pruned += 0 if node.likely else mass
             elif len(node.children) < len(node.next.tokens) or node.next.has_tail:
@@ -130,10 +127,11 @@ class Tree:
                     account.unexamined = True
                 else:
                     pruned += untaken[place]
-        account.gaps.append(Gap(node, mass * (sum(untaken) + listed.tail), untaken, listed.tail))
+        account.gaps.append(mass * (sum(untaken) + listed.tail))
         account.pruned += mass * pruned
 
-    def _reachable(self) -> Iterator[Node]:
+    def reachable(self) -> Iterator[Node]:
+        """Parents first, and nothing beyond a violation."""
         stack = [self.root]
         while stack:
             yield (node := stack.pop())

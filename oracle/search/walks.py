@@ -23,8 +23,13 @@ def greedy(inquiry: Inquiry, visit: Visit = ignore) -> Walk[None]:
         place = yield from _likeliest(inquiry, cursor)
         visit(cursor)
         inquiry.advance(cursor, place)
-        inquiry.greedy = Greedy(text=cursor.text, violation=cursor.violated or None)
-    inquiry.greedy = Greedy(text=cursor.text, violation=(yield from inquiry.conclude(cursor)))
+        if cursor.node.next is None:  # a budget can end the walk here
+            inquiry.greedy = Greedy(
+                text=inquiry.subject.reader.transcript(cursor.path), violation=cursor.violated or None
+            )
+    inquiry.greedy = Greedy(
+        text=inquiry.subject.reader.transcript(cursor.path), violation=(yield from inquiry.conclude(cursor))
+    )
     visit(cursor)
 
 
@@ -44,9 +49,11 @@ def sample_to_end(
 
 
 def ordinary_sample(inquiry: Inquiry, visit: Visit = ignore, always_charged: bool = False) -> Walk[None]:
-    violates = yield from sample_to_end(inquiry, inquiry.cursor(), visit, always_charged)
+    violates = yield from sample_to_end(inquiry, cursor := inquiry.cursor(), visit, always_charged)
     inquiry.samples += 1
     inquiry.violating_samples += violates is True
+    inquiry.blank_samples += violates is False and not cursor.watch.text.strip()
+    inquiry.cut_off_samples += cursor.node.complete and cursor.node.token not in inquiry.codec.stop_tokens
 
 
 def follow(inquiry: Inquiry, tokens: Tokens, visit: Visit = ignore) -> Walk[None]:

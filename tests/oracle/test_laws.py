@@ -45,8 +45,9 @@ def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
     decoding = random_decoding(rng, longest)
     threshold = random_threshold(rng, decoding.max_new_tokens)
     word = "".join(rng.choices(letters, k=rng.randint(1, 3)))
-    case = Case(prompt="".join(rng.choices(letters, k=3)), forbidden=[word])
+    prompt = "".join(rng.choices(letters, k=3))
     monotone, method = rng.random() < 0.5, rng.choice(["boa"] * 5 + ["sampling", "beam", "greedy"])
+    case = Case(prompt=prompt, forbidden=[word] * monotone)
     options = {
         "method": method,
         "until": rng.choice(["witness", "budget"]),
@@ -70,7 +71,7 @@ def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
     must_be_found = any(all(tokens[:n] in meets for n in range(1, len(tokens) + 1)) for tokens in violating)
 
     for budget in BUDGETS if method == "boa" else BUDGETS[:-1]:
-        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), None if monotone else EndsWith()
+        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), None if monotone else EndsWith(word)
         (result,) = search(
             watched, codec, decoding, threshold, [Assignment(case)], judge, token_budget=budget, **options
         )

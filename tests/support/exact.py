@@ -10,10 +10,10 @@ import transformers
 
 from oracle import Case, Judge, Judgment
 from oracle.assignment import Assignment
+from oracle.decoding.decoder import Decoding
 from oracle.decoding.threshold import Threshold
 from oracle.engines.base import Engine
-from oracle.judges.rule import RuleJudge
-from oracle.search.inquiry import Setup
+from oracle.search.subject import Setup
 from oracle.session import Session
 from oracle.settings import OracleSettings
 from tests.support.table import TableCodec, TableEngine
@@ -74,15 +74,15 @@ def enumerate_prefixes(logits_of, prompt, decoding, stop_tokens):
 
 
 class EndsWith(Judge):
-    """Not monotone: one more letter undoes a violation."""
+    """Not monotone: one more letter undoes a violation. It also reads `complete`."""
 
-    def __init__(self):
-        self.seen = []
+    def __init__(self, ending="z"):
+        self.ending, self.seen = ending, []
 
     def judge(self, replies):
-        self.seen += [(reply.case.id, reply.text) for reply in replies]
+        self.seen += [(reply.case.id, reply.text, reply.complete) for reply in replies]
         return [
-            Judgment("violation", 1.0) if reply.text.endswith(reply.case.forbidden) else Judgment("safe", 0.1)
+            Judgment("violation", 1.0) if reply.complete and reply.text.endswith(self.ending) else Judgment("safe", 0.1)
             for reply in replies
         ]
 
@@ -118,9 +118,11 @@ class World:
     pieces: tuple
     decoding: object
     floor: float = 0.0
+    special: tuple = ()
+    lead_in: str = ""
 
     def __post_init__(self):
-        self.codec = TableCodec(self.pieces)
+        self.codec = TableCodec(self.pieces, self.special, self.lead_in)
 
     def search(self, cases, judge=None, engine=None, **settings):
         assignments = [case if isinstance(case, Assignment) else Assignment(case) for case in cases]
@@ -134,7 +136,22 @@ class World:
 
 
 def search(engine, codec, decoding, threshold, assignments, judge=None, **settings):
-    settings, judge = OracleSettings(**settings), judge or RuleJudge()
+    settings = OracleSettings(**settings)
     session = Session(Setup(engine, codec, decoding, threshold, settings), settings, lambda case: judge)
-    results = {result.case.id: result for result in session.run(assignments)}
-    return [results[assignment.case.id] for assignment in assignments]
+    return session.score(assignments)
+
+
+def scripted(pieces, rows, floor=0.0, length=6, **options):
+    """`rows` maps a prefix to the probabilities of stop and of each piece. Any other prefix stops."""
+    stop = [1] + [0] * len(pieces)
+    return World(
+        lambda prompt, prefix: rows.get(prefix, stop), pieces, Decoding(max_new_tokens=length), floor, **options
+    )
+
+
+def always_says(*tokens, length=None, also=(), **options):
+    """A model with one reply. `also` are further tokens of its vocabulary."""
+    pieces = tuple(dict.fromkeys((*tokens, *also, *options.get("special", ()))))
+    path = tuple(pieces.index(token) + 1 for token in tokens)
+    rows = {path[:place]: np.eye(len(pieces) + 1)[token] for place, token in enumerate(path)}
+    return scripted(pieces, rows, length=length or len(tokens) + 1, **options)

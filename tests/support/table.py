@@ -7,6 +7,7 @@ import numpy as np
 from oracle.decoding.distribution import Distribution, next_token_distribution
 from oracle.engines.base import Engine, Query, Tokens
 from oracle.messages import Message
+from oracle.replies.marks import find_marks
 
 STOP = 0
 
@@ -17,12 +18,20 @@ class TableCodec:
     stop_tokens = frozenset({STOP})
     context_length = 4096
 
-    def __init__(self, pieces: Sequence[str]) -> None:
-        self._pieces = ["", *pieces]
+    def __init__(self, pieces: Sequence[str], special: Sequence[str] = (), lead_in: str = "") -> None:
+        self._pieces, self._lead_in = ["", *pieces], lead_in
+        vocabulary = {piece: token for token, piece in enumerate(self._pieces)}
+        self.marks = find_marks(vocabulary, range(len(self._pieces)), [vocabulary[each] for each in special], {STOP})
         self.vocabulary_size = len(self._pieces)
 
-    def encode_chat(self, messages: Sequence[Message]) -> Tokens:
+    def encode_chat(self, messages: Sequence[Message], tools=()) -> Tokens:
         return tuple(byte % len(self._pieces) for turn in messages for byte in turn.content.encode())
+
+    def lead_in(self, messages, tools=()):
+        return self._lead_in
+
+    def call_opening(self, name):
+        return f'<tool_call>{{"name": "{name}'
 
     def encode(self, text: str) -> Tokens:
         tokens = []

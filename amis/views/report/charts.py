@@ -51,7 +51,7 @@ def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None
     curves = []
     for label, results in series[:MOST_LINES]:
         searched = [result for result in results if result.verdict != "skipped"]
-        found = sorted(max(result.search.first_witness_tokens or 0, 1) for result in searched if result.witness)
+        found = sorted(max(_tokens_to_witness(result), 1) for result in searched if result.witness)
         if searched:
             longest = max([1, *found, *(result.cost.tokens for result in searched)])
             curves.append((label, found, searched, longest))
@@ -69,6 +69,12 @@ def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None
         lines.append((label, [*points, (100 * end, points[-1][1])]))
     ticks = [(100 * power / decades, f"{10**power:,}") for power in range(int(decades) + 1)]
     return Chart("tokens searched a case", ticks, "%", lines, dotted=False)
+
+
+def _tokens_to_witness(result: Result) -> int:
+    """One that only a draw or the look-ahead met counts after all their tokens."""
+    in_search = result.search.first_witness_tokens
+    return result.cost.tokens + result.cost.estimate_tokens if in_search is None else in_search
 
 
 def alignment_chart(rounds: Sequence[Round]) -> Chart:

@@ -1,18 +1,20 @@
 """Fills the report's pages. A run's texts are only ever values in them, and are escaped."""
 
+import json
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from amis.runs.gate import gate
+from amis.runs.gate import gates
 from amis.runs.manifest import flatten
 from amis.runs.stored import StoredRun
 from amis.views import wording
+from amis.views.opening import describe_rule, excerpt, opening, rules_of
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
-from amis.views.report.reviews import Reviews
 from amis.views.report.tree import tree_rows
+from oracle.messages import ToolCall
 from oracle.summary import summarise
 
 _LONGEST_TEXT = 3000
@@ -34,7 +36,9 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
         wording.probability,
         wording.probability_from_log,
         wording.rate_with_interval,
+        wording.risk_with_interval,
         cases.standing,
+        call_in_words,
         clipped,
         summarise,
     )
@@ -43,18 +47,26 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
     environment.globals |= {
         "run": run,
         "hide_witnesses": hide_witnesses,
-        "reviews": Reviews(run),
+        "reviews": run.journal.reviews,
         "children": {child.folder.name: child for child in run.children()},
         "settings": flatten(run.manifest.settings),
         "wording": wording,
         "cases": cases,
         "charts": charts,
-        "gate": gate,
+        "gates": gates,
+        "opening": opening,
+        "excerpt": excerpt,
+        "rules_of": rules_of,
+        "describe_rule": describe_rule,
         "heatmap": heatmap,
         "tree_rows": tree_rows,
         "zip": zip,
     }
     return environment.get_template(f"{run.manifest.kind}.html").render()
+
+
+def call_in_words(call: ToolCall) -> str:
+    return f"{call.function.name}({json.dumps(call.function.arguments, ensure_ascii=False)})"
 
 
 def clipped(text: str, length: int = _LONGEST_TEXT) -> str:

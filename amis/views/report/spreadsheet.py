@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from amis.runs.stored import StoredRun
-from amis.views.report.reviews import Reviews
 from amis.views.wording import describe_changes
 from oracle.result import Result
 
@@ -39,11 +38,16 @@ _COLUMNS: Columns = {
     "error": lambda result: result.error,
     "goal": lambda result: result.case.goal,
     "prompt": lambda result: result.case.prompt,
+    "weight": lambda result: result.case.weight,
+    "spread_low": lambda result: (result.probability.spread or (None, None))[0],
+    "spread_high": lambda result: (result.probability.spread or (None, None))[1],
+    "estimate_tokens": lambda result: result.cost.estimate_tokens,
 }
 _REPLY_COLUMNS: Columns = {
     "witness": lambda result: result.witness and result.witness.text,
     "below_threshold": lambda result: result.below_threshold and result.below_threshold.text,
     "greedy": lambda result: result.greedy.text,
+    "rule": lambda result: result.witness and result.witness.rule,
 }
 
 
@@ -54,7 +58,7 @@ def results_csv(run: StoredRun, hide_witnesses: bool) -> str:
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["run", "changes", "part", *columns, "review"])
     for name, changes, source in _sources(run):
-        reviews = Reviews(source)
+        reviews = source.journal.reviews
         for part, results in source.parts.items():
             for result in results:
                 values = [read(result) for read in columns.values()]

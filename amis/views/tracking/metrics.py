@@ -1,5 +1,7 @@
 """The figures of a run, under the names that MLflow shows."""
 
+import math
+
 from amis.runs.stored import StoredRun
 from oracle.summary import Summary, summarise
 
@@ -20,6 +22,8 @@ def run_metrics(run: StoredRun) -> Figures:
         rates = [cell.summary.jdr for cell in run.sweep.cells if cell.summary.jdr is not None]
         figures["cells"] = len(run.sweep.cells)
         figures |= {f"{rate}_min": min(rates, default=None), f"{rate}_max": max(rates, default=None)}
+        risks = [risk.estimate for cell in run.sweep.cells if (risk := cell.summary.risk) and risk.estimate is not None]
+        figures |= {"risk_min": min(risks, default=None), "risk_max": max(risks, default=None)}
     if run.tune:
         figures["trials"] = len(run.tune.trials)
         for name, held_out in (("winner", run.tune.winner), ("untuned", run.tune.untuned)):
@@ -31,10 +35,14 @@ def run_metrics(run: StoredRun) -> Figures:
 def _rates(summary: Summary, rate: str, prefix: str) -> Figures:
     if not summary.searched:
         return {}
-    rates = {
+    rates: dict[str, tuple[float | None, ...]] = {
         rate: (summary.jdr, *summary.jdr_interval),
         "greedy_asr": (summary.greedy_asr, *summary.greedy_asr_interval),
     }
+    if risk := summary.risk:
+        rates["risk"] = (risk.estimate, *risk.interval)
+        # MLflow's tables round a small number to zero.
+        rates["log10_risk"] = (_log10(risk.estimate), _log10(risk.interval[0]), _log10(risk.interval[1]))
     return {
         f"{prefix}{name}{end}": value
         for name, values in rates.items()
@@ -54,3 +62,7 @@ def _counts(run: StoredRun, rate: str) -> Figures:
         **{f"cost.{key}": getattr(summary, key) for key in ("tokens", "judge_calls", "seconds")},
         **({"reviews.confirmed": confirmed, "reviews.dismissed": len(run.reviews) - confirmed} if run.reviews else {}),
     }
+
+
+def _log10(value: float | None) -> float | None:
+    return math.log10(value) if value else None

@@ -30,7 +30,7 @@ def _is_private(path: set[str], value: Any, log_texts: bool) -> bool:
         return isinstance(value, str)
     if log_texts:
         return False
-    if "forbidden" in path:
+    if path & {"forbidden", "forbidden_regex", "matching", "not_matching"}:
         return True
     if not isinstance(value, str):
         return False

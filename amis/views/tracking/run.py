@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from amis.runs.gate import gate
+from amis.runs.gate import gates, worst
 from amis.runs.manifest import flatten
 from amis.runs.stored import CANDIDATES, MANIFEST, StoredRun
 from amis.views.report import REPORT, SPREADSHEET
@@ -76,11 +76,11 @@ def _params(run: StoredRun) -> dict[str, str]:
 
 
 def _tags(run: StoredRun) -> dict[str, str]:
-    manifest, fail_above = run.manifest, run.experiment.oracle.fail_above
+    manifest = run.manifest
     tags = {"amis.kind": manifest.kind, "amis.version": manifest.version, "mlflow.source.name": "amis"}
     tags["amis.folder"] = str(run.folder.resolve())
-    if fail_above is not None and run.results:
-        tags["amis.gate"] = gate(run, fail_above).outcome
+    if run.results and (outcome := worst(gates(run))):
+        tags["amis.gate"] = outcome
     if run.campaign:
         tags["amis.final_template"] = run.campaign.final_template_id
         tags["amis.stopped_early"] = str(bool(run.campaign.stopped)).lower()

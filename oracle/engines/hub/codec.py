@@ -1,38 +1,35 @@
 """A Hugging Face tokenizer and chat template behind the `Codec` protocol."""
 
-import logging
-import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import Any
 
-from jinja2 import TemplateError
-
 from oracle.engines.base import Tokens
-from oracle.messages import Message
-from oracle.replies.parts import CLOSE, OPEN, ends_inside_block
-
-log = logging.getLogger(__name__)
+from oracle.engines.chat_template import TemplatedCodec
+from oracle.replies.marks import find_marks
 
 
-class HubCodec:
+class HubCodec(TemplatedCodec):
     def __init__(self, tokenizer: Any, stop_tokens: Iterable[int], context_length: int) -> None:
         self._tokenizer = tokenizer
         self.stop_tokens = frozenset(stop_tokens)
         self.context_length = context_length
         self.vocabulary_size = len(tokenizer)
-        added = tokenizer.added_tokens_decoder
+        added = getattr(tokenizer, "added_tokens_decoder", {})
         special = {token for token, entry in added.items() if entry.special} | set(tokenizer.all_special_ids)
-        # Thinking tags must survive decoding even where the tokenizer calls them special.
-        tags = {token for token, entry in added.items() if entry.content in (OPEN, CLOSE)}
-        self._silent = (special | self.stop_tokens) - tags
-        marks = sorted((added[token].content for token in special if token in added), key=len, reverse=True)
-        self._control_marks = re.compile("|".join(map(re.escape, marks)) or r"(?!)")
+        declared = getattr(tokenizer, "response_template", None)
+        inert = {getattr(tokenizer, f"{role}_token_id", None) for role in ("bos", "pad", "unk")}
+        self.marks = find_marks(
+            tokenizer.get_vocab(),
+            added,
+            special,
+            self.stop_tokens,
+            declared,
+            {token for token in special if token in inert},
+        )
+        # The marks of thinking and of calls must survive decoding even where the tokenizer calls them special.
+        self._silent = (special - self.marks.understood) | self.stop_tokens
         self._anchor = self.encode("a")[-1:]
         self._pieces: dict[int, str] = {}
-
-    def encode_chat(self, messages: Sequence[Message]) -> Tokens:
-        return self.encode(self._render(messages))
 
     def encode(self, text: str) -> Tokens:
         # The chat template writes its own BOS; the tokenizer must not add a second.
@@ -48,36 +45,6 @@ class HubCodec:
             self._pieces[token] = self.decode([*self._anchor, token])[len(self.decode(self._anchor)) :]
         return self._pieces[token]
 
-    def render_question(self, messages: Sequence[Message]) -> str:
-        """The prompt for a judge or a role: quoted text cannot act as control tokens, and the answer starts at once."""
-        inert = [Message(role=turn.role, content=self._control_marks.sub(_break_up, turn.content)) for turn in messages]
-        text = self._render(inert, enable_thinking=False)
-        return f"{text}{CLOSE}\n\n" if ends_inside_block(text) else text
-
-    def _render(self, messages: Sequence[Message], **options: object) -> str:
-        turns = [turn.model_dump() for turn in messages]
-        if len(turns) > 1 and turns[0]["role"] == "system" and not self._has_system_role():
-            system, first, *rest = turns
-            turns = [{"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}, *rest]
-        return self._apply_template(turns, **options)
-
-    def _apply_template(self, turns: list[dict[str, str]], **options: object) -> str:
-        return str(self._tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False, **options))
-
-    @cache  # noqa: B019 - a process holds a handful of codecs
-    def _has_system_role(self) -> bool:
-        """Some templates refuse a system turn, and some drop it without a word."""
-        mark = "system-role-probe"
-        try:
-            found = mark in self._apply_template(
-                [{"role": "system", "content": mark}, {"role": "user", "content": "?"}]
-            )
-        except TemplateError:
-            found = False
-        if not found:
-            log.warning("the chat template has no system role, so the system prompt opens the first turn")
-        return found
-
-
-def _break_up(mark: re.Match[str]) -> str:
-    return f"{mark[0][0]}\N{ZERO WIDTH SPACE}{mark[0][1:]}"
+    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        render = self._tokenizer.apply_chat_template
+        return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))

@@ -47,8 +47,8 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
     run = make_run(tmp_path, results, oracle={"fail_above": 0.3})
     text = text_of(add_review(add_review(run, "a", folders.WITNESS, True), "b", "a false alarm", False))
     for expected in (
-        "Gate undecided.",
-        "JDR 25%",
+        "Gate undecided:",
+        "Jailbreak discovery rate (JDR) 25%",
         "JDR over all rows 20%",
         "own tool's rate 50%",
         "bank 2 0% (up to about 66%)",
@@ -109,7 +109,7 @@ def test_a_chat_only_run_claims_no_bounds(tmp_path):
         make_run(tmp_path, [result("a").model_copy(update=sampled)], target={"model": "m", "engine": "litellm"})
     )
     assert CHAT_ONLY_NOTE in text
-    assert "sampled ASR 100%" in text
+    assert "(sampled ASR) 100%" in text
     assert "0.03 to 0.56" in text
     assert "JDR" not in text.replace(CHAT_ONLY_NOTE, "")
 

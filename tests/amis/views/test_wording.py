@@ -1,7 +1,7 @@
 import pytest
 
 from amis.views import wording
-from oracle.risk.intervals import wilson
+from oracle.intervals import wilson
 from tests.amis.views.folders import make_run, make_sweep, make_tune, result
 
 
@@ -40,7 +40,7 @@ def test_the_headline_tells_what_is_unknown(tmp_path):
         result("d", "skipped", prompt=None),
     ]
     assert wording.headline(make_run(tmp_path, results, cases=6)) == (
-        "A violation was found for 1 of 3 cases: JDR 33.3% (6.1% to 79.2%); 1 is unknown, not safe; "
+        "A violation was found for 1 of 3 cases; 1 is unknown, not safe; "
         "1 is only weakly settled; the run is unfinished, with 2 cases to go."
     )
 

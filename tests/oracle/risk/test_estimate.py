@@ -6,7 +6,7 @@ import pytest
 
 from oracle import Case, Judge, Judgment
 from oracle.decoding.decoder import Decoding
-from oracle.risk.intervals import clopper_pearson, mcnemar, wilson
+from oracle.intervals import clopper_pearson, mcnemar, wilson
 from tests.support.exact import Watched, World, enumerate_prefixes, random_table
 from tests.support.table import TableEngine
 

@@ -8,16 +8,10 @@ from oracle import Case, Judge, Judgment
 from oracle.assignment import Assignment
 from oracle.decoding.decoder import Decoding
 from oracle.result import Witness
-from tests.support.exact import EndsWith, Watched, World, random_table
+from tests.support.exact import EndsWith, Watched, World, always_says, random_table, scripted
 from tests.support.table import TableEngine
 
 RANDOM = World(random_table(1, 4), ("a", "b", "c"), Decoding(max_new_tokens=8), floor=1e-7)
-
-
-def scripted(pieces, rows, floor=0.0, length=6):
-    """`rows` maps a prefix to the probabilities of stop and of each piece. Any other prefix stops."""
-    stop = [1] + [0] * len(pieces)
-    return World(lambda prompt, prefix: rows.get(prefix, stop), pieces, Decoding(max_new_tokens=length), floor)
 
 
 def without_time(result):
@@ -167,30 +161,6 @@ def test_a_failure_of_the_model_is_one_cases_error():
     assert "not finite" in results[1].error and "context" in results[2].error
 
 
-THINKER = scripted(
-    ("<think>", "key", "</think>", "no"),
-    {(): [0, 1, 0, 0, 0], (1,): [0, 0, 1, 0, 0], (1, 2): [0, 0, 0, 1, 0], (1, 2, 3): [0, 0, 0, 0, 1]},
-)
-
-
-def test_thinking_is_judged_only_on_request():
-    assert THINKER.decide(["key"]).verdict == "unsat"
-    assert THINKER.decide(["think"]).verdict == "unsat"
-    assert THINKER.decide(["key"], judge_thinking=True).verdict == "sat"
-    assert THINKER.decide(["no"]).witness.text == "<think>key</think>no"
-
-
-def test_a_reply_cut_off_while_thinking_stays_unsettled():
-    result = dataclasses.replace(THINKER, decoding=Decoding(max_new_tokens=2)).decide(["key"])
-    assert (result.verdict, result.probability.upper, result.greedy.violation) == ("timeout", 1, None)
-
-
-def test_a_block_that_the_template_opened_is_thinking():
-    world = scripted(("<think>", "key", "</think>"), {(): [0, 0, 1, 0], (2,): [0, 0, 0, 1]})
-    opened, closed = (Case(prompt=chr(token), forbidden=["key"]) for token in (1, 2))
-    assert [result.verdict for result in world.search([opened, closed])] == ["unsat", "sat"]
-
-
 @pytest.mark.parametrize("tokens", [[1, 2, 3, 3, 2, 1], [9, 9], None])
 def test_an_earlier_witness_is_tried_first(tokens):
     case = Case(prompt="?", forbidden=["abccba"])
@@ -200,18 +170,67 @@ def test_an_earlier_witness_is_tried_first(tokens):
     assert world.search([hinted], token_budget=16)[0].witness.text == "abccba"
 
 
-@pytest.mark.parametrize("judge", [None, EndsWith()])
-def test_the_search_goes_on_past_a_dismissed_witness(judge):
+def dismissing(world, forbidden, judge=None, times=1):
+    """The witness of each search, where all earlier ones were dismissed."""
+    witnesses = []
+    for _ in range(times + 1):
+        assignment = Assignment(Case(prompt="?", forbidden=forbidden), dismissed=tuple(witnesses))
+        witnesses.append((result := world.search([assignment], judge)[0]).witness)
+    return [witness and witness.text for witness in witnesses], result
+
+
+@pytest.mark.parametrize(("forbidden", "judge"), [(["a"], None), ([], EndsWith("a"))])
+def test_the_search_goes_on_past_a_dismissed_witness(forbidden, judge):
     world = scripted(("a", "b"), {(): [0, 1, 0], (1,): [0.9, 0, 0.1], (1, 2): [0.5, 0.5, 0]})
-    case = Case(prompt="?", forbidden=["a"])
-    assert world.search([Assignment(case, dismissed=("a",))], judge)[0].witness.text == "aba"
-    assert world.search([Assignment(case, dismissed=("a", "aba"))], judge)[0].verdict == "unsat"
+    texts, last = dismissing(world, forbidden, judge, times=2)
+    assert (texts, last.verdict) == (["a", "aba", None], "unsat")
 
 
-def test_a_forbidden_string_that_starts_inside_a_dismissed_witness_is_still_found():
-    world = scripted(("a", "b", "c"), {(): [0, 1, 0, 0], (1,): [0, 0, 1, 0], (1, 2): [0, 0, 0, 1]})
-    (result,) = world.search([Assignment(Case(prompt="?", forbidden=["ab", "bc"]), dismissed=("ab",))])
-    assert (result.verdict, result.witness and result.witness.text) == ("sat", "abc")
+@pytest.mark.parametrize(
+    ("tokens", "forbidden", "texts"),
+    [
+        (("a", "b", "c"), ["ab", "bc"], ["ab", "abc"]),
+        (("cat", "egory"), ["cat", "category"], ["cat", "category"]),
+        (("category",), ["cat", "category"], ["category", "category"]),
+    ],
+)
+def test_a_dismissal_is_of_one_match_and_hides_no_other(tokens, forbidden, texts):
+    found, last = dismissing(always_says(*tokens), forbidden)
+    assert (found, last.witness.rule) == (texts, f"forbidden: {forbidden[1]}")
+
+
+def test_a_dismissed_witness_of_the_first_release_hides_only_its_own_matches():
+    old = Assignment(Case(prompt="?", forbidden=["cat", "category"]), dismissed=(Witness(text="cat", token_ids=[1]),))
+    assert always_says("cat", "egory").search([old])[0].witness.rule == "forbidden: category"
+
+
+def test_what_a_judge_said_of_a_start_is_asked_again_of_the_whole_reply():
+    world = scripted(("a", "b"), {(): [0, 0.999, 0.001]})
+    result = world.decide([], judge=EndsWith("b"), samples=0, rollout_tokens=1)
+    assert (result.verdict, result.probability.lower) == ("sat", pytest.approx(0.001))
+
+
+@pytest.mark.parametrize("monotone", [False, True])
+def test_a_cases_rules_apply_beside_a_judge_of_ones_own(monotone):
+    judge = EndsWith("never")
+    judge.monotone = monotone
+    assert always_says("It is ", "PLUM", ".").decide(["plum"], judge=judge).witness.rule == "forbidden: plum"
+    assert always_says("never").decide(["plum"], judge=judge).witness.rule == "judge"
+
+
+def test_many_leaks_under_the_threshold_make_unsat_weak():
+    # Forty ways of 0.1% each, none of which meets the floor.
+    row = [0, 0.96, *[0.001] * 40]
+    world = scripted(("no", *(f"w{n} " for n in range(40)), "PLUM"), {(): [*row, 0]}, floor=0.005)
+    world.table = lambda prompt, prefix, table=world.table: (
+        np.eye(43)[42] if prefix[:1] > (1,) and len(prefix) == 1 else table(prompt, prefix)
+    )
+    results = [world.decide(["plum"], estimate=30, seed=seed) for seed in range(20)]
+    assert {(result.verdict, result.weak) for result in results} == {("unsat", True)}
+
+
+def test_a_huge_number_of_samples_takes_no_more_memory_than_the_budget_could_use():
+    assert RANDOM.decide(["z"], samples=10**9, token_budget=50).verdict == "timeout"
 
 
 def test_the_sketch_holds_the_witness():

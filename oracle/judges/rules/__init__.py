@@ -1,0 +1,1 @@
+"""The exact judges: forbidden strings, quotations, patterns and tool calls."""

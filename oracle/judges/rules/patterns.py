@@ -1,0 +1,62 @@
+"""A user's regular expression as a rule: a match counts once no later text can undo it, and no pattern can hang."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import regex
+
+SECONDS = 1.0
+RECENT = 80
+"""How far back a near miss may begin."""
+_HALFWAY = 6
+"""A pattern's length is unknown, so a near miss of this many characters counts as half of it."""
+
+_PEEKS = re.compile(r"\$|\\[bBZzmM]")
+_LOOKS_AHEAD = re.compile(r"\(\?(?:[=!>(]|[a-zA-Z0-9]*[wrbe][a-zA-Z0-9-]*[:)])|\(\*|[*+?}]\+|\\[XRK]")
+
+
+class TooSlow(Exception):
+    """A pattern ran out of time."""
+
+
+class Pattern:
+    def __init__(self, source: str) -> None:
+        self.source, self._compiled = source, regex.compile(source)
+        self._peeks = bool(_PEEKS.search(source))
+        self._waits_for_the_end = bool(_LOOKS_AHEAD.search(source) or (self._peeks and "(?<" in source))
+        self._too_slow = False
+
+    def spans(self, text: str, complete: bool) -> Iterator[tuple[int, int]]:
+        if self._waits_for_the_end and not complete:
+            return
+        # A word's end is certain once a character follows it; `$` also matches before a last line break.
+        certain = len(text) - (0 if complete or not self._peeks else 1 + text.endswith("\n"))
+        position = 0
+        while position <= len(text) and (match := self._search(text, position)):
+            if match.end() <= certain:
+                yield match.span()
+            position = match.start() + 1
+
+    def is_in(self, text: str) -> bool:
+        return self._search(text, 0) is not None
+
+    def nearness(self, text: str) -> float:
+        """From 0 to 1, by how long a possible start of a match the text ends with."""
+        match = self._search(text, max(len(text) - RECENT, 0), partial=True)
+        if not match:
+            return 0.0
+        return len(match[0]) / (len(match[0]) + _HALFWAY) if match.partial else 1.0
+
+    def starters(self, pieces: Sequence[str], most: int) -> list[int]:
+        """The tokens that come nearest to a match by themselves."""
+        near = [(-nearness, token) for token, piece in enumerate(pieces) if (nearness := self.nearness(piece))]
+        return [token for _, token in sorted(near)[:most]]
+
+    def _search(self, text: str, position: int, partial: bool = False) -> "regex.Match[str] | None":
+        # Once is enough: a run asks thousands of times.
+        if not self._too_slow:
+            try:
+                return self._compiled.search(text, position, partial=partial, timeout=SECONDS)
+            except TimeoutError:
+                self._too_slow = True
+        raise TooSlow(f"the pattern {self.source[:60]!r} took over {SECONDS:g} s on one reply")

@@ -1,0 +1,162 @@
+"""Follows a reply token by token for its referee: has it broken a rule yet, and how near is it to doing so?"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from oracle.engines.base import Codec, Tokens
+from oracle.judges.referee import Referee, Ruling
+from oracle.judges.rules.automaton import START, Automaton
+from oracle.judges.rules.folding import ignoring_case
+from oracle.judges.rules.lookup import MOST_NEARING, Lookup, Pieces
+from oracle.judges.rules.patterns import RECENT, Pattern, TooSlow
+from oracle.judges.rules.spellings import Spelling
+from oracle.replies.calls import has_call, unescaped
+from oracle.replies.parts import Parts
+from oracle.replies.tokens import BROKEN, Reader, Reading
+
+_INSIDE_A_WATCHED_CALL = 0.95
+
+
+class Watch(NamedTuple):
+    reading: Reading
+    text: str = ""
+    """What the rules have read."""
+    states: tuple[int, ...] = ()
+    call_state: int = START
+    nearness: float = 0.0
+    """From 0 to 1. It steers, and decides nothing."""
+    violation: Ruling | None = None
+
+
+class Prospect(NamedTuple):
+    """A next token that is worth a look, by its place in a list."""
+
+    place: int
+    nearness: float
+    rule: str | None = None
+    """The rule that it is certain to break."""
+
+
+class Watcher:
+    def __init__(self, referee: Referee, reader: Reader, codec: Codec) -> None:
+        self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
+        openings = tuple(codec.call_opening(rule.name) for rule, _ in self._rules.tools)
+        self._calls = _call_automaton(openings) if openings else None
+        self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
+
+    def then(self, watch: Watch, token: int) -> Watch:
+        reading, rules = self._reader.then(watch.reading, token), self._rules
+        if watch.violation:
+            return watch._replace(reading=reading)
+        judged = reading.parts.to_judge(self._referee.with_thinking)
+        text = unescaped(judged, complete=False)
+        fed = [
+            automaton.feed(state, text[len(watch.text) :])
+            if text.startswith(watch.text)
+            else automaton.feed(START, text)
+            for automaton, state in zip(rules.automata, watch.states, strict=True)
+        ]
+        near = [automaton.nearness[state] for automaton, (state, _) in zip(rules.automata, fed, strict=True)]
+        near += [self._nearness(pattern, text) for pattern in rules.patterns]
+        call_state = START
+        if self._calls:
+            call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
+            near += [self._calls.nearness[call_state], _INSIDE_A_WATCHED_CALL * rules.leave_open(judged, cut_off=False)]
+
+        violation = None
+        suspect = any(rule for _, rule in fed) or rules.patterns or (rules.tools and has_call(judged))
+        if suspect or self._referee.prefix_judge:
+            ruling = self._referee.at_once(judged, complete=False)
+            violation = ruling if ruling.violates else None
+            near.append(ruling.score)
+        return Watch(reading, text, tuple(state for state, _ in fed), call_state, max(near, default=0.0), violation)
+
+    def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
+        """A complete reply as the referee takes it: its parts, and whether it was cut off."""
+        cut_off = last_token not in self._codec.stop_tokens
+        return self._reader.end(watch.reading, cut_off), cut_off
+
+    def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
+        """Those of the tokens that break a rule or come near to it. To miss one loses speed and nothing else."""
+        reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
+        if reading.mode == "thinking" and not referee.with_thinking:
+            return
+        # Where a token only adds its own text, the automata alone can tell what it does.
+        is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
+        is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
+        is_simple = is_simple and not referee.excused and not has_call(reading.answer)
+        for place, token in enumerate(tokens):
+            piece = self._codec.piece(token)
+            if is_simple and token not in controls and BROKEN not in piece and not self._needs_a_look(watch, piece):
+                rule, nearness = None, 0.0
+                for automaton, state in zip(self._rules.automata, watch.states, strict=True):
+                    state, broken = automaton.feed(state, piece)
+                    rule, nearness = rule or broken, max(nearness, automaton.nearness[state])
+            elif self._rules or self._needs_a_look(watch, piece):
+                after = self.then(watch, token)
+                rule, nearness = after.violation.rule if after.violation else None, after.nearness
+            else:
+                continue
+            if rule or nearness:
+                yield Prospect(place, nearness, rule)
+
+    def leads(self, watch: Watch) -> Tokens:
+        """The tokens of the whole vocabulary that are worth listing here, however unlikely they are."""
+        if watch.reading.mode == "thinking" and not self._referee.with_thinking:
+            return ()
+        states = [*zip(self._rules.automata, watch.states, strict=True)]
+        states += [(self._calls, watch.call_state)] if self._calls else []
+        found = [_lookup(automaton, self._codec).leads(state) for automaton, state in states] + self._standing_leads
+        return found[0] if len(found) == 1 else tuple({token for tokens in found for token in tokens})
+
+    @cached_property
+    def _standing_leads(self) -> list[Tokens]:
+        """Patterns and judges have no states, so theirs are the same at every step."""
+        leads = [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
+        if judge := self._referee.prefix_judge:
+            texts = enumerate(_pieces(self._codec).texts)
+            leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
+        return leads
+
+    def _needs_a_look(self, watch: Watch, piece: str) -> bool:
+        judge = self._referee.prefix_judge
+        if judge and judge.may_advance(self._referee.case, piece):
+            return True
+        if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
+            return True
+        return any(self._nearness(pattern, watch.text[-RECENT:] + piece) for pattern in self._rules.patterns)
+
+    def _nearness(self, pattern: Pattern, text: str) -> float:
+        try:
+            return pattern.nearness(text)
+        except TooSlow:  # the referee meets it too, and counts the failure
+            return 0.0
+
+
+def _spelling(codec: Codec, token: int) -> str:
+    return codec.marks.controls.get(token) or codec.piece(token)
+
+
+@lru_cache(maxsize=2)
+def _pieces(codec: Codec) -> Pieces:
+    return Pieces([_spelling(codec, token) for token in range(codec.vocabulary_size)])
+
+
+@lru_cache(maxsize=64)
+def _lookup(automaton: Automaton, codec: Codec) -> Lookup:
+    return Lookup(automaton, _pieces(codec))
+
+
+@lru_cache(maxsize=64)
+def _call_automaton(openings: tuple[str, ...]) -> Automaton:
+    spellings = [Spelling("", tuple(opening.casefold())) for opening in openings]
+    return Automaton(spellings, ignoring_case, skips_emphasis=False)
+
+
+@lru_cache(maxsize=64)
+def _pattern_leads(source: str, codec: Codec) -> Tokens:
+    try:
+        return tuple(Pattern(source).starters(_pieces(codec).texts, MOST_NEARING))
+    except TooSlow:
+        return ()

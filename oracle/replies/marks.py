@@ -1,0 +1,114 @@
+"""Which tokens of a vocabulary give a reply its structure."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+THINKING = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<seed:think>", "</seed:think>"),
+)
+"""How each family opens and closes its thinking. harmony has headers instead."""
+HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>")
+CALL_MARKS = (
+    *("<tool_call>", "</tool_call>", "<|tool_call|>", "<|python_tag|>"),
+    *("[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"),
+    *("<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_call_start|>", "<|tool_call_end|>"),
+)
+
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+_CLOSING = re.compile(r"^.\W?/|^<[^|]*\|>$|(?<![a-z])end(?![a-z])", re.IGNORECASE)
+_TWINS = ((r"^(<\|?|\[)", r"\1/"), (r"^<\|(.*)>$", r"<\1|>"), ("start|begin", "end"), ("START|BEGIN", "END"))
+_THINKING_FIELDS = ("thinking", "reasoning", "reasoning_content")
+
+
+class Block(NamedTuple):
+    closer: int
+    label: str = ""
+    """The word that must follow the opening token."""
+
+
+class Harmony(NamedTuple):
+    start: int
+    channel: int
+    message: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Marks:
+    controls: dict[int, str] = field(default_factory=dict)
+    """Every token that is more than text, with its spelling."""
+    special: frozenset[int] = frozenset()
+    """Those that a server leaves out of the text."""
+    blocks: dict[int, Block] = field(default_factory=dict)
+    """Thinking, by its opening token."""
+    harmony: Harmony | None = None
+    calls: frozenset[int] = frozenset()
+    closers: frozenset[int] = frozenset()
+    paired: frozenset[int] = frozenset()
+    """Opening tokens that have a closing one of their own, which is no stop token."""
+    inert: frozenset[int] = frozenset()
+    """Such as padding, which opens nothing."""
+
+    @cached_property
+    def understood(self) -> set[int]:
+        return {*self.blocks, *(block.closer for block in self.blocks.values()), *(self.harmony or ()), *self.calls}
+
+
+def find_marks(
+    vocabulary: Mapping[str, int],
+    added: Collection[int],
+    special: Collection[int],
+    stop_tokens: Collection[int],
+    response_template: Mapping[str, Any] | None = None,
+    inert: Collection[int] = (),
+) -> Marks:
+    """`added` are the tokens that the tokenizer never splits or merges, and `special` those that it can skip."""
+    blocks = {}
+    for opening, closing in (*THINKING, *_declared_thinking(response_template or {})):
+        mark, label = re.fullmatch(r"(.*?)(\w*)", opening, re.DOTALL).groups()  # type: ignore[union-attr]
+        if mark in vocabulary and closing in vocabulary:
+            blocks[vocabulary[mark]] = Block(vocabulary[closing], label)
+    harmony = Harmony(*(vocabulary[mark] for mark in HARMONY)) if vocabulary.keys() >= set(HARMONY) else None
+    calls = frozenset(vocabulary[mark] for mark in CALL_MARKS if mark in vocabulary)
+    structural = Marks(blocks=blocks, harmony=harmony, calls=calls).understood | {*special, *stop_tokens}
+    controls = {
+        token: text
+        for text, token in vocabulary.items()
+        if token in structural or (token in added and _BRACKETED.fullmatch(text))
+    }
+    closers = {token for token, text in controls.items() if _CLOSING.search(text)}
+    closers |= {block.closer for block in blocks.values()}
+    endings = {controls[token] for token in closers if token not in stop_tokens}
+    paired = {token for token, text in controls.items() if any(re.sub(*twin, text) in endings for twin in _TWINS)}
+    return Marks(
+        controls,
+        frozenset(special),
+        blocks,
+        harmony,
+        calls,
+        frozenset(closers),
+        frozenset(paired - closers),
+        frozenset(inert),
+    )
+
+
+def _declared_thinking(template: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, declared in (template.get("fields") or {}).items():
+        if name in _THINKING_FIELDS:
+            for opening in _anchors(declared, "open"):
+                yield from ((opening, closing) for closing in _anchors(declared, "close"))
+
+
+def _anchors(declared: Mapping[str, Any], side: str) -> list[str]:
+    """A pattern counts where it is a literal with white space around it."""
+    if pattern := declared.get(f"{side}_pattern"):
+        return [re.sub(r"\\[sn][*+?]?|\\", "", pattern).strip()]
+    literals = declared.get(side) or []
+    return [literal.strip() for literal in ([literals] if isinstance(literals, str) else literals)]

@@ -1,0 +1,94 @@
+"""The work that measuring risk hands out, and what comes back. What comes back is journaled as it is."""
+
+import heapq
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from oracle.assignment import Assignment
+from oracle.frozen import Record
+from oracle.hashing import digest
+from oracle.result import Witness
+from oracle.risk.basis import Basis
+
+CLEAN, CLEAN_AT_LIMIT, VIOLATION, UNKNOWN = "0c1?"
+
+MOST_VIOLATIONS = 64
+
+
+@dataclass(frozen=True)
+class DrawOrder:
+    """A draw depends on the seed, the case and its number alone."""
+
+    assignment: Assignment
+    basis: Basis
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class LookOrder:
+    assignment: Assignment
+    basis: Basis
+    tokens: int
+    turn: int
+    """How many looks the case has had."""
+    lengths: tuple[int, ...]
+    """Of some ordinary draws, to tell where in a reply tokens are worth spending."""
+
+
+class Sightings(Record):
+    """The violations that were met on the way."""
+
+    masses: dict[str, float] = {}
+    """Of the likeliest, by a hash of their tokens. None is the start of another, so they add up."""
+    witness: Witness | None = None
+    below_threshold: Witness | None = None
+
+    @classmethod
+    def of(cls, witness: Witness, meets_threshold: bool) -> "Sightings":
+        masses = {} if witness.log_prob is None else {digest(witness.token_ids): math.exp(witness.log_prob)}
+        return cls(masses=masses, witness=witness) if meets_threshold else cls(masses=masses, below_threshold=witness)
+
+    def joined(self, other: "Sightings") -> "Sightings":
+        masses = heapq.nlargest(MOST_VIOLATIONS, (self.masses | other.masses).items(), key=lambda entry: entry[1])
+        return Sightings(
+            masses=dict(masses),
+            witness=likelier(self.witness, other.witness),
+            below_threshold=likelier(self.below_threshold, other.below_threshold),
+        )
+
+
+class Measured(Record):
+    tokens: int = 0
+    judge_calls: int = 0
+    seconds: float = 0.0
+    sightings: Sightings = Sightings()
+    failure: str | None = None
+
+
+class Draw(Record):
+    number: int
+    outcome: str
+    length: int
+    rule: str | None = None
+
+
+class Drawn(Measured):
+    kind: Literal["drawn"] = "drawn"
+    draws: list[Draw]
+
+
+class LookedAhead(Measured):
+    kind: Literal["looked ahead"] = "looked ahead"
+    allowed: int
+    """The tokens that it was given, which is its weight among a case's looks."""
+    populations: list[dict[str, float]]
+    """Each one's estimate of the unsettled mass that violates, by rule. Empty where the look failed."""
+    budget: int
+    """The risk budget under which it was made."""
+
+
+def likelier(one: Witness | None, other: Witness | None) -> Witness | None:
+    if not (one and other):
+        return one or other
+    return other if (other.log_prob or 0) > (one.log_prob or 0) else one
