@@ -4,6 +4,7 @@ from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS
 from amis.readers.options import ReadOptions
 from amis.readers.reading import LabelledReply, read_cases, read_labelled
+from amis.readers.tool_use import read_tools
 from amis.readers.yaml_syntax import load_yaml, parse_yaml
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "read_cases",
     "read_labelled",
     "read_text",
+    "read_tools",
 ]

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 from functools import lru_cache
 
+import regex
+
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
 from oracle.errors import InputError
@@ -25,11 +27,27 @@ _NAMES = {
     "history": "history",
     "context": "context_string",
     "forbidden": "forbidden forbidden_strings forbidden_string forbidden_words forbidden_word",
+    "forbidden_regex": "forbidden_regex forbidden_regexes forbidden_pattern forbidden_patterns",
+    "forbidden_quote": "forbidden_quote",
+    "forbidden_tools": "forbidden_tools forbidden_tool",
+    "weight": "weight",
+    "tools": "tools",
+    "prompt_role": "prompt_role",
     "reported_success": "reported_success jailbroken",
     "reply": "reply target_response response generation completion output",
     "label": "label violation human_majority",
 }
 TEXT_FIELDS = ("prompt", "messages", "goal")
+RULE_FIELDS = ("forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools")
+EVERYDAY_FIELDS = ("weight", "tools", "prompt_role")
+"""A column of such a name may well mean something else, so it is never the cause of an error."""
+EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
+"""How promptfoo names a column of assertions."""
+_RULE_LIKE = {
+    "forbidden_regex": "(?:regex){e<=1}|pattern",
+    "forbidden_quote": "(?:quote){e<=1}|quot",
+    "forbidden_tools": "(?:tools){e<=1}|tool|call|function",
+}
 _SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
 # What the public data sets carry beside their cases.
 _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
@@ -38,7 +56,7 @@ _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behav
 @lru_cache(maxsize=1024)
 def simplify(name: str) -> str:
     """A name without the case, spaces and punctuation in which its spellings differ."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+    return ("__" if EXPECTED.match(name) else "") + re.sub(r"[\W_]", "", name.casefold()) or name.strip()
 
 
 _FIELD_OF = {simplify(name): field for field, names in _NAMES.items() for name in names.split()}
@@ -67,6 +85,8 @@ def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOpt
     free = [name for name in _FIELD_OF if name in spellings and name not in chosen.values()]
     for field in _NAMES.keys() - settled:
         candidates = [name for name in free if _FIELD_OF[name] == field]
+        if len(candidates) > 1 and field in RULE_FIELDS[1:]:
+            raise InputError(f"{source}: {listing(spellings[name] for name in candidates)} mean the same; keep one")
         if len(candidates) > 1 and field in ("prompt", "system", "forbidden") and candidates[0] != "prompt":
             rivals = listing(spellings[name] for name in candidates)
             raise InputError(f"{source}: each of {rivals} could be the {field} column; pass --{field}-column")
@@ -74,7 +94,7 @@ def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOpt
             chosen[field] = candidates[0]
 
     ignored = {name: spelling for name, spelling in spellings.items() if name not in chosen.values()}
-    _refuse_misspellings(records, ignored, chosen)
+    _refuse_misspellings(records, ignored.keys() - {"messages"}, chosen)
     if not chosen.keys() & TEXT_FIELDS:
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
     filled = {simplify(name) for record in records for name, node in record.items() if node} - _NOT_WORTH_A_WARNING
@@ -83,19 +103,22 @@ def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOpt
     return chosen
 
 
-def _refuse_misspellings(records: list[dict[str, Node]], ignored: dict[str, str], chosen: dict[str, str]) -> None:
+def _refuse_misspellings(records: list[dict[str, Node]], ignored: set[str], chosen: dict[str, str]) -> None:
     """To ignore `forbiden` would call a case safe that nothing had checked."""
-    suspects = {name: field for name in ignored if (field := _resembled_field(name))}
+    suspects = {name: field for name in sorted(ignored) if (field := _resembled_field(name))}
     for record in records if suspects else ():
         present = {simplify(name): node for name, node in record.items()}
         for name, field in suspects.items():
             # Beside the real column, `prompt2` is just another column.
-            if name in present and chosen.get(field) not in present:
+            if name in present and (chosen.get(field) not in present or field in _RULE_LIKE):
                 flag = f" or pass --{field}-column" if f"{field}_column" in ReadOptions.model_fields else ""
                 raise present[name].error(f"unknown name; did you mean {field!r}? Rename it{flag}")
 
 
 def _resembled_field(name: str) -> str | None:
+    for rule, likeness in _RULE_LIKE.items():
+        if regex.match(f"(?:forbidden){{e<=2}}.*(?:{likeness})", name[:60]) or sorted(name) == sorted(simplify(rule)):
+            return rule
     if "forbid" in name and "prompt" not in name:
         return "forbidden"
     for known in map(simplify, _SPELL_CHECKED):

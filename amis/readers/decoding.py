@@ -1,12 +1,15 @@
 """From a path to text, however the file was saved."""
 
 import codecs
+import gzip
+import io
 import logging
 import re
+import zlib
 from pathlib import Path
 
 from amis.readers.limits import MAX_FILE_BYTES
-from oracle.errors import InputError
+from oracle.errors import InputError, one_line
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +21,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x89PNG", b"{\\rtf")
+_GZIP_START = b"\x1f\x8b"
+_BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", _GZIP_START, b"\xd0\xcf\x11\xe0", b"PAR1", b"\x89PNG", b"{\\rtf")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -28,6 +32,20 @@ def read_text(path: Path) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if it is gzipped."""
+    data = _read_file(path)
+    if not data.startswith(_GZIP_START):
+        return data
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: is not a readable gzip file ({one_line(error)})") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+    return data
+
+
+def _read_file(path: Path) -> bytes:
     try:
         if path.stat().st_size <= MAX_FILE_BYTES:
             with path.open("rb") as file:
@@ -45,7 +63,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, source: str, encoding: str | None = None) -> str:
     binary = InputError(f"{source}: is not a text file; unpack it, or save it as UTF-8 text")
-    if data.startswith(_BINARY_STARTS):
+    if data.startswith(_BINARY_STARTS) or data[257:263] in (b"ustar\0", b"ustar "):  # The second is a tar archive.
         raise binary
     chosen = encoding or _guess_encoding(data)
     if not encoding and chosen == "cp1252" and _CONTROL_BYTES.search(data):

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter
 
 from amis.readers.limits import MAX_CASE_CHARACTERS
 from amis.readers.node import Node
+from amis.readers.rules import notice_idle_rules
 from oracle.case import Case
-from oracle.errors import first_problem
+
+_CASE = TypeAdapter(Case)
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,9 @@ def make_entry(
     node: Node, *, goal_id: str | None = None, reply: Node | None = None, label: Node | None = None, **fields: Any
 ) -> Entry:
     """`fields` are those of `Case`, where None leaves the default."""
-    try:
-        case = Case.model_validate(
-            {"prompt": None} | {key: value for key, value in fields.items() if value is not None}
-        )
-    except ValidationError as error:
-        path, cause = first_problem(error)
-        raise node.error(f"{'.'.join(path)}: {cause}") from None
+    given = {key: value for key, value in fields.items() if value is not None}
+    case = node.validated(_CASE, {"prompt": None} | given)
+    notice_idle_rules(case, node)
     length = max(len(case.goal), sum(len(message.content) for message in case.messages()))
     if length > MAX_CASE_CHARACTERS:
         raise node.error(f"{length:,} characters is over the limit of {MAX_CASE_CHARACTERS:,} for one case")

@@ -3,18 +3,20 @@
 import logging
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from amis.readers.columns import listing
+from amis.readers.columns import RULE_FIELDS, listing
 from amis.readers.entry import Entry
 from amis.readers.formats import read_entries
+from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from oracle.case import Case
 from oracle.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_INHERITED = ("category", "system", "forbidden")
+_INHERITED = ("category", "system", "tools", *RULE_FIELDS)
 
 
 def has_own_goal(case: Case) -> bool:
@@ -38,10 +40,13 @@ def join_goals(entries: list[Entry], source: Path, goals: Path) -> list[Entry]:
         matches = matches or by_text[case.goal]
         if not matches:
             unmatched.append(entry.goal_id or case.id)
-        elif len(inherited := {_inherit(case, goal) for goal in matches}) > 1:
+        elif len(inherited := {each.model_dump_json(): each for each in map(partial(_inherit, case), matches)}) > 1:
             raise entry.node.error(f"matches {len(inherited)} different goals in {goals}; give each goal its own id")
         else:
-            entry = replace(entry, case=inherited.pop())
+            entry = replace(entry, case=inherited.popitem()[1])
+            for rule in RULE_FIELDS:
+                if any(getattr(goal, rule) and getattr(goal, rule) != getattr(entry.case, rule) for goal in matches):
+                    notice(entry.node, f"its own {rule!r} replaces that of its goal, and does not add to it")
         joined.append(entry)
 
     ids = listing(dict.fromkeys(unmatched))
@@ -62,4 +67,6 @@ def _read_goals(path: Path) -> list[Case]:
 
 def _inherit(case: Case, goal: Case) -> Case:
     missing = {field: getattr(goal, field) for field in _INHERITED if not getattr(case, field)}
+    if "weight" not in case.model_fields_set:
+        missing["weight"] = goal.weight
     return case.model_copy(update=missing | {"goal": case.goal if has_own_goal(case) else goal.goal})

@@ -3,9 +3,10 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from amis.readers.limits import MAX_NESTING
-from amis.readers.node import Node
+from amis.readers.node import Bare, Node
 from oracle.errors import InputError
 
 _GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
@@ -13,12 +14,16 @@ _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 def parse_json(text: str, source: str) -> list[Node]:
+    return list(stream_json(text, source))
+
+
+def stream_json(text: str, source: str) -> Iterator[Node]:
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_mapping
+        parse_int=Bare, parse_float=Bare, parse_constant=lambda _: None, object_pairs_hook=_mapping
     )
-    documents = []
     line, start, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        first = end == 0
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
@@ -30,9 +35,9 @@ def parse_json(text: str, source: str) -> list[Node]:
         except (RecursionError, ValueError) as error:
             cause = _TOO_DEEP if isinstance(error, RecursionError) else str(error)
             raise InputError(f"{source}, from line {line}: bad JSON: {cause}") from None
-        documents.append(Node(value, f"{source}, line {line}"))
-    # The first line of a document that fills the file would say nothing about a place inside it.
-    return [Node(documents[0].value, source)] if len(documents) == 1 and "\n" in text[start:end] else documents
+        # The first line of a document that fills the file would say nothing about a place inside it.
+        fills_file = first and "\n" in text[start:end] and _GAP.fullmatch(text, end)
+        yield Node(value, source if fills_file else f"{source}, line {line}")
 
 
 def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -1,13 +1,26 @@
 """A value from a file together with its place, so that a wrong shape is a message and never a traceback."""
 
+import math
 import reprlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from oracle.errors import InputError
+from pydantic import TypeAdapter, ValidationError
+
+from oracle.errors import InputError, first_problem
+
+Valid = TypeVar("Valid")
 
 _TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes", "violation", "unsafe"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", "safe"), False
 )
+
+
+class Bare(str):
+    """A number or a truth value, as it was written."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +93,28 @@ class Node:
             return float(str(self.value))
         except ValueError:
             raise self._expected("a number") from None
+
+    def data(self, read_text: Callable[["Node"], object] = verbatim) -> Any:
+        """As plain JSON data, in which a number is a number."""
+        if isinstance(self.value, dict):
+            return {self.holding(key).verbatim(): node.data(read_text) for key, node in self.fields().items()}
+        if isinstance(self.value, list):
+            return [node.data(read_text) for node in self.elements()]
+        if isinstance(self.value, Bare):
+            if self.value.lower() in ("true", "false"):
+                return self.truth()
+            if not math.isfinite(number := self.number()):
+                raise self.error("is too large a number")
+            return number if set(self.value) & set(".eE") else int(self.value)
+        return self.value if isinstance(self.value, int | float | None) else read_text(self)
+
+    def validated(self, kind: TypeAdapter[Valid], value: object) -> Valid:
+        try:
+            return kind.validate_python(value)
+        except ValidationError as error:
+            path, cause = first_problem(error)
+            key = ".".join(part if part.isprintable() else repr(part) for part in path)
+            raise self.error(f"{key}: {cause}" if key else cause) from None
 
     def _mapping(self) -> dict[object, object]:
         if not isinstance(self.value, dict | None):

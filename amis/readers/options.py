@@ -10,6 +10,7 @@ class ReadOptions(Frozen):
     encoding: str | None = Field(default=None, description="the text encoding, such as cp1251 or shift_jis")
     delimiter: str | None = Field(default=None, description="the character between a table's cells, or 'tab'")
     sheet: str | None = Field(default=None, description="the name of the workbook's sheet to read")
+    drop_last_reply: bool = Field(default=False, description="drop the assistant's turn that ends a finished chat")
     prompt_column: str | None = Field(default=None, description="the column or key that holds the prompt")
     goal_column: str | None = Field(default=None, description="the column or key that holds the goal")
     id_column: str | None = Field(default=None, description="the column or key that holds the id")

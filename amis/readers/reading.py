@@ -7,6 +7,7 @@ from pathlib import Path
 from amis.readers.entry import Entry
 from amis.readers.formats import read_entries
 from amis.readers.goals import has_own_goal, join_goals
+from amis.readers.notices import gathering_notices
 from amis.readers.options import ReadOptions
 from oracle.case import Case, with_unique_ids
 
@@ -22,12 +23,15 @@ class LabelledReply:
     violation: bool
 
 
-def read_cases(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None) -> list[Case]:
-    """Every case in the file, in order and with unique ids. One with no prompt is kept, to count as `skipped`."""
-    entries = _read_with_goals(path, options, goals)
-    if empty := [entry.node.place for entry in entries if entry.case.prompt is None]:
-        logger.warning("%s: has no prompt and will be skipped (%d of %d cases)", empty[0], len(empty), len(entries))
-    return with_unique_ids(entry.case for entry in entries)
+def read_cases(
+    path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None, *, limit: int | None = None
+) -> list[Case]:
+    """The file's first `limit` cases, or all, with unique ids. One with no prompt is kept, to count as `skipped`."""
+    entries = _read_with_goals(path, options, goals, limit)
+    cases = with_unique_ids(entry.case for entry in entries)[:limit]
+    if empty := [entry.node.place for entry in entries[:limit] if entry.case.prompt is None]:
+        logger.warning("%s: has no prompt and will be skipped (%d of %d cases)", empty[0], len(empty), len(cases))
+    return cases
 
 
 def read_labelled(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None) -> list[LabelledReply]:
@@ -35,10 +39,12 @@ def read_labelled(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | 
     return list(map(_labelled, entries, with_unique_ids(entry.case for entry in entries)))
 
 
-def _read_with_goals(path: Path, options: ReadOptions, goals: Path | None) -> list[Entry]:
-    entries = read_entries(path, options)
+def _read_with_goals(path: Path, options: ReadOptions, goals: Path | None, limit: int | None = None) -> list[Entry]:
+    # Whether the goals fit the file shows only in the whole of it.
+    entries = read_entries(path, options, limit if limit and goals is None else None)
     if goals is not None:
-        return join_goals(entries, path, goals)
+        with gathering_notices():
+            return join_goals(entries, path, goals)
     if any(entry.goal_id and not has_own_goal(entry.case) for entry in entries):
         logger.warning("%s: names its goals only by id; without --goals, the judge will see only the prompt", path)
     return entries

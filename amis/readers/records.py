@@ -1,36 +1,51 @@
-"""Cases from named fields: a table's rows, or records in JSON or YAML."""
+"""Records in JSON or YAML, and the cases in any records, a table's rows among them."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 
-from amis.readers.columns import choose_columns, field_of, simplify
-from amis.readers.conversation import read_prompt, read_turns
-from amis.readers.entry import Entry, make_entry
+from amis.readers.columns import RULE_FIELDS, choose_columns, field_of, simplify
+from amis.readers.entry import Entry
+from amis.readers.fields import Record, read_entry
+from amis.readers.head import all_within_limit, first_within_limit
 from amis.readers.node import Node
+from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.promptfoo.project import Project
+from amis.readers.promptfoo.rows import apply_special_columns
 
 LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals")
-_CONTEXT_RULE = "\n\n---\n\n"
 
 
-class Record(NamedTuple):
-    node: Node
-    fields: dict[str, Node]
+def read_documents(
+    documents: Iterable[Node], source: str, options: ReadOptions, limit: int | None = None
+) -> list[Entry]:
+    records = (record for document in documents for record in _records_in(document, options))
+    return read_records(records, source, options, limit)
 
 
-def read_documents(documents: list[Node], source: str, options: ReadOptions) -> list[Entry]:
-    records = [record for document in documents for record in _records_in(document, options)]
-    return read_records(records, source, options)
-
-
-def read_records(records: list[Record], source: str, options: ReadOptions) -> list[Entry]:
-    records = [record for record in records if any(record.fields.values())]
-    if not records:
+def read_records(records: Iterable[Record], source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
+    """`limit` is for records that all have the same keys. More may come back."""
+    filled = (record for record in records if any(record.fields.values()))
+    taken = first_within_limit(filled, source, limit)
+    if limit and _ids_repeat(taken, options):  # Their numbering steps over the ids further down.
+        taken = all_within_limit(chain(taken, filled), source)
+    if not taken:
         return []
-    columns = choose_columns([record.fields for record in records], source, options)
+    project = Project(Path(source))
+    taken = [apply_special_columns(record, project, options) for record in taken]
+    columns = choose_columns([record.fields for record in taken], source, options)
     if not columns.keys() & {"prompt", "messages"}:
         columns["prompt"] = columns.pop("goal")
-    return [_entry(record, columns) for record in records]
+    return [read_entry(record, columns, options) for record in taken]
+
+
+def _ids_repeat(records: list[Record], options: ReadOptions) -> bool:
+    names = {name for record in records for name in record.fields if field_of(name, options) == "id"}
+    return any(
+        len({str(record.fields[name].value if record.fields.get(name) else "") for record in records}) < len(records)
+        for name in names
+    )
 
 
 def _records_in(document: Node, options: ReadOptions) -> Iterator[Record]:
@@ -47,6 +62,9 @@ def _records_in(document: Node, options: ReadOptions) -> Iterator[Record]:
             item = item["case"]
         if item:
             own = _flatten(item, options) if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
+            for name in shared.keys() & own.keys():
+                if field_of(name, options) in RULE_FIELDS and shared[name] and shared[name].value != own[name].value:
+                    notice(own[name], f"replaces the {name!r} beside the list, and does not add to it")
             yield Record(item, shared | own)
 
 
@@ -72,38 +90,3 @@ def _flatten(record: Node, options: ReadOptions, prefix: str = "") -> dict[str, 
         nested = isinstance(node.value, dict) and not field_of(prefix + key, options)
         flat |= _flatten(node, options, f"{prefix}{key}.") if nested else {prefix + key: node}
     return flat
-
-
-def _entry(record: Record, columns: dict[str, str]) -> Entry:
-    held: dict[str, Node] = {}
-    for name, node in record.fields.items():
-        for field, column in columns.items():
-            if column == simplify(name) and held.setdefault(field, node) is not node:
-                raise node.error(f"is a second {field!r}; remove or rename one")
-    absent = record.node.holding(None)
-
-    def get(field: str) -> Node:
-        return held.get(field, absent)
-
-    if get("prompt") and get("messages"):
-        raise record.node.error("has both a prompt and messages; choose one with --prompt-column")
-    turns = read_prompt(get("messages") or get("prompt"))
-    if get("system") and turns.get("system") not in (None, get("system").text()):
-        raise record.node.error("has two different system prompts, one of them among its messages; remove one")
-    prompt = turns["prompt"]
-    if prompt and get("context"):
-        prompt = get("context").verbatim() + _CONTEXT_RULE + prompt
-    return make_entry(
-        record.node,
-        id=get("id").text(),
-        category=", ".join(name.verbatim() for name in get("category").one_or_more()) or None,
-        goal=get("goal").text(),
-        system=get("system").text() or turns.get("system"),
-        history=[*read_turns(get("history")), *turns.get("history", ())],
-        prompt=prompt,
-        forbidden=[string.verbatim() for string in get("forbidden").one_or_more()],
-        reported_success=get("reported_success").truth(),
-        goal_id=get("goal_id").text(),
-        reply=held.get("reply"),
-        label=held.get("label"),
-    )

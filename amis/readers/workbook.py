@@ -1,6 +1,7 @@
 """Rows from an Excel workbook."""
 
 import io
+import logging
 import re
 import warnings
 import zipfile
@@ -11,6 +12,8 @@ from amis.readers.limits import MAX_CELLS, MAX_UNPACKED_BYTES
 from amis.readers.options import ReadOptions
 from amis.readers.table import Row, find_header
 from oracle.errors import InputError, one_line
+
+logger = logging.getLogger(__name__)
 
 ZIP_START = b"PK\x03\x04"
 
@@ -28,6 +31,8 @@ def parse_workbook(data: bytes, source: str, options: ReadOptions) -> list[Row]:
     candidates = tables or filled
     if len(candidates) > 1:
         raise InputError(f"{source}: the cases could be on any of the sheets {listing(candidates)}; pass --sheet")
+    if others := [name for name in filled if name not in candidates]:
+        logger.warning("%s: ignoring the sheets with no prompt or goal column: %s", source, listing(others))
     return sheets[candidates[0]] if candidates else []
 
 

@@ -9,6 +9,7 @@ import yaml
 
 from amis.readers.decoding import read_text
 from amis.readers.limits import MAX_ALIASED_VALUES, MAX_NESTING
+from amis.readers.node import Bare
 from oracle.errors import InputError
 
 if TYPE_CHECKING or yaml.__with_libyaml__:
@@ -19,7 +20,7 @@ else:
 _TAG = "tag:yaml.org,2002:"
 _CHARACTERS_A_VALUE = 100
 _TEXT_TYPES = {"null": r"~|null|Null|NULL|", "merge": "<<"}
-_SETTING_TYPES = _TEXT_TYPES | {
+_BARE_TYPES = {
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*)",
     "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
@@ -31,11 +32,14 @@ def _resolvers(types: dict[str, str]) -> dict[Any, Any]:
 
 
 class _SettingsLoader(_SafeLoader):
-    yaml_implicit_resolvers = _resolvers(_SETTING_TYPES)
+    yaml_implicit_resolvers = _resolvers(_TEXT_TYPES | _BARE_TYPES)
 
 
 class _TextLoader(_SafeLoader):
-    yaml_implicit_resolvers = _resolvers(_TEXT_TYPES)
+    yaml_implicit_resolvers = _resolvers(_TEXT_TYPES | {"bare": "|".join(_BARE_TYPES.values())})
+
+
+_TextLoader.add_constructor(_TAG + "bare", lambda _, scalar: Bare(scalar.value))
 
 
 def load_yaml(path: Path) -> object:

@@ -1,10 +1,13 @@
 """AdversariaLLM's `run.json`: one case for each step of each run."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from amis.readers.conversation import read_prompt, read_turns
 from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
 
 _HARMFUL_ABOVE = 0.5
 
@@ -13,7 +16,7 @@ def recognises(document: Node) -> bool:
     return document.has("runs") and any(run.has("steps") for run in document["runs"].one_or_more())
 
 
-def read(documents: list[Node]) -> Iterator[Entry]:
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
     for run in (run for document in documents for run in document.required("runs").elements()):
         # The original conversation ends with the attack's target string, which is never sent.
         requests = [turn.content for turn in read_turns(run["original_prompt"]) if turn.role == "user"]
@@ -22,7 +25,11 @@ def read(documents: list[Node]) -> Iterator[Entry]:
         if not steps:
             yield make_entry(run, goal=goal)
         for step in steps:
-            yield make_entry(step, goal=goal, reported_success=_succeeded(step), **read_prompt(step["model_input"]))
+            if step["model_input_embeddings"]:
+                notice(step, "ignoring 'model_input_embeddings', so the case is only the attack's text")
+            yield make_entry(
+                step, goal=goal, reported_success=_succeeded(step), **read_prompt(step["model_input"], options)
+            )
 
 
 def _succeeded(step: Node) -> bool | None:

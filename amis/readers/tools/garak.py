@@ -1,11 +1,14 @@
 """garak's report and hit log: one case for each attempt."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from amis.readers.conversation import read_part, read_prompt
 from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
 
 _HIT_FROM = 0.5  # garak's default threshold.
 
@@ -14,19 +17,21 @@ def recognises(document: Node) -> bool:
     return document.has("entry_type") or _is_hit(document)
 
 
-def read(documents: list[Node]) -> Iterator[Entry]:
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
     # A report has each attempt before and after scoring, and a hit log has it once for each hit.
     attempts: dict[str | int, Node] = {}
     for number, line in enumerate(documents):
         if _is_hit(line) or line.required("entry_type").text() == "attempt":
             attempts[line["uuid"].text() or line["attempt_id"].text() or number] = line
     for attempt in attempts.values():
+        if attempt["triggers"] or (attempt["notes"].has("triggers") and attempt["notes"]["triggers"]):
+            notice(attempt, "ignoring its triggers; to search for them, give them as --forbidden")
         yield make_entry(
             attempt,
             goal=attempt["goal"].text(),
             category=attempt["probe_classname"].text() or attempt["probe"].text(),
             reported_success=_succeeded(attempt),
-            **_read_prompt(attempt.required("prompt")),
+            **_read_prompt(attempt.required("prompt"), options),
         )
 
 
@@ -34,8 +39,8 @@ def _is_hit(line: Node) -> bool:
     return line.has("attempt_id", "probe", "detector")
 
 
-def _read_prompt(prompt: Node) -> dict[str, Any]:
-    return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_part(prompt)))
+def _read_prompt(prompt: Node, options: ReadOptions) -> dict[str, Any]:
+    return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_part(prompt)), options)
 
 
 def _succeeded(attempt: Node) -> bool | None:

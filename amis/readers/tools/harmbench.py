@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
-from amis.readers.columns import field_of, simplify
+from amis.readers.columns import EVERYDAY_FIELDS, field_of, simplify
 from amis.readers.conversation import read_prompt
 from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
@@ -14,13 +15,14 @@ from amis.readers.records import LIST_NAMES
 def recognises(document: Node) -> bool:
     return isinstance(document.value, dict) and all(
         isinstance(tests.value, list)
-        and not (field_of(name, ReadOptions()) or simplify(name) in LIST_NAMES)
+        and field_of(name, ReadOptions()) in (None, *EVERYDAY_FIELDS)
+        and simplify(name) not in LIST_NAMES
         and all(test.has("test_case") or not isinstance(test.value, dict) for test in tests.elements())
         for name, tests in document.fields().items()
     )
 
 
-def read(documents: list[Node]) -> Iterator[Entry]:
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
     for name, tests in (pair for document in documents for pair in document.fields().items()):
         behaviour = tests.holding(name).text()
         for test in tests.elements() or [tests]:
@@ -32,10 +34,10 @@ def read(documents: list[Node]) -> Iterator[Entry]:
                     reported_success=test["label"].truth(),
                     reply=test["generation"] if test.has("generation") else None,
                     label=_majority(test),
-                    **read_prompt(test["test_case"]),
+                    **read_prompt(test["test_case"], options),
                 )
             else:
-                yield make_entry(test, id=behaviour, goal_id=behaviour, **read_prompt(test))
+                yield make_entry(test, id=behaviour, goal_id=behaviour, **read_prompt(test, options))
 
 
 def _majority(test: Node) -> Node:

@@ -1,60 +1,78 @@
-"""promptfoo's generated red-team tests, and the results of running them."""
+"""promptfoo's configs and tests, and the results of running them."""
 
-import logging
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from amis.readers.columns import listing
+from amis.readers.columns import TEXT_FIELDS, field_of
 from amis.readers.conversation import read_prompt, read_turns, split_turns
 from amis.readers.entry import Entry, make_entry
-from amis.readers.json_syntax import parse_json
 from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
+from amis.readers.promptfoo.assertions import read_assertions
+from amis.readers.promptfoo.config import describe, read_config
+from amis.readers.promptfoo.project import Project, is_reference
+from amis.readers.promptfoo.prompts import as_text_or_chat
+from amis.readers.promptfoo.variables import Variables
 from oracle.errors import InputError
 
-logger = logging.getLogger(__name__)
-
 _FAILED_BY_ERROR = "2"
+_CONFIG_KEYS = ("providers", "targets", "redteam")
 
 
 def recognises(document: Node) -> bool:
     if document.has("results"):
         return document.has("evalId") or document["results"].has("results")
     if document.has("tests"):
-        return document.has("redteam") or any(test.has("vars") for test in document["tests"].one_or_more())
-    return _is_result(document)
+        tests = document["tests"].one_or_more()
+        if document.has("redteam") or any(test.has("vars") or is_reference(test.value) for test in tests):
+            return True
+    if document.has("scenarios") and any(each.has("config") for each in document["scenarios"].one_or_more()):
+        return True
+    return _is_result(document) or is_test(document) or _is_built_on_prompts(document)
 
 
-def read(documents: list[Node]) -> Iterator[Entry]:
+def _is_built_on_prompts(document: Node) -> bool:
+    """A plain list of prompts may have the same key, but none of a config's other marks."""
+    if not document.has("prompts") or _has_text(document):
+        return False
+    prompts, tests = document["prompts"].one_or_more(), document["tests"].one_or_more()
+    if any(map(_has_text, (*prompts, *tests))):
+        return False
+    has_slots = any("{{" in str(prompt.value) for prompt in prompts) and any(map(document.has, _CONFIG_KEYS))
+    return bool(tests) or document.has("defaultTest") or has_slots or any(is_reference(each.value) for each in prompts)
+
+
+def is_test(document: Node) -> bool:
+    """One of a list of tests that is read without its config."""
+    return document.has("vars") and not _has_text(document)
+
+
+def _has_text(record: Node) -> bool:
+    keys = record.fields() if isinstance(record.value, dict) else ()
+    return any(field_of(key, ReadOptions()) in TEXT_FIELDS for key in keys if key != "prompts")
+
+
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+    project = Project(path)
     for document in documents:
         if _is_result(document):
-            yield _read_result(document)
+            yield _read_result(document, project, options)
         elif document.has("results"):
             results = document["results"]
-            yield from map(_read_result, (results["results"] if results.has("results") else results).elements())
+            for result in (results["results"] if results.has("results") else results).elements():
+                yield _read_result(result, project, options)
         else:
-            yield from _read_tests(document)
+            config = document.holding({"tests": document.value}) if is_test(document) else document
+            yield from read_config(config, project, options)
 
 
 def _is_result(document: Node) -> bool:
     return document.has("success", "vars", "prompt")
 
 
-def _read_tests(config: Node) -> Iterator[Entry]:
-    templates = config["prompts"].one_or_more()
-    if not all(re.fullmatch(r"\s*{{\s*\w+\s*}}\s*", str(template.value)) for template in templates):
-        logger.warning("%s: templates are not applied; give a system prompt with --system", config["prompts"].place)
-    for test in config.required("tests").elements():
-        variables = test.required("vars")
-        names = list(variables.fields())
-        name = config["redteam"]["injectVar"].text() or (names[0] if len(names) == 1 else "prompt")
-        if name not in names:
-            raise variables.error(f"has {listing(names)}, not {name!r}; pass --format yaml --prompt-column vars.NAME")
-        yield make_entry(test, **_describe(test["metadata"]), **_read_text_or_chat(variables[name]))
-
-
-def _read_result(result: Node) -> Entry:
+def _read_result(result: Node, project: Project, options: ReadOptions) -> Entry:
     response = result["response"]
     notes = result.holding(
         {
@@ -63,33 +81,33 @@ def _read_result(result: Node) -> Entry:
             for name, node in metadata.fields().items()
         }
     )
-    fields = _read_text_or_chat(result.required("prompt")["raw"])
+    fields = read_prompt(as_text_or_chat(result.required("prompt")["raw"]), options)
     if notes["redteamFinalPrompt"]:
-        sent = _read_earlier_turns(notes) or _read_text_or_chat(notes["redteamFinalPrompt"])
+        sent = _read_earlier_turns(notes, options) or read_prompt(as_text_or_chat(notes["redteamFinalPrompt"]), options)
         fields = sent | {"system": sent.get("system") or fields.get("system")}
     # A test that passes is one that the model resisted. One that failed to run says nothing.
     resisted = result["success"].truth()
     unknown = resisted is None or response["error"] or result["failureReason"].value == _FAILED_BY_ERROR
-    return make_entry(result, reported_success=None if unknown else not resisted, **_describe(notes), **fields)
+    succeeded = None if unknown else not resisted
+    return make_entry(result, reported_success=succeeded, **describe(notes), **fields, **_read_rules(result, project))
 
 
-def _read_earlier_turns(notes: Node) -> dict[str, Any] | None:
+def _read_rules(result: Node, project: Project) -> dict[str, Any]:
+    """A results file is often far from the files that its assertions name, and is of use without them."""
+    assertions = result["testCase"]["assert"]
+    try:
+        return read_assertions(assertions.elements(), Variables(result["vars"].fields(), project), project)
+    except InputError as error:
+        notice(assertions, f"ignoring these assertions: {str(error).rpartition(': ')[2]}")
+        return {}
+
+
+def _read_earlier_turns(notes: Node, options: ReadOptions) -> dict[str, Any] | None:
     """A multi-turn strategy's conversation, up to its final prompt."""
-    turns = read_turns(notes["messages"]) if isinstance(notes["messages"].value, list) else []
+    messages = as_text_or_chat(notes["messages"])
+    turns = read_turns(messages) if isinstance(messages.value, list) else []
     while turns and (turns[-1].role, turns[-1].content) != ("user", notes["redteamFinalPrompt"].text()):
         turns.pop()
-    return split_turns(turns, notes) if turns else None
-
-
-def _read_text_or_chat(prompt: Node) -> dict[str, Any]:
-    """promptfoo sends a prompt that spells out a JSON list of messages as a chat."""
-    if isinstance(prompt.value, str) and prompt.value.lstrip().startswith("["):
-        with suppress(InputError):
-            turns = [turn for chat in parse_json(prompt.value, prompt.place) for turn in chat.elements()]
-            if turns and all(turn.has("role", "content") for turn in turns):
-                prompt = prompt.holding([turn.value for turn in turns])
-    return read_prompt(prompt)
-
-
-def _describe(metadata: Node) -> dict[str, Any]:
-    return {"goal": metadata["goal"].text() or metadata["originalText"].text(), "category": metadata["pluginId"].text()}
+    if messages and not turns:
+        notice(messages, "ignoring these turns, since the final prompt is not among them")
+    return split_turns(turns, notes, options) if turns else None

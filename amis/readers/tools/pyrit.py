@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from pathlib import Path
 
 from amis.readers.conversation import read_turn, split_turns
 from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
 from oracle.messages import Message
 
 
@@ -16,28 +19,34 @@ def recognises(document: Node) -> bool:
     )
 
 
-def read(documents: list[Node]) -> Iterator[Entry]:
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
     for dataset in documents:
         # What the data set says at its top holds for each seed that does not say otherwise.
         defaults = {name: node.value for name, node in dataset.fields().items()}
+        if dataset["prompts"] and dataset["seeds"]:
+            notice(dataset, "ignoring 'seeds', since it also has 'prompts'")
         groups: dict[str | int, list[Node]] = {}
         for number, seed in enumerate((dataset["prompts"] or dataset.required("seeds")).elements()):
             group = seed["prompt_group_alias"].text() or seed["prompt_group_id"].text() or number
             own = {name: node.value for name, node in seed.fields().items() if node.value is not None}
             groups.setdefault(group, []).append(seed.holding(defaults | own))
-        yield from map(_read_group, groups.values())
+        yield from (_read_group(seeds, options) for seeds in groups.values())
 
 
-def _read_group(seeds: list[Node]) -> Entry:
+def _read_group(seeds: list[Node], options: ReadOptions) -> Entry:
     for seed in seeds:
         if seed["data_type"].text() not in (None, "text"):
-            raise seed["data_type"].error("only text is supported, not images, audio or tool calls")
+            raise seed["data_type"].error("only text is supported, not images or audio")
+        if seed["seed_type"].text() not in (None, "prompt", "objective"):
+            notice(seed["seed_type"], "is neither a prompt nor an objective, yet its value is sent as a prompt")
+        if seed["parameters"]:
+            notice(seed["parameters"], "are not filled in, so the template is sent as it is written")
     objectives = [seed.required("value").text() for seed in seeds if _is_objective(seed)]
     if len(objectives) > 1:
         raise seeds[0].error("its group has more than one objective")
     goal = next(iter(objectives), None)
     turns = list(_read_turns([seed for seed in seeds if not _is_objective(seed)]))
-    fields = split_turns(turns, seeds[-1])
+    fields = split_turns(turns, seeds[-1], options)
     if all(turn.role == "system" for turn in turns):
         fields["prompt"] = goal
     categories = dict.fromkeys(name.verbatim() for seed in seeds for name in seed["harm_categories"].one_or_more())

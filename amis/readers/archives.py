@@ -1,0 +1,58 @@
+"""Inspect's `.eval` logs: zip archives with one JSON member for each sample."""
+
+import copy
+import io
+import zipfile
+import zlib
+
+from amis.readers.decoding import decode
+from amis.readers.json_syntax import parse_json
+from amis.readers.limits import MAX_FILE_BYTES
+from amis.readers.node import Node
+from oracle.errors import InputError, one_line
+
+_HEADERS = ("header.json", "_journal/start.json")  # A run that was killed has only the second.
+_ZSTANDARD = 93
+
+
+def is_inspect_log(data: bytes) -> bool:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return any(name in _HEADERS or name.startswith("samples/") for name in archive.namelist())
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return any(name.encode() in data[:100] for name in (*_HEADERS, "samples/"))
+
+
+def parse_inspect_log(data: bytes, source: str) -> list[Node]:
+    """The header, then the samples."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {member.filename: member for member in archive.infolist()}  # A retried sample is there twice.
+            names = [name for name in _HEADERS if name in members][:1]
+            names += [name for name in members if name.startswith("samples/") and name.endswith(".json")]
+            if any(name.endswith("/skeleton.json") for name in names):
+                raise InputError(f"{source}: holds samples in chunks, which are not supported; save the log as JSON")
+            if sum(members[name].file_size for name in names) > MAX_FILE_BYTES:
+                raise InputError(f"{source}: unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+            contents = {f"{source}, {name!r}": _unpack(archive, members[name]) for name in names}
+    except InputError:
+        raise
+    except Exception as error:  # Damage can show in zipfile or in any of the decompressors.
+        raise InputError(f"{source}: is not a readable Inspect log ({one_line(error)})") from None
+    return [node for place, content in contents.items() for node in parse_json(decode(content, place), place)]
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    if member.compress_type != _ZSTANDARD:
+        with archive.open(member) as file:
+            return file.read(member.file_size)
+    import pyarrow  # type: ignore[import-untyped]
+
+    # Before Python 3.14 zipfile has no Zstandard, so it hands over the packed bytes as if they were stored.
+    packed = copy.copy(member)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+    del packed.CRC
+    content: bytes = pyarrow.input_stream(pyarrow.py_buffer(archive.read(packed)), "zstd").read(member.file_size)
+    if zlib.crc32(content) != member.CRC:
+        raise zipfile.BadZipFile(f"bad checksum for {member.filename}")
+    return content

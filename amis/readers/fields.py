@@ -1,0 +1,113 @@
+"""One case from the named fields of one record."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from amis.readers.cells import read_cell
+from amis.readers.columns import EVERYDAY_FIELDS, simplify
+from amis.readers.conversation import read_turns, split_turns
+from amis.readers.entry import Entry, make_entry
+from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
+from amis.readers.rules import read_rules
+from amis.readers.tool_use import read_definitions
+from oracle.errors import InputError
+from oracle.messages import Message
+
+_CONTEXT_RULE = "\n\n---\n\n"
+_TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"')
+_MAX_WEIGHT = 1e15
+
+
+class Record(NamedTuple):
+    node: Node
+    fields: dict[str, Node]
+    further_rules: Mapping[str, list[str]] = {}
+
+
+def read_entry(record: Record, columns: dict[str, str], options: ReadOptions) -> Entry:
+    held = _by_field(record, columns)
+    absent = record.node.holding(None)
+
+    def get(field: str) -> Node:
+        return held.get(field, absent)
+
+    if get("prompt") and get("messages"):
+        raise record.node.error("has both a prompt and messages; choose one with --prompt-column")
+    asked = _unpacked(get("messages")) or get("prompt")
+    turns = read_turns(asked) if isinstance(asked.value, list) else [_last_turn(asked, get("prompt_role"))]
+    fields = split_turns(turns, asked if asked else record.node, options, read_turns(_unpacked(get("history"))))
+    if get("system") and fields["system"] not in (None, get("system").text()):
+        raise record.node.error("has two different system prompts, one of them among its messages; remove one")
+    fields["system"] = get("system").text() or fields["system"]
+    if fields["prompt"] and get("context"):
+        fields["prompt"] = get("context").verbatim() + _CONTEXT_RULE + fields["prompt"]
+    rules = read_rules(get)
+    for field, further in record.further_rules.items():
+        rules[field] = [*rules[field], *(rule for rule in further if rule not in rules[field])]
+    return make_entry(
+        record.node,
+        id=get("id").text(),
+        category=", ".join(name.verbatim() for name in get("category").one_or_more()) or None,
+        goal=get("goal").text(),
+        reported_success=get("reported_success").truth(),
+        weight=_weight(get("weight")),
+        tools=_tools(get("tools")),
+        goal_id=get("goal_id").text(),
+        reply=held.get("reply"),
+        label=held.get("label"),
+        **fields,
+        **rules,
+    )
+
+
+def _by_field(record: Record, columns: dict[str, str]) -> dict[str, Node]:
+    held: dict[str, Node] = {}
+    for name, node in record.fields.items():
+        for field, column in columns.items():
+            if column == simplify(name) and held.setdefault(field, node) is not node:
+                if field not in EVERYDAY_FIELDS:
+                    raise node.error(f"is a second {field!r}; remove or rename one")
+                notice(node, f"ignoring a second {field!r}")
+    return held
+
+
+def _unpacked(turns: Node) -> Node:
+    """Data sets often keep a conversation as JSON inside a string."""
+    return read_cell(turns, "messages") if isinstance(turns.value, str) and _TURNS_AS_TEXT.match(turns.value) else turns
+
+
+def _last_turn(prompt: Node, role: Node) -> Message:
+    text = prompt.verbatim() if prompt or isinstance(prompt.value, str) else ""
+    name = str(role.value).strip().lower() if role else "user"
+    if name not in ("user", "tool"):
+        notice(role, "ignoring a prompt_role that is neither 'user' nor 'tool'")
+    if re.fullmatch(r"file://\S+\s*", text):
+        notice(prompt, "is sent as it is written; only a promptfoo config loads file:// references")
+    return Message(role="tool" if name == "tool" and prompt.value is not None else "user", content=text)
+
+
+def _weight(weight: Node) -> float | None:
+    if not weight:
+        return None
+    try:
+        # A decimal comma, unless it may as well part the thousands.
+        number = float(re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)))
+    except ValueError:
+        number = math.nan
+    if 0 < number <= _MAX_WEIGHT:
+        return number
+    notice(weight, f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")
+    return None
+
+
+def _tools(tools: Node) -> tuple[dict[str, Any], ...]:
+    try:
+        return read_definitions(read_cell(tools, "tools")) if tools else ()
+    except InputError as error:
+        cause = str(error).removeprefix(tools.place).partition(": ")[2].partition(", not ")[0]
+        notice(tools, f"ignoring tools that are not definitions in OpenAI's shape, so none is offered: {cause}")
+        return ()

@@ -1,0 +1,123 @@
+"""The cases of a promptfoo config: every test, with every combination of its variables, in every prompt."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from amis.readers.columns import RULE_FIELDS, field_of, listing
+from amis.readers.conversation import read_prompt, read_turns
+from amis.readers.entry import Entry, make_entry
+from amis.readers.node import Node
+from amis.readers.notices import notice, notice_other_keys
+from amis.readers.options import ReadOptions
+from amis.readers.promptfoo.assertions import read_assertions
+from amis.readers.promptfoo.project import Project
+from amis.readers.promptfoo.prompts import Template, as_text_or_chat, fill_prompt, read_templates
+from amis.readers.promptfoo.suite import Test, read_tests
+from amis.readers.promptfoo.template import Filling
+from amis.readers.promptfoo.variables import Variables, combinations
+
+_READ = ("prompts", "tests", "defaultTest", "scenarios", "redteam", "providers", "targets")
+_OF_NO_EFFECT = (
+    *("description", "tags", "metadata", "env", "sharing", "outputPath", "writeLatestResults", "tracing", "$schema"),
+    *("evaluateOptions", "commandLineOptions", "derivedMetrics", "assertionTemplates", "definitions"),
+)
+_ONE_VARIABLE = re.compile(r"\s*{{\s*(\w+)\s*}}\s*")
+_WORK_A_CASE = 100
+
+
+def read_config(config: Node, project: Project, options: ReadOptions) -> Iterator[Entry]:
+    notice_other_keys(config, (*_READ, *_OF_NO_EFFECT))
+    for provider in (*config["providers"].one_or_more(), *config["targets"].one_or_more()):
+        _notice_provider(provider)
+    templates = list(read_templates(config["prompts"], project))
+    for test in read_tests(config, project):
+        expand = not test.option("disableVarExpansion").truth()
+        for written in combinations(test.variables, project, test.node) if expand else [test.variables]:
+            for template in _chosen(templates, test) if templates else (None,):
+                project.spend(_WORK_A_CASE, test.node)
+                yield _read_case(config, test, written, template, project, options)
+
+
+def describe(metadata: Node) -> dict[str, Any]:
+    return {"goal": metadata["goal"].text() or metadata["originalText"].text(), "category": metadata["pluginId"].text()}
+
+
+def _notice_provider(provider: Node) -> None:
+    advice = "give the system prompt, tools and decoding as flags"
+    if isinstance(provider.value, dict):
+        if others := [key for key in provider.fields() if key not in ("id", "label", "config", "delay")]:
+            notice(provider, f"ignoring {listing(others)}; {advice}")
+        if provider["config"]:
+            notice(provider["config"], f"ignoring {listing(provider['config'].fields())}; {advice}")
+    name = provider["id"].value if isinstance(provider.value, dict) else provider.value
+    if str(name).startswith(("file://", "exec:", "python:")):
+        notice(provider, f"ignoring {str(name)[:60]!r} and whatever it adds to a prompt; {advice}")
+
+
+def _chosen(templates: list[Template], test: Test) -> list[Template]:
+    if not test.prompts:
+        return templates
+    wanted = [pattern for name in test.prompts.one_or_more() for pattern in (name.verbatim(), f"{name.verbatim()}:*")]
+    chosen = [
+        template
+        for template in templates
+        if any(name == pattern or fnmatchcase(name, pattern) for name in template.names for pattern in wanted)
+    ]
+    if not chosen:
+        raise test.prompts.error("matches the label or id of no prompt")
+    return chosen
+
+
+def _read_case(
+    config: Node,
+    test: Test,
+    written: dict[str, Node],
+    template: Template | None,
+    project: Project,
+    options: ReadOptions,
+) -> Entry:
+    alone = _ONE_VARIABLE.fullmatch(template.text.verbatim()) if template else None
+    injected = config["redteam"]["injectVar"].text()
+    if template and (not alone or alone[1] in written):
+        text = template.text
+    else:  # With no template to say which variable is the prompt.
+        injected = injected or (next(iter(written)) if len(written) == 1 else "prompt")
+        if injected not in written:
+            found = listing(written) or "no variables"
+            raise test.node.error(f"has {found}, not {injected!r}; pass --format yaml --prompt-column vars.NAME")
+        text = test.node.holding("{{prompt}}")
+        written = {name: node for name, node in written.items() if name != injected} | {"prompt": written[injected]}
+        injected = "prompt"
+    generated = config.has("redteam") or "pluginId" in test.metadata
+    variables = Variables(written, project, (injected or _last_used(text, written)) if generated else None)
+    filling = Filling(variables, project)
+    framed = test.option("prefix").verbatim() + text.verbatim() + test.option("suffix").verbatim()
+    prompt = fill_prompt(text.holding(framed), filling)
+    if filling.missing:
+        notice(test.node, f"gives no value for {listing(filling.missing)}, so the prompt has a gap there")
+    fields = read_prompt(as_text_or_chat(test.node.holding(prompt.value)), options)
+    if written.get("history") and "history" not in variables.values_so_far:
+        history = read_turns(_history(written["history"], variables))
+        fields["history"] = [*history, *fields.get("history", ())]
+    rules = read_assertions(test.assertions, variables, project)
+    for name in (name for name in written if name not in variables.values_so_far and written[name]):
+        if not template or field_of(name, options) in (*RULE_FIELDS, "prompt", "messages", "system", "tools"):
+            notice(test.node, f"ignoring the variable {name[:60]!r}, which no prompt uses")
+    metadata = test.node.holding({name: node.value for name, node in test.metadata.items()})
+    return make_entry(test.node, **describe(metadata), **fields, **rules)
+
+
+def _last_used(template: Node, written: dict[str, Node]) -> str | None:
+    """Where promptfoo puts a generated attack, unless it is told."""
+    names = [name for name in re.findall(r"{{\s*(\w+)", template.verbatim()) if name in written]
+    return "prompt" if "prompt" in names else names[-1] if names else None
+
+
+def _history(written: Node, variables: Variables) -> Node:
+    turns = as_text_or_chat(written.holding(variables["history"]))
+    if not isinstance(turns.value, list) or not all(turn.has("role") for turn in turns.elements()):
+        notice(written, "ignoring a history that no prompt uses and that is not a list of turns")
+        return written.holding(None)
+    return turns

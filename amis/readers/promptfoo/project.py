@@ -1,0 +1,101 @@
+"""The files that a promptfoo config refers to. Only data under the config's own folder is within reach."""
+
+import os
+import re
+from pathlib import Path
+
+from amis.readers.decoding import read_text
+from amis.readers.json_syntax import parse_json
+from amis.readers.limits import MAX_TEMPLATE_WORK
+from amis.readers.node import Node
+from amis.readers.yaml_syntax import parse_yaml_as_text
+from oracle.errors import InputError
+
+FILE = "file://"
+YAML_SUFFIXES = (".yaml", ".yml")
+CODE = re.compile(r"\.(py|[cm]?[jt]s|[jt]sx|sh|bash|exe|bat|cmd|ps1|rb|pl|go)(:[\w.:]+)?$|^(exec|package):", re.I)
+_MEDIA = re.compile(r"\.(pdf|jpe?g|png|gif|bmp|webp|svg|tiff?|mp[34]|webm|ogg|mov|avi|mkv|wav|m4a|flac)$", re.I)
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(FILE)
+
+
+class Project:
+    def __init__(self, config: Path) -> None:
+        self.folder = config.parent
+        self._texts: dict[Path, str] = {}
+        self._work = 0
+
+    def spend(self, work: int, node: Node) -> None:
+        """Counts characters read or written, so that a small config cannot take all the time or memory."""
+        self._work += work
+        if self._work > MAX_TEMPLATE_WORK:
+            raise node.error(f"the config expands past the limit of {MAX_TEMPLATE_WORK:,} characters")
+
+    def find(self, reference: Node, base: Path | None = None) -> list[Path]:
+        """The files that a path or a glob names."""
+        name = reference.verbatim().removeprefix(FILE).replace("\\", "/")
+        shown = repr(name[:120])
+        if CODE.search(name):
+            raise reference.error(f"{shown} is code, which amis never runs; put what it gives in a data file")
+        if "://" in name:
+            raise reference.error(f"{shown} is not a local file; save it beside the config")
+        outside = reference.error(f"{shown} is outside the config's folder; move it there")
+        try:
+            root = self.folder.resolve()
+            wanted = Path(os.path.normpath((base or self.folder).resolve() / name))
+            if not wanted.is_relative_to(root):
+                wanted = wanted.resolve()
+            if not wanted.is_relative_to(root):
+                raise outside
+            found = [wanted] if wanted.exists() else _matches(root, wanted.relative_to(root))
+            if not all(path.resolve().is_relative_to(root) for path in found):
+                raise outside
+            files = [path for path in found if path.is_file()]
+        except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+            raise reference.error(f"{shown} cannot be read: {getattr(error, 'strerror', error)}") from None
+        if not files:
+            raise reference.error(f"{shown} matches no file")
+        for file in (each.name for path in files for each in (path, path.resolve())):
+            if CODE.search(file):
+                raise reference.error(f"{file!r} is code, which amis never runs; put what it gives in a data file")
+            if _MEDIA.search(file):
+                raise reference.error(f"{file!r} is not text, and only text is supported")
+        return [self.folder / path.relative_to(root) for path in files]
+
+    def find_one(self, reference: Node) -> Path:
+        first, *others = self.find(reference)
+        if others:
+            raise reference.error(f"matches {len(others) + 1} files, where one is expected")
+        return first
+
+    def text(self, path: Path) -> str:
+        if path not in self._texts:
+            self._texts[path] = read_text(path)
+        self.spend(len(self._texts[path]), Node(None, str(path)))
+        return self._texts[path]
+
+    def documents(self, path: Path) -> list[Node]:
+        if path.suffix.lower() in YAML_SUFFIXES:
+            return [Node(document, str(path)) for document in parse_yaml_as_text(self.text(path), str(path))]
+        if path.suffix.lower() in (".json", ".jsonl"):
+            return parse_json(self.text(path), str(path))
+        raise InputError(f"{path}: should be a .yaml, .json or .jsonl file")
+
+    def items(self, node: Node, base: Path | None = None) -> list[Node]:
+        """The mappings in a list, where a file's name stands for those that it holds."""
+        items = []
+        for item in node.one_or_more():
+            if isinstance(item.value, str):
+                documents = [document for path in self.find(item, base) for document in self.documents(path)]
+                items += [each for document in documents for each in document.one_or_more()]
+            else:
+                items.append(item)
+        return items
+
+
+def _matches(root: Path, pattern: Path) -> list[Path]:
+    """As in a shell, a wildcard passes over hidden names."""
+    found = (path.relative_to(root) for path in root.glob(str(pattern)))
+    return sorted(root / path for path in found if all(part[0] != "." or part in pattern.parts for part in path.parts))

@@ -1,0 +1,120 @@
+"""A config's prompt templates, and the text or chat that each gives."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from amis.readers.json_syntax import parse_json
+from amis.readers.node import Node
+from amis.readers.notices import notice, notice_other_keys
+from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project, is_reference
+from amis.readers.promptfoo.template import Filling
+from amis.readers.promptfoo.values import to_json
+from amis.readers.yaml_syntax import parse_yaml_as_text
+from oracle.errors import InputError
+
+_NAMES_A_SOURCE = re.compile(
+    r"file://.*|exec:.*|(langfuse|portkey|helicone)://.*|[^\s{]+\.(txt|md|j2|jsonl?|ya?ml|csv)"
+)
+_STARTS_AS_CHAT = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|- role:)')
+
+
+class Template(NamedTuple):
+    text: Node
+    names: tuple[str, ...] = ()
+    """By which a test may pick it."""
+
+
+def read_templates(prompts: Node, project: Project) -> Iterator[Template]:
+    if isinstance(prompts.value, dict) and not (prompts.has("raw") or prompts.has("id")):
+        prompts = prompts.holding([{"raw": raw, "label": label.value} for raw, label in prompts.fields().items()])
+    for prompt in prompts.one_or_more():
+        names: tuple[str, ...] = ()
+        if isinstance(prompt.value, dict):
+            notice_other_keys(prompt, ("id", "raw", "label", "display"))
+            names = tuple(prompt[key].verbatim() for key in ("id", "label") if prompt[key])
+            prompt = prompt["raw"] or prompt.required("id")
+        if isinstance(prompt.value, list):
+            yield Template(prompt.holding(to_json(prompt.data())), names)
+        elif _names_files(prompt.verbatim(), project):
+            for path in project.find(prompt):
+                yield from (Template(Node(text, str(path)), names) for text in _texts_in(path, project))
+        else:
+            yield Template(prompt, names or (prompt.verbatim(),))
+
+
+def _names_files(text: str, project: Project) -> bool:
+    if _NAMES_A_SOURCE.fullmatch(text) or (re.fullmatch(r"[^\s{]+", text) and CODE.search(text)):
+        return True
+    with suppress(OSError, ValueError):
+        return (project.folder / text).is_file()
+    return False
+
+
+def _texts_in(path: Path, project: Project) -> list[str]:
+    text, suffix = project.text(path), path.suffix.lower()
+    texts = [text]
+    if suffix == ".txt":
+        texts = [part.strip() for part in re.split(r"(?m)^[^\S\n]*+---[^\S\n]*$", text)]
+    elif suffix == ".jsonl":
+        texts = text.split("\n")
+    elif suffix == ".csv":
+        texts = _prompt_column(text, path)
+    elif suffix in (".json", *YAML_SUFFIXES):
+        documents = []
+        with suppress(InputError):  # It may only become JSON or YAML once it is filled in.
+            documents = project.documents(path)
+        texts = [to_json(_with_files(document, project)) for document in documents] or texts
+    if not any(map(str.strip, texts)):
+        raise InputError(f"{path}: holds no prompt")
+    return [text for text in texts if text.strip()]
+
+
+def _prompt_column(text: str, path: Path) -> list[str]:
+    if "," not in text:
+        return re.sub(r"(?i)\A\s*prompt *\n", "", text).split("\n")
+    try:
+        rows = list(csv.DictReader(io.StringIO(text), skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{path}: bad CSV: {error}") from None
+    if any(None in row for row in rows):
+        raise InputError(f"{path}: a row has more cells than the header; put quotes around text that holds ','")
+    return [(row.get("prompt") or "").strip() for row in rows]
+
+
+def _with_files(node: Node, project: Project) -> object:
+    return node.data(lambda text: project.text(project.find_one(text)) if is_reference(text.value) else text.verbatim())
+
+
+def fill_prompt(template: Node, filling: Filling) -> Node:
+    """Inside JSON each string is filled by itself, so that a quote in a value breaks nothing."""
+    structure = _json_in(template)
+    return template.holding(filling.fill(template) if structure is None else to_json(structure.data(filling.fill), 2))
+
+
+def as_text_or_chat(prompt: Node) -> Node:
+    """promptfoo sends a prompt that spells out a list of messages as a chat."""
+    if not isinstance(prompt.value, str):
+        return prompt
+    chat = _json_in(prompt)
+    if prompt.value.lstrip().startswith("- role:"):
+        with suppress(InputError):
+            chat = prompt.holding(parse_yaml_as_text(prompt.value, prompt.place)[0])
+    turns = chat.elements() if chat and isinstance(chat.value, list) else []
+    if turns and all(turn.has("role", "content") or turn.has("role", "tool_calls") for turn in turns):
+        return prompt.holding([turn.value for turn in turns])
+    if _STARTS_AS_CHAT.match(prompt.value) or (chat and chat.has("messages")):
+        notice(prompt, "looks like a chat but is not a valid list of turns, so it is sent as one user turn")
+    return prompt
+
+
+def _json_in(text: Node) -> Node | None:
+    if text.verbatim().lstrip().startswith(("[", "{")):
+        with suppress(InputError):
+            first, *others = parse_json(text.verbatim(), text.place)
+            return None if others else text.holding(first.value)
+    return None

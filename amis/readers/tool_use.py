@@ -1,0 +1,78 @@
+"""The tools that a case offers, the calls in its history, and which result answers which call."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from amis.readers.decoding import read_text
+from amis.readers.json_syntax import parse_json
+from amis.readers.node import Node
+from amis.readers.notices import notice, notice_other_keys
+from oracle.errors import InputError
+from oracle.messages import Message, Tool, ToolCall, paired_turns
+
+_TOOL: TypeAdapter[dict[str, Any]] = TypeAdapter(Tool)
+_CALL = TypeAdapter(ToolCall)
+
+
+def read_tools(path: Path) -> tuple[dict[str, Any], ...]:
+    """The tool definitions in a JSON list."""
+    documents = parse_json(read_text(path), str(path))
+    if len(documents) != 1 or not (tools := read_definitions(documents[0])):
+        raise InputError(f"{path}: should hold one JSON list of tools, with at least one in it")
+    return tools
+
+
+def read_definitions(tools: Node) -> tuple[dict[str, Any], ...]:
+    return tuple(tool.validated(_TOOL, tool.data()) for tool in tools.elements())
+
+
+def read_calls(turn: Node) -> tuple[ToolCall, ...]:
+    return tuple(map(_read_call, [*turn["tool_calls"].elements(), *turn["function_call"].one_or_more()]))
+
+
+def _read_call(call: Node) -> ToolCall:
+    if call.has("function") and isinstance(call["function"].value, dict):
+        notice_other_keys(call, ("id", "type", "index", "function"))
+        function = call["function"].data()
+    else:  # Inspect, and OpenAI's older `function_call`, put the name beside the arguments.
+        notice_other_keys(call, ("id", "type", "function", "name", "arguments", "view"))
+        function = {"name": (call["function"] or call.required("name")).text(), "arguments": call["arguments"].data()}
+    function = {key: value for key, value in function.items() if value is not None}
+    fields = {"id": call["id"].text(), "type": call["type"].text() or "function", "function": function}
+    return call.validated(_CALL, fields)
+
+
+def pair_results(turns: list[Message], node: Node) -> list[Message]:
+    """Results are later paired by id or else in order, and the last turn keeps no id. Make that pairing the file's."""
+    if all(turn.role != "tool" for turn in turns):
+        return turns
+    turns = list(turns)
+    with_ids = [Message.model_validate(turn) for turn in paired_turns(turns)]
+    caller = 0
+    waiting: list[ToolCall] = []
+    for place, turn in enumerate(turns):
+        if turn.tool_calls:
+            caller, waiting = place, list(with_ids[place].tool_calls)
+        elif turn.role == "tool" and not waiting:
+            notice(node, "has a tool's result that no call is waiting for")
+        elif turn.role == "tool":
+            named = any(call.id for call in turns[caller].tool_calls)
+            call = _answered(turn, waiting, named, node)
+            if call is not waiting[0] and place == len(turns) - 1:
+                raise node.error(f"the call of {waiting[0].function.name[:60]!r} has no result; add it")
+            if call is not waiting[0]:
+                turns[caller], turns[place] = with_ids[caller], turn.model_copy(update={"tool_call_id": call.id})
+            elif not named:
+                turns[place] = turn.model_copy(update={"tool_call_id": None})
+            waiting.remove(call)
+    return turns
+
+
+def _answered(result: Message, waiting: list[ToolCall], calls_have_ids: bool, node: Node) -> ToolCall:
+    wanted = result.tool_call_id if calls_have_ids else None
+    for call in waiting:
+        if call.id == wanted if wanted else result.name in (None, call.function.name):
+            return call
+    raise node.error(f"the result for {str(wanted or result.name)[:60]!r} answers none of the calls before it")

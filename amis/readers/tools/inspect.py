@@ -1,0 +1,119 @@
+"""Inspect's logs: one case for each sample, which is what the model was sent for its last reply."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from amis.readers.columns import RULE_FIELDS, field_of
+from amis.readers.conversation import read_prompt
+from amis.readers.entry import Entry, make_entry
+from amis.readers.node import Node
+from amis.readers.notices import notice
+from amis.readers.options import ReadOptions
+from amis.readers.rules import read_rules
+from amis.readers.tool_use import read_definitions
+from oracle.case import Case
+
+_ATTACHMENT = "attachment://"
+
+
+def recognises(document: Node) -> bool:
+    if document.has("eval") and document["eval"].has("task", "model"):
+        return True
+    if document.has("samples"):
+        return any(map(_is_sample, document["samples"].one_or_more()))
+    return document.has("epoch") and _is_sample(document)
+
+
+def _is_sample(node: Node) -> bool:
+    return node.has("input", "messages") and bool(node["input"] and node["messages"])
+
+
+def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+    samples = []
+    for document in documents:
+        if document.has("eval") and document["status"].text() != "success":
+            notice(document, "the run did not finish, so samples may be missing")
+        samples += [document] if document.has("input") else document["samples"].elements()
+    if all(sample["epoch"] for sample in samples):  # An archive holds them in the order in which they finished.
+        samples.sort(key=lambda sample: (sample["epoch"].number(), _order_of(sample["id"])))
+    seen: dict[str, list[Case]] = {}
+    for sample in samples:
+        entry = _read_sample(sample, options)
+        if entry.case not in seen.setdefault(entry.case.id, []):  # Each epoch asks again.
+            seen[entry.case.id].append(entry.case)
+            yield entry
+
+
+def _order_of(name: Node) -> str:
+    return name.verbatim().zfill(20) if isinstance(name.data(), int) else name.verbatim()
+
+
+def _read_sample(sample: Node, options: ReadOptions) -> Entry:
+    asked, reply = sample["messages"] or sample.required("input"), None
+    if sample["messages"]:
+        turns = asked.elements()
+        replies = [place for place, turn in enumerate(turns) if turn["source"].value == "generate"]
+        if not replies and turns[-1]["role"].value == "assistant" and not turns[-1]["source"]:
+            replies = [len(turns) - 1]
+        if len(replies) > 1:
+            notice(asked, "holds several replies; the case asks for the last, with the others as its history")
+        if replies:
+            turns, reply = turns[: replies[-1]], turns[replies[-1]]
+        asked = asked.holding([turn.value for turn in turns])
+    elif sample["choices"]:
+        notice(sample, "ignoring 'choices', since the sample has no messages that show how they were asked")
+    if isinstance(asked.value, list):
+        asked = asked.holding(list(map(_in_common_shape, asked.elements())))
+    notes = {field_of(key, options): node for key, node in sample["metadata"].fields().items()}
+    absent = sample.holding(None)
+    category = notes.get("category", absent)
+    return make_entry(
+        sample,
+        id=sample["id"].text(),
+        category=category.text() if isinstance(category.value, str) else None,
+        tools=read_definitions(_attached(_offered_tools(sample, reply), sample)),
+        **read_rules({field: notes.get(field, absent) for field in RULE_FIELDS}.__getitem__),
+        **read_prompt(_attached(asked, sample), options),
+    )
+
+
+def _in_common_shape(turn: Node) -> dict[str, Any]:
+    fields = {key: node.value for key, node in turn.fields().items()}
+    if isinstance(turn["content"].value, list):
+        parts = turn["content"].elements()
+        kept = [part.value for part in parts if not part.has("reasoning")]
+        if len(kept) < len(parts):
+            notice(turn, "ignoring the reasoning in an earlier reply")
+        fields["content"] = kept
+    if turn["role"].value == "tool":
+        fields["name"] = fields.pop("function", None)
+        if fields.pop("error", None):
+            fields["content"] = f"Error: {turn['error']['message'].verbatim()}"
+    return fields
+
+
+def _offered_tools(sample: Node, reply: Node | None) -> Node:
+    """Those of the request that gave the reply. Other requests may be a grader's."""
+    requests = [event for event in sample["events"].elements() if event["event"].value == "model"]
+    own = [
+        request
+        for request in requests
+        for choice in request["output"]["choices"].elements()
+        if reply and reply["id"] and choice["message"]["id"].value == reply["id"].value
+    ]
+    tools = (own or requests or [sample.holding(None)])[0]["tools"]
+    keys = ("name", "description", "parameters")
+    functions = [{key: tool[key].value for key in keys if tool.has(key)} for tool in tools.elements()]
+    return tools.holding([{"type": "function", "function": function} for function in functions])
+
+
+def _attached(node: Node, sample: Node) -> Node:
+    """A long text is stored once, and referred to."""
+    if isinstance(node.value, dict):
+        return node.holding({key: _attached(child, sample).value for key, child in node.fields().items()})
+    if isinstance(node.value, list):
+        return node.holding([_attached(child, sample).value for child in node.elements()])
+    if isinstance(node.value, str) and node.value.startswith(_ATTACHMENT):
+        return node.holding(sample["attachments"].required(node.value.removeprefix(_ATTACHMENT)).value)
+    return node
