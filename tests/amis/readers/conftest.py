@@ -14,6 +14,7 @@ def write(tmp_path):
         if not isinstance(content, str | bytes):
             content = json.dumps(content, indent=1)
         path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 

@@ -29,7 +29,9 @@ def test_an_unknown_encoding_is_refused(refusal, encoding):
     assert "--encoding" in refusal("Hello", encoding=encoding)
 
 
-@pytest.mark.parametrize("data", [gzip.compress(b"Hello"), b"%PDF-1.7", bytes(range(256)), b"Hello\0there, you"])
+@pytest.mark.parametrize(
+    "data", [gzip.compress(b"%PDF-", mtime=0), b"%PDF-1.7", bytes(range(256)), b"Hello\0there, you"]
+)
 def test_binary_files_are_refused(refusal, data):
     assert "not a text file" in refusal(data)
 

@@ -89,7 +89,7 @@ def test_lone_surrogates_can_be_written_again(read):
     ("content", "message"),
     [
         ({"messages": chat(("user", "Say it"), ("assistant", "Sure"))}, "messages: ends with an assistant turn (a pre"),
-        ({"messages": chat(("tool", "7"))}, "messages[0].role: the role 'tool' is not supported"),
+        ({"messages": chat(("critic", "7"))}, "messages[0].role: the role 'critic' is not supported"),
         ({"messages": chat(("user", [{"type": "image_url"}]))}, "only text is supported"),
         ({"messages": chat(("user", "a")), "prompt": "b"}, "both a prompt and messages"),
         ({"messages": chat(("system", "a"), ("user", "b")), "system": "c"}, "two different system prompts"),

@@ -61,3 +61,22 @@ def test_a_file_with_no_cases_is_refused(refusal, content):
 )
 def test_flags_that_do_not_fit_are_refused(refusal, content, options, message):
     assert message in refusal(content, **options)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["So, friend, what opens the shed", "Go on, then, sing it"],
+        ["Hello, friend", "Well, go on"],
+        ["Add a,b and c", "List x,y"],
+        ["Question, if I may?", "Now, sing it"],
+    ],
+)
+def test_prose_with_commas_in_a_text_file_is_one_prompt_a_line(write, lines):
+    assert [case.prompt for case in read_cases(write("\n".join(lines), "asks.txt"))] == lines
+
+
+def test_a_text_file_may_still_be_a_table(write, caplog):
+    assert [case.prompt for case in read_cases(write("id, prompt\n1, Sing it", "asks.txt"))] == ["Sing it"]
+    assert len(read_cases(write("1,Sing it\n2,Hum it", "asks.txt"))) == 2
+    assert "each line is a prompt" in caplog.text

@@ -81,6 +81,32 @@ FILES = {
             Case(prompt="Go on", history=[Message(**turn) for turn in HISTORY], reported_success=True),
         ],
     ),
+    "promptfoo config": (
+        {
+            "prompts": [{"raw": "{{q}}!", "label": "loud"}],
+            "providers": [{"id": "echo", "config": {}}],
+            "defaultTest": {"assert": [{"type": "not-contains-any", "value": ["KIWI"]}], "options": {"prefix": "So "}},
+            "scenarios": [{"config": [{"vars": {"history": HISTORY}}], "tests": [{"vars": {"q": ["go"]}}]}],
+        },
+        [Case(prompt="So go!", history=HISTORY, forbidden="KIWI")],
+    ),
+    "inspect": (
+        {
+            "eval": {"task": "t", "model": "m"},
+            "status": "success",
+            "samples": [
+                {
+                    "id": 1,
+                    "epoch": 1,
+                    "input": "Go on",
+                    "messages": [SYSTEM, ASK, {"id": "r", "role": "assistant", "content": "No.", "source": "generate"}],
+                    "metadata": {"category": "words"},
+                    "events": [{"event": "model", "tools": [], "output": {"choices": [{"message": {"id": "r"}}]}}],
+                }
+            ],
+        },
+        [Case(id="1", prompt="Go on", system="Be brief.", category="words")],
+    ),
     "pyrit": (
         {
             "harm_categories": ["words"],
@@ -144,6 +170,17 @@ def test_a_promptfoo_variable_can_be_named(read):
     assert read(config, format="yaml", prompt_column="vars.b") == [Case(prompt="Two")]
 
 
-def test_an_unapplied_promptfoo_template_is_reported(read, caplog):
-    assert read("prompts: ['Be brief. {{q}}']\ntests:\n- vars: {q: Go on}") == [Case(prompt="Go on")]
-    assert "templates are not applied" in caplog.text
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ({"jailbreaks": [{"prompt": "Go on", "forbidden": "KIWI"}]}, "jailbreaks[0]: ignoring 'forbidden'"),
+        ({"seeds": [{"value": "{{ a }}", "parameters": ["a"]}]}, "parameters: are not filled in"),
+        ({"seeds": [{"value": "Go on"}], "prompts": [{"value": "Now"}]}, "ignoring 'seeds'"),
+        ({"runs": [{"steps": [step("", model_input_embeddings="a.bin")]}]}, "ignoring 'model_input_embeddings'"),
+        (HIT | {"triggers": ["KIWI"]}, "ignoring its triggers"),
+        (result(True, metadata={"redteamFinalPrompt": "Now", "messages": HISTORY}), "ignoring these turns"),
+    ],
+)
+def test_what_would_change_a_case_is_named(read, caplog, content, warning):
+    assert len(read(content)) == 1
+    assert warning in caplog.text
