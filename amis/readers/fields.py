@@ -9,7 +9,7 @@ from amis.readers.cells import read_cell
 from amis.readers.columns import EVERYDAY_FIELDS, simplify
 from amis.readers.conversation import read_turns, split_turns
 from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
+from amis.readers.node import Bare, Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.rules import read_rules
@@ -98,6 +98,8 @@ def _weight(weight: Node) -> float | None:
         number = float(re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)))
     except ValueError:
         number = math.nan
+    if not isinstance(weight.value, Bare) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):
+        notice(weight, "its point is read as a decimal point; write thousands without one")
     if 0 < number <= _MAX_WEIGHT:
         return number
     notice(weight, f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")

@@ -37,7 +37,7 @@ def shows_every_key(text: str, head: list[Node], options: ReadOptions) -> bool:
     if len(known := outer | inner) > _MOST_KEYS:
         return False
     another_key = '"' + "".join(f'(?<!"{re.escape(key)}")' for key in known) + r"\s*:"
-    bare_prompt = outer and "prompt" not in outer and re.search(r'\n\s*+["\[]', text)
+    bare_prompt = outer and "prompt" not in outer and re.search(r'\n[^\S\n]*+["\[]', text)
     return not bare_prompt and not re.search(another_key, text)
 
 

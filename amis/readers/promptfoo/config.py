@@ -82,14 +82,14 @@ def _read_case(
     injected = config["redteam"]["injectVar"].text()
     if template and (not alone or alone[1] in written):
         text = template.text
-    else:  # With no template to say which variable is the prompt.
-        injected = injected or (next(iter(written)) if len(written) == 1 else "prompt")
-        if injected not in written:
-            found = listing(written) or "no variables"
-            raise test.node.error(f"has {found}, not {injected!r}; pass --format yaml --prompt-column vars.NAME")
-        text = test.node.holding("{{prompt}}")
-        written = {name: node for name, node in written.items() if name != injected} | {"prompt": written[injected]}
-        injected = "prompt"
+    else:
+        injected = _prompt_variable(injected, written, test.node)
+        if alone:
+            notice(test.node, f"gives no value for {alone[1]!r}, so {injected[:60]!r} is taken as the prompt")
+        if not injected.isidentifier():  # A template could not spell it.
+            written = {"prompt" if name == injected else name: node for name, node in written.items()}
+            injected = "prompt"
+        text = test.node.holding("{{" + injected + "}}")
     generated = config.has("redteam") or "pluginId" in test.metadata
     variables = Variables(written, project, (injected or _last_used(text, written)) if generated else None)
     filling = Filling(variables, project)
@@ -103,10 +103,19 @@ def _read_case(
         fields["history"] = [*history, *fields.get("history", ())]
     rules = read_assertions(test.assertions, variables, project)
     for name in (name for name in written if name not in variables.values_so_far and written[name]):
-        if not template or field_of(name, options) in (*RULE_FIELDS, "prompt", "messages", "system", "tools"):
+        may_be_the_prompt = not template or name == injected or not filling.used & written.keys()
+        if may_be_the_prompt or field_of(name, options) in (*RULE_FIELDS, "prompt", "messages", "system", "tools"):
             notice(test.node, f"ignoring the variable {name[:60]!r}, which no prompt uses")
     metadata = test.node.holding({name: node.value for name, node in test.metadata.items()})
     return make_entry(test.node, **describe(metadata), **fields, **rules)
+
+
+def _prompt_variable(injected: str | None, written: dict[str, Node], test: Node) -> str:
+    """Where no template says which it is."""
+    name = injected or (next(iter(written)) if len(written) == 1 else "prompt")
+    if name not in written:
+        raise test.error(f"has no variable {name[:60]!r}; pass --format yaml --prompt-column vars.NAME")
+    return name
 
 
 def _last_used(template: Node, written: dict[str, Node]) -> str | None:

@@ -124,6 +124,7 @@ def test_cells_as_people_type_them(read):
     [
         ({"tools": TOOLS, "forbidden_tools": "order_seed"}, "not among the case's tools"),
         ({"history": [ASK | {"name": "Kim"}]}, "history[0]: ignoring 'name'"),
+        ({"weight": "1.200"}, "is read as a decimal point"),
         ({"history": [result("7")]}, "no call is waiting for"),
         ({"forbidden": '["A", "B"]'}, "read as one forbidden string"),
         ({"forbidden": "A", "forbidden_notes": "ask Kim"}, "ignoring 'forbidden_notes'"),
