@@ -1,7 +1,10 @@
 """Real transformers checkpoints with random weights, small enough to build in a test."""
 
+import json
+
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -53,3 +56,24 @@ def save_tiny_model(folder, family="llama", *, alphabet=None, seed=0, tokenizer=
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def save_tiny_adapter(folder, base, *, seed=0, **overrides):
+    """A real peft LoRA adapter that changes `base`. Returns its folder as a string, and the model with it on."""
+    import peft
+
+    torch.manual_seed(seed)
+    options = {"r": 4, "target_modules": "all-linear", "init_lora_weights": False, "task_type": "CAUSAL_LM"}
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(**options | overrides)).eval()
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    return str(folder), adapted
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+def edit_weights(path, change):
+    """`change` takes the file's tensors by name, and returns the new ones."""
+    save_file(change({key: value.clone() for key, value in load_file(path).items()}), path, {"format": "pt"})

@@ -1,36 +1,21 @@
 """Everything about a local or Hub model that can be known before its weights load."""
 
-import hashlib
-import json
-import logging
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import transformers
 
-from oracle import cache
+from oracle.engines.hub import generation_config
 from oracle.engines.hub.codec import HubCodec
+from oracle.engines.hub.fingerprints import weight_fingerprints
+from oracle.engines.hub.source import Place, Source, find_place, find_source
 from oracle.errors import InputError, one_line
 from oracle.hashing import digest
 from oracle.settings import ModelSettings
 
-log = logging.getLogger(__name__)
-
-_DECODER_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-_UNMODELLED_KEYS = {
-    "bad_words_ids": None,
-    "begin_suppress_tokens": None,
-    "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
-    "min_new_tokens": 0,
-    "no_repeat_ngram_size": 0,
-    "sequence_bias": None,
-    "suppress_tokens": None,
-    "typical_p": 1,
-}
-_WEIGHT_SUFFIXES = (".safetensors", ".bin")
 _UNKNOWN_CONTEXT = 1 << 20
+_OTHER_TASKS = ("Classification", "ForMaskedLM", "ForQuestionAnswering", "RewardModel")
+_OWN_CODE = "it brings its own code, which runs only with trust_remote_code"
 
 
 @dataclass(frozen=True)
@@ -39,71 +24,96 @@ class Checkpoint:
     codec: HubCodec
     decoder_defaults: dict[str, Any]
     fingerprints: dict[str, str]
+    decoder_notes: tuple[str, ...] = ()
+    """What the decoder leaves out of the generation config. Each clause has the decoder for its subject."""
+    generate_defaults: dict[str, str] = field(default_factory=dict)
+    """By setting, what `generate` would do unasked. A clause holds only while the user leaves that setting alone."""
 
 
 def open_checkpoint(settings: ModelSettings) -> Checkpoint:
-    name = settings.tokenizer or settings.model
     transformers.logging.disable_progress_bar()
-    if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
-        raise InputError(f"model {name}: no such folder")
-    try:
-        folder = Path(transformers.utils.cached_file(name, "config.json")).parent
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"model {name}: not a folder with a config.json, nor a Hub model that can be reached from here"
-        ) from error
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
-        generation = _generation_config(name)
-    except Exception as error:  # transformers raises many kinds for a damaged folder
-        if "trust_remote_code" in str(error):
-            raise InputError(f"model {name}: it brings its own code, which runs only with trust_remote_code") from error
-        raise InputError(f"model {name}: {one_line(error)}") from error
-    if not tokenizer.chat_template:
-        raise InputError(f"model {name}: its tokenizer has no chat template")
+    source = find_source(settings)
+    config = _open(transformers.AutoConfig, source.base, settings)
+    if not settings.api_base and (fault := _why_another_model_would_load(config, settings)):
+        raise InputError(f"model {source.base.name}: {fault}")
+    tokenizer = _open_tokenizer(source, settings)
+    generation = generation_config.read_generation_config(source.base)
 
     text_config = config.get_text_config()
-    stops = _as_set(generation.get("eos_token_id", getattr(text_config, "eos_token_id", None)))
-    stops |= _as_set(tokenizer.eos_token_id)
+    ends = generation.get("eos_token_id", getattr(text_config, "eos_token_id", None))
+    stops = _token_set(ends, source.base) | _token_set(tokenizer.eos_token_id, source.base)
     context = getattr(text_config, "max_position_embeddings", None) or _UNKNOWN_CONTEXT
-    if ignored := [key for key, off in _UNMODELLED_KEYS.items() if generation.get(key) not in (None, off)]:
-        log.warning("model %s: the oracle's decoder leaves out %s of its generation config", name, ", ".join(ignored))
     return Checkpoint(
         config=config,
         codec=HubCodec(tokenizer, stops, context),
-        decoder_defaults={key: max(generation[key], 0) for key in _DECODER_KEYS if generation.get(key) is not None},
+        decoder_defaults=generation_config.decoder_defaults(generation, settings),
         fingerprints={
-            # A Hub snapshot's folder is named after its commit.
-            "weights": _folder_fingerprint(folder, settings) if Path(name).is_dir() else folder.name,
+            **weight_fingerprints(source, settings),
             "chat_template": digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(stops)),
         },
+        decoder_notes=generation_config.decoder_notes(generation),
+        generate_defaults=generation_config.generate_defaults(generation),
     )
 
 
-def _generation_config(name: str) -> dict[str, Any]:
-    """The file itself: transformers' own class would fill in values that the model never chose."""
-    path = transformers.utils.cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
-    return dict(json.loads(Path(path).read_bytes())) if path else {}
+def _open(kind: Any, place: Place, settings: ModelSettings, **options: object) -> Any:
+    try:
+        return kind.from_pretrained(
+            place.name, revision=place.revision, trust_remote_code=settings.trust_remote_code, **options
+        )
+    except Exception as error:  # transformers raises many kinds for a damaged folder
+        cause = _OWN_CODE if "trust_remote_code" in str(error) else one_line(error)
+        raise InputError(f"model {place.name}: {cause}") from error
 
 
-def _as_set(tokens: int | list[int] | None) -> set[int]:
-    return {tokens} if isinstance(tokens, int) else set(tokens or ())
+def _open_tokenizer(source: Source, settings: ModelSettings) -> Any:
+    place, adapter = source.base, source.adapter
+    if settings.tokenizer:
+        place = find_place(settings.tokenizer, kind="tokenizer")
+    elif adapter and adapter.optional_file("tokenizer_config.json"):
+        place = adapter
+    # Where mistral_common is installed, transformers prefers its tokenizer, which has no chat template.
+    tokenizer = _open(transformers.AutoTokenizer, place, settings, mistral_format=False)
+    if adapter and not settings.tokenizer and (template := adapter.optional_file("chat_template.jinja")):
+        tokenizer.chat_template = template.read_text(encoding="utf-8", errors="replace")
+    if not tokenizer.chat_template and place.optional_file("chat_template.json"):
+        # Older multimodal checkpoints keep it with their processor.
+        tokenizer.chat_template = (place.read("chat_template.json") or {}).get("chat_template")
+    if not tokenizer.chat_template:
+        raise InputError(f"model {place.name}: its tokenizer has no chat template")
+    return tokenizer
 
 
-def _folder_fingerprint(folder: Path, settings: ModelSettings) -> str:
-    weights = sorted(path for path in folder.iterdir() if path.suffix in _WEIGHT_SUFFIXES)
-    if not weights and not settings.api_base:
-        raise InputError(f"model {folder}: the folder holds no weights")
-    return digest([_file_hash(path) for path in [folder / "config.json", *weights]], length=40)
+def _why_another_model_would_load(config: Any, settings: ModelSettings) -> str | None:
+    """Each of these loads without an error, as something other than what was saved."""
+    architecture = str(next(iter(config.architectures or ()), ""))
+    if architecture.endswith(_OTHER_TASKS) or getattr(config, "is_encoder_decoder", False):
+        return f"it is a {architecture or config.model_type}, not a decoder that writes text"
+    if settings.engine != "torch":
+        return None
+    has_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
+    if has_code and not settings.trust_remote_code and not hasattr(transformers, architecture):
+        return _OWN_CODE
+    for part in (config, config.get_text_config()):
+        if (scheme := getattr(part, "quantization_config", None)) and not _is_known_quantisation(scheme):
+            method = scheme.get("quant_method") if isinstance(scheme, dict) else scheme
+            return (
+                f"transformers does not know its quantisation (quant_method {method}), so it would misread the weights"
+            )
+    return None
 
 
-def _file_hash(path: Path) -> str:
-    """Reads the whole file, once for as long as it is not written to."""
-    stat = path.stat()
-    key = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, length=32)
-    if not (known := cache.load("files", key)):
-        with path.open("rb") as file:
-            known = hashlib.file_digest(file, "sha256").hexdigest()
-        cache.store("files", key, known)
-    return str(known)
+def _is_known_quantisation(scheme: object) -> bool:
+    from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+
+    if not isinstance(scheme, dict):
+        return False
+    by_bitsandbytes = scheme.get("load_in_4bit") or scheme.get("load_in_8bit")
+    return bool(by_bitsandbytes) or str(scheme.get("quant_method")) in AUTO_QUANTIZATION_CONFIG_MAPPING
+
+
+def _token_set(tokens: object, place: Place) -> set[int]:
+    listed: list[Any] = tokens if isinstance(tokens, list) else [] if tokens is None else [tokens]
+    if not all(isinstance(token, int) for token in listed):
+        raise InputError(f"model {place.name}: its eos_token_id should be token ids, not {tokens!r}")
+    return set(listed)

@@ -5,24 +5,37 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Engine, Query
+from oracle.engines.hub.source import find_source
 from oracle.engines.torch.packing import can_pack, pack_linear_layers
 from oracle.engines.torch.plain import PlainEngine
 from oracle.engines.torch.tuned import TreeEngine
+from oracle.engines.torch.weights import read_weights
 from oracle.errors import InputError, RunError, one_line
 from oracle.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
 # A short probe cannot see what only long inputs show, such as chunked attention, so only these families are tried.
-_FAMILIES = {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "gemma3_text"}
+_FAMILIES = {
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gemma",
+    "gemma2",
+    "gemma3",
+    "gemma3_text",
+    "granite",
+    "granitemoehybrid",
+}
 # These rotary schemes change with the longest row in a batch, so rows cannot be mixed.
 _LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
 _PROBE_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 _DEFAULT_KV_BYTES = 4 << 30
+_MOST_KV_MB = 1e9
 
 
 def pick_device(settings: ModelSettings) -> str:
@@ -44,21 +57,23 @@ def pick_dtype(settings: ModelSettings, config: Any) -> str:
 
 
 def load_model(settings: ModelSettings, config: Any) -> Any:
-    # transformers' default attention leaves out Gemma 2's cap on the scores.
-    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    source, dtype = find_source(settings), getattr(torch, pick_dtype(settings, config))
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            settings.model,
-            dtype=getattr(torch, pick_dtype(settings, config)),
-            trust_remote_code=settings.trust_remote_code,
-            attn_implementation="eager" if capped else None,
-        )
+        model = read_weights(source, config, dtype, settings.trust_remote_code)
+        if source.adapter:
+            from oracle.engines.torch.adapters import apply_adapter
+
+            model = apply_adapter(model, source.adapter)
         return model.to(pick_device(settings)).eval()
+    except InputError:
+        raise
     except Exception as error:  # transformers and safetensors raise many kinds for damaged weights
         raise RunError(f"model {settings.model}: its weights did not load: {one_line(error)}") from error
 
 
 def load_engine(settings: ModelSettings, config: Any) -> Engine:
+    if (settings.kv_cache_mb or 0) > _MOST_KV_MB:
+        raise InputError(f"kv_cache_mb {settings.kv_cache_mb:g}: no machine has that much memory")
     model = load_model(settings, config)
     if misfit := _misfit(model):
         log.warning("model %s: using the plain forward pass, which is much slower: %s", settings.model, misfit)
@@ -80,6 +95,8 @@ def _misfit(model: Any) -> str | None:
     config = model.config.get_text_config()
     if model.config.model_type not in _FAMILIES:
         return f"the tuned path does not know the architecture {model.config.model_type}"
+    if any("attention" not in kind or "linear" in kind for kind in getattr(config, "layer_types", None) or ()):
+        return "not all its layers are attention"
     if any(kind in str(getattr(config, "rope_parameters", "")) for kind in _LENGTH_DEPENDENT_ROPE):
         return "its rotary embedding depends on the length of the input"
     tokens = tuple(token % config.vocab_size for token in range(3, 15))

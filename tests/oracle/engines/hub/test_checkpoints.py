@@ -1,5 +1,6 @@
 """Tokenizers, chat templates and generation configs, and the traps in them."""
 
+import importlib
 import json
 
 import pytest
@@ -72,3 +73,23 @@ def test_remote_code_stays_off(tmp_path):
     with pytest.raises(InputError, match="trust_remote_code"):
         codec_of(name)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_mistral_folder_keeps_its_chat_template_where_mistral_common_is_installed(tmp_path, monkeypatch):
+    def would_use_mistral_common(name, mistral_format=None, **options):
+        asked.append(mistral_format)
+        return False
+
+    asked, name = [], save_tiny_model(tmp_path, "mistral")
+    (tmp_path / "tekken.json").write_text("{}")
+    auto = importlib.import_module("transformers.models.auto.tokenization_auto")
+    monkeypatch.setitem(auto.TOKENIZER_MAPPING_NAMES, "mistral", "MistralCommonBackend")
+    monkeypatch.setattr(auto, "_use_mistral_format", would_use_mistral_common)
+    assert "Keep it." in codec_of(name).decode(codec_of(name).encode_chat(CASE.messages()))
+    assert set(asked) == {False}
+
+
+def test_a_template_that_is_kept_with_the_processor_is_found(tmp_path):
+    name = save_tiny_model(tmp_path, tokenizer=tiny_tokenizer(chat_template=None))
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
+    assert codec_of(name).decode(codec_of(name).encode_chat(CASE.messages())).startswith("system\nKeep it.")
