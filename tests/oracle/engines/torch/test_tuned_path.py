@@ -25,6 +25,14 @@ FAMILIES = {
     "gemma": {},
     "gemma2": {**SLIDING, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 8},
     "gemma3_text": SLIDING,
+    "granite": {"attention_multiplier": 0.2, "logits_scaling": 2.0},
+    "granitemoehybrid": {
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "mamba_n_heads": 4,
+        "shared_intermediate_size": 48,
+        "position_embedding_type": "rope",
+    },
 }
 DEVICES = [
     "cpu",
