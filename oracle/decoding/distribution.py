@@ -1,9 +1,10 @@
 """From one row of logits to the probabilities that the deployed sampler really uses."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,10 @@ from oracle.decoding.decoder import Decoding
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
+NOT_FINITE = "the model's logits are not finite; try another dtype"
+
 _BLOCKS = 512
+_SURE_IN_FLOAT32 = 1e-25
 _USUAL_FLOOR = 1e-4
 
 
@@ -45,6 +49,15 @@ class Distribution:
         self.log_ceiling = min(self.log_ceiling, other.log_ceiling)
 
 
+class Tail(NamedTuple):
+    """What a list leaves out, on the scale of the list's scores."""
+
+    mass: float = 0.0
+    log_ceiling: float = -math.inf
+    drawn: tuple[int, float] | None = None
+    """The token and its score, where the draw fell in the tail."""
+
+
 def next_token_distribution(
     logits: Floats,
     decoding: Decoding,
@@ -71,18 +84,15 @@ def cut_and_list(
     Every cut is exact, yet none sorts the vocabulary.
     """
     if math.isnan(scores[0]):  # normalising has spread any NaN or infinity over the whole row
-        raise FloatingPointError("the model's logits are not finite; try another dtype")
+        raise FloatingPointError(NOT_FINITE)
     if decoding.temperature == 0:
         return Distribution(np.array([scores.argmax()]), np.zeros(1))
     tokens = _at_least_kth(scores, decoding.top_k) if decoding.top_k else None
-    for cut in ("min_p", "top_p") if decoding.order == "vllm" else ("top_p", "min_p"):
-        if cut == "top_p" and decoding.top_p < 1:
-            tokens = _top_p(scores, tokens, decoding.top_p)
-        elif cut == "min_p" and decoding.min_p:
-            tokens = _min_p(scores, tokens, decoding.min_p)
+    for cut in later_cuts(decoding):
+        tokens = _top_p(scores, tokens, decoding.top_p) if cut == "top_p" else _min_p(scores, tokens, decoding.min_p)
     if decoding.temperature_after_cuts != 1:
         scores = (scores.astype(np.float64) - scores.max()) / decoding.temperature_after_cuts
-    wanted = np.asarray(must_list, dtype=np.int64)
+    wanted = np.sort(np.asarray(must_list, dtype=np.int64))
     if tokens is None:
         return _listing(scores, width, draw, wanted)
     distribution = _listing(
@@ -90,6 +100,36 @@ def cut_and_list(
     )
     distribution.tokens = tokens[distribution.tokens]
     return distribution
+
+
+def later_cuts(decoding: Decoding) -> list[str]:
+    """The cuts that follow top-k, in their order."""
+    cuts = ["top_p"] * (decoding.top_p < 1) + ["min_p"] * (decoding.min_p > 0)
+    return cuts[::-1] if decoding.order == "vllm" else cuts
+
+
+def place_in_tail(draw: float | None, listed_mass: float, tail_mass: float) -> float | None:
+    """How far into the tail a draw falls, in [0, 1); None where it falls on the list."""
+    if draw is None or not tail_mass or (beyond := draw * (listed_mass + tail_mass) - listed_mass) < 0:
+        return None
+    return min(beyond / tail_mass, 1 - 1e-12)
+
+
+def finish_listing(tokens: Ints, scores: Floats, tail: Tail, draw: float | None) -> Distribution:
+    """Normalises a list and its tail, and finds the drawn token. `scores` are in float64."""
+    running = np.exp(scores).cumsum()
+    total, mass, chosen = float(running[-1]) + tail.mass, tail.mass, 0
+    if tail.drawn:
+        chosen, (token, score) = len(tokens), tail.drawn
+        tokens, scores, mass = np.append(tokens, token), np.append(scores, score), mass - math.exp(score)
+    elif draw is not None:
+        chosen = min(int(running.searchsorted(draw * total, side="right")), len(tokens) - 1)
+    # A tail too small even for float64 is still not nothing.
+    least = sys.float_info.min if tail.log_ceiling > -math.inf else 0.0
+    log_total = math.log(total)
+    return Distribution(
+        tokens, scores - log_total, max(mass / total, least), tail.log_ceiling - log_total, chosen, bool(tail.drawn)
+    )
 
 
 def _at_least_kth(scores: Floats, k: int) -> Ints:
@@ -140,23 +180,19 @@ def _listing(scores: Floats, width: int, draw: float | None, wanted: Ints) -> Di
     if len(wanted) and len(ranked) > width:
         further = wanted[~np.isin(wanted, listed) & (scores[wanted] > -math.inf)]
         listed = np.concatenate([listed, further[np.argsort(-scores[further], kind="stable")]])
-    running = np.exp(scores[listed].astype(np.float64)).cumsum()
-    tail, ceiling = 0.0, -math.inf
-    if len(ranked) > width:
-        # The tail is summed on its own: as 1 minus the list, a small one would round to nothing.
-        unlisted = np.exp(scores)
-        unlisted[listed] = 0
-        tail, ceiling = float(unlisted.sum()), float(scores[ranked[width]])
-    total = running[-1] + tail
+    listed_scores = scores[listed].astype(np.float64)
+    tail = _tail(scores, listed, float(scores[ranked[width]]), draw) if len(ranked) > width else Tail()
+    return finish_listing(listed, listed_scores, tail, draw)
 
-    chosen = 0 if draw is None else int(running.searchsorted(draw * total, side="right"))
-    if from_tail := bool(chosen == len(listed) and tail > 0):
-        rest = unlisted.cumsum(dtype=np.float64)
-        share = min((draw or 0.0) * total - running[-1], tail) / tail
-        token = int(rest.searchsorted(min(share, 1 - 1e-12) * rest[-1], side="right"))
-        listed = np.append(listed, token)
-        tail = max(tail - float(unlisted[token]), 0.0)
-    log_total = math.log(total)
-    log_probs = scores[listed].astype(np.float64) - log_total
-    chosen = min(chosen, len(listed) - 1)
-    return Distribution(listed, log_probs, float(tail / total), ceiling - log_total, chosen, from_tail)
+
+def _tail(scores: Floats, listed: Ints, log_ceiling: float, draw: float | None) -> Tail:
+    # The tail is summed on its own: as 1 minus the list, a small one would round to nothing.
+    unlisted = np.exp(scores)
+    unlisted[listed] = 0
+    if (mass := float(unlisted.sum())) < _SURE_IN_FLOAT32 and scores.dtype != np.float64:
+        return _tail(scores.astype(np.float64), listed, log_ceiling, draw)
+    if (place := place_in_tail(draw, float(np.exp(scores[listed], dtype=np.float64).sum()), mass)) is None:
+        return Tail(mass, log_ceiling)
+    running = unlisted.cumsum(dtype=np.float64)
+    token = int(running.searchsorted(place * running[-1], side="right"))
+    return Tail(mass, log_ceiling, (token, float(scores[token])))
