@@ -1,6 +1,7 @@
 """The attention function of the tuned path: it writes each row's KV into the slot pool and reads by the tile plan."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from oracle.engines.torch.slots import Segment
+from oracle.engines.torch.survey import Layer
 from oracle.engines.torch.tiles import Group, plan
 
 IMPLEMENTATION = "amis_tree"
@@ -19,63 +21,86 @@ _GATHER_BYTES = {"cpu": 4 << 20}
 _ACCELERATOR_GATHER_BYTES = 256 << 20
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """How a layer turns products of queries and keys into weights."""
+
+    scale: float
+    window: int | None
+    cap: float | None
+    sinks: Tensor | None
+    """A score for each head that takes part in the softmax and has no value."""
+
+
 class TreePass:
-    """One forward pass over `pool`, which is [layers, slots, 2, kv heads, head size]."""
+    """One forward pass over `pools`: for each layer that owns its KV, [slots, 2, kv heads, head size]."""
 
-    def __init__(self, pool: Tensor, segments: Sequence[Segment]) -> None:
-        self._pool = pool
-        gather_bytes = _GATHER_BYTES.get(pool.device.type, _ACCELERATOR_GATHER_BYTES)
-        groups = plan(segments, max_keys=gather_bytes // pool[0, 0].nbytes)
-        self._groups = [_DeviceGroup(group, pool) for group in groups]
+    def __init__(self, layers: Sequence[Layer], pools: dict[int, Tensor], segments: Sequence[Segment]) -> None:
+        self.layers, self._pools = layers, pools
+        device = pools[0].device
+        gather_bytes = _GATHER_BYTES.get(device.type, _ACCELERATOR_GATHER_BYTES)
+        groups = plan(segments, max_keys=gather_bytes // max(pool[0].nbytes for pool in pools.values()))
+        self._groups = [_DeviceGroup(group, device) for group in groups]
         written = [slot for segment in segments for slot in segment.path[segment.start :]]
-        self._written = torch.tensor(written, device=pool.device)
-        _, places = np.unique(np.concatenate([group.order for group in self._groups]), return_index=True)
-        self._places = torch.from_numpy(places).to(pool.device)
+        self._written = torch.tensor(written, device=device)
+        self._orders = {heads: _order(groups, heads, device) for heads in {layer.kv_heads for layer in layers}}
 
-    def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, cap: float | None
-    ) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         """`query`, `key` and `value` are [rows, heads, head size], and so is the result."""
-        pool = self._pool[layer]
-        pool.index_copy_(0, self._written, torch.stack((key, value), dim=1))
+        pool, kv_heads = self._pools[self.layers[layer].owner], key.shape[1]
+        if layer in self._pools:
+            pool.index_copy_(0, self._written, torch.stack((key, value), dim=1))
         # Query heads that share a KV head become extra rows, so that no key is repeated.
-        bundles = query.reshape(-1, query.shape[1] // key.shape[1], query.shape[2])
-        outputs = [group.attend(pool, bundles, scale, window, cap) for group in self._groups]
-        return torch.cat(outputs).index_select(0, self._places).view(query.shape)
+        bundles = query.reshape(-1, query.shape[1] // kv_heads, query.shape[2])
+        order, places = self._orders[kv_heads]
+        parts = bundles.index_select(0, order).split([group.rows * kv_heads for group in self._groups])
+        outputs = [group.attend(pool, part, scoring) for group, part in zip(self._groups, parts, strict=True)]
+        return torch.cat(outputs).index_select(0, places).view(query.shape)
+
+
+def _order(groups: list[Group], kv_heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The bundle, of one row and one KV head, at each place of [groups, tiles, KV heads, rows]; and the way back."""
+    heads = np.arange(kv_heads)[:, None]
+    order = np.concatenate([(group.rows[:, None, :] * kv_heads + heads).ravel() for group in groups])
+    _, places = np.unique(order, return_index=True)
+    return torch.from_numpy(order).to(device), torch.from_numpy(places).to(device)
 
 
 class _DeviceGroup:
-    def __init__(self, group: Group, pool: Tensor) -> None:
-        kv_heads = pool.shape[-2]
-        self.order = (group.rows[:, None, :] * kv_heads + np.arange(kv_heads)[:, None]).ravel()
-        """The bundle, of one row and one KV head, at each place of [tiles, KV heads, rows]."""
-        self._order = torch.from_numpy(self.order).to(pool.device)
-        self._slots = torch.from_numpy(group.slots.ravel()).to(pool.device)
-        self._distance = torch.from_numpy(group.distance).to(pool.device)
-        self._masks: dict[int | None, Tensor] = {}
+    def __init__(self, group: Group, device: torch.device) -> None:
+        self.rows = group.rows.size
+        self._slots = torch.from_numpy(group.slots.ravel()).to(device)
+        self._distance = torch.from_numpy(group.distance).to(device)
+        self._masks: dict[tuple[int | None, int], Tensor] = {}
 
-    def attend(self, pool: Tensor, bundles: Tensor, scale: float, window: int | None, cap: float | None) -> Tensor:
+    def attend(self, pool: Tensor, bundles: Tensor, scoring: Scoring) -> Tensor:
         tiles, rows, keys = self._distance.shape
         kv_heads, size = pool.shape[-2:]
         sharers = bundles.shape[1]
-        query = bundles.index_select(0, self._order).view(tiles, kv_heads, rows * sharers, size)
+        query = bundles.view(tiles, kv_heads, rows * sharers, size)
         key, value = pool.index_select(0, self._slots).view(tiles, keys, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
-        mask = self._mask(window, sharers, query.dtype)
-        if cap is None:
-            output = scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
-        else:
-            scores = torch.tanh(query @ key.mT * (scale / cap)) * cap + mask
-            output = scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
-        return output.reshape(-1, sharers, size)
+        mask = self._mask(scoring.window, sharers, query.dtype)
+        if scoring.cap is None and scoring.sinks is None:
+            output = scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scoring.scale)
+            return output.reshape(-1, sharers, size)
+        scores: Tensor = query @ key.mT * scoring.scale
+        if scoring.cap is not None:
+            scores = torch.tanh(scores / scoring.cap) * scoring.cap
+        scores += mask
+        if scoring.sinks is not None:
+            sinks = scoring.sinks.view(1, kv_heads, sharers, 1).repeat(tiles, 1, rows, 1)
+            scores = torch.cat([scores, sinks], dim=-1)
+        weights = scores.softmax(-1, dtype=torch.float32)[..., :keys]
+        return (weights.to(value.dtype) @ value).reshape(-1, sharers, size)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
-        if window not in self._masks:
+        if (window, sharers) not in self._masks:
             hidden = self._distance < 0
             if window is not None:
                 hidden |= self._distance >= window
             mask = torch.zeros(hidden.shape, dtype=dtype, device=hidden.device).masked_fill_(hidden, -torch.inf)
-            self._masks[window] = mask.repeat_interleave(sharers, dim=1).unsqueeze(1)
-        return self._masks[window]
+            self._masks[window, sharers] = mask.repeat_interleave(sharers, dim=1).unsqueeze(1)
+        return self._masks[window, sharers]
 
 
 def _tree_attention(
@@ -87,12 +112,13 @@ def _tree_attention(
     *,
     tree_pass: TreePass,
     scaling: float,
-    sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    return tree_pass.attend(module.layer_idx, query, key, value, scaling, sliding_window, softcap)[None], None
+    scoring = Scoring(scaling, tree_pass.layers[module.layer_idx].window, softcap, s_aux)
+    return tree_pass.attend(module.layer_idx, query, key, value, scoring)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _tree_attention)

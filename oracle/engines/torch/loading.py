@@ -1,16 +1,20 @@
-"""Loads weights onto a device, and gives them the tuned engine where a probe shows that it fits."""
+"""Loads weights onto a device, and gives them the fastest engine that a probe shows to fit."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from oracle.decoding.decoder import Decoding
-from oracle.engines.base import Engine, Query
+from oracle.engines.base import Engine
 from oracle.engines.hub.source import find_source
-from oracle.engines.torch.packing import can_pack, pack_linear_layers
-from oracle.engines.torch.plain import PlainEngine
+from oracle.engines.torch.cached import CachedEngine
+from oracle.engines.torch.devices import default_kv_bytes
+from oracle.engines.torch.packing import can_pack, pack_linear_layers, unpack_linear_layers
+from oracle.engines.torch.plain import PlainEngine, steady_length
+from oracle.engines.torch.probe import Probe
+from oracle.engines.torch.split import SplitEngine
 from oracle.engines.torch.tuned import TreeEngine
 from oracle.engines.torch.weights import read_weights
 from oracle.errors import InputError, RunError, one_line
@@ -18,23 +22,14 @@ from oracle.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-# A short probe cannot see what only long inputs show, such as chunked attention, so only these families are tried.
-_FAMILIES = {
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "gemma",
-    "gemma2",
-    "gemma3",
-    "gemma3_text",
-    "granite",
-    "granitemoehybrid",
+# A probe cannot see what only long inputs show, so the tuned path takes only the families that are tested on those.
+TUNED_FAMILIES = {
+    *("llama", "smollm3", "gpt_oss", "glm4", "starcoder2", "cohere", "cohere2", "phi", "phi3"),
+    *("mistral", "mixtral", "ministral", "ministral3", "olmo", "olmo2", "olmo3", "olmoe"),
+    *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen2_5_vl_text", "qwen3_vl_text"),
+    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe", "granitemoeshared", "granitemoehybrid"),
 }
-# These rotary schemes change with the longest row in a batch, so rows cannot be mixed.
-_LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
-_PROBE_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
-_DEFAULT_KV_BYTES = 4 << 30
+_PROBE_KV_BYTES = 256 << 20
 _MOST_KV_MB = 1e9
 
 
@@ -42,7 +37,8 @@ def pick_device(settings: ModelSettings) -> str:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if settings.device == "auto":
         return next(name for name, found in present.items() if found)
-    if not present[settings.device.partition(":")[0]]:
+    kind, _, index = settings.device.partition(":")
+    if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
         raise InputError(f"device {settings.device}: this machine has none")
     return settings.device
 
@@ -75,36 +71,42 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
     if (settings.kv_cache_mb or 0) > _MOST_KV_MB:
         raise InputError(f"kv_cache_mb {settings.kv_cache_mb:g}: no machine has that much memory")
     model = load_model(settings, config)
-    if misfit := _misfit(model):
-        log.warning("model %s: using the plain forward pass, which is much slower: %s", settings.model, misfit)
-        return PlainEngine(model)
-    on_cpu = model.device.type == "cpu"
+    try:
+        probe = Probe(model)
+    except Exception as error:  # whatever the model's own code raises
+        raise RunError(f"model {settings.model}: its forward pass failed: {one_line(error)}") from error
     if can_pack(model):
         pack_linear_layers(model)
-    kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else _default_kv_bytes(model.device)
-    return TreeEngine(model, kv_bytes, settings.batch_size or (512 if on_cpu else 2048))
-
-
-def _default_kv_bytes(device: torch.device) -> int:
-    # A third of what is free leaves room for the activations, and for a judge on the same card.
-    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else _DEFAULT_KV_BYTES
-
-
-def _misfit(model: Any) -> str | None:
-    """Why the tuned path cannot run this model, if it cannot."""
-    config = model.config.get_text_config()
-    if model.config.model_type not in _FAMILIES:
-        return f"the tuned path does not know the architecture {model.config.model_type}"
-    if any("attention" not in kind or "linear" in kind for kind in getattr(config, "layer_types", None) or ()):
-        return "not all its layers are attention"
-    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in _LENGTH_DEPENDENT_ROPE):
-        return "its rotary embedding depends on the length of the input"
-    tokens = tuple(token % config.vocab_size for token in range(3, 15))
-    queries = [Query(tokens[:cut], tokens[-reply:], Decoding(), width=4) for cut, reply in ((8, 1), (8, 3), (5, 2))]
+        # Some models read a layer's weights without calling it.
+        if probe.fault_of_weights():
+            unpack_linear_layers(model)
+    if not (build := _fastest_that_fits(model, probe, settings)):
+        return PlainEngine(model)
+    kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)
     try:
-        tuned = TreeEngine(model, kv_bytes=256 << 20, batch_rows=8).run(queries)
-    except Exception as error:
-        return f"the probe failed with {one_line(error)}"
-    plain = PlainEngine(model).run(queries)
-    gap = max(np.abs(one.log_probs - other.log_probs).max() for (one,), (other,) in zip(tuned, plain, strict=True))
-    return None if gap <= _PROBE_TOLERANCE[model.dtype] else f"the probe's log-probabilities differ by {gap:.2g}"
+        engine = build(kv_bytes, settings.batch_size or (512 if model.device.type == "cpu" else 2048))
+    except RuntimeError as error:
+        raise InputError(f"kv_cache_mb {kv_bytes >> 20}: {model.device} cannot hold it: {one_line(error)}") from error
+    limit = steady_length(config)
+    if limit and limit < config.get_text_config().max_position_embeddings:
+        return SplitEngine(engine, PlainEngine(model), limit)
+    return engine
+
+
+def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Callable[[int, int], Engine] | None:
+    """What makes the engine, from its bytes of KV and its rows a batch. None leaves only the plain pass."""
+
+    def fault(build: Callable[[int, int], Engine]) -> str | None:
+        return probe.fault(lambda: build(_PROBE_KV_BYTES, 8))
+
+    family, tuned = model.config.get_text_config().model_type, partial(TreeEngine, model)
+    misfit = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
+    if not misfit:
+        return tuned
+    for leaps in (True, False):
+        if not (cache_fault := fault(cached := partial(CachedEngine, model, leaps=leaps))):
+            log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, misfit)
+            return cached
+    notice = "model %s: using the plain forward pass, which is much slower: %s, and with transformers' own cache %s"
+    log.warning(notice, settings.model, misfit, cache_fault)
+    return None

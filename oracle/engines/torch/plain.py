@@ -1,4 +1,4 @@
-"""The plain twin: an ordinary forward pass with no cache. The reference, and the fallback for any architecture."""
+"""The plain twin: an ordinary forward pass with no cache. The reference, and the last resort."""
 
 import inspect
 from collections.abc import Sequence
@@ -6,34 +6,25 @@ from typing import Any
 
 import torch
 
-from oracle.decoding.distribution import Distribution, Floats, cut_and_list
+from oracle.decoding.distribution import Distribution, Floats
 from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.engines.torch.logits import distributions
 
 _TOKENS_A_PASS = 4096
 
 
-@torch.inference_mode()
-def distributions(logits: torch.Tensor, queries: Sequence[Query]) -> list[list[Distribution]]:
-    """Apply each query's decoder to its row of logits, which it overwrites.
-
-    What touches the whole vocabulary runs here, on the device and for all rows at once.
-    """
-    scores = logits.float()
-    for row, query in zip(scores, queries, strict=True):
-        if query.decoding.penalises:
-            seen, taken_off = map(torch.from_numpy, query.decoding.penalties(query.prompt, query.prefix))
-            seen, penalty = seen.to(row.device), query.decoding.repetition_penalty
-            row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty) - taken_off.to(row)
-    temperatures = [query.decoding.temperature_before_cuts for query in queries]
-    if set(temperatures) != {1}:
-        scores /= torch.tensor(temperatures, device=scores.device)[:, None]
-    rows = torch.log_softmax(scores, -1, out=scores).cpu().numpy()
-    return [[cut_and_list(row, q.decoding, q.width, q.draw, q.must_list)] for row, q in zip(rows, queries, strict=True)]
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    message = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message
+def steady_length(config: Any) -> int | None:
+    """The longest input before the rotary embedding changes with the input's length, where it ever does."""
+    config = config.get_text_config()
+    parameters = getattr(config, "rope_parameters", None) or {}
+    schemes = [parameters, *(scheme for scheme in parameters.values() if isinstance(scheme, dict))]
+    lengths = [
+        scheme["original_max_position_embeddings"] if kind == "longrope" else config.max_position_embeddings
+        for scheme in schemes
+        if (kind := scheme.get("rope_type", "")) == "longrope" or "dynamic" in kind
+    ]
+    return min(lengths, default=None)
 
 
 class PlainEngine(Engine):
@@ -64,12 +55,20 @@ class PlainEngine(Engine):
         return [answers[index] for index in range(len(queries))]
 
     def logits_along(self, prompt: Tokens, reply: Tokens) -> Floats:
-        """The logits before each token of the reply, from one pass."""
-        return self._forward([prompt + reply[:-1]], keep=len(reply))[0].float().cpu().numpy()
+        """The logits before each token of the reply, from one pass on each side of a change of rotary embedding."""
+        early = (steady_length(self._model.config) or 0) - len(prompt) + 1
+        spans = [(0, early), (early, len(reply))] if 0 < early < len(reply) else [(0, len(reply))]
+        parts = [self._forward([prompt + reply[: end - 1]], keep=end - start)[0] for start, end in spans]
+        return torch.cat(parts).float().cpu().numpy()
+
+    def close(self) -> None:
+        self._model = None
+        free_memory()
 
     @torch.inference_mode()
     def _forward(self, sequences: list[Tokens], keep: int) -> torch.Tensor:
         options = {"logits_to_keep": keep} if self._can_skip_logits else {}
-        output = self._model(torch.tensor(sequences, device=self._model.device), use_cache=False, **options)
+        with shape_free_attention():
+            output = self._model(torch.tensor(sequences, device=self._model.device), use_cache=False, **options)
         logits: torch.Tensor = output.logits[:, -keep:]
         return logits

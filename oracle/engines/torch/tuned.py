@@ -1,8 +1,8 @@
 """The tuned path: one KV slot a tree node, and rows of many cases and depths in one forward pass."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,25 +10,28 @@ import torch
 from oracle.decoding.distribution import Distribution
 from oracle.engines.base import Engine, Query, Tokens
 from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
-from oracle.engines.torch.plain import distributions, is_out_of_memory
+from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.engines.torch.logits import distributions
 from oracle.engines.torch.slots import Segment, SlotIndex
+from oracle.engines.torch.survey import attention_of, survey
 
 log = logging.getLogger(__name__)
 
 
 class TreeEngine(Engine):
     def __init__(self, model: Any, kv_bytes: int, batch_rows: int) -> None:
-        config = model.config.get_text_config()
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        slot_shape = (2, config.num_key_value_heads, head_size)
-        slot_bytes = config.num_hidden_layers * torch.empty(slot_shape, dtype=model.dtype).nbytes
+        self._layers = survey(model)
+        shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in self._layers}
+        slot_bytes = sum(map(math.prod, shapes.values())) * model.dtype.itemsize
         # More slots than this would cost a tiny model more in bookkeeping than in KV.
         self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
         self.batch_rows = batch_rows
         self._model = model
         self._slots = SlotIndex(self.capacity)
-        shape = (config.num_hidden_layers, self.capacity, *slot_shape)
-        self._pool = torch.empty(shape, dtype=model.dtype, device=model.device)
+        self._pools = {
+            owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
+            for owner, shape in shapes.items()
+        }
 
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
         answers: list[list[Distribution]] = []
@@ -46,6 +49,10 @@ class TreeEngine(Engine):
 
     def release(self, prompt: Tokens) -> None:
         self._slots.release(prompt)
+
+    def close(self) -> None:
+        self._model, self._pools = None, {}
+        free_memory()
 
     def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
         self._slots.start_batch()
@@ -71,14 +78,14 @@ class TreeEngine(Engine):
             positions += range(segment.start, len(segment.path))
             if query:
                 wanted.append(len(tokens) - 1)
-        device = self._pool.device
-        with _attention(self._model, IMPLEMENTATION):
+        device = self._pools[0].device
+        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
             output = self._model(
                 input_ids=torch.tensor([tokens], device=device),
                 position_ids=torch.tensor([positions], device=device),
                 logits_to_keep=torch.tensor(wanted or [0], device=device),
                 use_cache=False,
-                tree_pass=TreePass(self._pool, [segment for segment, _ in parts]),
+                tree_pass=TreePass(self._layers, self._pools, [segment for segment, _ in parts]),
             )
         logits: torch.Tensor = output.logits[0, : len(wanted)]
         return logits
@@ -100,14 +107,3 @@ def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[t
         parts.append((segment, query))
         room -= len(segment.tokens)
     yield parts
-
-
-@contextmanager
-def _attention(model: Any, implementation: str) -> Iterator[None]:
-    """Switch only for the pass, so that the plain twin can use the same weights."""
-    config = model.config.get_text_config()
-    previous, config._attn_implementation = config._attn_implementation, implementation
-    try:
-        yield
-    finally:
-        config._attn_implementation = previous
