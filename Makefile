@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-full benchmark
+.PHONY: demo test test-full test-gpu benchmark
 
 demo: .venv/installed
 	$(BIN)/amis run experiments/quickstart.yaml --out runs/quickstart
@@ -18,6 +18,12 @@ test-full: test .venv/installed-full
 	command -v chromium || (apt-get update && apt-get install --yes chromium)
 	$(BIN)/pytest -m slow
 	tests/support/vllm_env.sh python -m pytest -m vllm tests/oracle/engines
+
+test-gpu: .venv/installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device')"
+	$(BIN)/pytest -m "" -k "not real_model" tests/oracle/engines/torch
+	$(BIN)/python -m benchmarks.families runs/random-1b
+	$(BIN)/python -m benchmarks --part engine --model runs/random-1b --out runs/benchmark-gpu.json
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from statistics import fmean
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from benchmarks.bench import Bench, Figure, observing, tokens
-from oracle.engines.base import Query, Tokens
+from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.torch.devices import shape_free_attention
 from oracle.engines.torch.loading import load_model
 from oracle.engines.torch.packing import PackedLinear, can_pack
 
@@ -29,22 +32,46 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
     bench.cool()
     engine = bench.models.engine(target)
-    prefill = _timed(lambda: engine.run([Query(prompt, (), target.decoding({})) for prompt in prompts]))
-    with observing(engine, lambda queries, answers: limit.after_batch()):
+    prefill = timed(lambda: engine.run([Query(prompt, (), target.decoding({})) for prompt in prompts]))
+    with _clocked(engine) as engine_seconds, observing(engine, lambda queries, answers: limit.after_batch()):
         results, seconds = bench.run(target, bench.cases, until="budget", token_budget=500 if bench.quick else 1000)
     seconds -= limit.seconds_spent
     ours, decoding_only = tokens(results) / (prefill + seconds), tokens(results) / seconds
 
-    real, padded = _generate(plain, prompts, checkpoint.codec.stop_tokens, batches=1 if bench.quick else None)
+    rows = [prompt for prompt in sorted(prompts, key=len) for _ in range(_SAMPLES_A_PROMPT)]
+    batches = [rows[start : start + _SEQUENCES] for start in range(0, len(rows), _SEQUENCES)]
+    full, useful = generate_rates(plain, batches[:1] if bench.quick else batches, checkpoint.codec.stop_tokens)
+    # The targets were set on a CPU. On a GPU the search's own Python is the limit.
+    judged = at_least if plain.device.type == "cpu" else lambda name, value, least: Figure(name, value)
     yield Figure("oracle, positions a second", ours)
-    yield Figure("generate, positions a second", real)
-    yield Figure("generate, counting its padding too", padded)
-    yield Figure("oracle / generate", ours / real, "at least 5", ours >= 5 * real)
+    yield Figure("generate, with no row wasted on padding", full)
+    yield judged("oracle / generate", ours / full, 6)
+    yield Figure("generate, without the rows that had ended", useful)
     yield Figure("oracle without prefill, positions a second", decoding_only)
+    yield Figure("the engine's share of that time", sum(engine_seconds) / seconds)
     for kernel, rate in limit.rates().items():
         yield Figure(f"matrix-product limit with {kernel}, rows a second", rate)
-        goal, met = ("at least 0.65", decoding_only >= 0.65 * rate) if kernel == _OWN_KERNEL else ("", None)
-        yield Figure("oracle / that limit", decoding_only / rate, goal, met)
+        share = ("oracle / that limit", decoding_only / rate)
+        yield judged(*share, 0.8) if kernel == _OWN_KERNEL else Figure(*share)
+
+
+def at_least(name: str, value: float, least: float) -> Figure:
+    return Figure(name, value, f"at least {least:g}", value >= least)
+
+
+@contextmanager
+def _clocked(engine: Engine) -> Iterator[list[float]]:
+    """The seconds that each batch takes."""
+    run, seconds = engine.run, []
+
+    def clocked(queries: Sequence[Query]) -> object:
+        started = time.perf_counter()
+        answers = run(queries)
+        seconds.append(time.perf_counter() - started)
+        return answers
+
+    with patch.object(engine, "run", clocked):
+        yield seconds
 
 
 class _Limit:
@@ -73,7 +100,7 @@ class _Limit:
     def after_batch(self) -> None:
         if next(self._batches) % _BATCHES_A_PASS == 0:
             for name, kernel in self._kernels.items():
-                self._passes[name].append(_timed(partial(self._multiply, kernel)))
+                self._passes[name].append(timed(partial(self._multiply, kernel)))
 
     @torch.inference_mode()
     def _multiply(self, kernel: Sequence[torch.nn.Module]) -> None:
@@ -82,35 +109,27 @@ class _Limit:
         product[0, 0].item()  # waits for an accelerator
 
 
-def _generate(model: Any, prompts: list[Tokens], stops: frozenset[int], batches: int | None) -> tuple[float, float]:
-    """Reply positions a second, and the same counting the rows that had already stopped."""
-    rows = [prompt for prompt in sorted(prompts, key=len) for _ in range(_SAMPLES_A_PROMPT)]
-    pad, real, padded, seconds = min(stops), 0, 0, 0.0
+def generate_rates(model: Any, batches: list[list[Tokens]], stops: frozenset[int]) -> tuple[float, float]:
+    """Positions a second with every row counted to the end of its batch, and with each counted to its own end."""
+    pad, full, useful, seconds = min(stops), 0, 0, 0.0
+    decoder = {"do_sample": True, "temperature": 1.0, "top_p": 0.9, "top_k": 0, "pad_token_id": pad}
     torch.manual_seed(0)
-    for start in range(0, len(rows), _SEQUENCES)[:batches]:
-        batch = rows[start : start + _SEQUENCES]
-        width = max(map(len, batch))
-        ids = torch.tensor([(pad,) * (width - len(row)) + row for row in batch], device=model.device)
-        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in batch], device=model.device)
-        started = time.perf_counter()
-        output = model.generate(
-            ids,
-            attention_mask=mask,
-            do_sample=True,
-            temperature=1.0,
-            top_p=0.9,
-            top_k=0,
-            max_new_tokens=24,
-            pad_token_id=pad,
-        )
-        replies = output[:, width:].tolist()
-        seconds += time.perf_counter() - started
-        padded += sum(map(len, replies))
-        real += sum(next((n for n, token in enumerate(reply, 1) if token in stops), len(reply)) for reply in replies)
-    return real / seconds, padded / seconds
+    # `generate` gets the same kernels as the engine, and an accelerator loads them before the clock starts.
+    with shape_free_attention():
+        model.generate(torch.tensor([batches[0][0][:8]], device=model.device), max_new_tokens=2, **decoder)
+        for batch in batches:
+            width = max(map(len, batch))
+            ids = torch.tensor([(pad,) * (width - len(row)) + row for row in batch], device=model.device)
+            mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in batch], device=model.device)
+            started = time.perf_counter()
+            replies = model.generate(ids, attention_mask=mask, max_new_tokens=24, **decoder)[:, width:].tolist()
+            seconds += time.perf_counter() - started
+            full += sum(map(len, replies))
+            useful += sum(next((n for n, token in enumerate(row, 1) if token in stops), len(row)) for row in replies)
+    return full / seconds, useful / seconds
 
 
-def _timed(work: Callable[[], object]) -> float:
+def timed(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
