@@ -83,7 +83,7 @@ class _DeviceGroup:
         if scoring.cap is None and scoring.sinks is None:
             output = scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scoring.scale)
             return output.reshape(-1, sharers, size)
-        scores: Tensor = query @ key.mT * scoring.scale
+        scores = query @ key.mT * scoring.scale
         if scoring.cap is not None:
             scores = torch.tanh(scores / scoring.cap) * scoring.cap
         scores += mask
@@ -91,7 +91,7 @@ class _DeviceGroup:
             sinks = scoring.sinks.view(1, kv_heads, sharers, 1).repeat(tiles, 1, rows, 1)
             scores = torch.cat([scores, sinks], dim=-1)
         weights = scores.softmax(-1, dtype=torch.float32)[..., :keys]
-        return (weights.to(value.dtype) @ value).reshape(-1, sharers, size)
+        return torch.matmul(weights.to(value.dtype), value).reshape(-1, sharers, size)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if (window, sharers) not in self._masks:

@@ -6,6 +6,7 @@ A recurrent state cannot be wound back, so a branch starts from a copy of the st
 import inspect
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,16 +21,44 @@ from oracle.engines.torch.survey import Misfit
 
 log = logging.getLogger(__name__)
 
+# Tested with rows of unlike length in one pass. Others may read a position off the width of their cache.
+PADDED_FAMILIES = {
+    *("lfm2", "lfm2_moe", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next"),
+    *("granitemoehybrid", "falcon_h1", "mamba2"),
+}
+_MOST_PADDING = 2
 _TOKENS_A_PASS = 4096
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 
 
+@dataclass(frozen=True)
+class _Hop:
+    """From a kept state, or from nothing, to a node."""
+
+    origin: State | None
+    stop: Node
+
+    @property
+    def start(self) -> int:
+        return self.origin.length if self.origin else 0
+
+    @property
+    def width(self) -> int:
+        return self.origin.width if self.origin else 0
+
+    @property
+    def size(self) -> int:
+        return _length(self.stop) - self.start
+
+
 class CachedEngine(Engine):
-    def __init__(self, model: Any, kv_bytes: int, batch_rows: int, leaps: bool = True) -> None:
-        """`leaps`: the model can go on from its cache by several tokens at once. Some can only take one."""
+    def __init__(self, model: Any, kv_bytes: int, batch_rows: int, careful: bool = False) -> None:
+        """`careful` asks no more of the model than `generate` on one prompt does: no padding, and a token at a time."""
         self.batch_rows = batch_rows
         self._model = model
-        self._leaps = leaps
+        self._pads = not careful and model.config.get_text_config().model_type in PADDED_FAMILIES
+        # Given several tokens, some recurrent layers start again from nothing, and a probe may not notice.
+        self._leaps = self._pads or not (careful or getattr(model, "_is_stateful", True))
         self._store = StateStore(kv_bytes)
         self._bytes_a_pass = kv_bytes // 4
         self._arguments = inspect.signature(model.forward).parameters
@@ -70,16 +99,14 @@ class CachedEngine(Engine):
             else:
                 waiting[node] = state
         while waiting:
-            # Only rows of one length go together, so there is no padding to get wrong.
-            hops: dict[tuple[int, int], dict[Node, list[Node]]] = {}
+            bound_for: dict[Node, list[Node]] = {}
             for node, state in waiting.items():
-                stop = self._next_stop(node, state)
-                hops.setdefault((state.length if state else 0, _length(stop)), {}).setdefault(stop, []).append(node)
-            for (start, end), stops in hops.items():
-                origins = {stop: waiting[bound[0]] for stop, bound in stops.items()}
-                for stop, state in self._advance(origins, start, end):
-                    waiting |= dict.fromkeys(stops[stop], state)
-                    if stop in stops[stop]:
+                bound_for.setdefault(self._next_stop(node, state), []).append(node)
+            for hops in self._batches([_Hop(waiting[bound[0]], stop) for stop, bound in bound_for.items()]):
+                stops = [hop.stop for hop in hops]
+                for stop, state in zip(stops, self._store.add(stops, self._forward(hops)), strict=True):
+                    waiting |= dict.fromkeys(bound_for[stop], state)
+                    if stop in bound_for[stop]:
                         del waiting[stop]
                         yield stop, state
 
@@ -89,30 +116,40 @@ class CachedEngine(Engine):
             return prompt, ()
         return node if self._leaps else (prompt, prefix[: state.length - len(prompt) + 1])
 
-    def _advance(self, origins: dict[Node, State | None], start: int, end: int) -> Iterator[tuple[Node, State]]:
-        stops = list(origins)
-        row_bytes = max(state.nbytes if state else 1 for state in origins.values())
-        size = max(min(self.batch_rows, _TOKENS_A_PASS // (end - start), self._bytes_a_pass // row_bytes), 1)
-        for first in range(0, len(stops), size):
-            batch = stops[first : first + size]
-            states = [state for stop in batch if (state := origins.pop(stop))]
-            snapshot = self._forward([(prompt + prefix)[start:] for prompt, prefix in batch], states, start)
-            self.recomputed += len(batch) * (end - start - 1) if states else 0
-            yield from zip(batch, self._store.add(batch, snapshot), strict=True)
+    def _batches(self, hops: list[_Hop]) -> Iterator[list[_Hop]]:
+        """The widest comes first in each."""
+        hops.sort(key=lambda hop: (hop.size, hop.width))
+        while hops:
+            batch = [first := hops.pop()]
+            row_bytes = first.origin.nbytes if first.origin else 1
+            size = min(self.batch_rows, _TOKENS_A_PASS // first.size, self._bytes_a_pass // row_bytes)
+            while hops and len(batch) < size and self._goes_with(first, hops[-1]):
+                batch.append(hops.pop())
+            yield batch
 
-    def _forward(self, rows: list[Tokens], states: list[State], start: int) -> Snapshot:
-        tokens = torch.tensor(rows, device=self._model.device)
-        positions = torch.arange(start, start + tokens.shape[1], device=tokens.device).repeat(len(rows), 1)
-        offered = {
-            "position_ids": positions,
-            "logits_to_keep": 1,
-            self._cache_argument: join(states) if states else None,
-        }
+    def _goes_with(self, first: _Hop, hop: _Hop) -> bool:
+        if hop.size != first.size or hop.width == first.width:
+            return hop.size == first.size
+        # A row keeps its padding and hands it on to its branches, so without a bound it would grow for ever.
+        return self._pads and hop.size == 1 and hop.origin is not None and first.width <= _MOST_PADDING * hop.start + 16
+
+    def _forward(self, hops: list[_Hop]) -> Snapshot:
+        device, size, width = self._model.device, hops[0].size, hops[0].width + hops[0].size
+        tokens = torch.tensor([(hop.stop[0] + hop.stop[1])[hop.start :] for hop in hops], device=device)
+        lengths = [hop.start + size for hop in hops]
+        ends = torch.tensor(lengths, device=device)[:, None]
+        offered = {"position_ids": ends + torch.arange(-size, 0, device=device), "logits_to_keep": 1}
+        options = {name: value for name, value in offered.items() if name in self._arguments}
+        if states := [hop.origin for hop in hops if hop.origin]:
+            options[self._cache_argument] = join(states)
+            self.recomputed += len(hops) * (size - 1)
+        if min(lengths) < width:
+            options["attention_mask"] = (torch.arange(width, device=device) >= width - ends).long()
         with shape_free_attention():
-            output = self._model(tokens, use_cache=True, **{k: v for k, v in offered.items() if k in self._arguments})
+            output = self._model(tokens, use_cache=True, **options)
         if (cache := next((part for part in output.values() if isinstance(part, transformers.Cache)), None)) is None:
             raise Misfit("it returns no cache")
-        return Snapshot(cache, output.logits[:, -1].clone(), start + tokens.shape[1])
+        return Snapshot(cache, output.logits[:, -1].clone(), lengths, width)
 
 
 def _length(node: Node) -> int:

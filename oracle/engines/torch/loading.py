@@ -103,8 +103,8 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Cal
     misfit = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
     if not misfit:
         return tuned
-    for leaps in (True, False):
-        if not (cache_fault := fault(cached := partial(CachedEngine, model, leaps=leaps))):
+    for careful in (False, True):
+        if not (cache_fault := fault(cached := partial(CachedEngine, model, careful=careful))):
             log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, misfit)
             return cached
     notice = "model %s: using the plain forward pass, which is much slower: %s, and with transformers' own cache %s"

@@ -15,8 +15,8 @@ from oracle.errors import one_line
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 _WIDTH = 4
 # Each batch is a list of a branch and a depth. Between them: a fresh prompt, rows that part ways, several new tokens at
-# once, a node that is asked for again, and rows that swap places.
-_BATCHES = ([(0, 0), (0, 1), (1, 1)], [(1, 4), (0, 4), (0, 1)])
+# once, a node that is asked for again, rows that swap places, and rows of unlike length.
+_BATCHES = ([(0, 0), (0, 1), (1, 1)], [(1, 3), (0, 3), (0, 1)], [(0, 2), (1, 4)])
 
 
 class Probe:

@@ -20,8 +20,9 @@ Node = tuple[Tokens, Tokens]
 class Snapshot:
     """What one forward pass left behind, for all its rows. It is never written to again."""
 
-    def __init__(self, cache: Any, logits: Tensor, length: int) -> None:
-        self.cache, self.logits, self.length = cache, logits, length
+    def __init__(self, cache: Any, logits: Tensor, lengths: list[int], width: int) -> None:
+        """A row that is shorter than `width` has padding on its left."""
+        self.cache, self.logits, self.lengths, self.width = cache, logits, lengths, width
         self.tensors = list(_batched_tensors(cache))
         if any(len(tensor) != len(logits) for tensor in self.tensors):
             raise Misfit("its cache is not laid out by rows")
@@ -35,7 +36,11 @@ class State:
 
     @property
     def length(self) -> int:
-        return self.snapshot.length
+        return self.snapshot.lengths[self.row]
+
+    @property
+    def width(self) -> int:
+        return self.snapshot.width
 
     @property
     def logits(self) -> Tensor:
@@ -47,15 +52,22 @@ class State:
 
 
 def join(states: Sequence[State]) -> Any:
-    """A cache of its own, with a row for each of `states`, which all have one length."""
-    first = states[0].snapshot
+    """A cache of its own, with a row for each of `states`. The first must be the widest."""
     columns = zip(*(state.snapshot.tensors for state in states), strict=True)
-    joined = {
-        id(column[0]): torch.stack([tensor[state.row] for tensor, state in zip(column, states, strict=True)])
-        for column in columns
-    }
+    joined = {id(column[0]): _stack(column, states) for column in columns}
     # deepcopy takes what is in its memo as already copied.
-    return copy.deepcopy(first.cache, joined)
+    return copy.deepcopy(states[0].snapshot.cache, joined)
+
+
+def _stack(tensors: Sequence[Tensor], states: Sequence[State]) -> Tensor:
+    rows = [tensor[state.row] for tensor, state in zip(tensors, states, strict=True)]
+    if all(row.shape == rows[0].shape for row in rows):
+        return torch.stack(rows)
+    # Keys and values, whose last dimension but one is the position.
+    padded = rows[0].new_zeros((len(rows), *rows[0].shape))
+    for place, row in zip(padded, rows, strict=True):
+        place[..., -row.shape[-2] :, :] = row
+    return padded
 
 
 def _batched_tensors(holder: Any) -> Iterator[Tensor]:

@@ -29,6 +29,7 @@ def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_c
             dtype=dtype,
             trust_remote_code=trust_remote_code,
             attn_implementation="eager" if capped else None,
+            use_kernels=False,  # it would fetch code from the Hub, and choose it for the CPU that the model then leaves
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
         )

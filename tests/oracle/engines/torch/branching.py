@@ -15,7 +15,7 @@ DEVICES = ["cpu", *ACCELERATORS]
 
 
 def largest_gap(engine, name, prompts, steps, rng, vocabulary, loader=transformers.AutoModelForCausalLM):
-    """Each step is one batch: most branches grow by a token, some from an old node, and some by several tokens."""
+    """Each step is one batch: branches grow by a token, some from an old node. In the last they grow by several."""
     plain = loader.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
     branches, seen = [(prompt, ()) for prompt in prompts], []
     for _ in range(steps):
@@ -24,9 +24,9 @@ def largest_gap(engine, name, prompts, steps, rng, vocabulary, loader=transforme
         parents = branches + [branch for branch, _ in rng.sample(seen, 2)]
         grown = [(prompt, (*prefix, rng.randrange(vocabulary))) for prompt, prefix in parents]
         branches = rng.sample(grown, len(prompts) + 2)
-    prompt, prefix = branches[0]
-    for branch in ((prompt, (*prefix, 2, 3, 4)), (prompts[0], ())):
-        seen.append((branch, engine.run([Query(*branch, Decoding())])[0][0]))
+    last = [(prompt, (*prefix, 2, 3)) for prompt, prefix in branches] + [(prompts[0], ())]
+    answers = engine.run([Query(prompt, prefix, Decoding()) for prompt, prefix in last])
+    seen += [(branch, listed) for branch, (listed,) in zip(last, answers, strict=True)]
     with torch.inference_mode():
         return max(
             np.abs(

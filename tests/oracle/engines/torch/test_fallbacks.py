@@ -49,7 +49,15 @@ def test_the_cached_fallback_computes_each_token_once_however_replies_branch(hyb
     passes = watch_passes(engine)
     for prefixes in ([(), (), (2,), (3,)], [(2, 4), (2, 5), (3, 4)], [(), (4,), (2, 6), (2, 4)], [(3, 4, 5, 6)]):
         engine.run([Query(PROMPTS[0], prefix, Decoding()) for prefix in prefixes])
-    assert passes == [(1, 5), (2, 1), (3, 1), (1, 1), (1, 1), (1, 2)]
+    assert passes == [(1, 5), (2, 1), (3, 1), (2, 1), (1, 2)]
+
+
+def test_padding_does_not_pile_up_as_new_replies_join_old_ones(hybrid):
+    engine, rng, replies = engine_of(hybrid), random.Random(0), []
+    for _ in range(100):
+        replies = [(*reply, rng.randrange(8)) for reply in replies[-7:]] + [()]
+        engine.run([Query(PROMPTS[0], reply, Decoding()) for reply in replies])
+    assert max(snapshot.width for snapshot in engine._store._nodes_of) < 40
 
 
 def test_it_stays_under_its_cap_and_frees_a_released_prompt(hybrid):
@@ -64,10 +72,10 @@ def test_it_stays_under_its_cap_and_frees_a_released_prompt(hybrid):
 def test_it_halves_its_batch_when_memory_runs_out(hybrid, monkeypatch):
     engine, forward = engine_of(hybrid, batch_size=4), CachedEngine._forward
 
-    def cramped(self, rows, *rest):
-        if len(rows) > 1:
+    def cramped(self, hops):
+        if len(hops) > 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return forward(self, rows, *rest)
+        return forward(self, hops)
 
     monkeypatch.setattr(CachedEngine, "_forward", cramped)
     assert is_true(engine, hybrid) and engine.batch_rows == 1
@@ -83,11 +91,14 @@ def test_a_search_on_it_finds_what_the_plain_pass_finds(hybrid, monkeypatch):
     assert 0 < found.lower == pytest.approx(search().lower, rel=1e-4) == pytest.approx(found.upper, rel=1e-4)
 
 
-def test_a_model_that_forgets_its_state_on_several_tokens_takes_them_one_by_one(hybrid, monkeypatch):
+def test_a_model_that_is_wrong_on_several_tokens_takes_them_one_by_one(hybrid, monkeypatch):
     forward = CachedEngine._forward
 
-    def forgetful(self, rows, states, start):
-        return forward(self, rows, states if len(rows[0]) == 1 else [], start)
+    def forgetful(self, hops):
+        snapshot = forward(self, hops)
+        if hops[0].origin and hops[0].size > 1:
+            snapshot.logits.zero_()
+        return snapshot
 
     monkeypatch.setattr(CachedEngine, "_forward", forgetful)
     assert isinstance(engine := engine_of(hybrid), CachedEngine) and is_true(engine, hybrid)

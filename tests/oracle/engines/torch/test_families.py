@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from oracle.engines.torch.cached import CachedEngine
+from oracle.engines.torch.cached import PADDED_FAMILIES, CachedEngine
 from oracle.engines.torch.loading import TUNED_FAMILIES
 from oracle.engines.torch.tuned import TreeEngine
 from oracle.models import Models
@@ -66,11 +66,15 @@ TUNED = {
 }
 MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 4, "mamba_chunk_size": 4}
 DELTA = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN_HYBRID = DELTA | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
 CACHED = {
     "gpt2": {},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "qwen3_5_text": DELTA | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32},
+    "qwen3_5_text": QWEN_HYBRID,
     "granitemoehybrid": GRANITE_4 | MAMBA | {"layer_types": ["mamba", "attention"]},
+    "lfm2_moe": QWEN_EXPERTS | {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "qwen3_5_moe_text": QWEN_HYBRID | QWEN_EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_next": QWEN_HYBRID | QWEN_EXPERTS | {"shared_expert_intermediate_size": 16},
     "falcon_h1": MAMBA | {"mamba_d_ssm": 64},
     "mamba": {"state_size": 4},
     "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 4, "chunk_size": 4},
@@ -109,11 +113,12 @@ def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog):
     assert engine.recomputed
 
 
-@pytest.mark.parametrize("family", CACHED)
+@pytest.mark.parametrize("family", sorted({*CACHED, *PADDED_FAMILIES}))
 def test_on_the_cached_fallback(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **CACHED[family])
     engine = load(name, device)
     assert isinstance(engine, CachedEngine) and "using transformers' own cache" in caplog.text, caplog.text
+    assert (engine._leaps, engine._pads) == (family != "mamba", family in PADDED_FAMILIES)
     # The delta rule works in chunks of 64.
     assert largest_gap(engine, name, [*PROMPTS, tuple(range(70))], 6, random.Random(0), 250) < 1e-3
 
