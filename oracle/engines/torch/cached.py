@@ -56,9 +56,8 @@ class CachedEngine(Engine):
         """`careful` asks no more of the model than `generate` on one prompt does: no padding, and a token at a time."""
         self.batch_rows = batch_rows
         self._model = model
+        self._careful = careful
         self._pads = not careful and model.config.get_text_config().model_type in PADDED_FAMILIES
-        # Given several tokens, some recurrent layers start again from nothing, and a probe may not notice.
-        self._leaps = self._pads or not (careful or getattr(model, "_is_stateful", True))
         self._store = StateStore(kv_bytes)
         self._bytes_a_pass = kv_bytes // 4
         self._arguments = inspect.signature(model.forward).parameters
@@ -114,7 +113,9 @@ class CachedEngine(Engine):
         prompt, prefix = node
         if state is None:
             return prompt, ()
-        return node if self._leaps else (prompt, prefix[: state.length - len(prompt) + 1])
+        # Given several tokens, some recurrent layers start again from nothing, and a probe may not notice.
+        leaps = self._pads or (not self._careful and state.snapshot.is_attention_only)
+        return node if leaps else (prompt, prefix[: state.length - len(prompt) + 1])
 
     def _batches(self, hops: list[_Hop]) -> Iterator[list[_Hop]]:
         """The widest comes first in each."""

@@ -28,6 +28,11 @@ class Snapshot:
             raise Misfit("its cache is not laid out by rows")
         self.nbytes = sum(tensor.untyped_storage().nbytes() for tensor in (logits, *self.tensors))
 
+    @property
+    def is_attention_only(self) -> bool:
+        kinds = set(map(type, getattr(self.cache, "layers", [None])))
+        return kinds <= {transformers.DynamicLayer, transformers.cache_utils.DynamicSlidingWindowLayer}
+
 
 @dataclass(frozen=True)
 class State:

@@ -118,7 +118,7 @@ def test_on_the_cached_fallback(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **CACHED[family])
     engine = load(name, device)
     assert isinstance(engine, CachedEngine) and "using transformers' own cache" in caplog.text, caplog.text
-    assert (engine._leaps, engine._pads) == (family != "mamba", family in PADDED_FAMILIES)
+    assert not engine._careful
     # The delta rule works in chunks of 64.
     assert largest_gap(engine, name, [*PROMPTS, tuple(range(70))], 6, random.Random(0), 250) < 1e-3
 
