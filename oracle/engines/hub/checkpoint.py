@@ -40,8 +40,11 @@ def open_checkpoint(settings: ModelSettings) -> Checkpoint:
     generation = generation_config.read_generation_config(source.base)
 
     text_config = config.get_text_config()
-    ends = generation.get("eos_token_id", getattr(text_config, "eos_token_id", None))
-    stops = _token_set(ends, source.base) | _token_set(tokenizer.eos_token_id, source.base)
+    ends = _token_set(generation.get("eos_token_id", getattr(text_config, "eos_token_id", None)), source.base)
+    stops = ends | _token_set(tokenizer.eos_token_id, source.base)
+    notes = generation_config.decoder_notes(generation)
+    if stops != ends:
+        notes += (f"ends a reply at the tokenizer's {tokenizer.eos_token}, where transformers' generate would go on",)
     context = getattr(text_config, "max_position_embeddings", None) or _UNKNOWN_CONTEXT
     return Checkpoint(
         config=config,
@@ -51,7 +54,7 @@ def open_checkpoint(settings: ModelSettings) -> Checkpoint:
             **weight_fingerprints(source, settings),
             "chat_template": digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(stops)),
         },
-        decoder_notes=generation_config.decoder_notes(generation),
+        decoder_notes=notes,
         generate_defaults=generation_config.generate_defaults(generation),
     )
 

@@ -35,6 +35,11 @@ def test_harmless_and_neutral_settings_get_no_note(opened):
     assert opened(quiet | {"top_p": 0.9, "use_cache": True, "_from_model_config": True}).decoder_notes == ()
 
 
+def test_a_stop_token_that_generate_does_not_know_is_named(opened):
+    (note,) = opened({"eos_token_id": [5]}).decoder_notes
+    assert "</s>" in note and not opened({"eos_token_id": [0, 5]}).decoder_notes
+
+
 @pytest.mark.parametrize(
     ("generation", "names"),
     [
