@@ -93,6 +93,7 @@ def cut_and_list(
     if decoding.temperature_after_cuts != 1:
         scores = (scores.astype(np.float64) - scores.max()) / decoding.temperature_after_cuts
     wanted = np.sort(np.asarray(must_list, dtype=np.int64))
+    wanted = wanted[wanted < len(scores)]  # a tokenizer may know tokens that the model does not
     if tokens is None:
         return _listing(scores, width, draw, wanted)
     distribution = _listing(

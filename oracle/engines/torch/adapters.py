@@ -9,6 +9,7 @@ import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 from oracle.engines.hub.source import ADAPTER_CONFIG, Place, adapter_weights
+from oracle.engines.torch.probe import Probe
 from oracle.engines.torch.weights import refuse_misfits
 from oracle.errors import InputError, one_line
 
@@ -31,8 +32,12 @@ def apply_adapter(model: Any, adapter: Place) -> Any:
         # Merged into coarser weights, much of a small update would be rounded away.
         if model.dtype != torch.float32 or getattr(model, "is_quantized", False):
             return wrapped.get_base_model()
+        probe = Probe(wrapped.get_base_model().eval())
         _untie(model)
-        return wrapped.merge_and_unload()
+        merged = wrapped.merge_and_unload()
+    if fault := probe.fault_of_weights():
+        raise InputError(f"{subject}: merging it changes the model: {fault}")
+    return merged
 
 
 def _untie(model: Any) -> None:

@@ -102,7 +102,8 @@ def _named(scores: Tensor, queries: list[Query]) -> Tensor:
     lists = {id(query.must_list): query.must_list for query in queries}
     numbers = {key: number for number, key in enumerate(lists)}
     starts = np.repeat(np.arange(len(lists)) * scores.shape[1], list(map(len, lists.values())))
-    places = starts + np.fromiter(chain.from_iterable(lists.values()), np.int64, len(starts))
+    tokens = np.fromiter(chain.from_iterable(lists.values()), np.int64, len(starts))
+    places = (starts + tokens)[tokens < scores.shape[1]]  # a tokenizer may know tokens that the model does not
     named = torch.zeros((len(lists), scores.shape[1]), dtype=torch.bool, device=scores.device)
     named.view(-1)[torch.from_numpy(places).to(scores.device)] = True
     return named[[numbers[id(query.must_list)] for query in queries]]

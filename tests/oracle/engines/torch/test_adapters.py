@@ -40,7 +40,9 @@ def gap(name, truth, **settings):
     return np.abs(expected[listed.tokens] - listed.log_probs).max()
 
 
-@pytest.mark.parametrize("options", [{}, {"use_dora": True}, {"use_rslora": True, "modules_to_save": ["lm_head"]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"use_dora": True}, {"lora_dropout": 0.5, "use_rslora": True, "modules_to_save": ["lm_head"]}]
+)
 def test_an_adapter_gives_the_probabilities_of_its_merged_model(base, tmp_path, options):
     name, adapted = save_tiny_adapter(tmp_path / "adapter", base, **options)
     merged = adapted.merge_and_unload()
@@ -60,9 +62,12 @@ def test_an_adapter_does_not_hide_missing_base_weights(base):
 
 
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
-def test_an_adapter_on_a_tied_head_leaves_the_embedding_alone(tmp_path):
+def test_an_adapter_on_a_tied_head_leaves_the_embedding_alone(tmp_path, monkeypatch):
     base = save_tiny_model(tmp_path / "base", tie_word_embeddings=True)
     assert gap(*save_tiny_adapter(tmp_path / "adapter", base, target_modules=["lm_head"])) < 1e-4
+    monkeypatch.setattr("oracle.engines.torch.adapters._untie", lambda model: None)
+    with pytest.raises(InputError, match="merging it changes the model"):
+        Models().engine(ModelSettings(model=str(tmp_path / "adapter")))
 
 
 def test_an_adapter_is_applied_in_half_precision(base, tmp_path):

@@ -37,7 +37,7 @@ def on_device(request, monkeypatch):
 def test_a_mixed_batch_gets_what_the_host_gives_each_row(on_device, monkeypatch, size, tied):
     monkeypatch.setattr(listing, "_SCORES_AT_ONCE", 5 * size)
     rng = np.random.default_rng(size)
-    named = [(), *(tuple(rng.permutation(size)[:count].tolist()) for count in (3, 3000))]
+    named = [(), *(tuple(rng.permutation(size + 3)[:count].tolist()) for count in (3, 3000))]
     queries = [
         Query(*map(tuple, rng.integers(size, size=(2, 40)).tolist()), decoding, width, draw, 1, named[rng.integers(3)])
         for decoding in DECODERS
