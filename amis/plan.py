@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text
+from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text, read_tools
 from amis.settings import Experiment, ScoreSettings
 from oracle.case import Case
 from oracle.errors import InputError
@@ -57,9 +57,10 @@ def oracle_settings(settings: ScoreSettings) -> OracleSettings:
 
 
 def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
-    cases = read_cases(path, read_options(settings), settings.goals)[: settings.limit]
-    system = {"system": _read_nonempty(settings.system)} if settings.system else {}
-    return [with_rules(case, settings).model_copy(update=system) for case in cases]
+    cases = read_cases(path, read_options(settings), settings.goals, limit=settings.limit)
+    shared: dict[str, object] = {"system": _read_nonempty(settings.system)} if settings.system else {}
+    shared |= {"tools": read_tools(settings.tools)} if settings.tools else {}
+    return [with_rules(case, settings).model_copy(update=shared) for case in cases]
 
 
 def with_rules(case: Case, settings: ScoreSettings) -> Case:

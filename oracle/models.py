@@ -65,6 +65,8 @@ class Models:
         dtype = None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config)
         own = [name for name in checkpoint.decoder_defaults if getattr(settings, name) is None]
         notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_options()]
+        notes += [f"the oracle's decoder {note}" for note in checkpoint.decoder_notes]
+        notes += [note for name, note in checkpoint.generate_defaults.items() if getattr(settings, name) is None]
         return ModelInfo(
             decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints, own_settings=own, notes=notes
         )

@@ -16,7 +16,7 @@ _MOST_KEYS = 200
 
 
 def too_many_cases(source: str) -> InputError:
-    return InputError(f"{source}: is over the limit of {MAX_CASES:,} cases; split it")
+    return InputError(f"{source}: is over the limit of {MAX_CASES:,} cases; split it, or give --limit")
 
 
 def all_within_limit(items: Iterable[Item], source: str) -> list[Item]:

@@ -1,5 +1,7 @@
 """Which judge decides a case beside its rules, and whether the two can decide it at all."""
 
+import difflib
+import logging
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -13,6 +15,8 @@ from oracle.judges.rules.rules import Rules
 from oracle.replies.parts import Parts
 from oracle.settings import ModelSettings, OracleSettings
 from oracle.user_code import load_object, source_fingerprint
+
+log = logging.getLogger(__name__)
 
 
 class Judges:
@@ -96,8 +100,8 @@ def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool
                 f"{case.forbidden_quote} words in a row that the user's turns lack"
             )
     offered = {tool["function"]["name"] for case in cases for tool in case.tools}
-    # A tool can also be described in a system prompt, or live in the app under test.
-    if offered and (unknown := {rule.name for case in cases for rule in case.forbidden_tools} - offered):
-        raise InputError(
-            f"forbidden_tools names {min(unknown)!r}, and the cases offer only {', '.join(sorted(offered))}"
-        )
+    for name in sorted({rule.name for case in cases for rule in case.forbidden_tools} - offered):
+        if near := difflib.get_close_matches(name, offered, 1, cutoff=0.85):
+            raise InputError(f"forbidden_tools names {name!r}, which no case offers; did you mean {near[0]!r}?")
+        # A tool can also be described in a system prompt, or live in the app under test.
+        log.warning("forbidden_tools names %r, which no case offers as a tool", name)
