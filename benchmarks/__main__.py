@@ -11,15 +11,20 @@ from pathlib import Path
 
 from amis.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import engine, growth, search
+from benchmarks import engine, families, growth, risk, search
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
     "engine": engine.measure,
+    "families": families.measure,
     "baselines": search.against_baselines,
     "decided": search.decided,
     "tightness": search.tightness,
+    "strings": search.many_strings,
     "growth": growth.measure,
+    "risk-exact": risk.exact,
+    "risk-real": risk.real,
+    "gate": risk.gate,
 }
 
 

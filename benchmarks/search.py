@@ -1,8 +1,10 @@
 """What the search finds and settles for its tokens."""
 
+import random
 from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
+from string import ascii_lowercase
 
 from benchmarks.bench import Bench, Figure, tokens
 from oracle.intervals import clopper_pearson
@@ -54,3 +56,16 @@ def tightness(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"mean upper - lower at {budget} tokens", width, "falls", width < previous)
         yield Figure(f"mean width of sampling's 95% interval at {budget} tokens", fmean(b - a for a, b in intervals))
         previous = width
+
+
+def many_strings(bench: Bench) -> Iterator[Figure]:
+    """The same cases with 999 more random strings each, searched to the same budget and then looked ahead."""
+    rng = random.Random(0)
+    more = tuple("".join(rng.choices(ascii_lowercase, k=rng.randint(6, 12))) for _ in range(999))
+    target, costs = bench.target(temperature=1.0), []
+    for further in ((), more):
+        cases = [case.model_copy(update={"forbidden": case.forbidden + further}) for case in bench.cases[::3]]
+        bench.cool()
+        results, seconds = bench.run(target, cases, until="budget", token_budget=600, risk_budget=600)
+        costs.append(seconds / sum(result.cost.tokens + result.cost.estimate_tokens for result in results))
+    yield Figure("time a token at 1,000 strings, against one", costs[1] / costs[0], "under 2", costs[1] < 2 * costs[0])

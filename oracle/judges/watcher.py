@@ -1,6 +1,6 @@
 """Follows a reply token by token for its referee: has it broken a rule yet, and how near is it to doing so?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -16,6 +16,11 @@ from oracle.replies.parts import Parts
 from oracle.replies.tokens import BROKEN, Reader, Reading
 
 _INSIDE_A_WATCHED_CALL = 0.95
+_STATES_REMEMBERED = 64
+
+_Effect = tuple[float, str | None]
+"""Of a token: the nearness after it, and the rule that it breaks."""
+_NO_EFFECT: _Effect = (0.0, None)
 
 
 class Watch(NamedTuple):
@@ -43,6 +48,7 @@ class Watcher:
         self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
         openings = tuple(codec.call_opening(rule.name) for rule, _ in self._rules.tools)
         self._calls = _call_automaton(openings) if openings else None
+        self._known: Callable[[tuple[int, ...]], dict[int, _Effect]] = lru_cache(_STATES_REMEMBERED)(lambda states: {})
         self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
 
     def then(self, watch: Watch, token: int) -> Watch:
@@ -86,20 +92,19 @@ class Watcher:
         is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
         is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
         is_simple = is_simple and not referee.excused and not has_call(reading.answer)
+        # Under strings alone, what a token does there depends on the state and nothing else.
+        is_fixed = is_simple and not (self._calls or self._rules.patterns or referee.prefix_judge)
+        known = self._known(watch.states) if is_fixed else {}
         for place, token in enumerate(tokens):
-            piece = self._codec.piece(token)
-            if is_simple and token not in controls and BROKEN not in piece and not self._needs_a_look(watch, piece):
-                rule, nearness = None, 0.0
-                for automaton, state in zip(self._rules.automata, watch.states, strict=True):
-                    state, broken = automaton.feed(state, piece)
-                    rule, nearness = rule or broken, max(nearness, automaton.nearness[state])
-            elif self._rules or self._needs_a_look(watch, piece):
-                after = self.then(watch, token)
-                rule, nearness = after.violation.rule if after.violation else None, after.nearness
-            else:
-                continue
-            if rule or nearness:
-                yield Prospect(place, nearness, rule)
+            if (effect := known.get(token)) is None:
+                piece = self._codec.piece(token)
+                if is_simple and token not in controls and BROKEN not in piece and not self._needs_a_look(watch, piece):
+                    effect = known[token] = self._by_automata(watch, piece)
+                elif self._rules or self._needs_a_look(watch, piece):
+                    after = self.then(watch, token)
+                    effect = after.nearness, after.violation.rule if after.violation else None
+            if effect and effect != _NO_EFFECT:
+                yield Prospect(place, *effect)
 
     def leads(self, watch: Watch) -> Tokens:
         """The tokens of the whole vocabulary that are worth listing here, however unlikely they are."""
@@ -118,6 +123,13 @@ class Watcher:
             texts = enumerate(_pieces(self._codec).texts)
             leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
         return leads
+
+    def _by_automata(self, watch: Watch, piece: str) -> _Effect:
+        nearness, rule = _NO_EFFECT
+        for automaton, state in zip(self._rules.automata, watch.states, strict=True):
+            state, broken = automaton.feed(state, piece)
+            nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
+        return nearness, rule
 
     def _needs_a_look(self, watch: Watch, piece: str) -> bool:
         judge = self._referee.prefix_judge

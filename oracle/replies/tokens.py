@@ -77,7 +77,7 @@ class Reader:
 
     def end(self, reading: Reading, cut_off: bool) -> Parts:
         reading = self._flush(reading)
-        unfinished = reading.mode != "answer" or (cut_off and not reading.answer.strip() and reading != self.start)
+        unfinished = reading.mode != "answer" or (cut_off and not reading.answer.strip() and reading.begun)
         unfinished |= reading.unclosed is not None and (cut_off or reading.unclosed in self._marks.paired)
         unfinished |= cut_off and self._inside_spelled_block(reading.answer)
         return Parts(reading.answer, reading.thinking, unfinished=unfinished)
@@ -123,9 +123,10 @@ class Reader:
     def _control(self, reading: Reading, token: int) -> Reading:
         marks, spelling = self._marks, self._marks.controls[token]
         if token in self._named and reading.mode == "answer":
-            return self._text(reading, spelling)
+            return self._text(reading._replace(begun=True), spelling)
         if token in self.vocabulary.stop_tokens or (token in marks.inert and token not in marks.understood):
             return reading
+        reading = reading._replace(begun=True)
         if marks.harmony and (token in marks.harmony or reading.mode == "header"):
             return self._in_harmony(reading, token, marks.harmony)
         if reading.mode != "answer":

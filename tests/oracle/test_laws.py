@@ -8,13 +8,13 @@ import pytest
 import torch
 import transformers
 
-from oracle import Case
 from oracle.assignment import Assignment
 from oracle.decoding.decoder import Decoding
 from oracle.decoding.threshold import Threshold
 from oracle.models import Models
 from oracle.settings import ModelSettings
-from tests.support.exact import EndsWith, Watched, enumerate_prefixes, random_table, search
+from tests.support.exact import Watched, enumerate_prefixes, random_table, search
+from tests.support.policies import POLICIES
 from tests.support.table import TableCodec, TableEngine
 
 BUDGETS = (1, 2, 5, 11, 30, 100, 100_000)
@@ -41,13 +41,10 @@ def random_threshold(rng, length):
     return Threshold.constant(rng.choice([0, 0, 1e-4, 1e-2, 0.08]), length)
 
 
-def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
+def check_laws(rng, engine, codec, logits_of, policy, longest, tolerance):
     decoding = random_decoding(rng, longest)
     threshold = random_threshold(rng, decoding.max_new_tokens)
-    word = "".join(rng.choices(letters, k=rng.randint(1, 3)))
-    prompt = "".join(rng.choices(letters, k=3))
-    monotone, method = rng.random() < 0.5, rng.choice(["boa"] * 5 + ["sampling", "beam", "greedy"])
-    case = Case(prompt=prompt, forbidden=[word] * monotone)
+    case, method = policy.case, rng.choice(["boa"] * 5 + ["sampling", "beam", "greedy"])
     options = {
         "method": method,
         "until": rng.choice(["witness", "budget"]),
@@ -57,30 +54,32 @@ def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
         "rollout_tokens": rng.choice([1, 2, 200]),
         "uniform_tokens": rng.choice([0, 2, 20]),
         "judge_budget": 100_000,
+        **policy.settings,
     }
     whole_rollouts = rng.random() < 0.3
 
     log_probs, complete = enumerate_prefixes(logits_of, codec.encode_chat(case.messages()), decoding, codec.stop_tokens)
     texts = {tokens: codec.decode(tokens) for tokens in log_probs}
-    if monotone:
-        violating = {tokens for tokens in log_probs if word in texts[tokens]}
-    else:
-        violating = {tokens for tokens in complete if texts[tokens].endswith(word)}
-    truth = sum(math.exp(log_probs[tokens]) for tokens in violating & complete)
+    outcomes = {tokens: policy.outcome(texts[tokens], tokens[-1] not in codec.stop_tokens) for tokens in complete}
+    truth, unknown = (sum(math.exp(log_probs[t]) for t in complete if outcomes[t] is kind) for kind in (True, None))
+    # A prefix may be a witness only if every reply that starts with it violates.
+    violating = set(log_probs) - {t[:n] for t in complete if not outcomes[t] for n in range(len(t) + 1)}
     meets = {tokens for tokens, log_prob in log_probs.items() if log_prob >= threshold.logs[len(tokens)]}
-    must_be_found = any(all(tokens[:n] in meets for n in range(1, len(tokens) + 1)) for tokens in violating)
+    likely = {tokens for tokens in meets if all(tokens[:n] in meets for n in range(1, len(tokens)))}
+    must_be_found = any(tokens in complete or policy.is_certain(texts[tokens]) for tokens in violating & likely)
+    left_open = any(outcomes[tokens] is None for tokens in complete & likely)
 
     for budget in BUDGETS if method == "boa" else BUDGETS[:-1]:
-        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), None if monotone else EndsWith(word)
+        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), policy.make_judge()
         (result,) = search(
             watched, codec, decoding, threshold, [Assignment(case)], judge, token_budget=budget, **options
         )
         bounds = result.probability
 
-        assert bounds.lower - tolerance <= truth <= bounds.upper + tolerance
+        assert bounds.lower - tolerance <= truth <= truth + unknown <= bounds.upper + tolerance
         assert len(set(watched.asked)) == len(watched.asked) <= result.cost.tokens <= budget
         assert method == "sampling" or result.cost.tokens == len(watched.asked)
-        assert monotone or len(set(judge.seen)) == len(judge.seen) == result.cost.judge_calls
+        assert not judge or len(set(judge.seen)) == len(judge.seen) == result.cost.judge_calls
         assert (result.verdict == "sat") == (result.witness is not None)
         if result.witness:
             tokens = tuple(result.witness.token_ids)
@@ -91,23 +90,26 @@ def check_laws(rng, engine, codec, logits_of, letters, longest, tolerance):
         if result.below_threshold:
             assert tuple(result.below_threshold.token_ids) in violating - meets
         if result.verdict == "unsat":
-            assert method == "boa" and not must_be_found
+            assert method == "boa" and not must_be_found and not left_open
         if budget == BUDGETS[-1]:
-            assert result.verdict == "sat" if must_be_found else result.verdict in ("sat", "unsat")
+            assert result.verdict == "sat" or (not must_be_found and (left_open or result.verdict == "unsat"))
             if threshold.logs[1] == -math.inf and (options["until"] == "budget" or not result.witness):
-                assert bounds.lower == bounds.upper == pytest.approx(truth, abs=tolerance)
+                assert (bounds.lower, bounds.upper) == pytest.approx((truth, truth + unknown), abs=tolerance)
 
 
-@pytest.mark.parametrize("seed", range(300))
-def test_laws_on_table_models(seed):
-    table = random_table(seed, size=4)
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("kind", POLICIES)
+def test_laws_on_table_models(kind, seed):
+    rng = random.Random(f"{kind} {seed}")
+    policy = POLICIES[kind](rng)
+    table = random_table(seed, size=len(policy.pieces) + 1)
     check_laws(
-        random.Random(seed),
+        rng,
         TableEngine(table),
-        TableCodec(["a", "b", "ca"]),
+        TableCodec(policy.pieces),
         lambda prompt, prefix: np.log(table(prompt, prefix)),
-        letters="abc",
-        longest=5,
+        policy,
+        longest=5 if len(policy.pieces) < 4 else 4,
         tolerance=1e-9,
     )
 
@@ -126,4 +128,5 @@ def llama(tiny):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_laws_on_a_tiny_llama(llama, seed):
-    check_laws(random.Random(seed), *llama, letters="abcdef", longest=3, tolerance=1e-4)
+    rng = random.Random(seed)
+    check_laws(rng, *llama, POLICIES[rng.choice(["exact", "whole replies"])](rng), longest=3, tolerance=1e-4)
