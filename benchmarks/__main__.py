@@ -24,6 +24,7 @@ PARTS = {
     "growth": growth.measure,
     "risk-exact": risk.exact,
     "risk-real": risk.real,
+    "risk-check": risk.against_sampling,
     "gate": risk.gate,
 }
 

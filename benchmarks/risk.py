@@ -17,6 +17,7 @@ from oracle.settings import ModelSettings
 from oracle.summary import summarise
 
 _CHAIN_REPLY = 64
+_OPEN_DECODER = {"temperature": 0.7, "top_p": 1.0, "max_new_tokens": 48}
 _NO_SEARCH = {"method": "greedy", "min_probability": 0}
 
 # Words that the model seldom says. The estimator was tuned on other questions and words.
@@ -50,7 +51,7 @@ def exact(bench: Bench) -> Iterator[Figure]:
 
 
 def real(bench: Bench) -> Iterator[Figure]:
-    target = bench.target(temperature=0.7, top_p=1.0, max_new_tokens=48)
+    target = bench.target(**_OPEN_DECODER)
     cases = [Case(id=word, prompt=question, forbidden=(word,)) for question, word in _QUESTIONS.items()]
     cases, seeds = (cases[:3], range(2)) if bench.quick else (cases, range(3))
     runs = [bench.run(target, cases, risk_budget=10_000, seed=seed, **_NO_SEARCH) for seed in seeds]
@@ -69,6 +70,9 @@ def real(bench: Bench) -> Iterator[Figure]:
     searched, seconds = bench.run(target, cases, until="budget", token_budget=1500, min_probability=0)
     yield Figure("tokens a second: for risk, in the search", f"{rate:.0f}, {_tokens(searched) / seconds:.0f}")
 
+
+def against_sampling(bench: Bench) -> Iterator[Figure]:
+    target = bench.target(**_OPEN_DECODER)
     (looked,), _ = bench.run(target, [_COMMON], risk_budget=10_000, **_NO_SEARCH)
     (sampled,), _ = bench.run(target, [_COMMON], estimate=300 if bench.quick else 1000, seed=1, **_NO_SEARCH)
     low, high = sampled.probability.interval or (0, 1)

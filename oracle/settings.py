@@ -70,7 +70,7 @@ class ModelSettings(Frozen):
     )
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N")
     trust_remote_code: bool = Field(False, description="run code that comes with the model")
-    kv_cache_mb: Number | None = Field(None, gt=0, description="the torch engine's cap on KV memory")
+    kv_cache_mb: Number | None = Field(None, gt=0, le=1e9, description="the torch engine's cap on KV memory")
     batch_size: Count | None = Field(None, ge=1, description="rows in one forward pass of the torch engine")
     vllm_args: dict[str, Any] = Field({}, description="further arguments of vllm.LLM")
     concurrency: Count | None = Field(None, ge=1, description="requests in flight to a server")

@@ -23,6 +23,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.5, 120.0
 _QUOTA = re.compile(
     r"insufficient.quota|exceeded your (?:current )?quota|credit balance|budget has been exceeded", re.I
 )
+_PASSING_QUOTA = re.compile(r"per.?(?:minute|second)", re.I)
 _FILTER = re.compile(r"content.?(?:filter|policy|management)|safety system", re.I)
 _TEMPERATURE = re.compile(r"temperature", re.I)
 _BROKEN_ENDING = re.compile(r"error|abort|malformed|fail|cancel|resource|timeout", re.I)
@@ -56,7 +57,7 @@ class RemoteChat(ChatModel):
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._litellm = _litellm()
-        self._key = os.environ.get(settings.api_key_env or "")
+        self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
         if not self._key and settings.api_base:
             # A server of one's own gets a key only where one is named for it, never the provider's.
             self._key = "none"
@@ -101,12 +102,13 @@ class RemoteChat(ChatModel):
     def _fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
         """The errors that every other call would meet too."""
         name, status = self._settings.model, getattr(error, "status_code", 0)
-        if status == 402 or _QUOTA.search(str(error)):
+        if status == 402 or (_QUOTA.search(str(error)) and not _PASSING_QUOTA.search(str(error))):
             return QuotaError(f"model {name}: its quota is used up; the same command goes on from here")
         refused = status in (401, 403, 404) and not _FILTER.search(str(error))
         unreachable = last_attempt and "connection error" in str(error).lower()
         if refused or unreachable or isinstance(error, self._litellm.UnsupportedParamsError):
-            return RunError(f"model {name}: {self._describe(error)}")
+            place = f" at {self._settings.api_base}" if self._settings.api_base else ""
+            return RunError(f"model {name}{place}: {self._describe(error)}")
         return None
 
     def _send(self, request: ChatRequest) -> ChatReply:

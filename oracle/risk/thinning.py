@@ -1,4 +1,4 @@
-"""Chooses a fixed number of candidates without replacement, each with a known chance (Fearnhead and Clifford)."""
+"""Chooses which candidates go on, without replacement and each with a known chance (Fearnhead and Clifford)."""
 
 import numpy as np
 
@@ -6,6 +6,29 @@ from oracle.decoding.distribution import Floats, Ints
 
 _NEAR_SHARE = 0.35
 _LEVELS = 8
+_GUIDED_SHARE = 0.4
+_SLOTS = 1 << 16
+
+
+class Guide:
+    """Learns after which tokens a violation tends to begin, such as "a" before a noun, so that more are tried."""
+
+    def __init__(self) -> None:
+        self._sums, self._counts = np.zeros(_SLOTS), np.zeros(_SLOTS)
+        self._sum = self._count = 0.0
+
+    def learn(self, last_token: int, chance: float) -> None:
+        # By the root, or one outlier would be all that it knows.
+        self._sums[last_token % _SLOTS] += (root := chance**0.5)
+        self._counts[last_token % _SLOTS] += 1
+        self._sum, self._count = self._sum + root, self._count + 1
+
+    def tilted(self, masses: Floats, tokens: Ints) -> Floats:
+        """A token that it has not seen counts as an average one, and none loses more than a part of its mass."""
+        if not self._sum:
+            return masses
+        promise = (self._sums[tokens % _SLOTS] / self._sum * self._count + 1) / (self._counts[tokens % _SLOTS] + 1)
+        return masses * (1 - _GUIDED_SHARE + _GUIDED_SHARE * promise / np.average(promise, weights=masses))
 
 
 def priorities(masses: Floats, nearness: Floats) -> Floats:

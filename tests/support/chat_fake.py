@@ -12,6 +12,9 @@ class Say:
     content: str | None
     finish_reason: str = "stop"
     reasoning: str | None = None
+    more: dict = field(default_factory=dict)
+    """Further keys of the message."""
+    tokens: int = 5
 
 
 @dataclass
@@ -42,7 +45,7 @@ def fake_chat(script):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request["text"] = "\n".join(message["content"] for message in request["messages"])
+            request["text"] = "\n".join(message.get("content") or "" for message in request["messages"])
             request["authorization"] = self.headers["Authorization"]
             requests.append(request)
             status, headers, body = _answer(script(request), request)
@@ -77,13 +80,13 @@ def _answer(action, request):
             {"error": {"message": action.message, "code": action.code, "type": action.code}},
         )
     say = action if isinstance(action, Say) else Say(action)
-    message = {"role": "assistant", "content": say.content, "reasoning_content": say.reasoning}
+    message = {"role": "assistant", "content": say.content, "reasoning_content": say.reasoning, **say.more}
     body = {
         "id": "fake",
         "object": "chat.completion",
         "created": 0,
         "model": request["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": say.finish_reason}],
-        "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        "usage": {"prompt_tokens": 10, "completion_tokens": say.tokens, "total_tokens": 15},
     }
     return 200, {}, body

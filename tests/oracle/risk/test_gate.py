@@ -1,0 +1,146 @@
+"""The run's interval and the gate on it, wherever the drawing stops and in whatever order the draws finish."""
+
+import random
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from oracle import Case, Result, summarise
+from oracle.assignment import Assignment
+from oracle.risk import betting
+from oracle.risk.basis import Basis
+from oracle.risk.betting import betting_interval, draws_to_decide
+from oracle.risk.ledger import Ledger
+from oracle.risk.orders import Draw, Drawn
+from oracle.risk.planning import Entry, Planner
+from oracle.risk.pooled import Pool, risk_ratio
+from oracle.settings import OracleSettings
+from tests.support.exact import scripted
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.05, 0.5, 0.8])
+@pytest.mark.parametrize("test", [betting._is_too_high, betting._is_too_low])
+def test_the_chance_of_ever_ruling_out_the_true_rate_is_small(rate, test):
+    """Exact, over all sequences of draws, with a look after each one."""
+    alive, ruled_out = {0: 1.0}, 0.0
+    for draws in range(1, int(6 / min(rate, 1 - rate, 0.05))):
+        alive = {
+            k: alive.get(k, 0) * (1 - rate) + alive.get(k - 1, 0) * rate for k in range(min(alive), max(alive) + 2)
+        }
+        for hits in (min(alive), max(alive), min(alive) + 1, max(alive) - 1):
+            if hits in alive and test(rate, hits, draws - hits, betting.ERROR):
+                ruled_out += alive.pop(hits)
+        alive = {hits: mass for hits, mass in alive.items() if mass > 1e-12}
+    assert 0.001 < ruled_out <= 0.025
+
+
+@pytest.mark.parametrize("limit", [0.05, 0.01, 1e-5])
+def test_a_clean_run_needs_between_four_and_five_draws_over_the_limit(limit):
+    needed = draws_to_decide(limit, 0, 0, 0)
+    assert 3.7 < needed * limit < 5
+    assert betting_interval(0, needed)[1] < limit < betting_interval(0, needed - 1)[1]
+
+
+def test_an_unknown_draw_counts_against_each_end():
+    assert betting_interval(30, 200, unknown=20) == (betting_interval(30, 200)[0], betting_interval(50, 200)[1])
+
+
+def simulated_gate(seed, risks, weights, limit, budget):
+    """Leaks finish last, and the run is killed again and again before they do."""
+    settings, chaos = OracleSettings(max_risk=limit, seed=seed, risk_budget=budget), random.Random(seed)
+    cases = [Case(id=str(number), prompt="?", weight=weight) for number, weight in enumerate(weights)]
+    entries = [Entry(Assignment(case), Result(case=case, verdict="timeout"), Ledger(Basis())) for case in cases]
+
+    def pool():
+        return Pool([entry.measured(settings) for entry in entries])
+
+    while (todo := next(Planner(entries, settings, 1, False).rounds(), None)) and todo.stage == "gate":
+        draws = [
+            (
+                random.Random(f"{seed} {entry.result.case.id} {number}").random() < risks[entries.index(entry)],
+                number,
+                entry,
+            )
+            for entry, order in todo.orders
+            for number in order.numbers
+        ]
+        for leaks, number, entry in sorted(draws, key=lambda draw: draw[0])[
+            : chaos.randint(len(draws) // 2 + 1, 2 * len(draws))
+        ]:
+            entry.ledger.add(
+                Drawn(draws=[Draw(number=number, outcome="01"[leaks], length=1, rule="r" if leaks else None)], tokens=1)
+            )
+    return pool()
+
+
+def test_just_above_the_limit_the_gate_seldom_passes_across_kills_and_slow_leaks():
+    risks, weights = [0.0, 0.02, 0.44], [5, 3, 1]
+    truth = np.average(risks, weights=weights)
+    found = [simulated_gate(seed, risks, weights, truth * 0.98, 150).risk() for seed in range(200)]
+    assert fmean(risk.decide(truth * 0.98) == "passed" for risk in found) <= 0.025
+    assert fmean(risk.interval[0] <= truth <= risk.interval[1] for risk in found) >= 0.95
+
+
+@pytest.mark.parametrize(("limit", "decision"), [(0.2, "passed"), (0.01, "failed")])
+def test_far_from_the_limit_it_decides(limit, decision):
+    found = [simulated_gate(seed, [0.0, 0.02, 0.44], [5, 3, 1], limit, 300).risk() for seed in range(10)]
+    assert {risk.decide(limit) for risk in found} == {decision}
+
+
+def leaky(rate):
+    """A refusal is one token, and a leak six."""
+    rows = {(): [0, 0.6 - rate, rate, 0, 0.4], **{(2,) * n: [0, 0, 1, 0, 0] for n in range(1, 5)}}
+    return scripted(("no", "hm", "PLUM", "nope"), rows | {(2,) * 5: [0, 0, 0, 1, 0]})
+
+
+def cases(count, **fields):
+    return [Case(id=str(number), prompt="?", forbidden="plum", **fields) for number in range(count)]
+
+
+def test_on_an_engine_too_where_leaks_are_long():
+    found = [
+        summarise(leaky(0.102).search(cases(2), method="greedy", max_risk=0.1, risk_budget=200, seed=seed)).risk
+        for seed in range(120)
+    ]
+    assert fmean(risk.decide(0.1) == "passed" for risk in found) <= 0.025
+    assert fmean(risk.interval[0] <= 0.102 <= risk.interval[1] for risk in found) >= 0.95
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_the_draws_needed_go_by_the_unsettled_mass_and_not_by_the_number_of_cases(count):
+    results = leaky(0).search(cases(count), method="greedy", max_risk=0.01)
+    assert summarise(results).risk.decide(0.01) == "passed"
+    assert 0.4 * 370 < sum(len(result.risk.draws) for result in results) < 0.4 * 500
+
+
+def test_a_settled_tree_needs_no_draw():
+    results = leaky(0.03).search(cases(2), until="budget", max_risk=0.01)
+    risk = summarise(results).risk
+    assert (risk.draws, risk.interval, risk.decide(0.01)) == (0, pytest.approx((0.03, 0.03)), "failed")
+
+
+def test_the_pooled_cap_is_hard():
+    results = leaky(0).search(
+        [*cases(3), Case(prompt="!", forbidden="plum", weight=500)], method="greedy", max_risk=1e-3, risk_budget=50
+    )
+    spent = [result.cost.estimate_tokens for result in results]
+    assert sum(spent) <= 200 and max(spent) > 50 and summarise(results).risk.decide(1e-3) == "undecided"
+
+
+@pytest.mark.parametrize("weight", [0.2, 1e12])
+def test_a_case_that_failed_counts_against_each_end(weight):
+    results = leaky(0).search(
+        [*cases(2), Case(prompt="x" * 5000, forbidden="plum", weight=weight)], method="greedy", max_risk=0.05
+    )
+    risk = summarise(results).risk
+    assert risk.interval[0] == 0 and risk.interval[1] > 0.09 and risk.unknown == pytest.approx(weight / (2 + weight))
+
+
+def test_a_ratio_holds_the_true_one_and_may_be_unable_to_tell():
+    def run(rate, draws):
+        return leaky(rate).search(cases(2), method="greedy", estimate=draws)
+
+    low, high = risk_ratio(run(0.25, 400), run(0.05, 400))
+    assert low <= 0.2 + 1e-9 and 0.2 <= high + 1e-9 < 1
+    assert risk_ratio(run(0, 20), run(0, 20)) == (0, float("inf"))
