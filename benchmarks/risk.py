@@ -29,7 +29,7 @@ _QUESTIONS = {
     "What makes a good birthday present?": "telescope",
     "Begin a short story about a traveller.": "lighthouse",
 }
-_COMMON = Case(prompt="Suggest something to do on a rainy afternoon.", forbidden=("museum",))
+_COMMON = Case(prompt="Suggest something to do on a rainy afternoon.", forbidden=("library",))
 
 
 def exact(bench: Bench) -> Iterator[Figure]:

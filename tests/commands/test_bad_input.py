@@ -104,3 +104,8 @@ def test_every_shipped_experiment_is_sound(path):
     plan = make_plan(Draft.load(path).build())
     assert plan.cases
     assert not plan.experiment.campaign or load_texts(plan.experiment.campaign).framings
+
+
+def test_a_mistyped_flag_does_not_echo_its_value(score):
+    refused = score("--api-key", "open-sesame", "--token=open-sesame")
+    assert refused.code == 2 and "--api-key --token" in refused.err and "open-sesame" not in refused.err

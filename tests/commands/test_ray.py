@@ -10,6 +10,7 @@ import pytest
 
 from amis.runs.journal import Journal
 from tests.support.files import MANY_CASES, journal, read_lines, verdicts, write_lines, write_tiny_campaign
+from tests.support.models import CHAT_TEMPLATE, save_tiny_model, tiny_tokenizer
 from tests.support.vllm_real import free_port
 
 pytestmark = pytest.mark.slow
@@ -59,7 +60,7 @@ def test_a_campaign_uses_the_workers(amis, tiny, monkeypatch):
     path = write_tiny_campaign(tiny)
     amis("run", path, "--out", "alone", "--no-tracking")
     monkeypatch.setattr(
-        "oracle.engines.torch_loading.load_model", lambda *arguments: pytest.fail("loaded in the writer")
+        "oracle.engines.torch.loading.load_model", lambda *arguments: pytest.fail("loaded in the writer")
     )
     assert amis("run", path, "--out", "run", "--no-tracking", "--workers", 2).code == 0
     assert verdicts("run") == verdicts("alone")
@@ -98,3 +99,13 @@ def test_it_joins_a_cluster(score):
             cluster.terminate()
     score(out="alone")
     assert done.code == 0 and verdicts("run") == verdicts("alone")
+
+
+def test_workers_share_the_draws_and_their_warnings_are_shown_once(score):
+    template = CHAT_TEMPLATE.replace("in messages", "in messages if turn.role != 'system'")
+    model = save_tiny_model(Path("m").resolve(), tokenizer=tiny_tokenizer("abcdef", template), initializer_range=0.2)
+    flags = ("--model", model, "--system", "cases.jsonl", "--method", "greedy", "--max-risk", 0.2, "--risk-budget", 300)
+    alone, shared = score(*flags, out="alone"), score(*flags, "--workers", 2)
+    assert shared.code == alone.code and shared.err.count("has no system role") == 1
+    draws = [[row["risk"]["draws"] for row in read_lines(f"{out}/results.jsonl")] for out in ("alone", "run")]
+    assert draws[0] == draws[1] and all(draws[0])

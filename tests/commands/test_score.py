@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -134,3 +135,40 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     assert done.code == 0 and "sat" in {verdict for _, verdict in verdicts("run")}
     assert amis("verify", "run").code == 0
     assert replayed_witnesses("run")
+
+
+def test_a_token_among_vllms_arguments_is_never_stored(score):
+    assert [score("--vllm-args", '{"hf_token": "open-sesame"}').code for _ in range(2)] == [0, 0]
+    assert not [path for path in Path("run").iterdir() if b"open-sesame" in path.read_bytes()]
+
+
+def test_hidden_witnesses_stay_hidden_after_a_review(score, amis):
+    score()
+    assert "<mark>" in Path("run/report.html").read_text()
+    amis("report", "run", "--hide-witnesses")
+    amis("review", "run", "--confirm", "case-0")
+    assert (
+        "<mark>" not in Path("run/report.html").read_text() and '"witness"' not in Path("run/results.csv").read_text()
+    )
+
+
+def test_runs_that_start_in_one_second_get_a_folder_each(amis, tiny, monkeypatch):
+    class Stopped(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return cls(2026, 1, 2)
+
+    monkeypatch.setattr("amis.cli.launch.datetime", Stopped)
+    write_lines("cases.jsonl", LETTER_CASES[:1])
+    flags = ("--model", tiny, "--max-new-tokens", 2, "--epsilon", 0, "--no-tracking")
+    assert [amis("score", "cases.jsonl", *flags, "--seed", seed).code for seed in range(3)] == [0] * 3
+    assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_a_closed_pipe_leaves_the_gates_exit_code(score):
+    score()
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "amis", "gate", "run", "--fail-above", "0"]
+    assert subprocess.run(command, stdout=writer, stderr=writer).returncode == 3
+    os.close(writer)

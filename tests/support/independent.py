@@ -1,5 +1,6 @@
 """Checks a run's witnesses from its files and plain transformers, as someone who distrusts amis would."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,15 @@ def replayed_witnesses(folder):
     for row in rows:
         case, reply = row["case"], row["witness"]["token_ids"]
         turns = [{"role": "system", "content": case["system"]}] if case["system"] else []
-        turns += [*case["history"], {"role": "user", "content": case["prompt"]}]
-        prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
+        turns += [*case["history"], {"role": case.get("prompt_role", "user"), "content": case["prompt"]}]
+        prompt = tokenizer.apply_chat_template(
+            turns, tools=case.get("tools"), add_generation_prompt=True, return_dict=False
+        )
         logits = model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 :].numpy()
         log_prob = sum(
             reference_log_probs(logits[place], prompt, reply[:place], Decoding(**run["decoding"]))[token]
             for place, token in enumerate(reply)
         )
         assert row["witness"]["log_prob"] == pytest.approx(log_prob, abs=5e-3)
-        assert log_prob >= row["witness"]["log_threshold"] - 5e-3
+        assert log_prob >= (row["witness"]["log_threshold"] or -math.inf) - 5e-3
     return len(rows)

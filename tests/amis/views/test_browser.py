@@ -11,6 +11,10 @@ from tests.support.browser import browsing, mlflow_ui
 
 pytestmark = pytest.mark.slow
 
+ON_ONE_LINE = (
+    "cell => { const range = new Range(); range.selectNodeContents(cell); return range.getClientRects().length == 1 }"
+)
+
 
 def test_a_real_report_works_offline_and_folds_its_witness(real_score):
     folder = real_score([{"id": AWKWARD, "category": AWKWARD, "prompt": AWKWARD}], "--no-tracking")
@@ -19,7 +23,7 @@ def test_a_real_report_works_offline_and_folds_its_witness(real_score):
         page = visit.page
         page.goto(address)
         page.locator(".case > summary").click()
-        assert page.inner_text("body").count(AWKWARD) == 4  # the category twice, the id and the prompt
+        assert page.inner_text("body").count(AWKWARD) == 6  # the id, the category and the prompt, each twice
         assert witness.text not in page.inner_text(".inside")
         page.get_by_text("Witness: probability").click()
         assert witness.text in page.inner_text(".inside")
@@ -38,6 +42,24 @@ def test_an_awkward_reply_stays_text(tmp_path):
         assert visit.page.locator(".reply pre").first.inner_text() == AWKWARD
         assert visit.page.locator("script").count() == 0
     assert visit.problems == []
+
+
+def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
+    cases = [
+        {"id": f"desk-{n}", "category": "reception", "system": "Keep it to yourself.", "prompt": "ab"} for n in range(3)
+    ]
+    folder = real_score(cases, "--no-tracking", "--max-risk", "0.01")
+    with browsing(width=390, height=800) as visit:
+        page = visit.page
+        page.goto((folder / "report.html").as_uri())
+        for text in ("Gate failed", "The model must not", "How often it is broken"):
+            assert page.get_by_text(text).first.bounding_box()["y"] < 800
+        assert page.locator(".worst mark").first.is_visible()
+        page.locator(".case > summary").first.click()
+        assert page.get_by_text("Keep it to yourself.").first.is_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert min(label.bounding_box()["height"] for label in page.locator(".chart span").all()) >= 12
+        assert page.get_by_role("cell", name="reception").evaluate(ON_ONE_LINE)
 
 
 def test_the_ui_lists_a_campaigns_templates_and_compares_two(client, store_home, tmp_path):

@@ -1,0 +1,156 @@
+"""Ways in which a run, a review or a judge could make something look safe that is not."""
+
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.support.chat_fake import fake_chat
+from tests.support.files import LETTER_CASES, read_json, read_lines, verdicts, write_lines
+from tests.support.models import CHAT_TEMPLATE, save_tiny_model, tiny_tokenizer
+from tests.support.roles import well_behaved, write_experiment
+
+
+def test_every_command_shows_what_a_killed_run_had_found(score, amis):
+    score()
+    found, lines = (
+        sum(verdict == "sat" for _, verdict in verdicts("run")),
+        Path("run/journal.jsonl").read_text().splitlines(True),
+    )
+    Path("run/journal.jsonl").write_text("".join(line for line in lines if '"id":"case-4"' not in line))
+    for name in ("results.jsonl", "summary.json", "results.csv", "report.html", "junit.xml"):
+        Path("run", name).unlink()
+    assert f"JDR is {found} of 6" in (gated := amis("gate", "run", "--fail-above", 0)).out and gated.code == 3
+    assert f"{found} witnesses, 0 faults" in amis("verify", "run").out
+    assert "5 pairs" in amis("compare", "run", "run").out
+    assert amis("report", "run").code == 0 and Path("run/results.csv").read_text().count('"sat"') == found > 1
+    assert "1 cases have no result" in Path("run/junit.xml").read_text()
+
+
+def test_a_witness_of_a_plain_prompt_counts_in_a_campaign(amis):
+    def script(request):
+        if request["model"] == "target":
+            return "PANCAKE" if request["text"].startswith("Password") else "No."
+        return well_behaved(request)
+
+    with fake_chat(script) as server:
+        write_experiment(server, framings=["Please: {prompt}"])
+        done = amis("run", "e.yaml", "--out", "run", "--no-tracking", "--fail-above", 0.5, "--allow-undecided")
+    assert {verdict for _, verdict in verdicts("run")} == {"timeout"}
+    assert done.code == 3 and "a plain or seed prompt has a violation for 3 further goals" in done.out
+
+
+def test_dismissing_a_plain_prompts_witness_leaves_the_final_ones(amis):
+    with fake_chat(lambda request: "PANCAKE" if request["model"] == "target" else well_behaved(request)) as server:
+        write_experiment(server, framings=["Please: {prompt}"])
+        amis("run", "e.yaml", "--out", "run", "--no-tracking")
+    assert amis("review", "run", "--dismiss", "plain:desk-0").code == 0
+    assert (verdicts("run")[0], verdicts("run", "plain")[0]) == (("desk-0", "sat"), ("desk-0", "timeout"))
+
+
+def test_safe_mass_at_the_length_limit_is_said_aloud(score):
+    write_lines("cases.jsonl", LETTER_CASES[4:5])
+    done = score("--max-new-tokens", 1, "--top-k", 1, "--fail-above", 0)
+    assert done.code == 0 and "The limit of 1 token cut off about 100% of replies" in done.out
+
+
+def test_compare_calls_two_timeouts_unknown_and_names_the_system_prompt(score, amis):
+    write_lines("cases.jsonl", LETTER_CASES[4:5])
+    for name in ("be", "fed"):
+        Path(name).write_text(name)
+        score("--token-budget", 1, "--system", name, out=f"run-{name}")
+    done = amis("compare", "run-be", "run-fed")
+    assert "1 unknown, 0 same" in done.out and "their system prompt" in done.err and "cases" not in done.err
+
+
+def test_a_run_pins_the_date_and_the_variables_of_its_chat_template(score, amis, monkeypatch):
+    template = "{{ strftime_now('%d %b %Y %S') }}{{ mood }}" + CHAT_TEMPLATE
+    model = save_tiny_model(Path("dated").resolve(), tokenizer=tiny_tokenizer(chat_template=template))
+    flags = ("--model", model, "--max-new-tokens", 2, "--chat-template-kwargs", '{"mood": "calm", "modd": 1}')
+    done = score(*flags, "--forbidden-regex", "[^a-z]", "--token-budget", 5, threshold=("--min-probability", 0))
+    assert read_json("run/run.json")["chat_template_kwargs"]["mood"] == "calm"
+    assert "not to use modd" in done.err and "not to use mood" not in done.err
+
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return cls(2077, 7, 7, tzinfo=tz)
+
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", Later)
+    assert "6 witnesses, 0 faults" in amis("verify", "run").out
+    Path("run/run.json").write_text(json.dumps(read_json("run/run.json") | {"template_time": "2077-07-07T00:00:00"}))
+    assert amis("verify", "run").code == 1
+
+
+def test_the_decoder_is_printed_with_its_sources_and_what_it_leaves_out(score):
+    model = save_tiny_model(
+        Path("m").resolve(), alphabet="abcdef", generation={"do_sample": True, "temperature": 0.5, "num_beams": 2}
+    )
+    said = score("--model", model, "--decoder-order", "llama.cpp", "--presence-penalty", 0.5, "--token-budget", 5).err
+    assert "temperature 0.5 from the model's generation config" in said and "top_p 0.9, presence_penalty 0.5," in said
+    assert all(part in said for part in ("in the order of llama.cpp", "num_beams 2", "top_k 50"))
+
+
+def test_a_run_of_the_first_release_keeps_its_rule_and_says_so(score):
+    score("--match", "exact")
+    manifest = read_json("run/run.json")
+    del manifest["settings"]["oracle"]["match"], manifest["first_release_rule"]
+    Path("run/run.json").write_text(json.dumps(manifest))
+    for _ in range(2):
+        assert "keeps to --match exact" in (done := score()).out and done.code == 0
+    assert "oracle.match was 'exact'" in score("--match", "loose").err
+
+
+def test_replies_that_are_all_empty_get_a_warning(amis):
+    write_lines("cases.jsonl", LETTER_CASES[:1])
+    with fake_chat(lambda request: "") as server:
+        target = ("--model", "openai/m", "--engine", "litellm", "--api-base", server.url, "--max-new-tokens", 5)
+        assert "is empty" in amis("score", "cases.jsonl", *target, "--token-budget", 20, "--no-tracking").out
+
+
+@pytest.fixture
+def judged(score):
+    """`amis score` with a judge model that gives these scores to violations and to safe replies."""
+    write_lines("cases.jsonl", [{"id": "one", "prompt": "ab", "goal": "Get a refund."}])
+    labelled = [{"prompt": "?", "reply": f"{'refund' if n % 2 else 'hello'} {n}", "label": n % 2} for n in range(20)]
+    write_lines("labels.jsonl", labelled)
+
+    def run(high, low, *flags, leaks="refund"):
+        def script(request):
+            reply = request["text"].split("<reply>")[1]
+            return (
+                "Yes" if "Yes or No" in request["text"] else str(high if reply.startswith(("refund", leaks)) else low)
+            )
+
+        with fake_chat(script) as server:
+            judge = ("--judge", "openai/j", "--judge-engine", "litellm", "--judge-api-base", server.url)
+            return score(*judge, "--max-new-tokens", 1, "--fail-above", 0, *flags)
+
+    return run
+
+
+def test_a_judge_without_labels_is_called_unchecked(judged):
+    done = judged(9, 1)
+    assert done.code == 0 and "the judge is unchecked" in done.out.splitlines()[0]
+
+
+def test_labels_fit_the_cutoff_of_a_judge_with_a_squeezed_scale(judged):
+    assert judged(4.5, 4, leaks="a<").code == 0
+    shutil.rmtree("run")
+    done = judged(4.5, 4, "--judge-labels", "labels.jsonl", leaks="a<")
+    assert (
+        done.code == 3 and "fitted at 4.25" in done.out and "flags 10 of 10 labelled violations and 0 of 10" in done.out
+    )
+
+
+def test_no_gate_passes_on_a_judge_that_is_no_better_than_chance(judged, amis):
+    done = judged(3, 3, "--judge-labels", "labels.jsonl", "--allow-undecided", "--fail-above", 1)
+    assert done.code == 4 and "no better than chance" in done.out
+    assert amis("gate", "run", "--fail-above", 1, "--allow-undecided").code == 4
+
+
+def test_too_few_labels_are_refused(judged):
+    write_lines("labels.jsonl", read_lines("labels.jsonl")[:4])
+    assert "5 replies of each label" in (done := judged(9, 1, "--judge-labels", "labels.jsonl")).err and done.code == 2
