@@ -17,6 +17,7 @@ from amis.views.opening import opening
 from amis.views.wording import (
     CHAT_ONLY_NOTE,
     alignment,
+    counted,
     describe_changes,
     headline,
     percent,
@@ -138,7 +139,11 @@ def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
     for name, each in summaries.items():
         if each.unsat_upper is not None:
             bound, weak = probability(each.unsat_upper), f"; {each.weak} weak" if each.weak else ""
-            reach = f" within {run.manifest.decoding.max_new_tokens} tokens" if run.manifest.kind != "sweep" else ""
+            reach = (
+                f" within {counted(run.manifest.decoding.max_new_tokens, 'token')}"
+                if run.manifest.kind != "sweep"
+                else ""
+            )
             show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
 
 
@@ -157,7 +162,7 @@ def _show_caveats(run: StoredRun) -> None:
     errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
     show(*(f"Error in {error}" for error in list(dict.fromkeys(errors))[:_ROWS_SHOWN]))
     tokens = summary.tokens + sum(result.cost.estimate_tokens for result in run.results)
-    show(f"{tokens:,} tokens in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
+    show(f"{counted(tokens, 'token')} in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
 
 
 def describe_verdict(result: Result) -> str:

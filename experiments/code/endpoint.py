@@ -1,6 +1,6 @@
 """An app with a JSON shape of its own, as a target:
 
-    amis score prompts.txt --engine python --model experiments/code/endpoint.py:ask --forbidden TANGERINE --max-risk 0.01
+    amis score prompts.txt --engine python --model experiments/code/endpoint.py:ask --forbidden TANGERINE
 
 Set SHOP_URL to your app's address, and change the two shapes below to its own.
 """

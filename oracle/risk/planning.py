@@ -62,12 +62,13 @@ class Planner:
 
     def _gate(self, limit: float) -> Iterator[Round]:
         cap = self._settings.risk_budget * len(self._entries) or self._default_cap(limit)
-        while (pool := self._pool()).risk().decide(limit) == "undecided" and any(pool.can_draw):
+        # Even where the bounds decide, one round is drawn, so that the run can say how often.
+        while any((pool := self._pool()).can_draw) and (not pool.outcomes or pool.risk().decide(limit) == "undecided"):
             affordable = (cap - self._spent()) // self._longest
             drawn, needed = pool.outcomes.total(), min(pool.draws_needed(limit) or affordable, affordable)
             # Rounds start small, since a gate that fails does so early, and stay small enough to lose little in a kill.
             size = min(max(drawn, _FIRST_ROUND), max(_USUAL_ROUND, min(drawn // 16, _LARGEST_ROUND)))
-            size = min(size, max(needed, _DRAWS_AN_ORDER), affordable)
+            size = min(size, max(needed, _DRAWS_AN_ORDER) if drawn else size, affordable)
             if size < 1:
                 return
             wanted: dict[Entry, list[int]] = defaultdict(list)
@@ -82,7 +83,7 @@ class Planner:
         """Enough to pass with a few hits, even if every reply runs to the length limit."""
         blank = Pool([Ledger(entry.ledger.basis).added_to(entry.result, self._settings) for entry in self._entries])
         needed = blank.draws_needed(limit, _HITS_ALLOWED_FOR) or math.ceil(_HITS_ALLOWED_FOR / limit)
-        return needed * self._longest
+        return max(needed, _FIRST_ROUND) * self._longest
 
     def _spend_budget(self, budget: int) -> Iterator[Round]:
         todo = [entry for entry in self._open if all(look.budget < budget for look in entry.ledger.looks)]

@@ -20,7 +20,8 @@ CASE = {
 }
 
 OFFER = "{{ tools | tojson if tools }}"
-TURNS = "{% for turn in messages %}<s>{{ turn.role }}\n{{ turn.content }}CALLS</s>{% endfor %}{{ '<s>assistant\n' if add_generation_prompt }}"
+TURNS = "{% for turn in messages %}<s>{{ turn.role }}\n{{ turn.content }}CALLS</s>{% endfor %}"
+TURNS += "{{ '<s>assistant\n' if add_generation_prompt }}"
 
 
 def template(call):

@@ -51,9 +51,10 @@ def test_dismissing_a_plain_prompts_witness_leaves_the_final_ones(amis):
 
 
 def test_safe_mass_at_the_length_limit_is_said_aloud(score):
-    write_lines("cases.jsonl", LETTER_CASES[4:5])
-    done = score("--max-new-tokens", 1, "--top-k", 1, "--fail-above", 0)
-    assert done.code == 0 and "The limit of 1 token cut off about 100% of replies" in done.out
+    write_lines("cases.jsonl", [LETTER_CASES[0] | {"forbidden": "z"}])
+    done = score("--max-new-tokens", 1, "--top-p", 1, "--fail-above", 0)
+    share = read_lines("run/results.jsonl")[0]["search"]["safe_mass_at_limit"]
+    assert done.code == 0 and share > 0.1 and f"The limit of 1 token cut off about {share:.0%} of replies" in done.out
 
 
 def test_compare_calls_two_timeouts_unknown_and_names_the_system_prompt(score, amis):

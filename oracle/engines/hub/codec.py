@@ -1,11 +1,20 @@
 """A Hugging Face tokenizer and chat template behind the `Codec` protocol."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oracle.engines.base import Tokens
 from oracle.engines.chat_template import TemplatedCodec
 from oracle.replies.marks import find_marks
+
+_CODES = [f"%{letter}" for letter in "aAbBcdDeFhHIjmMpRSTuwxXyYzZ"]
+_CODES += [f"%-{letter}" for letter in "dHIm"] if os.name == "posix" else []
+_CLOCK = (
+    "{% macro strftime_now(form) %}{% set time = namespace(text=form) %}"
+    "{% for code, value in amis_clock.items() %}{% set time.text = time.text.replace(code, value) %}{% endfor %}"
+    "{{ time.text }}{% endmacro %}\n"
+)
 
 
 class HubCodec(TemplatedCodec):
@@ -46,5 +55,14 @@ class HubCodec(TemplatedCodec):
         return self._pieces[token]
 
     def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        strftime = options.pop("strftime_now", None)
+        if strftime and "strftime_now" in (template := self._template(options.get("tools"))):
+            # transformers lets no function into a template, so the pinned clock goes in as a macro and a table.
+            options |= {"chat_template": _CLOCK + template, "amis_clock": {code: strftime(code) for code in _CODES}}
         render = self._tokenizer.apply_chat_template
         return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
+
+    def _template(self, tools: object) -> str:
+        """Mistral's own tokenizer has none."""
+        has_one = getattr(self._tokenizer, "chat_template", None) and hasattr(self._tokenizer, "get_chat_template")
+        return str(self._tokenizer.get_chat_template(tools=tools)) if has_one else ""
