@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from oracle.engines.vllm.protocol import Completion, Step
+from oracle.engines.served.protocol import Completion, Step
+from oracle.engines.vllm.sampling import sampling
 from oracle.errors import InputError, RunError, one_line
 from oracle.settings import ModelSettings
 
@@ -60,10 +61,11 @@ class LocalTransport:
         from vllm import SamplingParams
         from vllm.exceptions import VLLMClientError
 
+        values = list(map(sampling, requests))
         try:
             results = self._llm.generate(
                 [{"prompt_token_ids": list(request.tokens)} for request in requests],
-                [SamplingParams(**request.sampling(), detokenize=False) for request in requests],
+                [SamplingParams(**each, detokenize=False) for each in values],
                 use_tqdm=False,
             )
         except (VLLMClientError, ValueError) as error:

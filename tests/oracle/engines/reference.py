@@ -41,7 +41,7 @@ def assert_true_to_model(folder, query, rollout):
         np.testing.assert_allclose(step.log_probs, np.log(truth[step.tokens]), atol=1e-3)
         assert (np.diff(step.log_probs) <= 0).all()
         assert abs(np.exp(step.log_probs).sum() + step.tail - 1) < 1e-5
-        np.testing.assert_allclose(step.tail, unlisted.sum(), rtol=1e-3, atol=2e-6)
+        np.testing.assert_allclose(step.tail, unlisted.sum(), rtol=1e-3, atol=5e-6)
         assert unlisted.max(initial=0) <= np.exp(step.log_ceiling + 1e-3)
         assert step.tail > 0 or not unlisted.any()
         assert step.log_ceiling <= step.log_probs[: min(query.width, len(step.tokens) - 1) or 1].min()

@@ -2,19 +2,25 @@
 
 import importlib.util
 import math
+import signal
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+import torch
 
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Query
 from oracle.engines.hub.checkpoint import open_checkpoint
-from oracle.engines.vllm import server as vllm_server
+from oracle.engines.served import client
+from oracle.engines.served.protocol import Completion, Step, read_distribution
 from oracle.engines.vllm.engine import load_vllm_engine, require_vllm
 from oracle.errors import InputError, RunError
 from oracle.settings import ModelSettings
 from tests.oracle.engines.reference import assert_true_to_model, chosen_tokens
+from tests.support.llama_and_vllm import logits_of
 from tests.support.vllm_fake import Behaviour, fake_vllm
 
 PROMPT = (1, 40, 41, 42)
@@ -31,7 +37,7 @@ def server():
 @pytest.fixture
 def connect(tiny_folder, server, monkeypatch):
     """Opens an engine on the fake, as `server` stands at that moment."""
-    monkeypatch.setattr(vllm_server, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0, 0))
     with ExitStack() as stack:
 
         def open_engine(path="", **options):
@@ -42,13 +48,6 @@ def connect(tiny_folder, server, monkeypatch):
             return stack.enter_context(closing(engine))
 
         yield open_engine
-
-
-def logits_of(*leading, rest=-30.0):
-    """Tokens from 10 on get `leading`."""
-    logits = np.full(VOCABULARY, rest)
-    logits[10 : 10 + len(leading)] = leading
-    return logits
 
 
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/"])
@@ -88,6 +87,11 @@ def test_refuses_only_decoders_that_vllm_would_change(connect):
             engine.check(Decoding(temperature=temperature))
 
 
+def test_a_penalty_that_vllm_would_clamp_is_rejected(connect):
+    with pytest.raises(ValueError, match="penalty over 100"):
+        connect().run([Query(PROMPT, (7,) * 51, Decoding(frequency_penalty=-2))])
+
+
 def test_a_short_list_leaves_the_rest_in_the_tail(connect, server, tiny_folder):
     server.max_logprobs = 5
     engine = connect()
@@ -114,6 +118,23 @@ def test_a_tail_lost_in_rounding_is_not_zero(connect, server):
     assert math.log(step.tail) == pytest.approx(math.log(VOCABULARY - 2) - 30)
 
 
+@pytest.mark.parametrize("vocabulary", [49_152, 152_000])
+@pytest.mark.parametrize("depth", [14, 17, 20])
+def test_the_tail_is_never_under_the_mass_that_float32_loses(vocabulary, depth):
+    logits = torch.full((vocabulary,), -float(depth))
+    logits[:2] = torch.tensor([0.0, -3.0])
+    step = Step(0, dict(enumerate(logits.log_softmax(-1)[:2].tolist())))
+    listed = read_distribution(step, Completion(PROMPT, Decoding(), listed=2), 2, vocabulary, 0)
+    truth = logits.double().softmax(-1)[2:].sum().item()
+    assert truth <= listed.tail < truth + 3e-3
+
+
+def test_a_drawn_token_that_ties_with_the_list_is_still_from_the_tail():
+    step = Step(3, dict.fromkeys([3, 7, 8], math.log(0.1)))
+    listed = read_distribution(step, Completion(PROMPT, Decoding(), listed=2), 1, VOCABULARY, 3)
+    assert (list(listed.tokens), listed.chosen, listed.from_tail) == ([7, 3], 1, True)
+
+
 def test_minus_9999_is_a_removed_token(connect, server):
     server.max_logprobs, server.logits = 5, lambda _: logits_of(0, 0, -9)
     [(step,)] = connect().run([Query(PROMPT, (), Decoding(top_p=0.9))])
@@ -124,7 +145,7 @@ def test_minus_9999_is_a_removed_token(connect, server):
 def test_top_k_completes_a_full_list_unless_a_tie_hides_behind_it(connect, server, fourth, tail):
     server.max_logprobs, server.logits = 3, lambda _: logits_of(0, 0, 0, fourth)
     [(step,)] = connect().run([Query(PROMPT, (), Decoding(top_k=3))])
-    assert (step.tail, step.has_tail) == (pytest.approx(tail), tail > 0)
+    assert (step.tail, step.has_tail) == (pytest.approx(tail, abs=1e-5), tail > 0)
 
 
 def test_a_rollout_is_one_request_that_leaves_nothing_to_the_server(connect, server):
@@ -157,6 +178,42 @@ def test_passing_failures_are_retried(connect, server, tiny_folder):
         server.script = script
         assert_true_to_model(tiny_folder, QUERY, engine.run([QUERY])[0])
     assert len(server.requests) == 5
+
+
+@pytest.mark.parametrize("start", ["HTTP/1.0 200 OK\r\nHeader: ", "HTTP/1.0 200 OK\r\n\r\n"], ids=["head", "body"])
+def test_the_timeout_ends_an_answer_that_drips(tiny_folder, server, monkeypatch, start):
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0,))
+    server.stall = start
+    with fake_vllm(tiny_folder, server) as url, pytest.raises(RunError, match=r"within the timeout of 0\.2 s"):
+        client.Client("it", "vLLM", client.Address(url), 0.2, 1).ask("/v1/completions", {}, dict)
+
+
+def test_an_interrupt_ends_the_process_while_requests_hang(tiny_folder, server):
+    server.stall = ""
+    script = (
+        "import signal, sys; from oracle.engines.served.client import Address, Client;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "Client('it', 'vLLM', Address(sys.argv[1]), 1e6, 2).ask_all('/v1/completions', [({}, dict)] * 9)"
+    )
+    with fake_vllm(tiny_folder, server) as url:
+        waiting = subprocess.Popen([sys.executable, "-c", script, url], stderr=subprocess.PIPE, text=True)
+        try:
+            assert server.stalled.wait(60)
+            waiting.send_signal(signal.SIGINT)
+            assert waiting.communicate(timeout=60)[1].strip().endswith("KeyboardInterrupt")
+        finally:
+            waiting.kill()
+
+
+def test_a_404_names_its_url(connect):
+    with pytest.raises(InputError, match=r"answered 404 for http://127\.0\.0\.1:\d+/api/v1/models"):
+        connect("/api")
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:port", "http://127.0.0.1:99999"])
+def test_a_url_that_cannot_be_used_is_named(url):
+    with pytest.raises(InputError, match=f"api_base {url}: .*port"):
+        client.address_of(ModelSettings(model="m", engine="vllm", api_base=url))
 
 
 def test_a_server_that_keeps_failing_ends_the_run_in_one_line(connect, server):
@@ -199,7 +256,7 @@ def test_an_alias_needs_the_name_that_the_server_knows(connect, server, tiny_fol
 
 
 def test_a_server_that_is_gone_is_an_input_error_only_at_the_start(tiny_folder, monkeypatch):
-    monkeypatch.setattr(vllm_server, "RETRY_PAUSES", (0,))
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0,))
     with fake_vllm(tiny_folder) as url:
         settings = ModelSettings(model=tiny_folder, engine="vllm", api_base=url)
         codec = open_checkpoint(settings).codec

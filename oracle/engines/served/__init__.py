@@ -1,0 +1,1 @@
+"""What the engines share whose sampler is another program: whole rollouts, short lists, and HTTP."""
