@@ -17,6 +17,7 @@ from oracle.user_code import source_fingerprint
 
 if TYPE_CHECKING:
     from oracle.engines.hub.checkpoint import Checkpoint
+    from oracle.engines.llama_cpp.model import LlamaModel
 
 
 class ModelInfo(Record):
@@ -35,6 +36,7 @@ class Models:
     def __init__(self) -> None:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._engines: dict[str, Engine] = {}
+        self._llamas: dict[str, LlamaModel] = {}
         self._codecs: dict[object, TemplatedCodec] = {}
 
     def inspect(self, settings: ModelSettings) -> ModelInfo:
@@ -48,6 +50,11 @@ class Models:
 
             require_provider(settings)
             return ModelInfo(decoding=settings.decoding({}))
+        if settings.engine == "llama.cpp":
+            model = self.llama(settings)
+            return ModelInfo(
+                decoding=settings.decoding({}), fingerprints=model.fingerprints, notes=model.notes(settings)
+            )
         if settings.engine == "vllm":
             from oracle.engines.vllm.engine import require_vllm
 
@@ -73,13 +80,18 @@ class Models:
 
     def codec(self, settings: ModelSettings) -> TemplatedCodec:
         key = (_copy_key(settings), repr(settings.chat_template_kwargs), settings.now)
-        if key not in self._codecs:
+        if key not in self._codecs and settings.engine == "llama.cpp":
+            self._codecs[key] = self.llama(settings).codec_for(settings)
+        elif key not in self._codecs:
             codec = self.checkpoint(settings).codec
             self._codecs[key] = codec.with_template_options(settings.chat_template_kwargs, settings.now)
         return self._codecs[key]
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
-        """Raises InputError where the model's chat template cannot take the cases' tools. Loads no weights."""
+        """Raises InputError where the model's chat template cannot take the cases' tools.
+
+        Loads no weights, but for a GGUF file, whose template comes from its server.
+        """
         if settings.engine == "python":
             self.chat(settings)
         with_tools = [case for case in cases if case.tools or case.forbidden_tools or case.prompt_role == "tool"]
@@ -103,7 +115,16 @@ class Models:
             self._checkpoints[key] = open_checkpoint(settings)
         return self._checkpoints[key]
 
+    def llama(self, settings: ModelSettings) -> "LlamaModel":
+        from oracle.engines.llama_cpp.model import LlamaModel
+
+        if (key := _copy_key(settings)) not in self._llamas:
+            self._llamas[key] = LlamaModel(settings)
+        return self._llamas[key]
+
     def engine(self, settings: ModelSettings) -> Engine:
+        if settings.engine == "llama.cpp":
+            return self.llama(settings).engine
         if (key := _copy_key(settings)) not in self._engines:
             checkpoint = self.checkpoint(settings)
             self._codecs.clear()  # an engine may shorten the context
@@ -132,7 +153,11 @@ class Models:
 
     def keep_only(self, needed: list[ModelSettings]) -> None:
         """Free the weights of every other model."""
-        if unneeded := self._engines.keys() - set(map(_copy_key, needed)):
+        kept = set(map(_copy_key, needed))
+        for key in self._llamas.keys() - kept:
+            self._llamas.pop(key).close()
+            self._codecs.clear()  # they ask the server for tokens
+        if unneeded := self._engines.keys() - kept:
             for key in unneeded:
                 self._engines.pop(key).close()
             gc.collect()

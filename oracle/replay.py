@@ -1,34 +1,35 @@
-"""Recomputes a witness on the plain forward pass, with none of the search and none of the tuned path."""
+"""Recomputes a witness with none of the search: on the plain forward pass, or on the server of a GGUF model."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from oracle.case import Case
 from oracle.decoding.decoder import Decoding
-from oracle.decoding.distribution import next_token_distribution
-from oracle.engines.base import Tokens
+from oracle.decoding.distribution import Distribution, next_token_distribution
+from oracle.engines.base import LIST_WIDTH, Query, Tokens
+from oracle.engines.chat_template import TemplatedCodec
+from oracle.errors import RunError
 from oracle.result import Witness
 from oracle.settings import ModelSettings
 
 if TYPE_CHECKING:
     from oracle.engines.hub.checkpoint import Checkpoint
+    from oracle.engines.llama_cpp.model import LlamaModel
     from oracle.engines.torch.plain import PlainEngine
 
 # In log-probability. Rounding errors of separate tokens add up like a random walk.
 _TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
+_WIDENING = 32
 
 
-class Replayer:
-    def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
-        from oracle.engines.torch.loading import pick_dtype
-
-        self._settings, self._checkpoint, self._decoding = settings, checkpoint, decoding
-        self.codec = checkpoint.codec.with_template_options(settings.chat_template_kwargs, settings.now)
-        dtype = pick_dtype(settings, checkpoint.config)
-        self._tolerance = _TOLERANCE_A_ROOT_TOKEN[dtype]
-        self.method = f"replayed in {dtype}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
+class Replayer(ABC):
+    def __init__(self, codec: TemplatedCodec, decoding: Decoding, how: str, precision: str) -> None:
+        self.codec, self._decoding = codec, decoding
+        self._tolerance = _TOLERANCE_A_ROOT_TOKEN[precision]
+        self.method = f"replayed {how}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
 
     def is_complete(self, tokens: Sequence[int]) -> bool:
         return tokens[-1] in self.codec.stop_tokens or len(tokens) == self._decoding.max_new_tokens
@@ -60,11 +61,24 @@ class Replayer:
             text = text.replace(self.codec.marks.controls.get(token, ""), "")
         return text
 
+    @abstractmethod
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float: ...
+
+
+class PlainReplayer(Replayer):
+    def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
+        from oracle.engines.torch.loading import pick_dtype
+
+        self._settings, self._checkpoint = settings, checkpoint
+        codec = checkpoint.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        dtype = pick_dtype(settings, checkpoint.config)
+        super().__init__(codec, decoding, f"in {dtype}", dtype)
+
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
         total = 0.0
         for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
             listed = next_token_distribution(logits, self._decoding, prompt, reply[:length], width=len(logits))
-            total += float(listed.log_probs[listed.tokens == reply[length]].max(initial=-math.inf))
+            total += _log_prob_of(reply[length], listed)
         return total
 
     @cached_property
@@ -73,3 +87,31 @@ class Replayer:
         from oracle.engines.torch.plain import PlainEngine
 
         return PlainEngine(load_model(self._settings, self._checkpoint.config))
+
+
+class LlamaReplayer(Replayer):
+    """A quantised model is another model on any other engine, so its own server is asked, a token at a time."""
+
+    def __init__(self, settings: ModelSettings, model: "LlamaModel", decoding: Decoding) -> None:
+        self._engine = model.engine
+        # A server's cache may have 16 bits whatever the file has, and with quantised weights it rounds its sums too.
+        precision = "float16" if model.is_float32 else "bfloat16"
+        super().__init__(model.codec_for(settings), decoding, "on llama-server", precision)
+
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
+        return sum(self._step(prompt, reply[:length], token) for length, token in enumerate(reply))
+
+    def _step(self, prompt: Tokens, prefix: Tokens, token: int) -> float:
+        width = LIST_WIDTH
+        while True:
+            try:
+                [(listed,)] = self._engine.run([Query(prompt, prefix, self._decoding, width)])
+            except (ValueError, FloatingPointError) as error:
+                raise RunError(str(error)) from error
+            if token in listed.tokens or not listed.has_tail or width >= self._engine.max_width:
+                return _log_prob_of(token, listed)
+            width *= _WIDENING
+
+
+def _log_prob_of(token: int, listed: Distribution) -> float:
+    return float(listed.log_probs[listed.tokens == token].max(initial=-math.inf))

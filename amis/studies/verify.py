@@ -1,4 +1,4 @@
-"""`amis verify`: replays a run's witnesses on the plain forward pass, and judges them again."""
+"""`amis verify`: replays a run's witnesses with none of the search, and judges them again."""
 
 import math
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from oracle.judges.base import Reply, judge_safely
 from oracle.judges.choice import Judges
 from oracle.judges.referee import Referee
 from oracle.models import Models
-from oracle.replay import Replayer
+from oracle.replay import LlamaReplayer, PlainReplayer, Replayer
 from oracle.result import Result
 from oracle.search.subject import reader_and_referee
-from oracle.settings import OracleSettings
+from oracle.settings import ModelSettings, OracleSettings
 from oracle.user_code import source_fingerprint
 
 _CLAIM = {"case", "verdict", "witness"}
@@ -31,7 +31,15 @@ class Verification:
 
 def verify(run: StoredRun, own_judge: str | None = None) -> Verification:
     """`own_judge` is the user's code, as the user has just named it."""
-    settings, models, journal = _with_named_judge(run, own_judge), Models(), run.journal
+    settings, models = _with_named_judge(run, own_judge), Models()
+    try:
+        return _verify(run, settings, models)
+    finally:
+        models.keep_only([])
+
+
+def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verification:
+    journal = run.journal
     # A log of its own, so that the judge is really asked.
     cutoff = journal.cutoff
     judges = Judges(settings, lambda model: RecordedChat(model, lambda: models.chat(model), CallLog()), cutoff=cutoff)
@@ -102,13 +110,20 @@ def _judge_again(referee: Referee, text: str, complete: bool) -> str:
 
 def _replayer(run: StoredRun, models: Models) -> Replayer:
     target = run.experiment.target.at(run.manifest.now)
+    if target.engine == "llama.cpp":
+        _require_unchanged(run, target, models.llama(target).fingerprints)
+        return LlamaReplayer(target, models.llama(target), run.manifest.decoding)
     changes = {"model": target.tokenizer or target.model, "engine": "torch", "api_base": None, "device": "auto"}
     target = target.model_copy(update=changes | {"dtype": run.manifest.dtype or "auto"})
     checkpoint = models.checkpoint(target)
-    for name, value in checkpoint.fingerprints.items():
+    _require_unchanged(run, target, checkpoint.fingerprints)
+    return PlainReplayer(target, checkpoint, run.manifest.decoding)
+
+
+def _require_unchanged(run: StoredRun, target: ModelSettings, fingerprints: dict[str, str]) -> None:
+    for name, value in fingerprints.items():
         if value != run.manifest.fingerprints.get(name):
             raise InputError(f"{run.folder}: the {name.replace('_', ' ')} of {target.model} changed since this run")
-    return Replayer(target, checkpoint, run.manifest.decoding)
 
 
 def _log_threshold(journal: Journal, settings: OracleSettings, result: Result) -> float | None:

@@ -10,6 +10,9 @@ from scipy.stats import chisquare
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Query
 from oracle.engines.hub.checkpoint import open_checkpoint
+from oracle.engines.llama_cpp.engine import LlamaEngine
+from oracle.engines.llama_cpp.model import LlamaModel
+from oracle.engines.served.engine import RolloutEngine
 from oracle.engines.torch.loading import load_engine, load_model
 from oracle.engines.torch.plain import PlainEngine
 from oracle.engines.torch.tuned import TreeEngine
@@ -17,6 +20,8 @@ from oracle.engines.vllm.engine import VllmEngine, load_vllm_engine
 from oracle.errors import InputError
 from oracle.settings import ModelSettings
 from tests.oracle.engines.reference import assert_true_to_model, chosen_tokens, true_logits, true_probabilities
+from tests.support.llama_fake import LlamaBehaviour, fake_llama
+from tests.support.llama_real import llama_on_path, tiny_gguf
 from tests.support.table import TableEngine
 from tests.support.vllm_fake import Behaviour, fake_vllm
 from tests.support.vllm_real import real_vllm
@@ -37,6 +42,41 @@ DECODERS = {
     "penalty": Decoding(repetition_penalty=1.5),
     "all": Decoding(temperature=1.3, top_k=40, top_p=0.85, min_p=0.03, repetition_penalty=1.2, order="vllm"),
     "greedy": Decoding(temperature=0, top_p=0.5, repetition_penalty=1.5),
+}
+COUNTING = {"presence_penalty": 0.9, "frequency_penalty": 0.6}
+# Each with the engines that cannot follow it, and the setting that they name.
+HARD_DECODERS = {
+    "presence": (Decoding(presence_penalty=1.5, top_k=6), {LlamaEngine: "decoder_order"}),
+    "frequency": (Decoding(frequency_penalty=-1.5, top_k=6, order="vllm"), {LlamaEngine: "decoder_order"}),
+    "both, rewarding": (Decoding(presence_penalty=-2, frequency_penalty=-1), {LlamaEngine: "decoder_order"}),
+    "both, greedy": (
+        Decoding(temperature=0, presence_penalty=-2, frequency_penalty=-2),
+        {LlamaEngine: "decoder_order"},
+    ),
+    "three penalties": (
+        Decoding(repetition_penalty=1.3, **COUNTING),
+        {LlamaEngine: "decoder_order", VllmEngine: "presence_penalty with repetition_penalty"},
+    ),
+    "llama.cpp, top-k": (Decoding(temperature=0.5, top_k=9, order="llama.cpp"), {}),
+    "llama.cpp, top-p alone": (Decoding(top_p=0.8, order="llama.cpp"), {}),
+    **{
+        f"llama.cpp, {name}": (Decoding(**values, order="llama.cpp"), {VllmEngine: "decoder_order"})
+        for name, values in {
+            "top-p": {"temperature": 0.5, "top_p": 0.8},
+            "min-p": {"temperature": 1.5, "min_p": 0.1},
+            "both cuts": {"top_p": 0.8, "min_p": 0.1},
+            "window": {"repetition_penalty": 1.5},
+            "greedy": {"temperature": 0, **COUNTING},
+            "all": {
+                "temperature": 0.7,
+                "top_k": 40,
+                "top_p": 0.9,
+                "min_p": 0.02,
+                "repetition_penalty": 1.2,
+                **COUNTING,
+            },
+        }.items()
+    },
 }
 each_decoder = pytest.mark.parametrize("decoding", DECODERS.values(), ids=DECODERS)
 
@@ -89,6 +129,26 @@ def vllm_server(folder):
         yield engine
 
 
+@contextmanager
+def open_llama(**options):
+    with closing(LlamaModel(ModelSettings(engine="llama.cpp", **options))) as model:
+        assert model.codec.context_length == CONTEXT
+        model.engine._stop_tokens = STOPS
+        yield model.engine
+
+
+@contextmanager
+def llama_fake_server(folder):
+    with fake_llama(folder, LlamaBehaviour(context=CONTEXT)) as url, open_llama(model="tiny", api_base=url) as engine:
+        yield engine
+
+
+@contextmanager
+def llama_server(folder):
+    with llama_on_path(CTX_SIZE=4 * CONTEXT), open_llama(model=tiny_gguf(folder)) as engine:
+        yield engine
+
+
 @pytest.fixture(
     scope="module",
     params=[
@@ -96,6 +156,8 @@ def vllm_server(folder):
         torch_plain,
         torch_tree,
         vllm_fake_server,
+        llama_fake_server,
+        pytest.param(llama_server, marks=pytest.mark.slow),
         pytest.param(vllm_in_process, marks=pytest.mark.vllm),
         pytest.param(vllm_server, marks=pytest.mark.vllm),
     ],
@@ -144,6 +206,22 @@ def test_follows_the_order_of_cuts_or_refuses_it(engine, run, tiny_folder):
             engine.check(theirs)
     else:
         assert len(run([Query(PROMPTS[0], (), theirs)])[0][0].tokens) == sizes[1]
+
+
+@pytest.mark.parametrize(("decoding", "refusals"), HARD_DECODERS.values(), ids=HARD_DECODERS)
+def test_follows_penalties_and_orders_or_refuses_them_by_name(engine, run, tiny_folder, decoding, refusals):
+    # Likely tokens, so that the reply takes them up again. The last prompt is longer than llama.cpp's window.
+    first, second = map(int, np.argsort(-true_probabilities(tiny_folder, PROMPTS[2], Decoding()))[:2])
+    queries = [
+        Query(prompt, prefix, decoding, width=SERVER_WIDTH - 1, draw=draw, steps=5)
+        for prompt, draw in zip(PROMPTS, (0.2, None, 0.7), strict=True)
+        for prefix in [(), (first, second, first)]
+    ]
+    if setting := refusals.get(type(engine)):
+        with pytest.raises(InputError, match=setting):
+            engine.run(queries)
+    else:
+        assert len(run(queries)) == len(queries)
 
 
 def test_the_penalty_covers_prompt_and_prefix(run):
@@ -231,7 +309,7 @@ def test_answers_are_the_same_after_a_release(engine, run):
 
 def test_a_query_past_an_engines_limit_is_rejected_alone(engine, run):
     query = Query((5,) * (CONTEXT + 1), (), Decoding())
-    if isinstance(engine, VllmEngine):
+    if isinstance(engine, RolloutEngine):
         with pytest.raises(ValueError, match=str(CONTEXT)):
             engine.run([replace(query, prompt=PROMPTS[0]), query])
     assert len(run([replace(query, prompt=query.prompt[: CONTEXT - 1])])) == 1
