@@ -11,6 +11,7 @@ from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Tokens
 from oracle.engines.chat_template import TemplatedCodec
 from oracle.engines.llama_cpp.server import LlamaTransport
+from oracle.engines.pinned_date import with_pinned_date
 from oracle.engines.served.client import Client
 from oracle.engines.served.protocol import Completion
 from oracle.errors import InputError, RunError
@@ -68,6 +69,7 @@ class LlamaCodec(TemplatedCodec):
 
     def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
         template = self._tool_template if options.get("tools") and self._tool_template else self._template
+        template = with_pinned_date(template, options.pop("strftime_now", None))
         (text,), _ = render_jinja_template(
             [turns], chat_template=template, add_generation_prompt=add_generation_prompt, **self._named | options
         )
