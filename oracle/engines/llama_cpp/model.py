@@ -71,8 +71,8 @@ class LlamaModel:
         return {"served_model": digest(card.parameters, card.size, adapters), "chat_template": self.codec.fingerprint}
 
     @property
-    def is_float32(self) -> bool:
-        return self._opened.card.size >= 4 * self._opened.card.parameters
+    def bits_a_weight(self) -> float:
+        return 8 * self._opened.card.size / max(self._opened.card.parameters, 1)
 
     def notes(self, settings: ModelSettings) -> list[str]:
         """Where a deployment may differ from what `settings` measure."""
@@ -82,7 +82,13 @@ class LlamaModel:
         return [f"llama-server and Ollama have their own defaults for {', '.join(unset)}"] if unset else []
 
     def codec_for(self, settings: ModelSettings) -> LlamaCodec:
+        """Warns of what cannot be known before the server runs."""
         codec = self.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        if self.bits_a_weight < 16:
+            log.warning(
+                "model %s: on quantised weights llama.cpp's probabilities vary with the batch, and so do the bounds",
+                settings.model,
+            )
         for name in codec.ignored_options():
             log.warning("model %s: its chat template seems not to use %s", settings.model, name)
         if not codec.renders_as_the_server():

@@ -47,7 +47,7 @@ class OwnServer:
         # The key keeps other users of the machine out, and tells our server from one that took its port.
         self.address = Address(f"http://127.0.0.1:{port}", secrets.token_hex(16), is_own=True)
         command = [find_program(), "--model", str(Path(settings.model).absolute()), "--parallel", str(slots), *_EXACT]
-        command += ["--host", "127.0.0.1", "--port", str(port), "--offline", "--no-webui", "--log-verbosity", "1"]
+        command += ["--host", "127.0.0.1", "--port", str(port), "--offline", "--log-verbosity", "1"]
         command += ["--device", "none"] if settings.device == "cpu" else []
         inherited = {name: value for name, value in os.environ.items() if name in _PASSED_ON or name[:6] != "LLAMA_"}
         with tempfile.TemporaryFile() as log:

@@ -82,6 +82,11 @@ def test_a_prompt_has_one_bos_where_the_file_asks_for_it(request, fixture, caplo
     assert not caplog.records
 
 
+def test_quantised_weights_get_a_warning(tiny_folder, caplog):
+    with fake_llama(tiny_folder, LlamaBehaviour(size=560)) as url, codec_of(model="tiny", api_base=url):
+        assert "vary with the batch" in caplog.text
+
+
 def test_a_server_that_builds_another_prompt_gets_a_warning(agent_folder, caplog):
     behaviour = LlamaBehaviour(template_variables={"ponder": True})
     with fake_llama(agent_folder, behaviour) as url:
