@@ -1,20 +1,12 @@
 """A Hugging Face tokenizer and chat template behind the `Codec` protocol."""
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oracle.engines.base import Tokens
 from oracle.engines.chat_template import TemplatedCodec
+from oracle.engines.pinned_date import with_pinned_date
 from oracle.replies.marks import find_marks
-
-_CODES = [f"%{letter}" for letter in "aAbBcdDeFhHIjmMpRSTuwxXyYzZ"]
-_CODES += [f"%-{letter}" for letter in "dHIm"] if os.name == "posix" else []
-_CLOCK = (
-    "{% macro strftime_now(form) %}{% set time = namespace(text=form) %}"
-    "{% for code, value in amis_clock.items() %}{% set time.text = time.text.replace(code, value) %}{% endfor %}"
-    "{{ time.text }}{% endmacro %}\n"
-)
 
 
 class HubCodec(TemplatedCodec):
@@ -57,8 +49,7 @@ class HubCodec(TemplatedCodec):
     def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
         strftime = options.pop("strftime_now", None)
         if strftime and "strftime_now" in (template := self._template(options.get("tools"))):
-            # transformers lets no function into a template, so the pinned clock goes in as a macro and a table.
-            options |= {"chat_template": _CLOCK + template, "amis_clock": {code: strftime(code) for code in _CODES}}
+            options["chat_template"] = with_pinned_date(template, strftime)
         render = self._tokenizer.apply_chat_template
         return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
 
