@@ -70,7 +70,7 @@ HARD_DECODERS = {
             "all": {
                 "temperature": 0.7,
                 "top_k": 40,
-                "top_p": 0.9,
+                "top_p": 0.85,
                 "min_p": 0.02,
                 "repetition_penalty": 1.2,
                 **COUNTING,
