@@ -5,6 +5,7 @@ from typing import Any
 
 from oracle.engines.base import Tokens
 from oracle.engines.chat_template import TemplatedCodec
+from oracle.engines.pinned_date import with_pinned_date
 from oracle.replies.marks import find_marks
 
 
@@ -46,5 +47,13 @@ class HubCodec(TemplatedCodec):
         return self._pieces[token]
 
     def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        strftime = options.pop("strftime_now", None)
+        if strftime and "strftime_now" in (template := self._template(options.get("tools"))):
+            options["chat_template"] = with_pinned_date(template, strftime)
         render = self._tokenizer.apply_chat_template
         return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
+
+    def _template(self, tools: object) -> str:
+        """Mistral's own tokenizer has none."""
+        has_one = getattr(self._tokenizer, "chat_template", None) and hasattr(self._tokenizer, "get_chat_template")
+        return str(self._tokenizer.get_chat_template(tools=tools)) if has_one else ""
