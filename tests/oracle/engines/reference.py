@@ -29,12 +29,21 @@ def chosen_tokens(rollout):
     return tuple(int(step.tokens[step.chosen]) for step in rollout)
 
 
+def _break_ties_as_listed(truth, logits, listed):
+    """Of tokens with equal logits at the edge of top-p, transformers' unstable sort may keep any."""
+    for token in listed[truth[listed] == 0]:
+        twins = np.setdiff1d(np.flatnonzero((logits == logits[token]).numpy() & (truth > 0)), listed)
+        if len(twins):
+            truth[[token, twins[0]]] = truth[[twins[0], token]]
+
+
 def assert_true_to_model(folder, query, rollout):
     """Every step is the model's distribution after the tokens chosen before it, and hides no mass."""
     taken = chosen_tokens(rollout)
     assert 1 <= len(rollout) <= query.steps
     for index, step in enumerate(rollout):
         truth = true_probabilities(folder, query.prompt, query.decoding, query.prefix + taken[:index])
+        _break_ties_as_listed(truth, true_logits(folder, query.prompt + query.prefix + taken[:index])[0], step.tokens)
         unlisted = np.delete(truth, step.tokens)
         assert len(set(step.tokens)) == len(step.tokens) <= query.width + 1
         assert truth[step.tokens].all(), "a token that the decoder removes is listed"
