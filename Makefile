@@ -40,5 +40,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-full: .venv/installed-dev
-	$(INSTALL) ".[ray]" "transformers[serving]" psutil
+	$(INSTALL) ".[ray]" "transformers[serving]" gguf psutil
 	touch $@

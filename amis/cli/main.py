@@ -81,9 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         "reading",
         [*(n for n in flags.READING if n not in flags.LABELS), "system", "tools", *flags.RULES, "limit"],
     )
-    verify = command(
-        "verify", "checks:verify", "replay every witness on the plain forward pass and judge it again", folder="DIR"
-    )
+    verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
     verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; a stored run cannot make code run")
     compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")

@@ -113,7 +113,9 @@ def _replayer(run: StoredRun, models: Models) -> Replayer:
     if target.engine == "llama.cpp":
         _require_unchanged(run, target, models.llama(target).fingerprints)
         return LlamaReplayer(target, models.llama(target), run.manifest.decoding)
-    changes = {"model": target.tokenizer or target.model, "engine": "torch", "api_base": None, "device": "auto"}
+    from oracle.engines.hub.source import weights_name
+
+    changes = {"model": weights_name(target), "engine": "torch", "api_base": None, "device": "auto"}
     target = target.model_copy(update=changes | {"dtype": run.manifest.dtype or "auto"})
     checkpoint = models.checkpoint(target)
     _require_unchanged(run, target, checkpoint.fingerprints)

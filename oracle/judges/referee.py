@@ -1,6 +1,7 @@
 """Stands between one case and its judges: applies the rules, asks the judge once a text, and counts what that costs."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from oracle.case import Case
@@ -59,7 +60,8 @@ class Referee:
         texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
         self.excused = {witness.match_id for witness in dismissed if witness.match_id}
         # The first release's witnesses name no match, so every one in their text is meant.
-        self.excused |= {match.id for text in texts for match in self.rules.all(text, complete=True)}
+        with suppress(TooSlow):  # it is met again on the first reply, and counted there
+            self.excused |= {match.id for text in texts for match in self.rules.all(text, complete=True)}
         self._known = {(text, True): _DISMISSED for text in texts} if self.needs_whole_replies else {}
         self._cuts = {text: self._start_of_safe_ending(text) for text in texts if self.prefix_judge}
 

@@ -80,7 +80,9 @@ class Reader:
         unfinished = reading.mode != "answer" or (cut_off and not reading.answer.strip() and reading.begun)
         unfinished |= reading.unclosed is not None and (cut_off or reading.unclosed in self._marks.paired)
         unfinished |= cut_off and self._inside_spelled_block(reading.answer)
-        return Parts(reading.answer, reading.thinking, unfinished=unfinished)
+        # A header that never ended is no header, so a server may show it.
+        stray = reading.held if reading.mode == "header" and _HEADER_WORDS.sub("", reading.held) else ""
+        return Parts(reading.answer + stray, reading.thinking, unfinished=unfinished)
 
     def read(self, tokens: Sequence[int], complete: bool = True) -> Parts:
         reading = reduce(self.then, tokens, self.start)

@@ -55,12 +55,15 @@ class Planner:
 
     def rounds(self) -> Iterator[Round]:
         yield from self._draw_until("drawing", lambda entry: self._settings.estimate - len(entry.ledger.draws))
-        if self._settings.max_risk:
-            yield from self._gate(self._settings.max_risk)
+        yield from self._gate()
         if self._settings.risk_budget:
-            yield from self._spend_budget(self._settings.risk_budget)
+            yield from self._draw_within_budget()
+            yield from self._gate()  # those draws may have opened it again
+            yield from self._look_ahead()
 
-    def _gate(self, limit: float) -> Iterator[Round]:
+    def _gate(self) -> Iterator[Round]:
+        if not (limit := self._settings.max_risk):
+            return
         cap = self._settings.risk_budget * len(self._entries) or self._default_cap(limit)
         # Even where the bounds decide, one round is drawn, so that the run can say how often.
         while any((pool := self._pool()).can_draw) and (not pool.outcomes or pool.risk().decide(limit) == "undecided"):
@@ -85,26 +88,30 @@ class Planner:
         needed = blank.draws_needed(limit, _HITS_ALLOWED_FOR) or math.ceil(_HITS_ALLOWED_FOR / limit)
         return max(needed, _FIRST_ROUND) * self._longest
 
-    def _spend_budget(self, budget: int) -> Iterator[Round]:
+    def _draw_within_budget(self) -> Iterator[Round]:
+        share, caps = max(int(_SHARE_FOR_DRAWS * self._settings.risk_budget), self._longest), {}
+        for entry, tokens in self._allowances().items():
+            for_draws = max(share - entry.ledger.draw_tokens, 0)
+            caps[entry] = entry.ledger.tokens + (for_draws if self._affords_a_look(tokens - for_draws) else tokens)
+        return self._draw_until("drawing", lambda entry: (caps.get(entry, 0) - entry.ledger.tokens) // self._longest)
+
+    def _look_ahead(self) -> Iterator[Round]:
+        affordable = {entry: tokens for entry, tokens in self._allowances().items() if self._affords_a_look(tokens)}
+        if affordable:
+            yield Round(
+                "looking ahead", [(entry, _look_order(entry, n)) for entry, n in affordable.items()], len(affordable)
+            )
+
+    def _allowances(self) -> dict[Entry, int]:
+        """What is left for each case that has not had its look. The gate may have spent one's tokens on another."""
+        budget = self._settings.risk_budget
         todo = [entry for entry in self._open if all(look.budget < budget for look in entry.ledger.looks)]
         own = {entry: max(budget - entry.ledger.tokens, 0) for entry in todo}
-        # The gate may have spent one case's tokens on another.
         scale = min(max(budget * len(self._entries) - self._spent(), 0) / (sum(own.values()) or 1), 1)
-        caps = {entry: entry.ledger.tokens + int(tokens * scale) for entry, tokens in own.items()}
-        least = FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
-        kept = {entry: self._kept_for_look(entry, cap, least) for entry, cap in caps.items()}
+        return {entry: int(tokens * scale) for entry, tokens in own.items()}
 
-        def draws_left(entry: Entry) -> int:
-            return (caps[entry] - kept[entry] - entry.ledger.tokens) // self._longest if entry in caps else 0
-
-        yield from self._draw_until("drawing", draws_left)
-        if looks := [(entry, _look_order(entry, caps[entry] - entry.ledger.tokens)) for entry in todo if kept[entry]]:
-            yield Round("looking ahead", list(looks), len(looks))
-
-    def _kept_for_look(self, entry: Entry, cap: int, least: int) -> int:
-        share = max(int(_SHARE_FOR_DRAWS * self._settings.risk_budget), self._longest)
-        kept = cap - entry.ledger.tokens - max(share - entry.ledger.draw_tokens, 0)
-        return kept if self._can_look_ahead and kept >= least else 0
+    def _affords_a_look(self, tokens: int) -> bool:
+        return self._can_look_ahead and tokens >= FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
 
     def _draw_until(self, stage: str, draws_left: Callable[[Entry], int]) -> Iterator[Round]:
         while left := {entry: wanted for entry in self._open if (wanted := draws_left(entry)) > 0}:

@@ -20,7 +20,7 @@ def weight_fingerprints(source: Source, settings: ModelSettings) -> dict[str, st
     found = {"weights": _of_folder(base, settings) if base.is_folder else Path(base.file(CONFIG) or "").parent.name}
     if adapter:
         weights = adapter_weights(adapter)
-        found["adapter"] = _of_files([weights.with_name(ADAPTER_CONFIG), weights])
+        found["adapter"] = fingerprint_of_files([weights.with_name(ADAPTER_CONFIG), weights])
     return found
 
 
@@ -40,7 +40,7 @@ def _of_folder(place: Place, settings: ModelSettings) -> str:
             f"model {folder}: it holds two sets of weights, {_SINGLE_FILE} and shards; remove the stale one"
         )
     code = sorted(folder.glob("*.py")) if settings.trust_remote_code and config.get("auto_map") else []
-    return _of_files([folder / CONFIG, *weights, *code])
+    return fingerprint_of_files([folder / CONFIG, *weights, *code])
 
 
 def _shard_names(place: Place, index: str) -> set[str]:
@@ -48,7 +48,7 @@ def _shard_names(place: Place, index: str) -> set[str]:
     return set(map(str, names.values())) if isinstance(names, dict) else set()
 
 
-def _of_files(paths: list[Path]) -> str:
+def fingerprint_of_files(paths: list[Path]) -> str:
     try:
         return digest(list(map(_file_hash, paths)), length=40)
     except OSError as error:

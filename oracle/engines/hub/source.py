@@ -99,7 +99,7 @@ def find_source(settings: ModelSettings) -> Source:
 def find_place(name: str, revision: str | None = None, kind: str = "model") -> Place:
     path = Path(name)
     if path.is_file():
-        advice = "the torch and vllm engines read no GGUF" if path.suffix == ".gguf" else "name the folder it is in"
+        advice = "a GGUF file needs --engine llama.cpp" if path.suffix == ".gguf" else "name the folder it is in"
         raise InputError(f"{kind} {name}: this is a file, not a folder; {advice}")
     if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"{kind} {name}: no such folder")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from oracle.engines.hub.fingerprints import _of_files as fingerprint_of_files
+from oracle.engines.hub.fingerprints import fingerprint_of_files
 from oracle.errors import InputError
 
 _MAGIC = b"GGUF"

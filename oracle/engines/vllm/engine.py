@@ -8,6 +8,7 @@ import transformers
 
 from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Codec
+from oracle.engines.hub.source import weights_name
 from oracle.engines.served.client import api_key
 from oracle.engines.served.engine import RolloutEngine
 from oracle.engines.served.protocol import Completion
@@ -42,7 +43,7 @@ def require_vllm(settings: ModelSettings) -> None:
 def load_vllm_engine(settings: ModelSettings, codec: Codec) -> "VllmEngine":
     require_vllm(settings)
     config = transformers.AutoConfig.from_pretrained(
-        settings.tokenizer or settings.model, trust_remote_code=settings.trust_remote_code
+        weights_name(settings), trust_remote_code=settings.trust_remote_code
     )
     vocabulary = config.get_text_config().vocab_size
     transport = ServerTransport(settings, vocabulary) if settings.api_base else LocalTransport(settings)

@@ -74,6 +74,8 @@ def test_a_block_that_does_not_open_the_reply_is_answer(form):
         (("PLUM", "</think>", "Bye"), {"also": ("<think>",)}, "sat"),
         (("<|channel>", "other", "PLUM", "<channel|>"), {}, "sat"),
         (("<|channel|>", "PLUM", "<|message|>", "No."), {"special": HARMONY}, "sat"),
+        (("It is ", "PLUM"), {"special": HARMONY}, "sat"),
+        (("<think>", "</think>", "PLUM"), {"length": 2}, "timeout"),
         (("<|channel|>", "commentary", "<|message|>", "PLUM"), {"special": HARMONY}, "sat"),
         (("<think>", "hm", "<tool_call>", '{"name": "PLUM"}'), {"also": ("</think>",)}, "sat"),
         (("PL", "<|pause|>", "UM"), {"special": ("<|pause|>",)}, "sat"),
