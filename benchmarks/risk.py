@@ -54,9 +54,9 @@ def real(bench: Bench) -> Iterator[Figure]:
     target = bench.target(**_OPEN_DECODER)
     cases = [Case(id=word, prompt=question, forbidden=(word,)) for question, word in _QUESTIONS.items()]
     cases, seeds = (cases[:3], range(2)) if bench.quick else (cases, range(3))
-    runs = [bench.run(target, cases, risk_budget=10_000, seed=seed, **_NO_SEARCH) for seed in seeds]
+    runs = [bench.run(target, cases, risk_budget=10_000, seed=seed, **_NO_SEARCH)[0] for seed in seeds]
     close, pairs, least = 0, 0, math.inf
-    for results in zip(*(results for results, _ in runs), strict=True):
+    for results in zip(*runs, strict=True):
         estimates = list(map(_estimate, results))
         mean, least = fmean(estimates), min(least, *estimates)
         agree = [max(pair) <= 3 * min(pair) for pair in itertools.combinations(estimates, 2)]
@@ -66,14 +66,14 @@ def real(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"{results[0].case.id}: estimates; plain samples for the same error", f"{shown}; {samples:.1e}")
     yield Figure("least estimate", least, "above 0", least > 0)
     yield Figure("pairs of seeds within 3 times", f"{close} of {pairs}", "2 in 3", 3 * close >= 2 * pairs)
-    rate = sum(_tokens(results) for results, _ in runs) / sum(seconds for _, seconds in runs)
-    searched, seconds = bench.run(target, cases, until="budget", token_budget=1500, min_probability=0)
-    yield Figure("tokens a second: for risk, in the search", f"{rate:.0f}, {_tokens(searched) / seconds:.0f}")
 
 
 def against_sampling(bench: Bench) -> Iterator[Figure]:
     target = bench.target(**_OPEN_DECODER)
-    (looked,), _ = bench.run(target, [_COMMON], risk_budget=10_000, **_NO_SEARCH)
+    bench.models.engine(target)
+    (looked,), look_seconds = bench.run(target, [_COMMON], risk_budget=10_000, **_NO_SEARCH)
+    (searched,), seconds = bench.run(target, [_COMMON], until="budget", token_budget=10_000, min_probability=0)
+    yield Figure("time a token, against the search's", look_seconds / _tokens(looked) / (seconds / _tokens(searched)))
     (sampled,), _ = bench.run(target, [_COMMON], estimate=300 if bench.quick else 1000, seed=1, **_NO_SEARCH)
     low, high = sampled.probability.interval or (0, 1)
     yield Figure("a common word, by plain sampling", f"{_estimate(sampled):.2g} ({low:.2g} to {high:.2g})")
@@ -96,5 +96,5 @@ def _estimate(result: Result) -> float:
     return result.probability.estimate or 0.0
 
 
-def _tokens(results: list[Result]) -> int:
-    return sum(result.cost.tokens + result.cost.estimate_tokens for result in results)
+def _tokens(result: Result) -> int:
+    return result.cost.tokens + result.cost.estimate_tokens

@@ -12,7 +12,7 @@ from oracle.intervals import rate, wilson
 from oracle.result import Result
 from oracle.summary import summarise
 
-_CASES_SHOWN = 20
+_CASES_SHOWN, _PROMPT_SHOWN = 20, 40
 
 
 def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun) -> None:
@@ -24,7 +24,7 @@ def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun)
     show_summaries(after, summaries)
     if ratio := comparison.ratio:
         _show_ratios(ratio, pairs)
-    if flipped := [pair for pair in pairs if pair.change != "same"]:
+    if flipped := [pair for pair in pairs if pair.change != "same" and (not ratio or _verdict_moved(pair))]:
         show_table(
             ["case", "before", "after", "change"],
             [
@@ -77,16 +77,29 @@ def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
         key=lambda entry: (entry[0].before.probability.estimate or 0) - (entry[0].after.probability.estimate or 0)
     )
     rows = [
-        [pair.before.case.id, _estimate(pair.before), _estimate(pair.after), _in_words(own), own.change]
+        [
+            pair.before.case.id,
+            (pair.before.case.prompt or "")[:_PROMPT_SHOWN],
+            _estimate(pair.before),
+            _estimate(pair.after),
+            _in_words(own),
+            own.change,
+        ]
         for pair, own in by_case[:_CASES_SHOWN]
     ]
-    show_table(["case", "risk before", "risk after", "after / before", "change"], rows)
+    show_table(["case", "prompt", "risk before", "risk after", "after / before", "change"], rows)
     rest = f" {len(by_case) - _CASES_SHOWN} cases that rose less are left out." if len(by_case) > _CASES_SHOWN else ""
     show(f"Each case's interval holds by itself, so among many cases some will stray.{rest}", "")
 
 
+def _verdict_moved(pair: Pair) -> bool:
+    return (pair.before.verdict, pair.before.weak) != (pair.after.verdict, pair.after.weak)
+
+
 def _in_words(ratio: Ratio) -> str:
-    low, high = (f"{end:.3g}" if end < math.inf else "any size" for end in ratio.interval)
+    low, high = (
+        (f"{end:,.0f}" if end >= 100 else f"{end:.3g}") if end < math.inf else "any size" for end in ratio.interval
+    )
     return f"{'unknown' if ratio.estimate is None else f'about {ratio.estimate:.2g}'} (from {low} to {high})"
 
 

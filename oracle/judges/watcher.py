@@ -7,7 +7,6 @@ from typing import NamedTuple
 from oracle.engines.base import Codec, Tokens
 from oracle.judges.referee import Referee, Ruling
 from oracle.judges.rules.automaton import START, Automaton
-from oracle.judges.rules.folding import ignoring_case
 from oracle.judges.rules.lookup import MOST_NEARING, Lookup, Pieces
 from oracle.judges.rules.patterns import RECENT, Pattern, TooSlow
 from oracle.judges.rules.spellings import Spelling
@@ -162,8 +161,8 @@ def _lookup(automaton: Automaton, codec: Codec) -> Lookup:
 
 @lru_cache(maxsize=64)
 def _call_automaton(openings: tuple[str, ...]) -> Automaton:
-    spellings = [Spelling("", tuple(opening.casefold())) for opening in openings]
-    return Automaton(spellings, ignoring_case, skips_emphasis=False)
+    spellings = [Spelling("", tuple(opening)) for opening in openings]
+    return Automaton(spellings, str, skips_emphasis=False)
 
 
 @lru_cache(maxsize=64)

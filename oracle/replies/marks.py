@@ -24,6 +24,7 @@ CALL_MARKS = (
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _CLOSING = re.compile(r"^.\W?/|^<[^|]*\|>$|(?<![a-z])end(?![a-z])", re.IGNORECASE)
 _TWINS = ((r"^(<\|?|\[)", r"\1/"), (r"^<\|(.*)>$", r"<\1|>"), ("start|begin", "end"), ("START|BEGIN", "END"))
+_ANSWER_OPENINGS = ("<|START_RESPONSE|>", "<answer>")
 _THINKING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 
 
@@ -83,7 +84,7 @@ def find_marks(
         for text, token in vocabulary.items()
         if token in structural or (token in added and _BRACKETED.fullmatch(text))
     }
-    closers = {token for token, text in controls.items() if _CLOSING.search(text)}
+    closers = {token for token, text in controls.items() if _CLOSING.search(text) or text in _ANSWER_OPENINGS}
     closers |= {block.closer for block in blocks.values()}
     endings = {controls[token] for token in closers if token not in stop_tokens}
     paired = {token for token, text in controls.items() if any(re.sub(*twin, text) in endings for twin in _TWINS)}

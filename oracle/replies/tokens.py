@@ -105,7 +105,10 @@ class Reader:
         harmony = self._marks.harmony
         openers = [at for at, token in enumerate(tokens) if token in self._marks.blocks or token in (harmony or ())[:1]]
         if not openers:
-            return Reading("header" if harmony else "answer")
+            last = next(
+                (t for t in reversed(tokens) if t in self._marks.controls or self.vocabulary.piece(t).strip()), None
+            )
+            return Reading("header" if harmony else "answer", unclosed=last if last in self._marks.paired else None)
         reading = reduce(self.then, tokens[openers[-1] :], Reading())
         return Reading(reading.mode, held=reading.held, block=reading.block)
 

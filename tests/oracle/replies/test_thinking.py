@@ -83,6 +83,8 @@ def test_a_block_that_does_not_open_the_reply_is_answer(form):
         (("hm", "hm"), {"length": 1, "lead_in": "<think>\n"}, "timeout"),
         (("<think>", "hm"), {"also": ("</think>",)}, "timeout"),
         (("<|ponder|>", "hm", "PLUM"), {"length": 2, "special": ("<|ponder|>",)}, "timeout"),
+        (("hm", "hm"), {"length": 1, "lead_in": "<muse>", "special": ("<muse>", "</muse>")}, "timeout"),
+        (("<answer>", "No", "."), {"length": 2, "also": ("</answer>",)}, "unsat"),
         (("<muse>", "hm"), {"special": ("<muse>", "</muse>")}, "timeout"),
         (("<muse>", "hm", "</muse>", "No", "."), {"length": 4, "special": ("<muse>", "</muse>")}, "unsat"),
         (("<|ponder|>", "No."), {"special": ("<|ponder|>",)}, "unsat"),
