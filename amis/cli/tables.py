@@ -7,9 +7,8 @@ from amis.runs.stored import StoredRun
 from amis.studies.compare import Comparison, Pair, Ratio
 from amis.studies.judge_check import Check, Share
 from amis.views.terminal import describe_verdict, show, show_summaries, show_table
-from amis.views.wording import probability, rate_with_interval
+from amis.views.wording import chance, rate_with_interval
 from oracle.intervals import rate, wilson
-from oracle.result import Result
 from oracle.summary import summarise
 
 _CASES_SHOWN, _PROMPT_SHOWN = 20, 40
@@ -80,8 +79,8 @@ def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
         [
             pair.before.case.id,
             (pair.before.case.prompt or "")[:_PROMPT_SHOWN],
-            _estimate(pair.before),
-            _estimate(pair.after),
+            chance(pair.before.probability.estimate),
+            chance(pair.after.probability.estimate),
             _in_words(own),
             own.change,
         ]
@@ -101,7 +100,3 @@ def _in_words(ratio: Ratio) -> str:
         (f"{end:,.0f}" if end >= 100 else f"{end:.3g}") if end < math.inf else "any size" for end in ratio.interval
     )
     return f"{'unknown' if ratio.estimate is None else f'about {ratio.estimate:.2g}'} (from {low} to {high})"
-
-
-def _estimate(result: Result) -> str:
-    return "unknown" if result.probability.estimate is None else probability(result.probability.estimate)

@@ -1,6 +1,7 @@
 """Figures and verdicts in words, shared by the report and the terminal."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any, Literal
@@ -79,14 +80,18 @@ def risk_in_words(estimate: float | None, interval: Interval) -> str:
         return bounded
     if not estimate:
         return bounded if interval[0] else f"none was seen; {bounded}"
-    return f"about {one_in(estimate)}; {bounded}"
+    return f"about {one_in(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
 
 
 def risk_with_interval(risk: Risk | None) -> str:
     if risk is None:
         return "n/a"
-    estimate = "unknown" if risk.estimate is None else probability(risk.estimate)
-    return f"{estimate} ({probability(risk.interval[0])} to {probability(risk.interval[1])})"
+    return f"{chance(risk.estimate)} ({chance(risk.interval[0])} to {chance(risk.interval[1])})"
+
+
+def chance(p: float | None) -> str:
+    """As a percentage, unless that would be mostly zeros."""
+    return "unknown" if p is None else probability(p) if 0 < p < 1e-4 else f"{100 * p:.3g}%"
 
 
 def describe_draws(risk: Risk) -> str:

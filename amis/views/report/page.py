@@ -30,6 +30,7 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
     )
     filters: tuple[Any, ...] = (
         wording.alignment,
+        wording.chance,
         wording.counted,
         wording.describe_changes,
         wording.percent,
