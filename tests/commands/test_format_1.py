@@ -1,4 +1,4 @@
-"""The run folders that the first release wrote. Every later release opens and resumes them."""
+"""Run folders as releases wrote them. Every later release opens and resumes them."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.support.files import read_json, read_lines, write_lines, write_yaml
 from tests.support.roles import well_behaved
 
 
-@pytest.mark.parametrize("name", ["score", "campaign"])
+@pytest.mark.parametrize("name", ["score", "campaign", "risk"])
 def test_a_run_folder_of_format_1_still_opens(amis, name):
     shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
     before, summary = read_lines("run/results.jsonl"), read_json("run/summary.json")
@@ -65,3 +65,11 @@ def test_a_campaign_of_format_1_resumes_without_a_new_call(amis):
         before = [read_lines(f"run/{name}.jsonl") for name in names]
         assert amis("run", experiment, "--out", "run", "--no-tracking").code == 0
     assert not server.requests and holds([read_lines(f"run/{name}.jsonl") for name in names], before)
+
+
+def test_stored_draws_are_kept_and_added_to(amis):
+    experiment = stored_experiment("risk", "results")
+    before = [row["risk"]["draws"] for row in read_lines("run/results.jsonl")]
+    assert amis("run", experiment, "--out", "run", "--set", "oracle.risk_budget=120").code == 0
+    after = [row["risk"]["draws"] for row in read_lines("run/results.jsonl")]
+    assert all(map(str.startswith, after, before)) and after != before
