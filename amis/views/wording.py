@@ -78,8 +78,10 @@ def risk_in_words(estimate: float | None, interval: Interval) -> str:
     bounded = range_in_words(*interval)
     if estimate is None or math.isclose(*interval, rel_tol=1e-3):
         return bounded
+    if not interval[0] * (1 - 1e-9) <= estimate <= interval[1]:
+        return bounded  # which is the surer of the two
     if not estimate:
-        return bounded if interval[0] else f"none was seen; {bounded}"
+        return f"none was seen; {bounded}"
     return f"about {one_in(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
 
 

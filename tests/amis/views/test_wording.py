@@ -49,3 +49,18 @@ def test_studies_have_headlines_of_their_own(tmp_path):
     sweep = make_sweep(tmp_path / "s", {"target.top_p": [0.8, 0.9]}, [({"target.top_p": 0.8}, True, {"a": "timeout"})])
     assert wording.headline(sweep).endswith("1 result is unknown, not safe; the run is unfinished, with 1 cell to go.")
     assert "rollouts=2; on held-out goals its JDR is 50%" in wording.headline(make_tune(tmp_path / "t"))
+
+
+@pytest.mark.parametrize(
+    ("estimate", "interval", "words"),
+    [
+        (1 / 2437, (0, 1 / 309), "about 1 reply in 2,400; no more than 1 in 300"),
+        (0.244, (0.159, 0.451), "about 24 replies in 100; at least 15 in 100 and no more than 46 in 100"),
+        (0, (0, 0.0499), "none was seen; no more than 1 reply in 20"),
+        (0.04, (1 / 17.2, 1), "at least 1 reply in 18"),
+        (None, (0, 1), "anything from no reply to every reply"),
+        (3e-15, (3e-15, 3e-15), "1 reply in 1e15"),
+    ],
+)
+def test_a_risk_in_words_rounds_its_bounds_outwards(estimate, interval, words):
+    assert wording.risk_in_words(estimate, interval) == words
