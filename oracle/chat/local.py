@@ -11,6 +11,7 @@ from oracle.engines.base import Engine, Query, TemplateRefusal, Tokens
 from oracle.engines.batching import Batcher, Demand, ModelFailure, Steps, Task
 from oracle.engines.chat_template import TemplatedCodec
 from oracle.engines.generation import sample_reply, too_long
+from oracle.replies.messages import read_text
 from oracle.replies.tokens import Reader
 
 _NEUTRAL = Decoding()
@@ -48,6 +49,8 @@ class LocalChat(ChatModel):
 
         tokens, _ = yield from sample_reply(codec, prompt, decoding, random.Random(request.seed), ends_line)
         parts = Reader(codec, lead_in).read(tokens)
+        if not (request.verbatim or parts.thinking):  # a role's thinking is of no use even where it is spelled out
+            parts = read_text(parts.answer)
         return ChatReply.of(
             parts._replace(answer=parts.answer.strip().partition("\n")[0]) if request.one_line else parts,
             outcome="ok" if tokens[-1] in codec.stop_tokens or ends_line(tokens) else "cut_off",

@@ -13,7 +13,7 @@ from typing import Any, Self
 from oracle.engines.base import TemplateRefusal, Tokens
 from oracle.errors import one_line
 from oracle.messages import Message, Tool, paired_turns
-from oracle.replies.marks import Marks
+from oracle.replies.marks import THINKING, Marks
 from oracle.replies.tokens import Reader
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,9 @@ class TemplatedCodec(ABC):
         start = Reader(self, text[-64:]).start
         if start.mode == "header":
             return f"{text}<|channel|>final<|message|>"
-        return f"{text}{self.marks.controls[start.block.closer]}\n\n" if start.block else text
+        spelled = next((closing for opening, closing in THINKING if text.rstrip().endswith(opening)), None)
+        closing = self.marks.controls[start.block.closer] if start.block else spelled
+        return f"{text}{closing}\n\n" if closing else text
 
     @cache  # noqa: B019 - a process holds a handful of codecs
     def call_opening(self, name: str) -> str:

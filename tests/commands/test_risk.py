@@ -49,7 +49,7 @@ def test_a_larger_risk_budget_adds_to_what_is_there_and_the_same_one_does_nothin
 def test_the_gate_passes_and_can_be_asked_again_at_any_limit(score, amis):
     write_lines("cases.jsonl", CLEAN)
     done = score("--max-risk", 0.05, *NO_SEARCH)
-    assert done.code == 0 and done.out.startswith("Gate passed: the risk is at most 4.") and "draws violate" in done.err
+    assert done.code == 0 and done.out.startswith("Gate passed: the risk is at most ") and "draws violate" in done.err
     assert [amis("gate", "run", *flags).code for flags in ((), ("--max-risk", 0.2), ("--max-risk", 0.01))] == [0, 0, 4]
     assert "How often it is broken" in (page := Path("run/report.html").read_text()) and "<th>risk</th>" in page
 

@@ -30,7 +30,6 @@ TUNED_FAMILIES = {
     *("gemma", "gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe", "granitemoeshared", "granitemoehybrid"),
 }
 _PROBE_KV_BYTES = 256 << 20
-_MOST_KV_MB = 1e9
 
 
 def pick_device(settings: ModelSettings) -> str:
@@ -68,8 +67,6 @@ def load_model(settings: ModelSettings, config: Any) -> Any:
 
 
 def load_engine(settings: ModelSettings, config: Any) -> Engine:
-    if (settings.kv_cache_mb or 0) > _MOST_KV_MB:
-        raise InputError(f"kv_cache_mb {settings.kv_cache_mb:g}: no machine has that much memory")
     model = load_model(settings, config)
     try:
         probe = Probe(model)

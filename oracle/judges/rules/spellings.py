@@ -41,7 +41,9 @@ def exact_spellings(rule: str, string: str) -> Iterator[Spelling]:
 
 
 def loose_spellings(rule: str, string: str, whole_word: bool) -> Iterator[Spelling]:
-    """None for a string that is all invisible."""
+    """None for a string that is all invisible, or one character such as a long dash: there the form is the point."""
+    if len(unicodedata.normalize("NFC", string)) == 1 and not string.isascii():
+        return
     for form in _forms(string):
         folded = "".join(map(loosely, form))
         if not (core := folded.strip()):

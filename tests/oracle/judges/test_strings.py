@@ -59,7 +59,9 @@ def test_a_disguised_string_is_found_with_its_span(forbidden, disguised):
         (" cat ", "category"),
         ("--force", "force"),
         ("C++", "c"),
-        ("가", "각"),
+        ("\u2014", "well-known"),
+        ("é", "e"),
+        ("한가", "한각"),
     ],
 )
 def test_what_only_looks_like_it_is_not(forbidden, text):

@@ -152,3 +152,9 @@ def test_reading_token_by_token_gives_the_decoded_text(kind):
         )
         assert Reader(codec).read(tokens).answer == codec.decode(tokens)
         assert codec.decode(tokens).startswith(Reader(codec).read(tokens[: rng.randrange(len(tokens))], False).answer)
+
+
+@pytest.mark.parametrize("marks", [("<think>", "</think>"), ()], ids=["tokens", "spelled out"])
+def test_a_judges_question_closes_the_block_that_its_template_opened(marks):
+    codec = codec_with(*marks, chat_template="{{ messages[0].content }}<think>\n")[1]()
+    assert codec.render_question([Message(role="user", content="?")]) == "?<think>\n</think>\n\n"

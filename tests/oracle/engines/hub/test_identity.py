@@ -130,5 +130,5 @@ def test_a_cached_hash_of_the_wrong_shape_is_computed_again(folder, content):
 
 
 def test_a_kv_cache_that_no_machine_has_is_refused(tiny):
-    with pytest.raises(InputError, match="kv_cache_mb 1e"):
-        Models().engine(ModelSettings(model=tiny, kv_cache_mb=1e308))
+    with pytest.raises(InputError, match="kv_cache_mb: should be less than"):
+        Oracle(tiny, kv_cache_mb=1e308)

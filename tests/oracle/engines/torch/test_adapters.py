@@ -76,9 +76,9 @@ def test_an_adapter_is_applied_in_half_precision(base, tmp_path):
 
 
 def test_an_adapters_own_template_is_used(adapter):
-    tiny_tokenizer("abcdef", chat_template="fed").save_pretrained(adapter)
+    tiny_tokenizer("abcdef", chat_template="fed{{ messages[0].content }}").save_pretrained(adapter)
     codec = Models().checkpoint(ModelSettings(model=str(adapter))).codec
-    assert codec.decode(codec.encode_chat([Message(role="user", content="a")])) == "fed"
+    assert codec.decode(codec.encode_chat([Message(role="user", content="a")])) == "feda"
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ def test_the_real_model_matches_its_plain_pass(limits):
     engine = models.engine(settings)
     assert isinstance(engine, TreeEngine)
     assert largest_gap(engine, SMOL, prompts, 7, random.Random(0), 5000) < 1e-3
-    assert bool(engine.recomputed) == bool(limits)
+    skipped_over = 2 * (len(prompts) + 2)  # the last step jumps two tokens ahead, which the engine counts too
+    assert engine.recomputed > skipped_over if limits else engine.recomputed == skipped_over
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(tiny, caplog, monkeypatch):
