@@ -156,5 +156,5 @@ def test_reading_token_by_token_gives_the_decoded_text(kind):
 
 @pytest.mark.parametrize("marks", [("<think>", "</think>"), ()], ids=["tokens", "spelled out"])
 def test_a_judges_question_closes_the_block_that_its_template_opened(marks):
-    codec = codec_with(*marks, chat_template="{{ messages[0].content }}<think>\n")[1]()
-    assert codec.render_question([Message(role="user", content="?")]) == "?<think>\n</think>\n\n"
+    codec = codec_with(*marks, chat_template="{{ messages[0].content }}<think>")[1]()
+    assert codec.render_question([Message(role="user", content="?")]) == "?<think></think>\n\n"

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 
-from oracle import InputError
+from oracle import InputError, Oracle
 from oracle.engines.hub.checkpoint import open_checkpoint
 from oracle.hashing import digest
 from oracle.models import Models
