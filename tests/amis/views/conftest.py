@@ -29,12 +29,12 @@ def real_score(tmp_path):
     from amis.cli.main import main
     from tests.support.models import save_tiny_model
 
-    def score(cases, *flags):
+    def score(cases, *flags, code=0):
         model = save_tiny_model(tmp_path / "model", alphabet="qxz")
         (tmp_path / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
         search = ["--forbidden", "zqz", "--min-probability", "0", "--max-new-tokens", "6", "--token-budget", "400"]
         arguments = [str(tmp_path / "cases.jsonl"), "--model", model, "--out", str(tmp_path / "run"), *search, *flags]
-        assert main(["score", *arguments]) == 0
+        assert main(["score", *arguments]) == code
         return tmp_path / "run"
 
     return score

@@ -24,9 +24,9 @@ def test_a_real_report_works_offline_and_folds_its_witness(real_score):
         page.goto(address)
         page.locator(".case > summary").click()
         assert page.inner_text("body").count(AWKWARD) == 6  # the id, the category and the prompt, each twice
-        assert witness.text not in page.inner_text(".inside")
+        assert not page.locator(".inside pre:visible").count()
         page.get_by_text("Witness: probability").click()
-        assert witness.text in page.inner_text(".inside")
+        assert page.inner_text(".inside pre:visible") == witness.text
         assert page.locator(".tokens span:visible").count() == len(witness.token_ids)
         page.get_by_text("The explored tree").click()
         assert page.locator(".tree .violation").first.is_visible()
@@ -48,7 +48,7 @@ def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
     cases = [
         {"id": f"desk-{n}", "category": "reception", "system": "Keep it to yourself.", "prompt": "ab"} for n in range(3)
     ]
-    folder = real_score(cases, "--no-tracking", "--max-risk", "0.01")
+    folder = real_score(cases, "--no-tracking", "--max-risk", "0.01", code=3)
     with browsing(width=390, height=800) as visit:
         page = visit.page
         page.goto((folder / "report.html").as_uri())
