@@ -2,9 +2,9 @@
 
 import argparse
 import io
-import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from amis.cli import flags
 from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
+from amis.cli.interrupts import interruptible
 from amis.progress import discard, say, show_logs
 from oracle.errors import InputError, RunError
 
@@ -23,10 +24,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     show_logs()
-    if argv is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every reply
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+    if argv is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every reply
     try:
         arguments, unknown = (parser := _parser()).parse_known_args(argv)
         if unknown:
@@ -34,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             flagged = [word.partition("=")[0] for word in unknown if word.startswith("--")]
             parser.error(f"unrecognized arguments: {' '.join(flagged or unknown)}")
         module, function = arguments.handler.split(":")
-        return int(getattr(import_module(f"amis.cli.{module}"), function)(arguments))
+        with interruptible() if argv is None else nullcontext():
+            return int(getattr(import_module(f"amis.cli.{module}"), function)(arguments))
     except (InputError, RunError) as error:
         say(f"error: {error}")
         return BAD_INPUT if isinstance(error, InputError) else FAILED
