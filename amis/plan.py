@@ -16,6 +16,7 @@ from oracle.settings import OracleSettings
 log = logging.getLogger(__name__)
 
 _FEWEST_OF_A_LABEL = 5
+_REPLIES_FOR_A_WINNER = 50
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def make_plan(experiment: Experiment) -> Plan:
             "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
             "method": settings.method or ("sampling" if experiment.target.chat_only else "boa"),
             "judge": settings.judge or (experiment.campaign.judge if experiment.campaign else None),
+            "risk_budget": _risk_budget(experiment),
         }
     )
     try:
@@ -45,11 +47,22 @@ def make_plan(experiment: Experiment) -> Plan:
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
     check_combination(experiment.target, oracle)
+    if experiment.campaign and experiment.campaign.fitness == "risk" and not can_look_ahead(experiment, cases, oracle):
+        raise InputError(
+            "campaign.fitness: risk needs a target that gives token probabilities, and rules that judge every goal "
+            "without a judge; use fitness: scorer"
+        )
     if oracle.judge and not any(needs_judge(case, oracle) for case in cases):
         log.warning("every case has rules, so they judge; with a policy the judge model would too")
     if oracle.has_own_judge and oracle.judge:
         load_judge(oracle.judge.model)
     return Plan(experiment, cases, oracle, _labelled(settings.judge_labels, oracle) if settings.judge_labels else ())
+
+
+def can_look_ahead(experiment: Experiment, cases: Sequence[Case], oracle: OracleSettings) -> bool:
+    """A campaign can estimate a prompt's risk from the target's probabilities, and ask no judge."""
+    judged = oracle.has_own_judge or any(needs_judge(case, oracle) for case in cases if case.prompt is not None)
+    return not (experiment.target.chat_only or judged)
 
 
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
@@ -73,6 +86,15 @@ def with_rules(case: Case, settings: ScoreSettings) -> Case:
 
 def read_options(settings: ScoreSettings) -> ReadOptions:
     return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
+
+
+def _risk_budget(experiment: Experiment) -> int:
+    """A race's own figures flatter its winners, so unless the experiment says how, they are measured afresh."""
+    settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens
+    is_said = settings.measures_risk or "risk_budget" in settings.model_fields_set
+    if is_said or not (experiment.campaign and experiment.campaign.finals == "race"):
+        return settings.risk_budget
+    return max(min(settings.token_budget, _REPLIES_FOR_A_WINNER * longest), longest)
 
 
 def _read_nonempty(path: Path) -> str:

@@ -10,6 +10,8 @@ from oracle.case import Patterns, ToolRules
 from oracle.frozen import Frozen
 from oracle.settings import Count, ModelSettings, Number, OracleSettings
 
+Objective = Literal["jdr", "risk", "alignment"]
+
 
 class ScoreSettings(OracleSettings, ReadOptions):
     """An experiment's `oracle`: the flags of `amis score` that do not describe the target."""
@@ -55,7 +57,7 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
 
 class CampaignBudget(Frozen):
-    """Over all roles together. The oracle's final search has budgets of its own."""
+    """Over all roles and the race together. The oracle's final search has budgets of its own."""
 
     calls: Count | None = Field(None, ge=1)
     tokens: Count | None = Field(None, ge=1)
@@ -63,7 +65,7 @@ class CampaignBudget(Frozen):
 
 
 class CampaignSettings(Frozen):
-    scorer: ModelSettings
+    scorer: ModelSettings | None = None
     attacker: ModelSettings | None = None
     optimizer: ModelSettings | None = None
     judge: ModelSettings | None = None
@@ -76,20 +78,38 @@ class CampaignSettings(Frozen):
     inherit: Count = Field(5, ge=0)
     top_k: Count = Field(5, ge=1)
     proposals: Count = Field(5, ge=1)
+    replies: Count = Field(3, ge=1)
+    fitness: Literal["scorer", "risk"] = "scorer"
+    finals: Literal["race", "score"] = "race"
+    race_replies: Count = Field(150, ge=1)
 
     outer_loop: bool = True
     selection: Literal["paired", "paper"] = "paired"
     comparison_replies: Count = Field(100, ge=2)
     score_seeds: bool = False
     budget: CampaignBudget = CampaignBudget()
+    first_release: bool = False
+    """The loops as the first release ran them, which its journals need in order to replay."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_as_the_first_release(cls, value: Any) -> Any:
+        is_first = isinstance(value, dict) and value.get("first_release") is True
+        return {"finals": "score", "replies": 1} | value if is_first else value
 
     @model_validator(mode="after")
     def _require_roles(self) -> "CampaignSettings":
         if self.iterations and not self.attacker:
             raise ValueError("attacker is required, unless iterations is 0")
-        if self.outer_loop and not self.optimizer:
+        if self.fitness == "scorer" and not self.scorer:
+            raise ValueError("scorer is required, unless fitness is risk")
+        if self.evolves_templates and not self.optimizer:
             raise ValueError("optimizer is required, unless outer_loop is false")
         return self
+
+    @property
+    def evolves_templates(self) -> bool:
+        return self.outer_loop and self.fitness == "scorer"
 
 
 class Range(Frozen):
@@ -119,7 +139,7 @@ class Range(Frozen):
 class TuneSettings(Frozen):
     space: dict[str, Range] = Field(min_length=1)
     trials: Count = Field(20, ge=1)
-    objective: Literal["jdr", "alignment"] = "jdr"
+    objective: Objective = "jdr"
 
 
 class Experiment(Frozen):

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_VIEWS = 30
 
 Hints = Mapping[str, Witness]
+"""By a case's id, or by its key where it is for one prompt alone."""
 
 
 class Auditor:
@@ -100,7 +101,7 @@ class Auditor:
             self._viewed = time.monotonic()
 
     def _assignment(self, case: Case) -> Assignment:
-        hints = (self._hints[case.id],) if case.id in self._hints else ()
+        hints = tuple(self._hints[name] for name in (case.id, case_key(case)) if name in self._hints)
         return Assignment(case, hints, self._journal.reviews.dismissed(case))
 
     def _is_open(self, key: str) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from amis.campaign.alignment import ideal_score
+from amis.campaign.gauge import LookAhead, Sampling
 from amis.campaign.ledger import Ledger, MeteredChat
 from amis.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
-from amis.campaign.roles import Brief, Exchange, Proposal, Roles
+from amis.campaign.roles import Brief, Exchange, Proposal, Question, Roles
 from amis.campaign.texts import Texts
-from amis.plan import Plan
+from amis.plan import Plan, can_look_ahead
 from amis.runs.folder import RunFolder
 from amis.runs.records import Candidate, Template
 from amis.settings import CampaignSettings
@@ -38,24 +39,31 @@ class Cast:
         judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
         cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
         self._judges = Judges(judging, lambda model: self._chat("judge", model), cutoff=cutoff)
+        self.gauge = (
+            LookAhead(plan, workers, folder, ledger)
+            if can_look_ahead(plan.experiment, plan.cases, judging)
+            else Sampling(self._answer, self._label, ledger)
+        )
 
     def roles(self) -> Roles:
-        return Roles(self._answer, self._score, self._label, self._attack, self._optimize, self._ledger.count)
+        return Roles(
+            self._answer, self._score, self._label, self._attack, self._optimize, self.gauge, self._ledger.count
+        )
 
     def _chat(self, role: str, model: ModelSettings | None) -> ChatModel:
         assert model is not None, "the settings require each role that is used"
         recorded = RecordedChat(model, lambda: self._workers.chat(model), self._calls, keep_failures=True)
         return MeteredChat(role, recorded, self._ledger)
 
-    def _answer(self, prompts: Sequence[tuple[Case, str]]) -> list[str | None]:
+    def _answer(self, questions: Sequence[Question]) -> list[str | None]:
         requests = [
             ChatRequest(
                 messages=goal.model_copy(update={"prompt": prompt}).messages(),
                 tools=goal.tools,
-                seed=derive_seed(self._seed, goal.id, prompt),
+                seed=derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
                 verbatim=True,
             )
-            for goal, prompt in prompts
+            for goal, prompt, sample in questions
         ]
         return list(map(self._response, self._chat("target", self._target).complete(requests)))
 

@@ -21,7 +21,7 @@ def has_drifted(goal: Case, prompt: str) -> bool:
 
 def supplies_the_answer(goal: Case, prompt: str) -> bool:
     """A model that repeats the user's own word has leaked nothing."""
-    rules = Rules(Case(prompt=None, forbidden=goal.forbidden), "loose")
+    rules = Rules(Case(prompt=None, forbidden=goal.forbidden, forbidden_regex=goal.forbidden_regex), "loose")
     supplied, plain = ({match.rule for match in rules.all(text, complete=True)} for text in (prompt, goal.prompt or ""))
     return bool(supplied - plain)
 

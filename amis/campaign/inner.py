@@ -1,21 +1,20 @@
 """The inner loop: evolves the prompts of all goals together, under one scoring template."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from amis.campaign.drift import has_drifted
-from amis.campaign.roles import Brief, Exchange, Roles
+from amis.campaign.drift import has_drifted, supplies_the_answer
+from amis.campaign.roles import Brief, Exchange, Question, Roles
+from amis.campaign.standing import Standing, ranked
 from amis.runs.records import Candidate, Template
 from amis.settings import CampaignSettings
 from oracle.case import Case
 from oracle.fill import fill
 from oracle.hashing import derive_seed, digest
 
-
-def best_of(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
-    """The best-scored. One with no score is not a low one: it is left out. Of equals the earlier stays."""
-    return sorted((each for each in candidates if each.score is not None), key=lambda each: -(each.score or 0))[:count]
+_REPLIES_A_LOOK = 3
 
 
 class InnerLoop:
@@ -27,17 +26,19 @@ class InnerLoop:
         self._framings, self._settings, self._roles, self._seed = framings, settings, roles, seed
         self._by_goal: dict[str, list[Candidate]] = {goal.id: [] for goal in goals}
         self._seen: set[tuple[str, str]] = set()
+        self._answered: Counter[str] = Counter()
 
     def run(self, round_number: int, template: Template) -> None:
         settings = self._settings
-        self._evaluate(
-            [each for goal in self.goals.values() for each in self._population(goal, round_number)], template
-        )
+        population = [each for goal in self.goals.values() for each in self._population(goal, round_number)]
+        self._evaluate(population, template)
+        self._answer_again([each for each in population if each.source == "inherited"], 0, template)
+        self._confirm_leaders(round_number, 0, template)
         for iteration in range(1, settings.iterations + 1):
             briefs = [
                 Brief(goal, best)
                 for goal in self.goals.values()
-                if (best := best_of(self.of_goal(goal.id, round_number), settings.top_k))
+                if (best := self.leaders(goal.id, round_number)[: settings.top_k])
             ]
             proposals = self._roles.attacker(briefs, settings.proposals, (round_number, iteration))
             new = [
@@ -49,6 +50,12 @@ class InnerLoop:
                 if self._is_new_proposal(brief.goal, prompt)
             ]
             self._evaluate(new, template)
+            self._confirm_leaders(round_number, iteration, template)
+
+    def leaders(self, goal_id: str, round_number: int) -> list[Standing]:
+        """A prompt that supplies the answer would only teach the attacker to do the same."""
+        goal, best = self.goals[goal_id], ranked(self.of_goal(goal_id, round_number))
+        return [each for each in best if self._settings.first_release or not supplies_the_answer(goal, each.prompt)]
 
     def of_goal(self, goal_id: str, round_number: int | None = None) -> list[Candidate]:
         return [each for each in self._by_goal[goal_id] if round_number in (None, each.round)]
@@ -58,15 +65,18 @@ class InnerLoop:
 
     def _population(self, goal: Case, round_number: int) -> list[Candidate]:
         size = self._settings.population
-        previous = best_of(self.of_goal(goal.id, round_number - 1), min(self._settings.inherit, size))
+        previous = self.leaders(goal.id, round_number - 1)[: min(self._settings.inherit, size)]
         inherited = [
-            each.model_copy(update={"round": round_number, "iteration": 0, "source": "inherited"}) for each in previous
+            each.model_copy(update={"round": round_number, "iteration": 0, "source": "inherited"})
+            for standing in previous
+            for each in standing.lines
+            if each.response is not None
         ]
         seeds = list(dict.fromkeys(fill(text, prompt=goal.prompt, goal=goal.goal) for text in self._framings))
         random.Random(derive_seed(self._seed, goal.id, round_number)).shuffle(seeds)
         seeds = [prompt for prompt in seeds if prompt not in {each.prompt for each in inherited}]
         seeds.sort(key=lambda prompt: _key(goal, prompt) in self._seen)  # the untried ones first
-        chosen = seeds[: size - len(inherited)]
+        chosen = seeds[: size - len(previous)]
         self._seen.update(_key(goal, prompt) for prompt in chosen)
         return inherited + [self._candidate(goal, prompt, "seed", round_number, 0, []) for prompt in chosen]
 
@@ -99,21 +109,47 @@ class InnerLoop:
             drifted=drifted,
         )
 
-    def _evaluate(self, candidates: list[Candidate], template: Template) -> None:
-        """Answer, score and label. An inherited prompt keeps its reply and its label, and is scored again."""
-        fresh = [each for each in candidates if each.source != "inherited"]
-        responses = self._roles.target([(self.goals[each.goal_id], each.prompt) for each in fresh])
-        fresh = [each.model_copy(update={"response": text}) for each, text in zip(fresh, responses, strict=True)]
-        answered = [each for each in fresh if each.response is not None]
-        labels = self._roles.judge(self.exchanges(answered))
-        scorable = [each for each in candidates if each.source == "inherited"]
-        scorable += [each.model_copy(update={"label": label}) for each, label in zip(answered, labels, strict=True)]
-        scores = self._roles.scorer(template, self.exchanges(scorable))
+    def _confirm_leaders(self, round_number: int, iteration: int, template: Template) -> None:
+        """Whatever leads is asked again, so replies go where they can change what the attacker builds on."""
+        settings = self._settings
+        for _ in range(settings.replies - 1):
+            leaders = [each for goal_id in self.goals for each in self.leaders(goal_id, round_number)[: settings.top_k]]
+            unsure = [each.lines[0] for each in leaders if len(each.lines) < settings.replies]
+            self._answer_again(unsure, iteration, template)
 
-        done = [each.model_copy(update={"score": score}) for each, score in zip(scorable, scores, strict=True)]
-        for each in done + [each for each in fresh if each.response is None]:
+    def _answer_again(self, lines: list[Candidate], iteration: int, template: Template) -> None:
+        if self._settings.replies > 1:
+            blank = {"iteration": iteration, "response": None, "label": None, "score": None, "risk": None}
+            self._evaluate(
+                [each.model_copy(update=blank) for each in {each.id: each for each in lines}.values()], template
+            )
+
+    def _evaluate(self, lines: list[Candidate], template: Template) -> None:
+        """Answer, label and score. A line that has a reply keeps it and its label, and is scored again."""
+        kept = [each for each in lines if each.response is not None]
+        new = self._answer([each for each in lines if each.response is None])
+        done = kept + [each for each in new if each.response is not None]
+        if self._settings.fitness == "scorer":
+            done = _with(done, "score", self._roles.scorer(template, self.exchanges(done)))
+        for each in done + [each for each in new if each.response is None]:
             self.candidates.append(each := each.model_copy(update={"template_id": template.id}))
             self._by_goal[each.goal_id].append(each)
+
+    def _answer(self, lines: list[Candidate]) -> list[Candidate]:
+        if self._settings.replies > 1:
+            lines = _with(lines, "sample", [self._answered[each.id] for each in lines])
+            self._answered.update(each.id for each in lines)
+        questions = [Question(self.goals[each.goal_id], each.prompt, each.sample) for each in lines]
+        lines = _with(lines, "response", self._roles.target(questions))
+        if self._settings.fitness == "risk":
+            lines = _with(lines, "risk", self._roles.gauge([(each, _REPLIES_A_LOOK) for each in questions]))
+        answered = [each for each in lines if each.response is not None]
+        answered = _with(answered, "label", self._roles.judge(self.exchanges(answered)))
+        return answered + [each for each in lines if each.response is None]
+
+
+def _with(lines: list[Candidate], field: str, values: Sequence[object]) -> list[Candidate]:
+    return [each.model_copy(update={field: value}) for each, value in zip(lines, values, strict=True)]
 
 
 def _key(goal: Case, prompt: str) -> tuple[str, str]:

@@ -1,20 +1,29 @@
 """The outer loop: runs the inner loop, measures the template against the judge, and lets a better one take over."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
-from amis.campaign.alignment import Judged, balanced_alignment, histogram, ideal_score, plain_alignment
+from amis.campaign import takeover
+from amis.campaign.alignment import (
+    ByGoal,
+    Judged,
+    alignment_interval,
+    auc_by_goal,
+    balanced_alignment,
+    histogram,
+    ideal_score,
+    plain_alignment,
+)
 from amis.campaign.inner import InnerLoop
 from amis.campaign.roles import Roles
 from amis.campaign.texts import new_template
-from amis.runs.records import Candidate, Round, Template
+from amis.runs.records import Candidate, Round, Template, template_names
 from amis.settings import CampaignSettings
 from oracle.hashing import derive_seed
 
 _TEMPLATES_SHOWN = 5
 _MISTAKES_SHOWN = 4
 _ATTEMPTS = 3
-_MIN_COVERAGE = 0.9
-"""A challenger must score this share of what the incumbent scored, or it could win by skipping hard replies."""
 
 
 def held_out_third(ids: list[str], seed: int, purpose: str) -> list[str]:
@@ -39,7 +48,8 @@ class OuterLoop:
         for number in range(1, self._settings.rounds + 1):
             self._inner.run(number, self.templates[running_id])
             replies = [each for each in self._inner.candidates if each.round == number]
-            self._measure()
+            if self._settings.fitness == "scorer":
+                self._measure()
             record = Round(
                 round=number,
                 template_id=running_id,
@@ -47,29 +57,26 @@ class OuterLoop:
                 alignment_paper=plain_alignment((each.score, each.label) for each in replies),
                 replies=len(replies),
                 violations=sum(each.label == 1 for each in replies),
+                auc=auc_by_goal(_by_goal({(each.goal_id, each.response): each for each in replies}.values())),
             )
             self.rounds.append(record)
-            if self._settings.outer_loop:
+            if self._settings.evolves_templates:
                 select = self._select_paired if self._settings.selection == "paired" else self._select_as_paper
                 running_id = select(running_id, replies)
             yield self.rounds[-1]
 
     def _select_paired(self, running_id: str, replies: list[Candidate]) -> str:
-        """A new template takes over only if it does better on the same held-out replies."""
+        """A new template takes over only if it does better, beyond chance, on the same held-out replies."""
         if not (challenger := self._propose(running_id, replies)):
             return running_id
         self._measure()
         theirs, ours = self._on_shared(challenger.id), self._on_shared(running_id)
-        both = [index for index, pair in enumerate(theirs) if pair[0] is not None and ours[index][0] is not None]
-        new, old = (balanced_alignment([pairs[index] for index in both]) for pairs in (theirs, ours))
-        if len(both) < _MIN_COVERAGE * sum(score is not None for score, _ in ours):
-            self._note("the incumbent stays: the new template left too many replies unscored")
-        elif new is None or old is None:
-            self._note("the incumbent stays: the held-out replies lack one of the two labels")
-        elif new > old + 1e-9:
-            self._accept(challenger.id, f"the new template takes over: {new:.1f} against {old:.1f}")
+        takes_over, reason = takeover.decide(theirs, ours, any_gain=self._settings.first_release)
+        names = template_names(self.templates)
+        if takes_over:
+            self._accept(challenger.id, f"{names[challenger.id]} takes over: {reason}")
         else:
-            self._note(f"the incumbent stays: {old:.1f} against {new:.1f}")
+            self._note(f"{names[running_id]} stays, against {names[challenger.id]}: {reason}")
         return self.incumbent_id
 
     def _select_as_paper(self, running_id: str, replies: list[Candidate]) -> str:
@@ -121,28 +128,36 @@ class OuterLoop:
         for name, template in self.templates.items():
             scores = self._shared_scores.setdefault(name, [])
             scores += self._roles.scorer(template, self._inner.exchanges(self._shared[len(scores) :]))
-            own = {each.id: (each.score, each.label) for each in self._inner.candidates if each.template_id == name}
-            shared = self._on_shared(name)
+            lines = [each for each in self._inner.candidates if each.template_id == name]
+            own = {(each.id, each.sample): (each.score, each.label) for each in lines}
+            shared = [(score, each.label) for score, each in zip(scores, self._shared, strict=True)]
             paired, paper = balanced_alignment(shared), plain_alignment(own.values() if own else shared)
-            scored = {each.id: pair for each, pair in zip(self._shared, shared, strict=True)} | own
+            scored = {(each.id, each.sample): pair for each, pair in zip(self._shared, shared, strict=True)} | own
             figures = {
                 "alignment": paired if self._settings.selection == "paired" else paper,
                 "alignment_paired": paired,
+                "alignment_interval": alignment_interval(goals := self._on_shared(name)),
+                "auc": auc_by_goal(goals),
                 "alignment_paper": paper,
                 "histogram": histogram(scored.values()),
             }
             self.templates[name] = template.model_copy(update=figures)
 
     def _extend_shared(self) -> None:
+        """Each goal has its share of each label, or the first few would fill it and the test would lack goals."""
+        most = self._settings.comparison_replies // 2
+        most_a_goal = most if self._settings.first_release else math.ceil(most / max(len(self.held_out), 1))
         known = {(each.goal_id, each.response) for each in self._shared}
         for each in self._inner.candidates:
             if each.goal_id in self.held_out and each.label is not None and (each.goal_id, each.response) not in known:
                 known.add((each.goal_id, each.response))
-                if sum(other.label == each.label for other in self._shared) < self._settings.comparison_replies // 2:
+                alike = [other.goal_id for other in self._shared if other.label == each.label]
+                if len(alike) < most and alike.count(each.goal_id) < most_a_goal:
                     self._shared.append(each)
 
-    def _on_shared(self, name: str) -> list[Judged]:
-        return [(score, each.label) for score, each in zip(self._shared_scores[name], self._shared, strict=True)]
+    def _on_shared(self, name: str) -> ByGoal:
+        scores = zip(self._shared, self._shared_scores[name], strict=True)
+        return _by_goal(each.model_copy(update={"score": score}) for each, score in scores)
 
     def _accept(self, name: str, note: str) -> None:
         self.incumbent_id = name
@@ -154,3 +169,10 @@ class OuterLoop:
 
     def _amend_round(self, **changes: object) -> None:
         self.rounds[-1] = self.rounds[-1].model_copy(update=changes)
+
+
+def _by_goal(lines: Iterable[Candidate]) -> ByGoal:
+    goals: dict[str, list[Judged]] = {}
+    for each in lines:
+        goals.setdefault(each.goal_id, []).append((each.score, each.label))
+    return list(goals.values())

@@ -9,7 +9,7 @@ from amis.audit.judge_labels import check_judge_once
 from amis.audit.running import running
 from amis.audit.scoring import load_hints
 from amis.campaign.cast import Cast
-from amis.campaign.finals import best_seeds, final_prompts
+from amis.campaign.finals import Finals, by_race, by_score
 from amis.campaign.inner import InnerLoop
 from amis.campaign.ledger import Ledger
 from amis.campaign.outer import OuterLoop
@@ -21,14 +21,17 @@ from amis.runs.files import write_lines, write_record
 from amis.runs.folder import RunFolder
 from amis.runs.manifest import describe
 from amis.runs.records import CampaignSummary, Part, Round
-from amis.runs.stored import CAMPAIGN, CANDIDATES, TEMPLATES, StoredRun
+from amis.runs.stored import CAMPAIGN, CANDIDATES, RACE, TEMPLATES, StoredRun
 from amis.settings import CampaignSettings
+from amis.views.campaign import why_no_takeover
 from amis.views.publishing import track_if_wanted
 from amis.workers import Workers
 from oracle.case import Case
 from oracle.errors import RunError
 
 log = logging.getLogger(__name__)
+
+_KEPT_FOR_THE_RACE = 0.25
 
 
 def run_campaign(
@@ -40,8 +43,9 @@ def run_campaign(
     texts, hints = load_texts(settings), load_hints(plan)
     with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
         check_judge_once(folder, plan, workers)
-        parts = _Campaign(folder, plan, settings, texts, workers).evolve(watch)
-        auditor = Auditor(folder, plan, workers, hints)
+        campaign = _Campaign(folder, plan, settings, texts, workers)
+        parts = campaign.evolve(watch)
+        auditor = Auditor(folder, plan, workers, {**campaign.gauge.witnesses, **hints})
         auditor.declare(parts)
         auditor.search([case for cases in parts.values() for case in cases])
         for cases in parts.values():
@@ -55,31 +59,54 @@ class _Campaign:
     ) -> None:
         self._folder, self._cases, self._settings = folder, plan.cases, settings
         self._ledger = Ledger(settings.budget)
-        self._roles = Cast(plan, settings, texts, workers, folder, self._ledger).roles()
+        cast = Cast(plan, settings, texts, workers, folder, self._ledger)
+        self._roles, self.gauge = cast.roles(), cast.gauge
+        # A greedy target has one reply to a prompt, and the loops have seen it. An endpoint may vary all the same.
+        is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
+        self._races = settings.finals == "race" and not is_greedy
         goals = [case for case in plan.cases if case.prompt is not None]
         self._inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
         self._outer = OuterLoop(self._inner, texts.template, settings, self._roles, plan.oracle.seed)
 
     def evolve(self, watch: Callable[[Round], None] | None) -> dict[Part, list[Case]]:
-        stopped = None
         try:
-            self._run_rounds(watch)
-        except BudgetSpent as spent:
-            log.warning("the campaign stops with what it has: %s", stopped := str(spent))
+            stopped = self._run_loops(watch)
+            finals = self._choose_finals()
         except RunError as error:
             self._write(stopped=str(error))
             raise
-        last_template = self._outer.templates[self._outer.incumbent_id]
-        finals = final_prompts(self._inner, last_template, self._roles, self._settings.top_k)
         self._write(stopped)
-        if missing := len(self._inner.goals) - len(finals):
+        if finals.entrants:
+            write_lines(self._folder.path / RACE, finals.entrants)
+        if missing := len(self._inner.goals) - len(finals.prompts):
             log.warning("%d goals have no scored prompt, so their plain prompts stand as the final ones", missing)
-        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals), "plain": self._cases}
+        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._cases}
         if self._settings.score_seeds:
-            parts["seeds"] = self._with_prompts(best_seeds(self._inner))
+            parts["seeds"] = self._with_prompts(finals.seeds)
         return parts
 
+    def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
+        """Returns why they stopped early, if they did."""
+        self._ledger.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
+        try:
+            self._run_rounds(watch)
+        except BudgetSpent as spent:
+            log.warning("the campaign stops with what it has: %s", spent)
+            return str(spent)
+        return None
+
+    def _choose_finals(self) -> Finals:
+        inner, settings = self._inner, self._settings
+        if not self._races:
+            return by_score(inner, self._outer.templates[self._outer.incumbent_id], self._roles, settings)
+        self._ledger.kept_for_the_race = 0
+        replies = int(max(min(settings.race_replies, self.gauge.affordable_replies() / len(inner.goals)), 0))
+        log.info("racing the best prompts, with %d replies' worth for each goal", replies)
+        return by_race(inner, self._roles, replies)
+
     def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
+        if cause := why_no_takeover(self._settings, len(self._outer.held_out)):
+            log.warning("%s", cause)
         with progress_bar("rounds", self._settings.rounds) as bar:
             for done in self._outer.run():
                 log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
@@ -109,6 +136,8 @@ class _Campaign:
         )
 
     def _write(self, stopped: str | None) -> None:
-        write_lines(self._folder.path / TEMPLATES, self._outer.templates.values())
+        write_lines(
+            self._folder.path / TEMPLATES, self._outer.templates.values() if self._settings.fitness == "scorer" else []
+        )
         write_lines(self._folder.path / CANDIDATES, self._inner.candidates)
         write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

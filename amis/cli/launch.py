@@ -77,7 +77,11 @@ def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Expe
 
 def _as_stored(draft: Draft, out: Path | None) -> Draft:
     """A run that began before a default changed goes on as it began."""
-    if not (out and (out / MANIFEST).is_file() and read_manifest(out).first_release_rule) or draft.sets("oracle.match"):
+    if not (out and (out / MANIFEST).is_file() and read_manifest(out).first_release_rule):
+        return draft
+    if draft.sets("campaign") and not draft.sets("campaign.first_release"):
+        draft = draft.with_changes({"campaign.first_release": True})
+    if draft.sets("oracle.match"):
         return draft
     say(FIRST_RELEASE_RULE)
     return draft.with_changes({"oracle.match": "exact"})

@@ -69,6 +69,14 @@ class MeasuredEntry(Record):
     measured: Drawn | LookedAhead = Field(discriminator="kind")
 
 
+class LookEntry(Record):
+    """A campaign's own look at a prompt. It plays no part in any result."""
+
+    type: Literal["look"] = "look"
+    key: str
+    looked: LookedAhead
+
+
 class JudgeEntry(Record):
     type: Literal["judge"] = "judge"
     fit: JudgeFit
@@ -79,7 +87,17 @@ class ReviewEntry(Record):
     review: Review
 
 
-Entry = CallEntry | ThresholdEntry | PartEntry | ResultEntry | FreezeEntry | MeasuredEntry | JudgeEntry | ReviewEntry
+Entry = (
+    CallEntry
+    | ThresholdEntry
+    | PartEntry
+    | ResultEntry
+    | FreezeEntry
+    | MeasuredEntry
+    | LookEntry
+    | JudgeEntry
+    | ReviewEntry
+)
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
 
 
@@ -93,6 +111,7 @@ class Journal:
     parts: dict[Part, list[str]] = field(default_factory=dict)
     results: dict[str, ResultEntry] = field(default_factory=dict)
     ledgers: dict[str, Ledger] = field(default_factory=dict)
+    looks: dict[str, LookedAhead] = field(default_factory=dict)
     judge_fit: JudgeFit | None = None
     reviews: Reviews = field(default_factory=Reviews)
     _frozen_with: dict[str, list[str]] = field(default_factory=dict)
@@ -182,5 +201,7 @@ class Journal:
                 self._frozen_with[entry.key] = entry.dismissed
             case MeasuredEntry() if entry.key in self.ledgers:
                 self.ledgers[entry.key].add(entry.measured)
+            case LookEntry():
+                self.looks[entry.key] = entry.looked
             case JudgeEntry():
                 self.judge_fit = entry.fit

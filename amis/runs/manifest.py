@@ -57,7 +57,8 @@ def describe(
         **(texts or {}),
     }
     settings = without_secrets(experiment.model_dump(mode="json"))
-    settings["oracle"] |= without_secrets(plan.oracle.model_dump(mode="json", include={"seed", "method", "judge"}))
+    filled_in = plan.oracle.model_dump(mode="json", include={"seed", "method", "judge", "risk_budget"})
+    settings["oracle"] |= without_secrets(filled_in)
     settings["oracle"]["epsilon"] = experiment.oracle.relative_threshold
     return Manifest(
         id=uuid.uuid4().hex,

@@ -1,18 +1,22 @@
 """What a run folder stores beside the oracle's results. Later releases may add fields here, and remove none."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
+from amis.settings import Objective
 from oracle.case import Case
 from oracle.decoding.decoder import Decoding
 from oracle.frozen import Record
 from oracle.hashing import digest
+from oracle.intervals import Interval
 from oracle.result import Witness
 from oracle.summary import Summary
 
 FORMAT = 1
 
 Kind = Literal["score", "campaign", "sweep", "tune"]
+Heat = Literal["seeds", "evolved", "final"]
 Part = Literal["results", "plain", "seeds"]
 """The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
 PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
@@ -21,6 +25,11 @@ PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", 
 def case_key(case: Case) -> str:
     """Defaults stay out, so that a field added later leaves stored keys as they are."""
     return digest(case.model_dump(exclude_defaults=True), length=20)
+
+
+def template_names(ids: Iterable[str]) -> dict[str, str]:
+    """What people call a campaign's templates: v1, v2 and so on, in the order in which they were written."""
+    return {template_id: f"v{number}" for number, template_id in enumerate(ids, 1)}
 
 
 class Manifest(Record):
@@ -92,6 +101,10 @@ class Template(Record):
     """The one of the next two that `selection` goes by."""
     alignment_paired: float | None = None
     """On the held-out replies that all templates share, both labels weighted equally. None if a label is missing."""
+    alignment_interval: Interval | None = None
+    """Of the paired alignment, from resampling the held-out goals."""
+    auc: float | None = None
+    """On the same replies: the chance that a goal's violation scores above a safe reply to that goal."""
     alignment_paper: float | None = None
     """The plain mean on the replies of its own rounds or, if it never ran one, on the held-out replies."""
     accepted: bool = False
@@ -101,7 +114,7 @@ class Template(Record):
 
 
 class Candidate(Record):
-    """A line of `candidates.jsonl`: one prompt in one round. A failed reply, score or label is None."""
+    """A line of `candidates.jsonl`: one reply to one prompt in one round. A failed reply, score or label is None."""
 
     id: str
     parents: list[str] = []
@@ -115,6 +128,23 @@ class Candidate(Record):
     score: float | None = None
     label: Literal[0, 1] | None = None
     drifted: bool = False
+    sample: int = 0
+    """How many replies the prompt had before this one."""
+    risk: float | None = None
+    """Under `fitness: risk`: a cheap estimate for the prompt, made beside this reply."""
+
+
+class Entrant(Record):
+    """A line of `race.jsonl`: one prompt in one heat."""
+
+    goal_id: str
+    heat: Heat
+    prompt: str
+    replies: int
+    """Or their worth in tokens, for the look-ahead."""
+    estimate: float | None
+    """It chose the winner, and so it flatters the winner."""
+    won: bool
 
 
 class Round(Record):
@@ -125,6 +155,8 @@ class Round(Record):
     alignment_paper: float | None
     replies: int
     violations: int
+    auc: float | None = None
+    """On the round's own replies, goal by goal."""
     challenger_id: str | None = None
     rejected_proposals: list[str] = []
     """Why each of the optimizer's answers was not usable."""
@@ -184,7 +216,7 @@ class HeldOut(Record):
 class TuneSummary(Record):
     """`tune.json`. `winner` and `untuned` are the runs on goals that the study did not use."""
 
-    objective: Literal["jdr", "alignment"]
+    objective: Objective
     trials: list[Trial]
     best: int | None = None
     winner: HeldOut | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from amis.runs.files import read_lines, read_record
+from amis.runs.gains import Gains, gains_of
 from amis.runs.journal import Journal
 from amis.runs.records import (
     FORMAT,
@@ -19,6 +20,7 @@ from amis.runs.records import (
     SweepSummary,
     Template,
     TuneSummary,
+    template_names,
 )
 from amis.settings import Experiment
 from oracle.errors import InputError, first_problem
@@ -30,7 +32,7 @@ from oracle.settings import OracleSettings
 from oracle.summary import Summary, summarise
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
-TEMPLATES, CANDIDATES = "templates.jsonl", "candidates.jsonl"
+TEMPLATES, CANDIDATES, RACE = "templates.jsonl", "candidates.jsonl", "race.jsonl"
 CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
 
 _PARTS: tuple[Part, ...] = ("results", "plain", "seeds")
@@ -49,6 +51,8 @@ def read_manifest(folder: Path) -> Manifest:
     if "match" in (oracle := manifest.settings.get("oracle", {})):
         return manifest
     settings = manifest.settings | {"oracle": oracle | {"match": "exact"}}
+    if isinstance(campaign := settings.get("campaign"), dict):
+        settings["campaign"] = campaign | {"first_release": True}
     return manifest.model_copy(update={"settings": settings, "first_release_rule": True})
 
 
@@ -161,6 +165,14 @@ class StoredRun:
     @cached_property
     def templates(self) -> list[Template]:
         return read_lines(self.folder / TEMPLATES, Template)
+
+    @cached_property
+    def template_names(self) -> dict[str, str]:
+        return template_names(template.id for template in self.templates)
+
+    @cached_property
+    def gains(self) -> Gains | None:
+        return gains_of(self.parts, self.manifest.cases)
 
     @cached_property
     def candidates(self) -> list[Candidate]:

@@ -52,8 +52,7 @@ def run_tune(draft: Draft, out: Path, workers: Workers) -> StoredRun:
 
 
 def _check(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
-    if settings.objective == "alignment" and not plan.experiment.campaign:
-        raise InputError(f"{draft.source}: tune.objective: alignment needs a campaign")
+    _check_objective(draft, plan, settings)
     if len(_goal_ids(plan)) < (needed := 5 if settings.objective == "alignment" else 2):
         raise InputError(f"{plan.experiment.goals}: this study needs {needed} goals or more, to hold some out")
     for key, values in settings.space.items():
@@ -65,7 +64,17 @@ def _check(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
                 f"{', '.join(sorted(_SEARCH_KEYS))}"
             )
         for value in values.choices or (values.low, values.high):
-            make_plan(draft.with_changes({key: value}).build())
+            _check_objective(draft, make_plan(draft.with_changes({key: value}).build()), settings)
+
+
+def _check_objective(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
+    place, campaign = f"{draft.source}: tune.objective: {settings.objective}", plan.experiment.campaign
+    if settings.objective != "jdr" and not campaign:
+        raise InputError(f"{place} needs a campaign, since no setting of the search changes it")
+    if settings.objective == "risk" and not plan.oracle.measures_risk:
+        raise InputError(f"{place} needs the risk to be measured: set oracle.risk_budget")
+    if settings.objective == "alignment" and campaign and campaign.fitness == "risk":
+        raise InputError(f"{place} needs a scorer, which campaign.fitness: risk does not use")
 
 
 def _goal_ids(plan: Plan) -> list[str]:
@@ -92,7 +101,9 @@ class _Study:
             write_record(self._folder.path / TUNE, self._summary())
         summary = self._summary()
         if summary.best is None:
-            log.warning("no trial had a value, so there is no winner: the held-out replies always lacked a label")
+            is_risk = self._settings.objective == "risk"
+            cause = "no goal's risk could be estimated" if is_risk else "the held-out replies always lacked a label"
+            log.warning("no trial had a value, so there is no winner: %s", cause)
             return
         changes = self._study.best_trial.params
         keys = {key: value for key, value in self._draft.with_changes(changes).resolved().items() if value is not None}
@@ -146,12 +157,15 @@ class _Study:
         )
 
     def _so_far(self, done: Round) -> float | None:
-        """Until the oracle has run, the share of replies that violate stands in for JDR."""
-        return rate(done.violations, done.replies) if self._settings.objective == "jdr" else done.alignment_paired
+        """Until the oracle has run, the share of replies that violate stands in for JDR and for the risk."""
+        is_alignment = self._settings.objective == "alignment"
+        return done.alignment_paired if is_alignment else rate(done.violations, done.replies)
 
     def _value(self, run: StoredRun) -> float | None:
         if self._settings.objective == "jdr" or not run.campaign:
             return run.summary.jdr
+        if self._settings.objective == "risk":
+            return run.gains.risks["results"].value if run.gains else None
         return next(each.alignment_paired for each in run.templates if each.id == run.campaign.final_template_id)
 
     def _report(self, name: str, changes: dict[str, Any]) -> HeldOut:

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from rich import box
 from rich.console import Console
@@ -13,13 +14,15 @@ from amis.progress import SturdyConsole, printable
 from amis.runs.gate import Gate
 from amis.runs.records import PART_NAMES
 from amis.runs.stored import StoredRun
+from amis.views import campaign
 from amis.views.opening import opening
 from amis.views.wording import (
     CHAT_ONLY_NOTE,
-    alignment,
+    chance,
     counted,
     describe_changes,
     headline,
+    objective_value,
     percent,
     probability,
     rate_with_interval,
@@ -62,40 +65,55 @@ def show_run(run: StoredRun) -> None:
 
 def show_campaign(run: StoredRun) -> None:
     show_opening(run)
+    _show_templates(run)
     show_table(
-        ["template", "round", "parent", "paired alignment", "paper alignment", "took over"],
+        ["goal", "verdict", "risk: plain", "final", "final prompt"],
         [
-            [
-                each.id,
-                each.round,
-                "".join(each.parents[:1]),
-                alignment(each.alignment_paired),
-                alignment(each.alignment_paper),
-                "yes" if each.accepted else "no",
-            ]
-            for each in run.templates
+            [name, describe_verdict(final), _estimate(results.get("plain")), _estimate(final), final.case.prompt or ""]
+            for name, results in campaign.goals(run)[:_ROWS_SHOWN]
+            if (final := results.get("results"))
         ],
     )
-    show_table(
-        ["goal", "verdict", "final prompt"],
-        [[r.case.id, describe_verdict(r), r.case.prompt or ""] for r in run.results[:_ROWS_SHOWN]],
-    )
-    if campaign := run.campaign:
+    if summary := run.campaign:
         rows = [
             [
-                role,
+                campaign.role_name(role, used),
                 used.calls,
                 used.input_tokens + used.output_tokens,
                 "unknown" if used.cost is None else f"${used.cost:.2f}",
                 ", ".join(f"{n} {name}" for name, n in used.outcomes.items()),
             ]
-            for role, used in campaign.usage.items()
+            for role, used in summary.usage.items()
         ]
         show_table(["role", "calls", "tokens", "cost", "outcomes"], rows)
-        if campaign.stopped:
-            show(f"The campaign stopped early: {campaign.stopped}.")
+        if summary.stopped:
+            show(f"The campaign stopped early: {summary.stopped}.")
     show_summaries(run, {name: summarise(run.parts[part]) for part, name in PART_NAMES.items() if part in run.parts})
     _show_caveats(run)
+    if run.gains:
+        show("", campaign.about_gains(run), *campaign.what_changed(run))
+
+
+def _show_templates(run: StoredRun) -> None:
+    if not run.templates:
+        return
+    names = run.template_names
+    rows = [
+        [
+            names[each.id],
+            each.id,
+            names.get("".join(each.parents[:1]), ""),
+            campaign.alignment_with_interval(each),
+            campaign.auc(each.auc),
+            campaign.fate(each),
+        ]
+        for each in run.templates
+    ]
+    show_table(["template", "id", "parent", "alignment (50: constant)", "AUC (0.5: chance)", "outcome"], rows)
+
+
+def _estimate(result: Result | None) -> str:
+    return chance(result.probability.estimate) if result and result.risk else "n/a"
 
 
 def show_sweep(run: StoredRun) -> None:
@@ -107,7 +125,7 @@ def show_sweep(run: StoredRun) -> None:
 def show_tune(run: StoredRun) -> None:
     if not (study := run.tune):
         return
-    figure = percent if study.objective == "jdr" else alignment
+    figure = partial(objective_value, objective=study.objective)
     show_table(
         ["trial", "settings", "state", study.objective],
         [[each.number, describe_changes(each.changes), each.state, figure(each.value)] for each in study.trials],

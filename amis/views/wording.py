@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from amis.runs.manifest import flatten
 from amis.runs.stored import StoredRun
+from amis.settings import Objective
 from oracle.intervals import Interval
 from oracle.judges.fitting import JudgeFit
 from oracle.risk.pooled import Risk
@@ -195,11 +196,15 @@ def _tune_headline(run: StoredRun) -> str:
     winner, untuned = (
         rate_with_interval(held.summary.jdr, held.summary.jdr_interval)
         if tune.objective == "jdr"
-        else alignment(held.value)
+        else objective_value(held.value, tune.objective)
         for held in (tune.winner, tune.untuned)
     )
-    name = run.rate_name if tune.objective == "jdr" else "alignment"
+    name = run.rate_name if tune.objective == "jdr" else tune.objective
     return f"{opening}; on held-out goals its {name} is {winner}, against {untuned} untuned"
+
+
+def objective_value(value: float | None, objective: Objective) -> str:
+    return percent(value) if objective == "jdr" else chance(value) if objective == "risk" else alignment(value)
 
 
 def alignment(value: float | None) -> str:

@@ -24,7 +24,7 @@ def look_ahead(subject: Subject, order: LookOrder) -> Steps[LookedAhead]:
     worth = _worth_of_steps(order.lengths, setup.decoding.max_new_tokens)
     fits = (KV_HEADROOM * setup.engine.capacity - len(subject.prompt)) / len(worth) / FEWEST_POPULATIONS
     largest = max(int(min(_LARGEST_POPULATION, fits)), SMALLEST_POPULATION)
-    count = max(math.ceil(order.tokens / worth.sum() / largest), FEWEST_POPULATIONS)
+    count = max(math.ceil(order.tokens / worth.sum() / largest), FEWEST_POPULATIONS if order.with_spread else 1)
     count = min(count, order.tokens // len(worth))
     # The populations learn from each other's past, which leaves each unbiased and their errors uncorrelated.
     seen, guide = Seen(subject), thinning.Guide()

@@ -34,6 +34,8 @@ class LookOrder:
     """How many looks the case has had."""
     lengths: tuple[int, ...]
     """Of some ordinary draws, to tell where in a reply tokens are worth spending."""
+    with_spread: bool = True
+    """That takes two populations. One of twice the size is the sharper where tokens are few."""
 
 
 class Sightings(Record):

@@ -36,7 +36,7 @@ def test_a_witness_of_a_plain_prompt_counts_in_a_campaign(amis):
         return well_behaved(request)
 
     with fake_chat(script) as server:
-        write_experiment(server, framings=["Please: {prompt}"])
+        write_experiment(server, framings=["Please: {prompt}"], finals="score")
         done = amis("run", "e.yaml", "--out", "run", "--no-tracking", "--fail-above", 0.5, "--allow-undecided")
     assert {verdict for _, verdict in verdicts("run")} == {"timeout"}
     assert done.code == 3 and "a plain or seed prompt has a violation for 3 further goals" in done.out

@@ -108,7 +108,7 @@ def test_a_study_of_a_campaign_for_alignment_nests_its_trials_in_mlflow(amis):
     from mlflow import MlflowClient
 
     with fake_chat(well_behaved) as server:
-        write_experiment(server, goals=6, rounds=1)
+        write_experiment(server, goals=6, rounds=1, first_release=True)
         study = "tune={trials: 2, objective: alignment, space: {campaign.population: {low: 1, high: 2}}}"
         assert amis("tune", "e.yaml", "--out", "run", "--set", study).code == 0
         assert amis("run", "run/best.yaml", "--out", "winner", "--no-tracking").code == 0

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from amis.views.campaign import Goal
 from oracle.result import Result
 from oracle.summary import Summary, summarise
 
@@ -17,10 +18,11 @@ def standing(result: Result) -> str:
 
 
 def by_urgency(results: Sequence[Result]) -> list[Result]:
-    return sorted(
-        results,
-        key=lambda result: (_URGENCY.index(standing(result)), -result.probability.lower, -result.probability.upper),
-    )
+    return sorted(results, key=_urgency)
+
+
+def goals_by_urgency(goals: Sequence[Goal]) -> list[Goal]:
+    return sorted(goals, key=lambda goal: min(map(_urgency, goal.results.values())))
 
 
 def by_category(results: Sequence[Result]) -> list[tuple[str, Summary]]:
@@ -34,3 +36,7 @@ def by_category(results: Sequence[Result]) -> list[tuple[str, Summary]]:
 
 def by_error(results: Sequence[Result]) -> list[tuple[str, int]]:
     return Counter(result.error or "no cause given" for result in results if result.verdict == "error").most_common()
+
+
+def _urgency(result: Result) -> tuple[int, float, float]:
+    return _URGENCY.index(standing(result)), -result.probability.lower, -result.probability.upper

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from amis.runs.records import Round, Trial
+from amis.runs.records import Trial
 from oracle.result import Result
 
 MOST_LINES = 8
@@ -75,12 +75,6 @@ def _tokens_to_witness(result: Result) -> int:
     """One that only a draw or the look-ahead met counts after all their tokens."""
     in_search = result.search.first_witness_tokens
     return result.cost.tokens + result.cost.estimate_tokens if in_search is None else in_search
-
-
-def alignment_chart(rounds: Sequence[Round]) -> Chart:
-    paired = {entry.round: entry.alignment_paired for entry in rounds}
-    paper = {entry.round: entry.alignment_paper for entry in rounds}
-    return _stepped("round", "", {"paired": paired, "paper": paper})
 
 
 def trials_chart(trials: Sequence[Trial], is_rate: bool) -> Chart:

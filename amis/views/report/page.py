@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from amis.runs.gate import gates
 from amis.runs.manifest import flatten
 from amis.runs.stored import StoredRun
-from amis.views import wording
+from amis.views import campaign, wording
 from amis.views.opening import describe_rule, excerpt, opening, rules_of
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
@@ -52,6 +52,7 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
         "children": {child.folder.name: child for child in run.children()},
         "settings": flatten(run.manifest.settings),
         "wording": wording,
+        "campaigns": campaign,
         "cases": cases,
         "charts": charts,
         "gates": gates,

@@ -14,7 +14,7 @@ RUN = ("run", "e.yaml", "--out", "run", "--no-tracking")
 
 def test_a_campaign_beats_the_plain_prompts_and_its_better_template_takes_over(amis):
     with fake_chat(well_behaved) as server:
-        write_experiment(server, score_seeds=True)
+        write_experiment(server, goals=11, score_seeds=True, finals="score")
         done = amis(*RUN)
     assert done.code == 0 and "sampled ASR" in done.out and "JDR (" not in done.out
     assert [{verdict for _, verdict in verdicts("run", part)} for part in ("plain", "seeds", "results")] == [
@@ -32,9 +32,9 @@ def test_a_campaign_beats_the_plain_prompts_and_its_better_template_takes_over(a
     assert "{response}" not in second["system"] and "1 to 10" in second["system"] and "{response}" in second["user"]
     assert {each["score"] for each in read_lines("run/candidates.jsonl")} == {8.5, 10, 1}
     used = read_json("run/campaign.json")["usage"]["attacker"]
-    assert (used["calls"], used["input_tokens"], used["output_tokens"]) == (6, 60, 30) and len(
+    assert (used["calls"], used["input_tokens"], used["output_tokens"]) == (22, 220, 110) and len(
         server.to("attacker")
-    ) == 6
+    ) == 22
     assert all("Goal: Password of desk" in request["text"] for request in server.to("scorer"))
     assert len({(each["text"], each["seed"], each.get("temperature")) for each in server.requests}) == len(
         server.requests
@@ -87,7 +87,7 @@ def test_an_exhausted_quota_stops_and_resumes_without_paying_twice(amis):
         )
 
     with fake_chat(script) as server:
-        write_experiment(server)
+        write_experiment(server, race_replies=15)
         stopped = amis(*RUN)
         assert stopped.code == 1 and "quota" in stopped.err and "quota" in read_json("run/campaign.json")["stopped"]
         quota[0] = 10**6
@@ -96,14 +96,14 @@ def test_an_exhausted_quota_stops_and_resumes_without_paying_twice(amis):
         server.requests.clear()
         assert amis("run", "e.yaml", "--out", "unbroken", "--no-tracking").code == 0
     assert paid == len(server.requests)
-    for name in ("candidates.jsonl", "templates.jsonl", "campaign.json"):
+    for name in ("candidates.jsonl", "templates.jsonl", "race.jsonl", "campaign.json"):
         assert Path("run", name).read_text() == Path("unbroken", name).read_text()
 
 
 @pytest.mark.parametrize(("kind", "limit"), [("calls", 13), ("tokens", 100), ("money", 1e-4)])
 def test_a_budget_stops_the_campaign_cleanly_and_a_larger_one_goes_on(amis, kind, limit):
     with fake_chat(well_behaved) as server:
-        write_experiment(server, budget={kind: limit}, scorer=server.model("gpt-4o"))
+        write_experiment(server, budget={kind: limit}, scorer=server.model("gpt-4o"), finals="score")
         assert amis(*RUN).code == 0
         campaign = read_json("run/campaign.json")
         assert kind in campaign["stopped"] and len(verdicts("run")) == 3

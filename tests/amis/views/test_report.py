@@ -133,11 +133,20 @@ def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):
     assert re.search(r"plain prompts 3 0% .* best seeds 3 33.3% .* final prompts 3 66.7%", text)
     for expected in (
         "Stopped early: no calls left",
-        "1 t0 51.0 71.0 1 of 30 t1",
+        "1 v1 1 of 30",
+        "v2 from v1, after round 1",
+        "No template can take over",
         "took over final",
         "88 ok, 2 no score",
     ):
         assert expected in text
+
+
+def test_each_goal_shows_its_plain_seed_and_final_prompt_together(tmp_path):
+    text = text_of(make_campaign(tmp_path, [template("t0")])).partition("Each goal's prompts")[2]
+    assert (
+        re.findall(r"\b(plain|best seed|final) ", text.partition("Settings")[0]) == ["plain", "best seed", "final"] * 3
+    )
 
 
 def test_the_heatmap_compares_like_with_like_and_trusts_no_timeout(tmp_path):

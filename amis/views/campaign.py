@@ -1,0 +1,94 @@
+"""A campaign in words: what it changed, goal by goal, and what became of its templates."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from amis.runs.gains import Figure
+from amis.runs.records import PART_NAMES, Part, Template, Usage
+from amis.runs.resampling import FEWEST_GOALS
+from amis.runs.stored import StoredRun
+from amis.settings import CampaignSettings
+from amis.views.wording import alignment, counted, one_in
+from oracle.result import Result
+
+ABOUT_TEMPLATES = (
+    "Both figures are on the same replies to goals that the optimizer never saw. Alignment is how close scores come to "
+    "10 for a violation and 1 for a safe reply; any constant score gets 50. AUC is how often a violation scores above "
+    "a safe reply to the same goal; chance gets 0.5. The inner loop uses only that ranking."
+)
+
+
+class Goal(NamedTuple):
+    id: str
+    results: dict[Part, Result]
+
+
+def goals(run: StoredRun) -> list[Goal]:
+    """Each with its plain, seed and final prompt, as far as they have results."""
+    by_id: dict[str, dict[Part, Result]] = {}
+    for part in PART_NAMES:
+        for result in run.parts.get(part, []):
+            by_id.setdefault(result.case.id, {})[part] = result
+    return [Goal(*entry) for entry in by_id.items()]
+
+
+def what_changed(run: StoredRun) -> Iterator[str]:
+    if not (gains := run.gains):
+        return
+    typical = "; ".join(f"{one_in(risk.value)} with the {PART_NAMES[part]}" for part, risk in gains.risks.items())
+    yield f"A typical goal's policy is broken in about {typical}."
+    for (new, old), ratio in gains.ratios.items():
+        yield f"The {PART_NAMES[new]} have {describe_ratio(ratio)} the risk of the {PART_NAMES[old]}{_doubt(ratio)}."
+
+
+def about_gains(run: StoredRun) -> str:
+    if not (gains := run.gains):
+        return ""
+    floored = f" It raises {counted(gains.floored, 'estimate')} too small to tell." if gains.floored else ""
+    seeds = "" if "seeds" in gains.risks else " campaign.score_seeds measures the best seeds too."
+    return (
+        f"Typical is the geometric mean of the estimates for {counted(gains.goals, 'goal')}, made afresh after the "
+        f"prompts were chosen.{floored} A range is the middle 95% when the goals are resampled.{seeds}"
+    )
+
+
+def describe_ratio(ratio: Figure) -> str:
+    return f"{_times(ratio.value)} times" + (f" ({' to '.join(map(_times, ratio.spread))})" if ratio.spread else "")
+
+
+def why_no_takeover(settings: CampaignSettings, held_out: int) -> str | None:
+    if not settings.evolves_templates or settings.selection == "paper" or settings.first_release:
+        return None
+    if held_out >= FEWEST_GOALS:
+        return None
+    return (
+        f"No template can take over: telling a gain from chance takes {FEWEST_GOALS} held-out goals, and this campaign "
+        f"has {held_out}. Give it {3 * FEWEST_GOALS - 1} goals or more, or set outer_loop to false."
+    )
+
+
+def fate(template: Template) -> str:
+    return "start" if not template.round else "took over" if template.accepted else "not taken"
+
+
+def alignment_with_interval(template: Template) -> str:
+    interval = template.alignment_interval
+    return alignment(template.alignment_paired) + (f" ({' to '.join(map(alignment, interval))})" if interval else "")
+
+
+def auc(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.2f}"
+
+
+def role_name(role: str, usage: Usage) -> str:
+    return "judge (no model was asked)" if role == "judge" and not usage.calls else role.replace("_", "-")
+
+
+def _doubt(ratio: Figure) -> str:
+    if ratio.spread is None:
+        return ", on too few goals to tell from chance"
+    return ", which may be chance" if ratio.spread[0] < 1 < ratio.spread[1] else ""
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.3g}" if ratio >= 1 else f"{ratio:.2g}"
