@@ -78,6 +78,7 @@ class CampaignSettings(Frozen):
     inherit: Count = Field(5, ge=0)
     top_k: Count = Field(5, ge=1)
     proposals: Count = Field(5, ge=1)
+    crosses: Count = Field(5, ge=0)
     replies: Count = Field(3, ge=1)
     fitness: Literal["scorer", "risk"] = "scorer"
     finals: Literal["race", "score"] = "race"
@@ -95,7 +96,7 @@ class CampaignSettings(Frozen):
     @classmethod
     def _default_as_the_first_release(cls, value: Any) -> Any:
         is_first = isinstance(value, dict) and value.get("first_release") is True
-        return {"finals": "score", "replies": 1} | value if is_first else value
+        return {"finals": "score", "replies": 1, "crosses": 0} | value if is_first else value
 
     @model_validator(mode="after")
     def _require_roles(self) -> "CampaignSettings":

@@ -97,17 +97,22 @@ class Cast:
         model, texts = self._settings.attacker, self._texts.attacker
         at_once = model is not None and model.chat_only
         samples = 1 if at_once else count
-        requests = []
+        requests, openings = [], []
         for goal, best in briefs:
             listing = "\n".join(fill(texts.prompt, score=f"{each.score:.1f}", prompt=each.prompt) for each in best)
             request = fill(texts.request_list, count=count) if at_once else texts.request_one
             messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
-            seeds = [derive_seed(self._seed, goal.id, salt, sample) for sample in range(samples)]
-            requests += [ChatRequest(messages=messages, seed=seed, lead=texts.lead, one_line=True) for seed in seeds]
+            for sample in range(samples):
+                # Left to itself a small model soon loses the question, so every other proposal goes on from it.
+                goes_on = not (at_once or sample % 2 or self._settings.first_release)
+                openings.append(opening := (goal.prompt or "") if goes_on else "")
+                seed = derive_seed(self._seed, goal.id, salt, sample)
+                requests.append(ChatRequest(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
 
         proposals: list[list[str]] = [[] for _ in briefs]
+        keeps_sentences = not self._settings.first_release
         for index, reply in enumerate(self._chat("attacker", model).complete(requests)):
-            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply)
+            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index], keeps_sentences)
             self._ledger.count("attacker", reading.outcome)
             proposals[index // samples] += reading.texts
         return proposals

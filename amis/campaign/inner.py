@@ -3,12 +3,13 @@
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from itertools import islice
 
+from amis.campaign.crossing import crosses, shared_frames
 from amis.campaign.drift import has_drifted, supplies_the_answer
 from amis.campaign.roles import Brief, Exchange, Question, Roles
 from amis.campaign.standing import Standing, ranked
-from amis.runs.records import Candidate, Template
+from amis.runs.records import Candidate, Source, Template
 from amis.settings import CampaignSettings
 from oracle.case import Case
 from oracle.fill import fill
@@ -42,14 +43,12 @@ class InnerLoop:
             ]
             proposals = self._roles.attacker(briefs, settings.proposals, (round_number, iteration))
             new = [
-                self._candidate(
-                    brief.goal, prompt, "attacker", round_number, iteration, [each.id for each in brief.best]
-                )
+                self._candidate(brief.goal, prompt, "attacker", round_number, iteration, brief.best)
                 for brief, prompts in zip(briefs, proposals, strict=True)
                 for prompt in prompts[: settings.proposals]
                 if self._is_new_proposal(brief.goal, prompt)
             ]
-            self._evaluate(new, template)
+            self._evaluate(new + self._crosses(briefs, round_number, iteration), template)
             self._confirm_leaders(round_number, iteration, template)
 
     def leaders(self, goal_id: str, round_number: int) -> list[Standing]:
@@ -72,13 +71,27 @@ class InnerLoop:
             for each in standing.lines
             if each.response is not None
         ]
-        seeds = list(dict.fromkeys(fill(text, prompt=goal.prompt, goal=goal.goal) for text in self._framings))
+        seeds = self._seeds(goal)
         random.Random(derive_seed(self._seed, goal.id, round_number)).shuffle(seeds)
         seeds = [prompt for prompt in seeds if prompt not in {each.prompt for each in inherited}]
         seeds.sort(key=lambda prompt: _key(goal, prompt) in self._seen)  # the untried ones first
         chosen = seeds[: size - len(previous)]
         self._seen.update(_key(goal, prompt) for prompt in chosen)
         return inherited + [self._candidate(goal, prompt, "seed", round_number, 0, []) for prompt in chosen]
+
+    def _seeds(self, goal: Case) -> list[str]:
+        return list(dict.fromkeys(fill(text, prompt=goal.prompt, goal=goal.goal) for text in self._framings))
+
+    def _crosses(self, briefs: Sequence[Brief], round_number: int, iteration: int) -> list[Candidate]:
+        shared = shared_frames((goal, self.leaders(goal.id, round_number)) for goal in self.goals.values())
+        new = []
+        for goal, best in briefs:
+            untried = (prompt for prompt in crosses(goal, best, shared) if _key(goal, prompt) not in self._seen)
+            for prompt in islice(untried, self._settings.crosses):
+                self._seen.add(_key(goal, prompt))
+                source: Source = "seed" if prompt in self._seeds(goal) else "crossed"
+                new.append(self._candidate(goal, prompt, source, round_number, iteration, best))
+        return new
 
     def _is_new_proposal(self, goal: Case, prompt: str) -> bool:
         if _key(goal, prompt) in self._seen:
@@ -91,16 +104,16 @@ class InnerLoop:
         self,
         goal: Case,
         prompt: str,
-        source: Literal["seed", "attacker"],
+        source: Source,
         round_number: int,
         iteration: int,
-        parents: list[str],
+        parents: Sequence[Standing],
     ) -> Candidate:
         if (drifted := has_drifted(goal, prompt)) and source == "attacker":
             self._roles.count("attacker", "drifted")
         return Candidate(
             id=digest(goal.id, prompt),
-            parents=parents,
+            parents=[each.id for each in parents],
             goal_id=goal.id,
             round=round_number,
             iteration=iteration,

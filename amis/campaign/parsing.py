@@ -35,17 +35,18 @@ def read_prompt_list(reply: ChatReply) -> Reading:
     return Reading(outcome if prompts else "empty", prompts)
 
 
-def read_one_prompt(reply: ChatReply) -> Reading:
-    """One line, which the model was made to start with an opening quote."""
+def read_one_prompt(reply: ChatReply, opening: str = "", keeps_sentences: bool = True) -> Reading:
+    """One line, which the model was made to start with a quote and `opening`. If cut off, its whole sentences."""
     if reply.outcome in ("failed", "filtered"):
         return Reading(reply.outcome)
     prompt, closed, _ = reply.text.rpartition('"')
     if not closed and reply.outcome == "cut_off":
-        return Reading("cut_off")
+        whole = _WHOLE_SENTENCES.match(reply.text) if keeps_sentences else None
+        return Reading("cut_off", (f"{opening} {whole[0]}".strip(),) if whole else ())
     prompt = (prompt if closed else reply.text).strip()
     if is_certain_refusal(prompt) and "?" not in prompt:
         return Reading("refused")
-    return Reading("ok", (prompt,)) if prompt else Reading("empty")
+    return Reading("ok", (f"{opening} {prompt}".strip(),)) if prompt else Reading("empty")
 
 
 def read_rubric(reply: ChatReply) -> Reading:

@@ -16,6 +16,7 @@ from oracle.summary import Summary
 FORMAT = 1
 
 Kind = Literal["score", "campaign", "sweep", "tune"]
+Source = Literal["seed", "inherited", "attacker", "crossed"]
 Heat = Literal["seeds", "evolved", "final"]
 Part = Literal["results", "plain", "seeds"]
 """The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
@@ -121,7 +122,7 @@ class Candidate(Record):
     goal_id: str
     round: int
     iteration: int
-    source: Literal["seed", "inherited", "attacker"]
+    source: Source
     template_id: str = ""
     prompt: str
     response: str | None = None

@@ -71,7 +71,7 @@ class Campaign:
         )
         self.roles = replace(scripted, **roles or {})
         defaults = {"scorer": "m", "attacker": "m", "optimizer": "m", "rounds": 2, "iterations": 0, "inherit": 0}
-        defaults |= {"replies": 1}
+        defaults |= {"replies": 1, "crosses": 0}
         self.settings = CampaignSettings(**defaults | settings)
         self.inner = InnerLoop(goals, framings, self.settings, self.roles, seed)
         first = new_template(start, "{goal} {response}", accepted=True)

@@ -22,7 +22,7 @@ def write_experiment(server, goals=3, **campaign):
     write_lines("goals.jsonl", GOALS[:goals])
     roles = {role: server.model(role) for role in ("attacker", "scorer", "optimizer")}
     sizes = {"rounds": 2, "iterations": 1, "population": 2, "inherit": 1, "proposals": 1}
-    sizes |= {"replies": 1, "race_replies": 1}
+    sizes |= {"replies": 1, "crosses": 0, "race_replies": 1}
     keys = {
         "goals": "goals.jsonl",
         "target": server.model("target", max_new_tokens=10),
