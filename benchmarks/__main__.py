@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amis.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import engine, families, growth, risk, search
+from benchmarks import engine, families, growth, risk, search, sharing
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
     "tightness": search.tightness,
     "strings": search.many_strings,
     "growth": growth.measure,
+    "sharing": sharing.measure,
     "risk-exact": risk.exact,
     "risk-real": risk.real,
     "risk-check": risk.against_sampling,

@@ -14,6 +14,7 @@ import transformers
 
 from oracle.decoding.distribution import Distribution
 from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.engines.torch.logits import distributions
 from oracle.engines.torch.states import Node, Snapshot, State, StateStore, join
@@ -146,6 +147,7 @@ class CachedEngine(Engine):
             self.recomputed += len(hops) * (size - 1)
         if min(lengths) < width:
             options["attention_mask"] = (torch.arange(width, device=device) >= width - ends).long()
+        core_sharing.adapt()
         with shape_free_attention():
             output = self._model(tokens, use_cache=True, **options)
         if (cache := next((part for part in output.values() if isinstance(part, transformers.Cache)), None)) is None:

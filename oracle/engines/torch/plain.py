@@ -8,6 +8,7 @@ import torch
 
 from oracle.decoding.distribution import Distribution, Floats
 from oracle.engines.base import Engine, Query, Tokens
+from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.engines.torch.logits import distributions
 
@@ -68,6 +69,7 @@ class PlainEngine(Engine):
     @torch.inference_mode()
     def _forward(self, sequences: list[Tokens], keep: int) -> torch.Tensor:
         options = {"logits_to_keep": keep} if self._can_skip_logits else {}
+        core_sharing.adapt()
         with shape_free_attention():
             output = self._model(torch.tensor(sequences, device=self._model.device), use_cache=False, **options)
         logits: torch.Tensor = output.logits[:, -keep:]

@@ -10,6 +10,7 @@ import torch
 from oracle.decoding.distribution import Distribution
 from oracle.engines.base import Engine, Query, Tokens
 from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
+from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.engines.torch.logits import distributions
 from oracle.engines.torch.slots import Segment, SlotIndex
@@ -79,6 +80,7 @@ class TreeEngine(Engine):
             if query:
                 wanted.append(len(tokens) - 1)
         device = self._pools[0].device
+        core_sharing.adapt()
         with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
             output = self._model(
                 input_ids=torch.tensor([tokens], device=device),
