@@ -1,9 +1,9 @@
 """Stops torch's threads from spinning while other programs want the same cores.
 
 Between two operations, OpenMP's threads spin for milliseconds before they sleep. That suits a lone run, but two runs
-then spin on the very cores that each other's late threads are waiting for. `GOMP_SPINCOUNT` is read only once, and a low
-one slows a lone run. GNU OpenMP also all but stops spinning while it has more threads than there are CPUs, so idle teams
-of threads serve as a switch. The number of threads at work stays the same, and with it every rounding.
+then spin on the very cores that each other's late threads are waiting for. `GOMP_SPINCOUNT` is read only once, and a
+low one slows a lone run. GNU OpenMP also all but stops spinning while it has more threads than there are CPUs, so idle
+teams of threads serve as a switch. The number of threads at work stays the same, and with it every rounding.
 """
 
 import os

@@ -6,6 +6,7 @@ padded into a group, which takes one gather and one attention call a layer.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ from oracle.engines.torch.slots import Segment
 _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
 _MAX_PADDING = 1.25
+_NEVER = 1 << 30
+"""A position after every row, for the keys of other branches."""
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Group:
 class _Tile:
     keys: int
     rows: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
 
 
@@ -64,6 +68,7 @@ def _tiles(segments: Sequence[Segment]) -> Iterator[_Tile]:
         tile = latest[prompt] = tile or _Tile(keys=shared)
         tile.keys += suffix
         tile.rows += range(first_row, first_row + rows)
+        tile.positions += range(segment.start, len(segment.path))
         tile.segments.append(segment)
         first_row += rows
     yield from latest.values()
@@ -75,15 +80,17 @@ def _lowers_cost(tile: _Tile, rows: int, suffix: int, shared: int) -> bool:
 
 
 def _lay_out(tile: _Tile) -> Group:
-    slots, columns = np.unique(np.concatenate([segment.path for segment in tile.segments]), return_inverse=True)
-    distance = np.full((len(tile.rows), len(slots)), -1, dtype=np.int32)
-    row = column = 0
-    for segment in tile.segments:
-        positions = np.arange(len(segment.path))
-        own = columns[column : column + len(positions)]
-        distance[row : row + len(segment.tokens), own] = positions[segment.start :, None] - positions
-        row, column = row + len(segment.tokens), column + len(positions)
-    return Group(np.array([tile.rows]), slots[None], distance[None])
+    shared = min(tile.segments[0].prompt_length, len(tile.segments[0].path))
+    suffixes = [segment.path[shared:] for segment in tile.segments]
+    lengths = np.array([len(suffix) for suffix in suffixes])
+    own, columns = np.unique(np.fromiter(chain.from_iterable(suffixes), np.int64), return_inverse=True)
+    owners, depths = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
+    key_positions = np.full((len(suffixes), shared + len(own)), _NEVER, dtype=np.int32)
+    key_positions[:, :shared] = np.arange(shared)
+    key_positions[owners, shared + columns] = shared + depths
+    heights = [len(segment.tokens) for segment in tile.segments]
+    distance = np.array(tile.positions, dtype=np.int32)[:, None] - key_positions.repeat(heights, axis=0)
+    return Group(np.array([tile.rows]), np.concatenate([tile.segments[0].path[:shared], own])[None], distance[None])
 
 
 def _fits(tiles: list[Group], max_keys: int) -> bool:
