@@ -17,7 +17,7 @@ from oracle.engines.torch.tiles import Group, plan
 IMPLEMENTATION = "amis_tree"
 
 # On a CPU a gather should stay in the cache; on an accelerator fewer, larger calls win.
-_GATHER_BYTES = {"cpu": 4 << 20}
+_GATHER_BYTES = {"cpu": 2 << 20}
 _ACCELERATOR_GATHER_BYTES = 256 << 20
 
 

@@ -13,6 +13,7 @@ from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
 from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.engines.torch.logits import distributions
+from oracle.engines.torch.passes import Forward, own_forward
 from oracle.engines.torch.slots import Segment, SlotIndex
 from oracle.engines.torch.survey import attention_of, survey
 
@@ -20,14 +21,14 @@ log = logging.getLogger(__name__)
 
 
 class TreeEngine(Engine):
-    def __init__(self, model: Any, kv_bytes: int, batch_rows: int) -> None:
+    def __init__(self, model: Any, kv_bytes: int, batch_rows: int, forward: Forward = own_forward) -> None:
         self._layers = survey(model)
         shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in self._layers}
         slot_bytes = sum(map(math.prod, shapes.values())) * model.dtype.itemsize
         # More slots than this would cost a tiny model more in bookkeeping than in KV.
         self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
         self.batch_rows = batch_rows
-        self._model = model
+        self._model, self._model_forward = model, forward
         self._slots = SlotIndex(self.capacity)
         self._pools = {
             owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
@@ -79,18 +80,13 @@ class TreeEngine(Engine):
             positions += range(segment.start, len(segment.path))
             if query:
                 wanted.append(len(tokens) - 1)
-        device = self._pools[0].device
+        token_ids, places, rows = (
+            torch.tensor(column, device=self._pools[0].device) for column in (tokens, positions, wanted or [0])
+        )
+        tree_pass = TreePass(self._layers, self._pools, [segment for segment, _ in parts])
         core_sharing.adapt()
         with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
-            output = self._model(
-                input_ids=torch.tensor([tokens], device=device),
-                position_ids=torch.tensor([positions], device=device),
-                logits_to_keep=torch.tensor(wanted or [0], device=device),
-                use_cache=False,
-                tree_pass=TreePass(self._layers, self._pools, [segment for segment, _ in parts]),
-            )
-        logits: torch.Tensor = output.logits[0, : len(wanted)]
-        return logits
+            return self._model_forward(self._model, token_ids, places, rows, tree_pass)[: len(wanted)]
 
 
 def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:

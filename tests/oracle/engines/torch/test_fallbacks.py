@@ -123,6 +123,11 @@ def test_packed_weights_that_are_wrong_are_not_used(tiny, monkeypatch):
     assert isinstance(engine := engine_of(tiny), TreeEngine) and is_true(engine, tiny)
 
 
+def test_a_lean_pass_that_is_wrong_leaves_the_models_own(tiny, monkeypatch):
+    monkeypatch.setattr("oracle.engines.torch.passes._rotate", lambda heads, cos, half_sin: heads)
+    assert isinstance(engine := engine_of(tiny), TreeEngine) and is_true(engine, tiny)
+
+
 def test_attention_that_looks_ahead_is_not_taken_for_causal(tmp_path, caplog):
     name = save_tiny_model(tmp_path, "gemma3_text", use_bidirectional_attention=True)
     assert isinstance(engine_of(name), PlainEngine) and "neither causal nor a sliding window" in caplog.text
