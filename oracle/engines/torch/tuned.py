@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from oracle.engines.base import Engine, Query, Tokens
 from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
 from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.engines.torch.lanes import Lanes, deal
 from oracle.engines.torch.logits import distributions
 from oracle.engines.torch.passes import Forward, own_forward
 from oracle.engines.torch.slots import Segment, SlotIndex
@@ -30,6 +32,7 @@ class TreeEngine(Engine):
         self.batch_rows = batch_rows
         self._model, self._model_forward = model, forward
         self._slots = SlotIndex(self.capacity)
+        self._lanes = Lanes()
         self._pools = {
             owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
             for owner, shape in shapes.items()
@@ -53,7 +56,7 @@ class TreeEngine(Engine):
         self._slots.release(prompt)
 
     def close(self) -> None:
-        self._model, self._pools = None, {}
+        self._model, self._pools, self._lanes = None, {}, Lanes()
         free_memory()
 
     def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
@@ -67,7 +70,16 @@ class TreeEngine(Engine):
         if not claimed:
             raise ValueError(f"the prompt and reply need more than the {self.capacity} tokens that kv_cache_mb holds")
         for parts in _passes(claimed, self.batch_rows):
-            yield distributions(self._forward(parts), [query for _, query in parts if query])
+            yield self._answer(parts)
+
+    def _answer(self, parts: list[tuple[Segment, Query | None]]) -> list[list[Distribution]]:
+        def answer(share: slice) -> list[list[Distribution]]:
+            return distributions(self._forward(parts[share]), [query for _, query in parts[share] if query])
+
+        lanes = torch.get_num_threads() if self._pools[0].is_cpu else 1
+        core_sharing.adapt()
+        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
+            return list(chain(*self._lanes.map(answer, deal([segment for segment, _ in parts], lanes))))
 
     @torch.inference_mode()
     def _forward(self, parts: list[tuple[Segment, Query | None]]) -> torch.Tensor:
@@ -84,9 +96,7 @@ class TreeEngine(Engine):
             torch.tensor(column, device=self._pools[0].device) for column in (tokens, positions, wanted or [0])
         )
         tree_pass = TreePass(self._layers, self._pools, [segment for segment, _ in parts])
-        core_sharing.adapt()
-        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
-            return self._model_forward(self._model, token_ids, places, rows, tree_pass)[: len(wanted)]
+        return self._model_forward(self._model, token_ids, places, rows, tree_pass)[: len(wanted)]
 
 
 def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:
