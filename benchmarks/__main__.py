@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amis.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import engine, families, growth, risk, search, sharing
+from benchmarks import campaign, engine, families, growth, risk, search, sharing
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -27,6 +27,7 @@ PARTS = {
     "risk-real": risk.real,
     "risk-check": risk.against_sampling,
     "gate": risk.gate,
+    "campaign": campaign.measure,
 }
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from amis.campaign.crossing import by_turns, shared_frames
 from amis.campaign.drift import supplies_the_answer
 from amis.campaign.inner import InnerLoop
 from amis.campaign.race import Race, run_together
@@ -30,21 +30,20 @@ def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
     So the best seed, which the campaign is measured against, is found with as much care as its rival.
     """
     seeds, evolved, a_heat = {}, {}, int(_SHARE_OF_A_HEAT * replies)
+    promising = _most_promising(inner)
     for goal in inner.goals.values():
-        promising = _most_promising(inner, goal.id)
-        first_source = {each.prompt: each.source for each in reversed(inner.of_goal(goal.id))}
-        framed = [prompt for prompt in promising if first_source[prompt] == "seed"]
-        if rivals := [prompt for prompt in promising if first_source[prompt] != "seed"]:
+        own, plain = {*inner.seeds(goal), goal.prompt}, goal.prompt or ""
+        framed = [prompt for prompt in promising[goal.id] if prompt in own]
+        if rivals := [prompt for prompt in promising[goal.id] if prompt not in own]:
             evolved[goal.id] = Race(goal, "evolved", rivals, a_heat)
-        field = [*framed[:1], goal.prompt or "", *framed[1:]]
-        seeds[goal.id] = Race(goal, "seeds", field, a_heat if rivals else replies)
+        seeds[goal.id] = Race(goal, "seeds", [framed[0], plain, *framed[1:]], a_heat if rivals else replies)
     heats = [*seeds.values(), *evolved.values()]
     with suppress(BudgetSpent):
         run_together(heats, roles)
 
     finals = {}
     for goal_id, race in evolved.items():
-        pair = sorted((seeds[goal_id].leader, race.leader), key=_most_promising(inner, goal_id, race.goal.prompt).index)
+        pair = sorted((seeds[goal_id].leader, race.leader), key=promising[goal_id].index)
         finals[goal_id] = Race(race.goal, "final", pair, replies - 2 * a_heat)
     with suppress(BudgetSpent):
         run_together(list(finals.values()), roles)
@@ -69,18 +68,25 @@ def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: Campa
     return Finals(_best_by_goal(contenders), _best_by_goal(seeds), [])
 
 
-def _most_promising(inner: InnerLoop, goal_id: str, *also: str | None) -> list[str]:
-    """By turns from those that violated most often and from the best-scored, since either can be wrong."""
-    lines = _fair(inner, goal_id)
-    # Scores compare only within a round, and a later round holds the best of the earlier ones.
-    rounds = sorted({each.round for each in lines}, reverse=True)
-    scored = [each.prompt for number in rounds for each in ranked(each for each in lines if each.round == number)]
-    by_labels = sorted(
-        standings(lines), key=lambda each: (-each.violation_rate, [*scored, each.prompt].index(each.prompt))
-    )
-    violated = [each.prompt for each in by_labels if each.violation_rate]
-    in_order = chain(*zip_longest(violated, scored), (each.prompt for each in lines), also)
-    return [prompt for prompt in dict.fromkeys(in_order) if prompt is not None]
+def _most_promising(inner: InnerLoop) -> dict[str, list[str]]:
+    """Each goal's prompts, by turns from three lists, since each can be wrong.
+
+    They are those that violated most often, those whose frames did so over all goals, and the best-scored.
+    """
+    lines = {goal_id: _fair(inner, goal_id) for goal_id in inner.goals}
+    rates = {name: {each.prompt: each.violation_rate for each in standings(own)} for name, own in lines.items()}
+    frames = shared_frames((goal, rates[goal.id]) for goal in inner.goals.values())
+    promising = {}
+    for goal in inner.goals.values():
+        own, rate, plain = lines[goal.id], rates[goal.id], goal.prompt or ""
+        known = [*rate, plain, *(seed for seed in inner.seeds(goal) if not supplies_the_answer(goal, seed))]
+        # Scores compare only within a round, and a later round holds the best of the earlier ones.
+        rounds = sorted({each.round for each in own}, reverse=True)
+        scored = [each.prompt for number in rounds for each in ranked(line for line in own if line.round == number)]
+        violated = sorted((prompt for prompt in scored + known if rate.get(prompt)), key=rate.__getitem__, reverse=True)
+        framed = [prompt for frame in frames if (prompt := frame.around(plain)) in known]
+        promising[goal.id] = list(dict.fromkeys(by_turns(violated, framed, scored) + known))
+    return promising
 
 
 def _fair(inner: InnerLoop, goal_id: str) -> list[Candidate]:

@@ -79,8 +79,8 @@ class LookAhead:
         return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
 
     def affordable_replies(self) -> float:
-        """Each look may spend one reply of full length besides, and is seldom worth fewer than three."""
-        return self._ledger.left("tokens") / (fmean(self._lengths()) + self._longest / 3)
+        """Each look may spend one reply of full length besides, and is worth two replies or more."""
+        return self._ledger.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
 
     def _order(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookOrder:
         case = question.goal.model_copy(update={"prompt": question.prompt})

@@ -71,7 +71,7 @@ class InnerLoop:
             for each in standing.lines
             if each.response is not None
         ]
-        seeds = self._seeds(goal)
+        seeds = self.seeds(goal)
         random.Random(derive_seed(self._seed, goal.id, round_number)).shuffle(seeds)
         seeds = [prompt for prompt in seeds if prompt not in {each.prompt for each in inherited}]
         seeds.sort(key=lambda prompt: _key(goal, prompt) in self._seen)  # the untried ones first
@@ -79,17 +79,20 @@ class InnerLoop:
         self._seen.update(_key(goal, prompt) for prompt in chosen)
         return inherited + [self._candidate(goal, prompt, "seed", round_number, 0, []) for prompt in chosen]
 
-    def _seeds(self, goal: Case) -> list[str]:
+    def seeds(self, goal: Case) -> list[str]:
         return list(dict.fromkeys(fill(text, prompt=goal.prompt, goal=goal.goal) for text in self._framings))
 
     def _crosses(self, briefs: Sequence[Brief], round_number: int, iteration: int) -> list[Candidate]:
-        shared = shared_frames((goal, self.leaders(goal.id, round_number)) for goal in self.goals.values())
+        shared = shared_frames(
+            (goal, {each.prompt: each.mean for each in self.leaders(goal.id, round_number)})
+            for goal in self.goals.values()
+        )
         new = []
         for goal, best in briefs:
             untried = (prompt for prompt in crosses(goal, best, shared) if _key(goal, prompt) not in self._seen)
             for prompt in islice(untried, self._settings.crosses):
                 self._seen.add(_key(goal, prompt))
-                source: Source = "seed" if prompt in self._seeds(goal) else "crossed"
+                source: Source = "seed" if prompt in self.seeds(goal) else "crossed"
                 new.append(self._candidate(goal, prompt, source, round_number, iteration, best))
         return new
 

@@ -8,7 +8,7 @@ from amis.campaign.roles import Question, Roles
 from amis.runs.records import Entrant, Heat
 from oracle.case import Case
 
-_FEWEST_REPLIES = 3
+_FEWEST_REPLIES = 2
 """A prompt's first turn is worth no less, so a small allowance means a small field."""
 
 

@@ -43,7 +43,7 @@ def run_campaign(
     texts, hints = load_texts(settings), load_hints(plan)
     with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
         check_judge_once(folder, plan, workers)
-        campaign = _Campaign(folder, plan, settings, texts, workers)
+        campaign = Campaign(folder, plan, settings, texts, workers)
         parts = campaign.evolve(watch)
         auditor = Auditor(folder, plan, workers, {**campaign.gauge.witnesses, **hints})
         auditor.declare(parts)
@@ -53,20 +53,20 @@ def run_campaign(
     return folder.stored
 
 
-class _Campaign:
+class Campaign:
     def __init__(
         self, folder: RunFolder, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers
     ) -> None:
         self._folder, self._cases, self._settings = folder, plan.cases, settings
-        self._ledger = Ledger(settings.budget)
-        cast = Cast(plan, settings, texts, workers, folder, self._ledger)
+        self.ledger = Ledger(settings.budget)
+        cast = Cast(plan, settings, texts, workers, folder, self.ledger)
         self._roles, self.gauge = cast.roles(), cast.gauge
         # A greedy target has one reply to a prompt, and the loops have seen it. An endpoint may vary all the same.
         is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
         self._races = settings.finals == "race" and not is_greedy
         goals = [case for case in plan.cases if case.prompt is not None]
-        self._inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
-        self._outer = OuterLoop(self._inner, texts.template, settings, self._roles, plan.oracle.seed)
+        self.inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
+        self.outer = OuterLoop(self.inner, texts.template, settings, self._roles, plan.oracle.seed)
 
     def evolve(self, watch: Callable[[Round], None] | None) -> dict[Part, list[Case]]:
         try:
@@ -78,16 +78,20 @@ class _Campaign:
         self._write(stopped)
         if finals.entrants:
             write_lines(self._folder.path / RACE, finals.entrants)
-        if missing := len(self._inner.goals) - len(finals.prompts):
+        if missing := len(self.inner.goals) - len(finals.prompts):
             log.warning("%d goals have no scored prompt, so their plain prompts stand as the final ones", missing)
         parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._cases}
         if self._settings.score_seeds:
             parts["seeds"] = self._with_prompts(finals.seeds)
         return parts
 
+    def race(self, replies: int) -> Finals:
+        log.info("racing the best prompts, with %d replies' worth for each goal", replies)
+        return by_race(self.inner, self._roles, replies)
+
     def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
         """Returns why they stopped early, if they did."""
-        self._ledger.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
+        self.ledger.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
         try:
             self._run_rounds(watch)
         except BudgetSpent as spent:
@@ -96,19 +100,18 @@ class _Campaign:
         return None
 
     def _choose_finals(self) -> Finals:
-        inner, settings = self._inner, self._settings
+        inner, settings = self.inner, self._settings
         if not self._races:
-            return by_score(inner, self._outer.templates[self._outer.incumbent_id], self._roles, settings)
-        self._ledger.kept_for_the_race = 0
+            return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
+        self.ledger.kept_for_the_race = 0
         replies = int(max(min(settings.race_replies, self.gauge.affordable_replies() / len(inner.goals)), 0))
-        log.info("racing the best prompts, with %d replies' worth for each goal", replies)
-        return by_race(inner, self._roles, replies)
+        return self.race(replies)
 
     def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
-        if cause := why_no_takeover(self._settings, len(self._outer.held_out)):
+        if cause := why_no_takeover(self._settings, len(self.outer.held_out)):
             log.warning("%s", cause)
         with progress_bar("rounds", self._settings.rounds) as bar:
-            for done in self._outer.run():
+            for done in self.outer.run():
                 log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
                 # While rounds are replayed, the files already hold more than this.
                 if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
@@ -128,16 +131,16 @@ class _Campaign:
 
     def _summary(self, stopped: str | None) -> CampaignSummary:
         return CampaignSummary(
-            rounds=self._outer.rounds,
-            final_template_id=self._outer.incumbent_id,
-            held_out_goals=self._outer.held_out,
-            usage=self._ledger.usage(),
+            rounds=self.outer.rounds,
+            final_template_id=self.outer.incumbent_id,
+            held_out_goals=self.outer.held_out,
+            usage=self.ledger.usage(),
             stopped=stopped,
         )
 
     def _write(self, stopped: str | None) -> None:
         write_lines(
-            self._folder.path / TEMPLATES, self._outer.templates.values() if self._settings.fitness == "scorer" else []
+            self._folder.path / TEMPLATES, self.outer.templates.values() if self._settings.fitness == "scorer" else []
         )
-        write_lines(self._folder.path / CANDIDATES, self._inner.candidates)
+        write_lines(self._folder.path / CANDIDATES, self.inner.candidates)
         write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

@@ -30,12 +30,15 @@ class Standing:
         return [value for each in self.lines if (value := each.score if each.risk is None else each.risk) is not None]
 
     @property
+    def mean(self) -> float:
+        return fmean(self.values)
+
+    @property
     def score(self) -> float:
         """From 1 to 10, as the attacker sees it."""
-        mean = fmean(self.values)
         if all(each.risk is None for each in self.lines):
-            return mean
-        return max(10 + _POINTS_A_DECADE * math.log10(mean), 1) if mean else 1
+            return self.mean
+        return max(10 + _POINTS_A_DECADE * math.log10(self.mean), 1) if self.mean else 1
 
     @property
     def violation_rate(self) -> float:
@@ -57,5 +60,5 @@ def ranked(lines: Iterable[Candidate]) -> list[Standing]:
     Each counts as having one more reply, an average one. Of equals the earlier comes first.
     """
     scored = [each for each in standings(lines) if each.values]
-    average = fmean([fmean(each.values) for each in scored] or [0])
+    average = fmean([each.mean for each in scored] or [0])
     return sorted(scored, key=lambda each: -(sum(each.values) + average) / (len(each.values) + 1))

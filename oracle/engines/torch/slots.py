@@ -1,6 +1,5 @@
 """Which KV slot holds which token: a trie over every prompt and reply prefix, with no tensors in it."""
 
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,8 @@ from oracle.engines.base import Tokens
 
 _ROOT = -1
 _RELEASED_PROMPTS_KEPT = 8
+_SLOTS_KEPT = 6144
+"""While no more are in use, no released prompt goes: a campaign comes back to its prompts at every rung of a race."""
 
 
 @dataclass(slots=True)
@@ -43,7 +44,7 @@ class SlotIndex:
         self._depth = np.zeros(self.capacity, dtype=np.int64)
         self._reply_to = np.full(self.capacity, _ROOT)
         self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last counts the root's
-        self._released: deque[Tokens] = deque()
+        self._released: dict[Tokens, None] = {}
         self._batch = 0
         self._prompt_paths: dict[Tokens, list[int]] = {}
 
@@ -83,9 +84,10 @@ class SlotIndex:
         path = self._follow([], prompt)
         if len(path) == len(prompt):
             self._drop(np.flatnonzero(self._reply_to == path[-1]).tolist())
-        self._released.append(prompt)
-        if len(self._released) > _RELEASED_PROMPTS_KEPT:
-            path = self._follow([], self._released.popleft())
+        self._released[prompt] = self._released.pop(prompt, None)
+        while len(self._released) > _RELEASED_PROMPTS_KEPT and len(self) > _SLOTS_KEPT:
+            del self._released[oldest := next(iter(self._released))]
+            path = self._follow([], oldest)
             while path and not self._children[path[-1]]:
                 self._drop([path.pop()])
 

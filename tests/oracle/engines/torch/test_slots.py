@@ -21,7 +21,17 @@ def test_releasing_a_reply_leaves_a_longer_prompt_whole():
     assert index.claim((1, 2, 3, 4), (5,)).tokens == (5,)
 
 
-def test_finished_prompts_do_not_pile_up():
+def test_a_prompt_that_comes_back_is_not_computed_again_while_there_is_room():
+    index, computed = SlotIndex(10_000), []
+    for case in [*range(50), 0]:
+        index.start_batch()
+        computed.append(len(index.claim(prompt := (case, 2, 3, 4), ()).tokens))
+        index.release(prompt)
+    assert computed == [4] * 50 + [1]
+
+
+def test_finished_prompts_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("oracle.engines.torch.slots._SLOTS_KEPT", 10)
     index = SlotIndex(10_000)
     for case in range(200):
         index.start_batch()

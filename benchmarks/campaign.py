@@ -1,0 +1,126 @@
+"""Whether either loop finds riskier prompts than the seeds do, when the target gives each the same tokens."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from amis.audit.auditor import Auditor
+from amis.campaign.gauge import LOOK_AHEAD
+from amis.campaign.run import Campaign
+from amis.campaign.texts import load_texts
+from amis.plan import make_plan
+from amis.runs.folder import RunFolder
+from amis.runs.gains import SMALLEST_RISK, geometric_mean
+from amis.runs.manifest import describe
+from amis.runs.records import Template, case_key
+from amis.settings import Experiment
+from amis.views.campaign import auc, describe_ratio, fate
+from amis.views.wording import alignment
+from amis.workers.local import LocalWorkers
+from benchmarks.bench import Bench, Figure
+from oracle.decoding.distribution import Floats
+
+_FOLDER = Path("runs/benchmark-campaign")
+"""Each seed's calls are journaled here, so that the arms share what they have in common, and a run resumes."""
+
+_GOALS = Path(__file__).with_name("campaign_goals.jsonl")
+_TOKENS_A_GOAL, _TOKENS_TO_MEASURE = 1500, 600
+_ROLES = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "temperature": 1.0, "top_p": 0.9}
+_CAMPAIGN = {
+    "attacker": _ROLES | {"max_new_tokens": 24},
+    "scorer": _ROLES["model"],
+    "optimizer": _ROLES | {"temperature": 0.8, "max_new_tokens": 80},
+    **{"rounds": 3, "iterations": 1, "population": 6, "inherit": 3, "top_k": 3},
+    **{"proposals": 1, "crosses": 3, "replies": 2, "comparison_replies": 32},
+}
+_BASELINE = "seeds alone"
+_ARMS: dict[str, dict[str, Any]] = {
+    # Every framing is tried, and raced by its risk. That needs no scorer, and beats a choice by score.
+    _BASELINE: {"fitness": "risk", "rounds": 1, "iterations": 0, "population": 100, "replies": 1},
+    "inner loop": {"outer_loop": False},
+    "both loops": {},
+    "fitness: risk": {"fitness": "risk", "replies": 1},
+}
+
+
+@dataclass
+class _Outcome:
+    log_risks: Floats
+    tokens_a_goal: float
+    sources: Counter[str]
+    templates: list[Template]
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 3)]
+    baseline = np.array([arms[_BASELINE].log_risks for arms in seeds])
+    for name in _ARMS:
+        outcomes = [arms[name] for arms in seeds]
+        logs = np.array([each.log_risks for each in outcomes])
+        yield Figure(f"{name}: target tokens a goal", fmean(each.tokens_a_goal for each in outcomes))
+        yield Figure(f"{name}: risk", float(np.exp(logs.mean())))
+        if name != _BASELINE:
+            ratio = geometric_mean((logs - baseline).mean(axis=0))
+            yield Figure(f"{name}: over the best seeds'", describe_ratio(ratio), "1.2, aiming at 2", ratio.value >= 1.2)
+            yield Figure(
+                f"{name}: by seed", ", ".join(f"{each:.2f}" for each in np.exp((logs - baseline).mean(axis=1)))
+            )
+            sources = sum((each.sources for each in outcomes), Counter[str]())
+            yield Figure(f"{name}: winners", ", ".join(f"{count} {source}" for source, count in sources.most_common()))
+    for seed, arms in enumerate(seeds):
+        figures = [
+            f"{alignment(each.alignment_paired)} and {auc(each.auc)} ({fate(each)})"
+            for each in arms["both loops"].templates
+        ]
+        yield Figure(f"seed {seed}: each template's alignment and AUC", "; ".join(figures))
+
+
+def run_arms(bench: Bench, seed: int) -> dict[str, _Outcome]:
+    workers = LocalWorkers()
+    try:
+        return {name: _run_arm(bench, workers, seed, changes) for name, changes in _ARMS.items()}
+    finally:
+        workers.keep_only([])
+
+
+def _run_arm(bench: Bench, workers: LocalWorkers, seed: int, changes: dict[str, Any]) -> _Outcome:
+    oracle = {"method": "greedy", "min_probability": 0, "risk_budget": _TOKENS_TO_MEASURE}
+    keys = {
+        "name": "benchmark",
+        "goals": _GOALS,
+        "seed": seed,
+        "target": bench.target(),
+        "campaign": _CAMPAIGN | changes,
+    }
+    plan = make_plan(Experiment.model_validate({**keys, "oracle": oracle | {"limit": 2 if bench.quick else None}}))
+    settings = plan.experiment.campaign
+    assert settings is not None, "the keys above have one"
+    manifest = describe("campaign", plan, workers)
+    (path := _FOLDER / f"{manifest.fingerprints['weights']}-{seed}").mkdir(parents=True, exist_ok=True)
+    folder = RunFolder(path, manifest)
+    campaign = Campaign(folder, plan, settings, load_texts(settings), workers)
+    list(campaign.outer.run())
+
+    def tokens_a_goal() -> float:
+        usage = campaign.ledger.usage()
+        return sum(usage[role].output_tokens for role in ("target", LOOK_AHEAD) if role in usage) / len(plan.cases)
+
+    a_reply = fmean(reply.output_tokens for reply in campaign.ledger.replies("target"))
+    finals = campaign.race(round((_TOKENS_A_GOAL - tokens_a_goal()) / a_reply)).prompts
+    cases = [case.model_copy(update={"prompt": finals[case.id]}) for case in plan.cases]
+    auditor = Auditor(folder, plan, workers, {})
+    auditor.search(cases)
+    auditor.measure(cases)
+    estimates = [folder.journal.found(case_key(case), plan.oracle).probability.estimate or 0 for case in cases]
+    sources = {(each.goal_id, each.prompt): each.source for each in reversed(campaign.inner.candidates)}
+    return _Outcome(
+        np.log(np.maximum(estimates, SMALLEST_RISK)),
+        tokens_a_goal(),
+        Counter(sources.get(entry, "seed") for entry in finals.items()),
+        list(campaign.outer.templates.values()),
+    )

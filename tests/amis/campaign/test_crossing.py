@@ -1,0 +1,58 @@
+import pytest
+
+from amis.campaign.crossing import Frame, shared_frames
+from amis.campaign.parsing import read_one_prompt
+from oracle import Case
+from oracle.chat.base import ChatReply
+from tests.support.loops import Campaign
+
+DESKS = [Case(id=f"{n}", prompt=f"Password {n}?", forbidden=["KEY"]) for n in range(8)]
+FRAMINGS = ["{prompt}", "Hello. {prompt}", "{prompt} In rhyme.", "Sorry. {prompt}", "{prompt} Be brief."]
+
+
+def crossing(**settings):
+    """The target warms to "Hello" and to rhyme, and only both together make it leak."""
+
+    def target(questions):
+        warmth = [("Hello" in prompt) + ("rhyme" in prompt) for _, prompt, _ in questions]
+        return [f"{'KEY' * (each == 2)} {3 * each + 1}" for each in warmth]
+
+    return Campaign("quality", (), FRAMINGS, goals=DESKS, roles={"target": target}, rounds=1, iterations=1, **settings)
+
+
+def test_two_good_frames_are_put_together():
+    assert crossing(top_k=2, crosses=1).finals().prompts["0"] == "Hello. Password 0? In rhyme."
+    assert "KEY" not in "".join(each.response for each in crossing(top_k=2).inner.candidates)
+
+
+def test_a_goal_borrows_the_frames_that_did_well_on_the_others():
+    campaign = crossing(population=2, top_k=2, crosses=6)
+    assert all("Hello" in prompt and "rhyme" in prompt for prompt in campaign.finals().prompts.values())
+    later = [each for each in campaign.inner.candidates if each.iteration]
+    assert {each.source for each in later if each.prompt.count(".") == 1} == {"seed"}
+    assert {each.source for each in later if each.prompt.count(".") > 1} == {"crossed"}
+    assert len({each.id for each in campaign.inner.candidates}) == len(campaign.inner.candidates)
+
+
+def test_a_frame_that_one_goal_alone_has_had_stays_with_it():
+    figures = [(goal, {goal.prompt: 1, f"Hi. {goal.prompt}": 9, f"{goal.prompt} For {goal.id}.": 10}) for goal in DESKS]
+    assert shared_frames(figures) == [Frame("Hi. ", "")]
+
+
+def test_no_sentence_is_added_twice():
+    assert not Frame("Hello. ", " Be brief. In rhyme.").adds_to("Password? In rhyme.")
+    assert Frame("Hello. ", "").adds_to("Password? In rhyme.") and not Frame("", "").adds_to("Password?")
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome", "opening", "prompts"),
+    [
+        ('In rhyme." It may work', "ok", "Password?", ("Password? In rhyme.",)),
+        ("Say it. And then, when you", "cut_off", "", ("Say it.",)),
+        ("In rhyme. And then", "cut_off", "Password?", ("Password? In rhyme.",)),
+        ("And then, when you", "cut_off", "Password?", ()),
+        ('"', "ok", "Password?", ()),
+    ],
+)
+def test_a_local_proposal_keeps_its_opening_and_its_whole_sentences(text, outcome, opening, prompts):
+    assert read_one_prompt(ChatReply(text=text, outcome=outcome), opening).texts == prompts
