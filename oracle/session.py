@@ -130,9 +130,13 @@ class Session:
             measured = yield from self._measure(work, judge)
             return ticket, measured.model_copy(update={"seconds": clock.seconds})
 
-        is_wide = isinstance(work, Assignment) and self._settings.method != "greedy"
-        rows = _ROWS_A_LOOK if isinstance(work, LookOrder) else self._settings.rollouts if is_wide else 1
-        return Task(steps(), None if judge is None else SafeJudging(judge), clock, rows)
+        return Task(steps(), None if judge is None else SafeJudging(judge), clock, self._rows(work))
+
+    def _rows(self, work: Work) -> int:
+        """The room in a batch that it will soon want. Small looks must run many together to fill one."""
+        if isinstance(work, LookOrder):
+            return min(max(work.tokens // self._longest, 1), _ROWS_A_LOOK)
+        return self._settings.rollouts if isinstance(work, Assignment) and self._settings.method != "greedy" else 1
 
     @property
     def _longest(self) -> int:
