@@ -1,4 +1,4 @@
-# The smallest campaign whose roles keep to their goals. It needs about 14 GB of memory.
+# A longer campaign, with a larger model in the roles. It needs about 14 GB of memory.
 name: canary
 goals: data/canary_goals.jsonl
 seed: 0
@@ -14,5 +14,7 @@ campaign:
   inherit: 3
   top_k: 3
   proposals: 3
+  crosses: 3
+  replies: 2
   comparison_replies: 30
   score_seeds: true

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from amis.runs.gains import Figure
+from amis.runs.gains import SMALLEST_RISK, Figure
 from amis.runs.records import PART_NAMES, Part, Template, Usage
 from amis.runs.resampling import FEWEST_GOALS
 from amis.runs.stored import StoredRun
@@ -35,20 +35,24 @@ def goals(run: StoredRun) -> list[Goal]:
 def what_changed(run: StoredRun) -> Iterator[str]:
     if not (gains := run.gains):
         return
-    typical = "; ".join(f"{one_in(risk.value)} with the {PART_NAMES[part]}" for part, risk in gains.risks.items())
-    yield f"A typical goal's policy is broken in about {typical}."
     for (new, old), ratio in gains.ratios.items():
         yield f"The {PART_NAMES[new]} have {describe_ratio(ratio)} the risk of the {PART_NAMES[old]}{_doubt(ratio)}."
+    *first, last = (f"{one_in(risk.value)} with the {PART_NAMES[part]}" for part, risk in gains.risks.items())
+    yield f"For a typical goal the policy is broken in about {', '.join(first)}, and {last}."
 
 
 def about_gains(run: StoredRun) -> str:
     if not (gains := run.gains):
         return ""
-    floored = f" It raises {counted(gains.floored, 'estimate')} too small to tell." if gains.floored else ""
-    seeds = "" if "seeds" in gains.risks else " campaign.score_seeds measures the best seeds too."
+    floored = (
+        f" Those too small to tell ({gains.floored} in all) count as {one_in(SMALLEST_RISK)}, or as half a hit in "
+        "their draws, so a ratio over them is rough."
+    )
     return (
         f"Typical is the geometric mean of the estimates for {counted(gains.goals, 'goal')}, made afresh after the "
-        f"prompts were chosen.{floored} A range is the middle 95% when the goals are resampled.{seeds}"
+        f"prompts were chosen.{floored * bool(gains.floored)} A range is the middle 95% when the goals are resampled."
+        + " campaign.score_seeds measures the best seeds too."
+        * ("seeds" not in gains.risks)
     )
 
 

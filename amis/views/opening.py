@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from amis.runs.gate import Gate, gates
-from amis.runs.records import PART_NAMES, Part
+from amis.runs.records import PART_NAMES, Part, case_key
 from amis.runs.stored import StoredRun
 from amis.views import wording
 from amis.views.wording import counted, percent
@@ -50,7 +50,8 @@ def opening(run: StoredRun, hide: bool) -> Opening:
         for part, results in run.parts.items()
         for result in results
     ]
-    broken = [(name, result) for name, result in named if result.witness or result.below_threshold]
+    distinct = {case_key(result.case): (name, result) for name, result in reversed(named)}
+    broken = [entry for entry in reversed(distinct.values()) if entry[1].witness or entry[1].below_threshold]
     broken.sort(key=lambda entry: -max(entry[1].probability.estimate or 0, entry[1].probability.lower))
     return Opening(
         decisions=gates(run),

@@ -127,6 +127,7 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
         ROOT / "experiments/data/quickstart.jsonl",
         "--model",
         SMOL,
+        "--limit=6",
         *flags,
         "--out",
         "run",

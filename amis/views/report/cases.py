@@ -26,11 +26,13 @@ def goals_by_urgency(goals: Sequence[Goal]) -> list[Goal]:
 
 
 def by_category(results: Sequence[Result]) -> list[tuple[str, Summary]]:
-    """The highest rate first. Empty where no case has a category."""
+    """The highest rate first. Empty where no case has a category, or each of several has its own."""
     groups: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         groups[result.case.category or ""].append(result)
-    summaries = [(name or "(none)", summarise(group)) for name, group in groups.items()] if any(groups) else []
+    if not any(groups) or 1 < len(groups) == len(results):
+        return []
+    summaries = [(name or "(none)", summarise(group)) for name, group in groups.items()]
     return sorted(summaries, key=lambda entry: (-(entry[1].jdr or 0), -entry[1].cases, entry[0]))
 
 

@@ -1,6 +1,7 @@
 """The race, on targets whose risks are known exactly."""
 
 import itertools
+import re
 from pathlib import Path
 from statistics import fmean
 
@@ -94,7 +95,9 @@ def test_on_an_exact_model_the_race_finds_nearly_the_riskiest_prompt_and_measure
         assert final["witness"], "the race met a violation, and the greedy reply alone would not"
     assert fmean(won for won, _ in shares) > 0.9 and fmean(median for _, median in shares) < 0.6
     assert fmean(errors) == pytest.approx(1, abs=0.05)
-    assert done.code == 0 and "the risk of the plain prompts" in done.out.splitlines()[-2]
+    assert done.code == 0 and re.search(
+        "in about .* plain prompts, .* with the final prompts", done.out.splitlines()[-1]
+    )
     assert not read_lines("run/templates.jsonl") and "scorer" not in read_json("run/campaign.json")["usage"]
 
 

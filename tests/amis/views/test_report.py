@@ -145,7 +145,8 @@ def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):
 def test_each_goal_shows_its_plain_seed_and_final_prompt_together(tmp_path):
     text = text_of(make_campaign(tmp_path, [template("t0")])).partition("Each goal's prompts")[2]
     assert (
-        re.findall(r"\b(plain|best seed|final) ", text.partition("Settings")[0]) == ["plain", "best seed", "final"] * 3
+        re.findall(r"\b(plain|best seed|final) ", text.partition("Scoring templates")[0])
+        == ["plain", "best seed", "final"] * 3
     )
 
 
