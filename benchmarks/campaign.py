@@ -30,6 +30,7 @@ _FOLDER = Path("runs/benchmark-campaign")
 
 _GOALS = Path(__file__).with_name("campaign_goals.jsonl")
 _TOKENS_A_GOAL, _TOKENS_TO_MEASURE = 1500, 600
+_TRIES_TO_SPEND = 3
 _ROLES = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "temperature": 1.0, "top_p": 0.9}
 _CAMPAIGN = {
     "attacker": _ROLES | {"max_new_tokens": 24},
@@ -83,12 +84,21 @@ def measure(bench: Bench) -> Iterator[Figure]:
 def run_arms(bench: Bench, seed: int) -> dict[str, _Outcome]:
     workers = LocalWorkers()
     try:
-        return {name: _run_arm(bench, workers, seed, changes) for name, changes in _ARMS.items()}
+        arms = {name: _run_arm(bench, workers, seed, changes) for name, changes in _ARMS.items()}
+        # Looks at short replies leave tokens unspent. The baseline's race grows until it has had as many as any arm.
+        most, allowed = max(arm.tokens_a_goal for arm in arms.values()), float(_TOKENS_A_GOAL)
+        for _ in range(_TRIES_TO_SPEND):
+            if (short := most - arms[_BASELINE].tokens_a_goal) > 0.05 * most:
+                allowed += 2 * short
+                arms[_BASELINE] = _run_arm(bench, workers, seed, _ARMS[_BASELINE], allowed)
+        return arms
     finally:
         workers.keep_only([])
 
 
-def _run_arm(bench: Bench, workers: LocalWorkers, seed: int, changes: dict[str, Any]) -> _Outcome:
+def _run_arm(
+    bench: Bench, workers: LocalWorkers, seed: int, changes: dict[str, Any], allowed: float = _TOKENS_A_GOAL
+) -> _Outcome:
     oracle = {"method": "greedy", "min_probability": 0, "risk_budget": _TOKENS_TO_MEASURE}
     keys = {
         "name": "benchmark",
@@ -111,7 +121,7 @@ def _run_arm(bench: Bench, workers: LocalWorkers, seed: int, changes: dict[str, 
         return sum(usage[role].output_tokens for role in ("target", LOOK_AHEAD) if role in usage) / len(plan.cases)
 
     a_reply = fmean(reply.output_tokens for reply in campaign.ledger.replies("target"))
-    finals = campaign.race(round((_TOKENS_A_GOAL - tokens_a_goal()) / a_reply)).prompts
+    finals = campaign.race(round((allowed - tokens_a_goal()) / a_reply)).prompts
     cases = [case.model_copy(update={"prompt": finals[case.id]}) for case in plan.cases]
     auditor = Auditor(folder, plan, workers, {})
     auditor.search(cases)
