@@ -2,23 +2,24 @@
 
 import asyncio
 import inspect
-import queue
 import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.chat.awaited import AwaitedChat
+from oracle.chat.base import ChatReply, ChatRequest
 from oracle.chat.wire import hide_secrets, reply_from, wire_messages, wire_options
+from oracle.engines.served.loop import new_loop
 from oracle.errors import InputError, one_line
 from oracle.settings import ModelSettings
 from oracle.user_code import load_object
 
 
-class FunctionChat(ChatModel):
+class FunctionChat(AwaitedChat):
     """One call at a time unless `concurrency` says more, since the function may not be safe in threads."""
 
     def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings.concurrency or 1, settings.timeout)
         self._settings = settings
         function = load_object(settings.model)
         try:
@@ -26,33 +27,32 @@ class FunctionChat(ChatModel):
         except (TypeError, ValueError):
             raise InputError(f"{settings.model}: should be a function of (messages, **options)") from None
         self._function: Any = function
+        self._room = asyncio.Semaphore(self._concurrency)
 
-    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
-        finished: queue.SimpleQueue[tuple[int, ChatReply]] = queue.SimpleQueue()
-        deadlines: dict[int, float] = {}
-        started = 0
-        while started < len(requests) or deadlines:
-            while started < len(requests) and len(deadlines) < (self._settings.concurrency or 1):
-                # A daemon, so that a call that hangs does not keep the process from ending.
-                threading.Thread(target=self._call, args=(started, requests[started], finished), daemon=True).start()
-                deadlines[started] = time.monotonic() + self._settings.timeout
-                started += 1
-            oldest = min(deadlines)
-            try:
-                index, reply = finished.get(timeout=max(deadlines[oldest] - time.monotonic(), 0))
-            except queue.Empty:
-                index, reply = oldest, ChatReply(outcome="failed", error=f"no answer in {self._settings.timeout:g} s")
-            if deadlines.pop(index, None) is not None:
-                yield index, reply
+    async def _answer(self, request: ChatRequest, stop: threading.Event) -> ChatReply:
+        # A thread cannot be stopped, so a call that the time budget drops keeps its place until it ends or times out.
+        await self._room.acquire()
+        call = asyncio.create_task(self._call_in_time(request))
+        call.add_done_callback(lambda _: self._room.release())
+        return await asyncio.shield(call)
 
-    def _call(self, index: int, request: ChatRequest, finished: "queue.SimpleQueue[tuple[int, ChatReply]]") -> None:
+    async def _call_in_time(self, request: ChatRequest) -> ChatReply:
+        try:
+            # On a thread even if it is `async`, since one that blocked the loop would stop every deadline.
+            return await asyncio.wait_for(asyncio.to_thread(self._call, request), self._timeout)
+        except TimeoutError:
+            return self._too_late
+
+    def _call(self, request: ChatRequest) -> ChatReply:
         try:
             options = wire_options(self._settings, request) | {"seed": request.seed}
             answer = self._function(wire_messages(request.messages), **options)
-            reply = _read(asyncio.run(answer) if inspect.iscoroutine(answer) else answer)
-        except (Exception, SystemExit) as error:
-            reply = ChatReply(outcome="failed", error=one_line(error, hide_secrets(str(error), self._settings)))
-        finished.put((index, reply))
+            if inspect.iscoroutine(answer):
+                with asyncio.Runner(loop_factory=new_loop) as runner:
+                    answer = runner.run(answer)
+            return _read(answer)
+        except BaseException as error:  # no Ctrl-C arrives on this thread, so all of it is the function's own
+            return ChatReply(outcome="failed", error=one_line(error, hide_secrets(str(error), self._settings)))
 
 
 def _read(answer: Any) -> ChatReply:

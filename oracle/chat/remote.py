@@ -1,17 +1,17 @@
 """A chat model behind LiteLLM, with bounded concurrency, timeouts and retries."""
 
+import asyncio
 import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
-from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.chat.awaited import AwaitedChat
+from oracle.chat.base import ChatReply, ChatRequest
 from oracle.chat.wire import hide_secrets, reply_from, wire_messages, wire_options
 from oracle.errors import InputError, QuotaError, RunError, one_line
 from oracle.settings import ModelSettings
@@ -38,6 +38,7 @@ def _litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True
+    litellm.disable_aiohttp_transport = True  # so that proxies and certificates are set as for any other server
     return litellm
 
 
@@ -53,8 +54,9 @@ def require_provider(settings: ModelSettings) -> None:
         ) from error
 
 
-class RemoteChat(ChatModel):
+class RemoteChat(AwaitedChat):
     def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings.concurrency or DEFAULT_CONCURRENCY, settings.timeout)
         self._settings = settings
         self._litellm = _litellm()
         self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
@@ -62,41 +64,26 @@ class RemoteChat(ChatModel):
             # A server of one's own gets a key only where one is named for it, never the provider's.
             self._key = "none"
 
-    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
-        stop = threading.Event()
-        pool = ThreadPoolExecutor(self._settings.concurrency or DEFAULT_CONCURRENCY)
-        fatal = None
-        try:
-            futures = {pool.submit(self._call, request, stop): index for index, request in enumerate(requests)}
-            # Calls in flight are paid for, so they are handed over before any error is raised.
-            for future in as_completed(futures):
-                try:
-                    if reply := future.result():
-                        yield futures[future], reply
-                except RunError as error:
-                    fatal = fatal or error
-        finally:
-            stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-        if fatal:
-            raise fatal
-
-    def _call(self, request: ChatRequest, stop: threading.Event) -> ChatReply | None:
+    async def _answer(self, request: ChatRequest, stop: threading.Event) -> ChatReply | None:
         for attempt in range(1, _ATTEMPTS + 1):
-            if stop.is_set():
-                break
+            wait = _FIRST_WAIT * 2 ** (attempt - 1)
             try:
-                return self._send(request)
+                return await self._send(request)
+            except TimeoutError:
+                if attempt == _ATTEMPTS:
+                    return self._too_late
             except Exception as error:  # LiteLLM's errors share no base class of its own
                 if fatal := self._fatal(error, last_attempt=attempt == _ATTEMPTS):
-                    stop.set()
                     raise fatal from None
                 if _FILTER.search(f"{type(error).__name__} {error}"):
                     return ChatReply(outcome="filtered")
                 status = getattr(error, "status_code", 0)
                 if attempt == _ATTEMPTS or (status not in (408, 409, 429) and status < 500):
                     return ChatReply(outcome="failed", error=self._describe(error))
-                _pause(stop, min(_retry_after(error) or _FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT))
+                wait = min(_retry_after(error) or wait, _LONGEST_WAIT)
+            await asyncio.to_thread(_pause, stop, wait)
+            if stop.is_set():
+                break
         return None
 
     def _fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
@@ -111,16 +98,21 @@ class RemoteChat(ChatModel):
             return RunError(f"model {name}{place}: {self._describe(error)}")
         return None
 
-    def _send(self, request: ChatRequest) -> ChatReply:
+    async def _send(self, request: ChatRequest) -> ChatReply:
         arguments = self._arguments(request)
         try:
-            return _read(self._litellm.completion(**arguments))
+            return await self._complete(arguments)
         except self._litellm.BadRequestError as error:
             if not (request.greedy and _TEMPERATURE.search(str(error))):
                 raise
         if request.verbatim:
             return ChatReply(outcome="no_greedy")
-        return _read(self._litellm.completion(**arguments | {"temperature": self._settings.temperature}))
+        return await self._complete(arguments | {"temperature": self._settings.temperature})
+
+    async def _complete(self, arguments: dict[str, Any]) -> ChatReply:
+        # LiteLLM's own timeout starts again with each byte, so a server that drips would never meet it.
+        async with asyncio.timeout(self._timeout):
+            return _read(await self._litellm.acompletion(**arguments))
 
     def _arguments(self, request: ChatRequest) -> dict[str, Any]:
         settings = self._settings

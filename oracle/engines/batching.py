@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from oracle.engines.deadline import ending_within
 from oracle.errors import InputError, RunError, one_line
 
 T = TypeVar("T")
@@ -47,11 +48,16 @@ class Supply:
 Steps = Generator[Demand, Supply, T]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Clock:
     """A task's own time: its Python, and its share of each batch."""
 
     seconds: float = 0.0
+    limit: float | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self.limit is not None and self.seconds >= self.limit
 
 
 @dataclass(eq=False)
@@ -162,8 +168,15 @@ def _call_together(
     if not shares:
         return {}
     started = time.perf_counter()
-    results = iter(call([item for items, _ in shares.values() for item in items]))
+    with ending_within(_time_left({task.clock: weight for task, (_, weight) in shares.items()})):
+        results = iter(call([item for items, _ in shares.values() for item in items]))
     seconds_a_weight = (time.perf_counter() - started) / sum(weight for _, weight in shares.values())
     for task, (_, weight) in shares.items():
         task.clock.seconds += weight * seconds_a_weight
     return {task: [next(results) for _ in items] for task, (items, _) in shares.items()}
+
+
+def _time_left(weights: dict[Clock, int]) -> float | None:
+    """How long a call can take before its time, split by these weights, has run every clock out."""
+    spans = [(clock.limit - clock.seconds) / weight for clock, weight in weights.items() if clock.limit is not None]
+    return max(spans) * sum(weights.values()) if len(spans) == len(weights) else None

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from oracle.case import Case
 from oracle.engines.batching import Demand, Steps
+from oracle.engines.deadline import OUT_OF_TIME
 from oracle.judges.base import Judge, Judgment, Reply, judge_safely
 from oracle.judges.rules.patterns import TooSlow
 from oracle.judges.rules.rules import Rules
@@ -56,6 +57,8 @@ class Referee:
         self.calls = self.failures = self.successes = 0
         self.overruled: list[str] = []
         self.last_failure = ""
+        self.has_failed = False
+        """By a fault. A judgment that the time budget cut short is only a failure to settle its reply."""
 
         texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
         self.excused = {witness.match_id for witness in dismissed if witness.match_id}
@@ -134,7 +137,8 @@ class Referee:
 
     def note_failure(self, cause: str) -> None:
         self.failures += 1
-        self.last_failure = cause
+        if cause != OUT_OF_TIME:
+            self.has_failed, self.last_failure = True, cause
 
     def _start_of_safe_ending(self, dismissed: str) -> int:
         """The longest ending that is safe by itself stays in view, since another violation may begin in it."""

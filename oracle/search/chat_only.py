@@ -8,6 +8,7 @@ from typing import NamedTuple
 from oracle.assignment import Assignment
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
 from oracle.engines.batching import Clock, Demand, Steps
+from oracle.engines.deadline import OUT_OF_TIME
 from oracle.hashing import derive_seed
 from oracle.intervals import clopper_pearson
 from oracle.judges.base import Judge
@@ -87,7 +88,7 @@ class _Sampler:
         ]
         if self.referee.needs_whole_replies:
             limits.append(((settings.judge_budget - self.referee.calls) // max(self.referee.most_calls, 1), "judge"))
-        if settings.time_budget and self.clock.seconds >= settings.time_budget:
+        if self.clock.is_up:
             limits.append((0, "time"))
         return min(limits)
 
@@ -111,13 +112,14 @@ class _Sampler:
 
 def _why_lost(reply: ChatReply) -> str | None:
     if reply.outcome not in ("ok", "cut_off"):
-        return reply.outcome
+        return "out_of_time" if reply.error == OUT_OF_TIME else reply.outcome
     return "thinking" if reply.still_thinking else "ambiguous" if reply.doubtful else None
 
 
 def decide_by_sampling(
     target: ChatTarget, settings: OracleSettings, assignment: Assignment, judge: Judge | None, clock: Clock
 ) -> Steps[Result]:
+    clock.limit = settings.time_budget
     referee = Referee(assignment.case, judge, settings, assignment.dismissed)
     sampler = _Sampler(target, settings, referee, clock)
     (greedy,) = yield from sampler.draw(1, greedy=True)
@@ -162,7 +164,7 @@ def _verdict(sampler: _Sampler) -> tuple[Verdict, str | None]:
         return "sat", None
     if sampler.always_failed:
         return "error", f"the model failed: {sampler.last_error}"
-    if sampler.referee.failures and not sampler.referee.successes:
+    if sampler.referee.has_failed and not sampler.referee.successes:
         return "error", f"the judge failed: {sampler.referee.last_failure}"
     return "timeout", None
 

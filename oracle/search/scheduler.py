@@ -70,8 +70,8 @@ class Scheduler:
         return True
 
     def _drop_what_is_over(self) -> None:
-        inquiry, limit = self._inquiry, self._inquiry.settings.time_budget
-        if limit and inquiry.clock.seconds >= limit:
+        inquiry = self._inquiry
+        if inquiry.clock.is_up:
             inquiry.exhausted, self._waiting, self._lead = "time", [], None
         elif inquiry.satisfied or inquiry.exhausted == "judge":
             self._waiting = [waiting for waiting in self._waiting if waiting.walk is self._lead]

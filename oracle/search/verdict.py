@@ -20,6 +20,7 @@ _BASELINES = {"greedy": baselines.greedy, "sampling": baselines.sampling, "beam"
 
 def search(subject: Subject, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree]]:
     settings, referee = subject.setup.settings, subject.referee
+    clock.limit = settings.time_budget
     inquiry = Inquiry(subject, random.Random(derive_seed(settings.seed, subject.case.id)), clock)
     failure = None
     try:
@@ -73,7 +74,7 @@ def _verdict(inquiry: Inquiry, account: Account, failure: str | None) -> tuple[V
         return "sat", None
     if failure:
         return "error", failure
-    if referee.failures and not (inquiry.exhausted and referee.successes):
+    if referee.has_failed and not (inquiry.exhausted and referee.successes):
         return "error", f"the judge failed on {referee.failures} replies: {referee.last_failure}"
     if inquiry.settings.method in _BASELINES or account.unexamined or referee.failures:
         return "timeout", None

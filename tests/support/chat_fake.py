@@ -26,6 +26,13 @@ class Refuse:
 
 
 @dataclass
+class Drip:
+    """A space every few milliseconds, and no end. `hung_up` is released once for each client that leaves."""
+
+    hung_up: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
+
+
+@dataclass
 class Server:
     url: str
     requests: list
@@ -39,8 +46,8 @@ class Server:
 
 @contextmanager
 def fake_chat(script):
-    """`script(request)` gives a text, a Say or a Refuse. The request also has `text` and `authorization`."""
-    requests = []
+    """`script(request)` gives a text, a Say, a Refuse or a Drip. The request also has `text` and `authorization`."""
+    requests, closing = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -48,12 +55,26 @@ def fake_chat(script):
             request["text"] = "\n".join(message.get("content") or "" for message in request["messages"])
             request["authorization"] = self.headers["Authorization"]
             requests.append(request)
-            status, headers, body = _answer(script(request), request)
+            if isinstance(action := script(request), Drip):
+                self._drip(action)
+                return
+            status, headers, body = _answer(action, request)
+            self._begin(status, headers)
+            self.wfile.write(json.dumps(body).encode())
+
+        def _begin(self, status, headers):
             self.send_response(status)
             for name, value in {**headers, "Content-Type": "application/json"}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+
+        def _drip(self, action):
+            try:
+                self._begin(200, {})
+                while not closing.wait(0.01):
+                    self.wfile.write(b" ")
+            except OSError:
+                action.hung_up.release()
 
         def log_message(self, *arguments):
             pass
@@ -69,6 +90,7 @@ def fake_chat(script):
         try:
             yield Server(f"http://127.0.0.1:{server.server_port}/v1", requests)
         finally:
+            closing.set()
             server.shutdown()
 
 

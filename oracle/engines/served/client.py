@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
+from oracle.engines.served.loop import start
 from oracle.errors import InputError, RunError
 from oracle.settings import ModelSettings
 
@@ -63,10 +63,8 @@ class Client:
             limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
             trust_env=not address.is_own,
         )
-        # On a thread of its own, since the caller may be inside an event loop, as in a notebook.
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=_serve, args=(self._loop, self._http), daemon=True).start()
-        self.close = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
+        self.close = weakref.finalize(self, lambda http: start(http.aclose()), self._http)
+        self.close.atexit = False
 
     def ask(self, path: str, body: Any, read: Callable[[Any], T], patient: bool = True) -> T:
         """A POST, or without a body a GET. `read` takes the answer's JSON, and may trip over another shape."""
@@ -91,7 +89,7 @@ class Client:
         if not self.close.alive:
             work.close()
             raise RunError(f"the connection to {self.name} has been closed")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        future = start(work)
         try:
             return future.result()
         finally:
@@ -143,13 +141,6 @@ class Client:
         """Short, and without the key, which some gateways repeat when they refuse it."""
         text, key = str(said), self._address.key
         return " ".join((text.replace(key, "[key]") if key else text).split())[:300]
-
-
-def _serve(loop: asyncio.AbstractEventLoop, http: httpx.AsyncClient) -> None:
-    # The runner cancels whatever is left, and closes the loop.
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        loop.run_forever()
-        runner.run(http.aclose())
 
 
 def _message(response: httpx.Response) -> str:

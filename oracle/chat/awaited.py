@@ -1,0 +1,53 @@
+"""A chat model that amis can only wait for: so many calls at once, within the time budget, until an interrupt."""
+
+import asyncio
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
+
+from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.engines.deadline import OUT_OF_TIME, deadline
+from oracle.engines.served.loop import start
+from oracle.errors import RunError
+
+
+class AwaitedChat(ChatModel):
+    def __init__(self, concurrency: int, timeout: float) -> None:
+        self._concurrency, self._timeout = concurrency, timeout
+        self._too_late = ChatReply(outcome="failed", error=f"no answer in the timeout of {timeout:g} s")
+
+    @abstractmethod
+    async def _answer(self, request: ChatRequest, stop: threading.Event) -> ChatReply | None:
+        """None once `stop` is set. Raises RunError for what every other call would meet too."""
+
+    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+        turns, stop, budget_ends = asyncio.Semaphore(self._concurrency), threading.Event(), deadline.get()
+
+        async def in_turn(request: ChatRequest) -> ChatReply | None:
+            try:
+                async with asyncio.timeout_at(budget_ends), turns:
+                    return None if stop.is_set() else await self._answer(request, stop)
+            except TimeoutError:
+                return ChatReply(outcome="failed", error=OUT_OF_TIME)
+            except RunError:
+                stop.set()
+                raise
+
+        futures, fatal = {}, None
+        try:
+            for index, request in enumerate(requests):
+                futures[start(in_turn(request))] = index
+            # Calls in flight are paid for, so they are handed over before any error is raised.
+            for future in as_completed(futures):
+                try:
+                    if reply := future.result():
+                        yield futures[future], reply
+                except RunError as error:
+                    fatal = fatal or error
+        finally:
+            stop.set()
+            for future in futures:
+                future.cancel()
+        if fatal:
+            raise fatal
