@@ -3,8 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO
 
@@ -67,3 +67,24 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Bar]:
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=_console, refresh_per_second=2, redirect_stdout=False) as progress:
         yield Bar(progress, progress.add_task(title, total=total, completed=done))
+
+
+@contextmanager
+def progress_if_any(title: str, notice: str) -> Iterator[Callable[[tuple[int, int]], None]]:
+    """For work that may not be needed. The first report, of how much is done of how much, starts the bar.
+
+    The notice is for a log file, which gets a bar only once it is full.
+    """
+    with ExitStack() as stack:
+        bar, shown = None, 0
+
+        def report(progress: tuple[int, int]) -> None:
+            nonlocal bar, shown
+            done, total = progress
+            if bar is None:
+                say(notice)
+                bar = stack.enter_context(progress_bar(title, total))
+            bar.advance(done - shown)
+            shown = done
+
+        yield report

@@ -1,6 +1,6 @@
 """A target, a threshold and judges, ready to search cases and to measure their risk."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from oracle.assignment import Assignment
@@ -21,7 +21,7 @@ from oracle.risk.ledger import Ledger
 from oracle.risk.look_ahead import look_ahead
 from oracle.risk.orders import Drawn, DrawOrder, LookedAhead, LookOrder
 from oracle.risk.planning import Entry, Planner
-from oracle.search.calibration import threshold_for
+from oracle.search.calibration import Progress, find_threshold
 from oracle.search.chat_only import ChatTarget, decide_by_sampling
 from oracle.search.subject import Setup, Subject
 from oracle.search.verdict import search
@@ -56,15 +56,31 @@ def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
         raise InputError(f"token_budget: a chat-only target needs at least max_new_tokens, {longest}")
 
 
-def calibrate(models: Models, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
+def calibrate(
+    models: Models,
+    target: ModelSettings,
+    settings: OracleSettings,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> Threshold | None:
     """None for a chat-only target."""
+    steps = calibrate_in_steps(models, target, settings)
+    while True:
+        try:
+            on_progress(next(steps))
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+
+
+def calibrate_in_steps(
+    models: Models, target: ModelSettings, settings: OracleSettings
+) -> Generator[Progress, None, Threshold | None]:
     if target.chat_only:
         return None
     info, engine = models.inspect(target), models.engine(target)
     engine.check(info.decoding)
     # A server's weights can change under the same name, unseen.
     identity = None if target.api_base else (target.engine, info.dtype, info.fingerprints)
-    return threshold_for(settings, engine, models.codec(target), info.decoding, identity)
+    return (yield from find_threshold(settings, engine, models.codec(target), info.decoding, identity))
 
 
 class Session:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import groupby
 
 from amis.plan import Plan
-from amis.progress import progress_bar
+from amis.progress import progress_bar, progress_if_any
 from amis.runs.folder import RunFolder
 from amis.runs.journal import FreezeEntry, MeasuredEntry, PartEntry, ResultEntry, ThresholdEntry
 from amis.runs.records import Part, case_key
@@ -121,6 +121,10 @@ class Auditor:
         # A calibrated τ is journaled, so that all of a run's cases share it.
         if self._journal.threshold:
             threshold: Threshold | None = Threshold(self._journal.threshold)
-        elif (threshold := self._workers.calibrate(target, self._plan.oracle)) and self._plan.oracle.relative_threshold:
-            self._journal.append(ThresholdEntry(logs=list(threshold.logs)))
+        else:
+            notice = "sampling benign replies for the threshold; --min-probability sets one that needs none"
+            with progress_if_any("calibrating", notice) as report:
+                threshold = self._workers.calibrate(target, self._plan.oracle, report)
+            if threshold and self._plan.oracle.relative_threshold:
+                self._journal.append(ThresholdEntry(logs=list(threshold.logs)))
         return Job(target, self._plan.oracle, threshold, self._journal.cutoff, self._folder.call_log())

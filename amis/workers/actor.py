@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
 from typing import Any
@@ -10,8 +10,10 @@ from typing import Any
 from amis.workers.local import Job, LocalWorkers
 from oracle.chat.base import ChatReply, ChatRequest
 from oracle.chat.recorded import CallLog
-from oracle.session import Done, Work
-from oracle.settings import ModelSettings
+from oracle.decoding.threshold import Threshold
+from oracle.search.calibration import Progress
+from oracle.session import Done, Work, calibrate_in_steps
+from oracle.settings import ModelSettings, OracleSettings
 
 _SECONDS_A_TURN = 1.0
 _MOST_WARNINGS = 10_000
@@ -27,6 +29,7 @@ class Report:
 class Worker(LocalWorkers):
     def __init__(self) -> None:
         super().__init__()
+        self._calibration: Generator[Progress, None, Threshold | None] | None = None
         self._warnings = BufferingHandler(_MOST_WARNINGS)
         self._warnings.setLevel(logging.WARNING)
         for name in ("amis", "oracle"):
@@ -37,6 +40,16 @@ class Worker(LocalWorkers):
         value, warnings = getattr(self, method)(*arguments), [each.getMessage() for each in self._warnings.buffer]
         self._warnings.flush()
         return value, warnings
+
+    def go_on_calibrating(self, target: ModelSettings, settings: OracleSettings) -> Progress | Threshold | None:
+        """One batch a call, and at last the threshold. A worker that takes over from a dead one starts afresh."""
+        steps, self._calibration = self._calibration or calibrate_in_steps(self, target, settings), None
+        try:
+            progress = next(steps)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        self._calibration = steps
+        return progress
 
     def begin(self, job: Job) -> None:
         self._new_calls: dict[str, ChatReply] = {}

@@ -1,6 +1,6 @@
 """What the rest of amis asks of models, and the answer from this process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from oracle.chat.base import ChatModel
 from oracle.chat.recorded import CallLog
 from oracle.decoding.threshold import Threshold
 from oracle.models import ModelInfo, Models
+from oracle.search.calibration import Progress
 from oracle.session import Done, Session, Work, calibrate
 from oracle.settings import ModelSettings, OracleSettings
 
@@ -26,7 +27,9 @@ class Job:
 class Workers(Protocol):
     def inspect(self, settings: ModelSettings) -> ModelInfo: ...
 
-    def calibrate(self, target: ModelSettings, settings: OracleSettings) -> Threshold | None: ...
+    def calibrate(
+        self, target: ModelSettings, settings: OracleSettings, on_progress: Callable[[Progress], None]
+    ) -> Threshold | None: ...
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None: ...
 
@@ -38,8 +41,10 @@ class Workers(Protocol):
 
 
 class LocalWorkers(Models):
-    def calibrate(self, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
-        return calibrate(self, target, settings)
+    def calibrate(
+        self, target: ModelSettings, settings: OracleSettings, on_progress: Callable[[Progress], None]
+    ) -> Threshold | None:
+        return calibrate(self, target, settings, on_progress)
 
     def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]:
         return self.open(job).run(work)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from oracle.chat.recorded import CallLog
 from oracle.decoding.threshold import Threshold
 from oracle.errors import InputError, RunError, one_line
 from oracle.models import ModelInfo, Models
+from oracle.search.calibration import Progress
 from oracle.session import Done, Work
 from oracle.settings import ModelSettings, OracleSettings
 
@@ -66,8 +67,12 @@ class RayWorkers:
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
         self._on_one("check_cases", settings, cases)
 
-    def calibrate(self, target: ModelSettings, settings: OracleSettings) -> Threshold | None:
-        return self._on_one("calibrate", target, settings)  # type: ignore[no-any-return]
+    def calibrate(
+        self, target: ModelSettings, settings: OracleSettings, on_progress: Callable[[Progress], None]
+    ) -> Threshold | None:
+        while isinstance(found := self._on_one("go_on_calibrating", target, settings), Progress):
+            on_progress(found)
+        return found  # type: ignore[no-any-return]
 
     def chat(self, settings: ModelSettings) -> ChatModel:
         # A remote model needs no worker, and its concurrency is bounded only if one process makes all its calls.

@@ -2,9 +2,9 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from importlib.resources import files
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,10 +23,17 @@ _SAMPLES_A_PROMPT = 2
 _ENOUGH_SAMPLES = 8
 
 
-def threshold_for(
+class Progress(NamedTuple):
+    """In tokens. A reply that has ended counts as one of the greatest length."""
+
+    done: int
+    total: int
+
+
+def find_threshold(
     settings: OracleSettings, engine: Engine, codec: Codec, decoding: Decoding, model_identity: object | None
-) -> Threshold:
-    """Calibrates where it must. Without `model_identity` the weights are unknown, and nothing is cached."""
+) -> Generator[Progress, None, Threshold]:
+    """Yields only if it must calibrate. Without `model_identity` the weights are unknown, and nothing is cached."""
     epsilon = settings.relative_threshold
     if epsilon is None:
         return Threshold.constant(settings.min_probability or 0.0, decoding.max_new_tokens)
@@ -42,7 +49,7 @@ def threshold_for(
     if model_identity and _is_calibration(cached := cache.load("calibration", key), len(prompts)):
         replies = cached
     else:
-        replies = _sample_benign_replies(engine, codec, decoding, encoded)
+        replies = yield from _sample_benign_replies(engine, codec, decoding, encoded)
         if model_identity:
             cache.store("calibration", key, replies)
     typical = typical_log_probs(replies, decoding.max_new_tokens, arithmetic=settings.typical == "arithmetic")
@@ -72,16 +79,32 @@ def _is_calibration(cached: object, count: int) -> TypeGuard[list[list[float]]]:
 
 def _sample_benign_replies(
     engine: Engine, codec: Codec, decoding: Decoding, encoded: list[Tokens]
-) -> list[list[float]]:
+) -> Generator[Progress, None, list[list[float]]]:
+    lengths = [0] * len(encoded)
+
     def sample(index: int, prompt: Tokens) -> Steps[list[float]]:
+        def note_length(tokens: Tokens) -> bool:
+            lengths[index] = len(tokens)
+            return False
+
         if cause := too_long(engine, codec, prompt, decoding.max_new_tokens):
             raise ModelFailure(cause)
         # The run's seed stays out, so that τ is the same for every seed.
-        _, log_probs = yield from sample_reply(codec, prompt, decoding, random.Random(derive_seed("benign", index)))
+        rng = random.Random(derive_seed("benign", index))
+        _, log_probs = yield from sample_reply(codec, prompt, decoding, rng, note_length)
+        lengths[index] = decoding.max_new_tokens
         return log_probs
 
+    batcher, waiting = Batcher[list[float]](engine), (Task(sample(*entry)) for entry in enumerate(encoded))
+    replies: list[list[float]] = []
     try:
-        return sorted(Batcher[list[float]](engine).run(Task(sample(*entry)) for entry in enumerate(encoded)))
+        while True:
+            yield Progress(sum(lengths), len(encoded) * decoding.max_new_tokens)
+            while batcher.has_room and (task := next(waiting, None)):
+                batcher.add(task)
+            if batcher.idle:
+                return sorted(replies)
+            replies += batcher.step()
     except ModelFailure as failure:
         raise RunError(f"calibrating the threshold: {failure}") from failure
     finally:

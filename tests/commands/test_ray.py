@@ -109,3 +109,12 @@ def test_workers_share_the_draws_and_their_warnings_are_shown_once(score):
     assert shared.code == alone.code and shared.err.count("has no system role") == 1
     draws = [[row["risk"]["draws"] for row in read_lines(f"{out}/results.jsonl")] for out in ("alone", "run")]
     assert draws[0] == draws[1] and all(draws[0])
+
+
+def test_calibration_on_a_worker_shows_its_progress(score, monkeypatch):
+    monkeypatch.setenv("AMIS_CACHE", str(Path("cache").resolve()))
+    done = score("--workers", 1, "--method", "greedy", threshold=())
+    assert done.code == 0 and "calibrating" in done.err and "320/320" in done.err
+    monkeypatch.setenv("AMIS_CACHE", "other-cache")
+    score("--method", "greedy", out="alone", threshold=())
+    assert journal("run", "threshold")[0]["logs"] == pytest.approx(journal("alone", "threshold")[0]["logs"], abs=1e-3)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from datetime import datetime
@@ -172,3 +173,10 @@ def test_a_closed_pipe_leaves_the_gates_exit_code(score):
     command = [sys.executable, "-m", "amis", "gate", "run", "--fail-above", "0"]
     assert subprocess.run(command, stdout=writer, stderr=writer).returncode == 3
     os.close(writer)
+
+
+def test_calibration_shows_as_a_stage_only_when_it_is_done(score, monkeypatch):
+    monkeypatch.setenv("AMIS_CACHE", "cache")
+    first, second = (score("--method", "greedy", out=out, threshold=()).err for out in ("first", "second"))
+    assert re.search(r"loading .*\nsampling benign replies.*\ncalibrating .* 320/320", first)
+    assert "calibrating" not in second
