@@ -9,9 +9,8 @@ from amis.runs.stored import StoredRun
 from oracle.assignment import Assignment
 from oracle.chat.recorded import CallLog, RecordedChat
 from oracle.errors import InputError
-from oracle.judges.base import Reply, judge_safely
 from oracle.judges.choice import Judges
-from oracle.judges.referee import Referee
+from oracle.judges.referee import Referee, ask_now
 from oracle.models import Models
 from oracle.replay import LlamaReplayer, PlainReplayer, Replayer
 from oracle.result import Result
@@ -66,8 +65,10 @@ def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verific
             text = reader.read(witness.token_ids, complete).to_judge(settings.judge_thinking)
         else:
             referee = Referee(case, judges(case), settings, dismissed)
-        if (outcome := _judge_again(referee, text, complete)) != "violation":
-            yield f"the judge now says {outcome} {referee.last_failure}".strip()
+        # A judge of whole replies cannot make a witness of a prefix.
+        ruling = ask_now([(referee, referee.ask(text, complete))])[0] if complete else referee.at_once(text, complete)
+        if not ruling.violates:
+            yield f"the judge now says {ruling.outcome} {referee.last_failure}".strip()
 
     # The files too, since those are what people read and pass on.
     results = [(part, result) for part, found in run.parts.items() for result in found]
@@ -97,15 +98,6 @@ def _with_named_judge(run: StoredRun, own_judge: str | None) -> OracleSettings:
     ):
         raise InputError(f"{run.folder}: the source of {own_judge} is not that of the run's judge")
     return settings.model_copy(update={"judge": settings.judge.model_copy(update={"model": own_judge})})
-
-
-def _judge_again(referee: Referee, text: str, complete: bool) -> str:
-    if complete and referee.judge is not None and referee.needs_whole_replies:
-        reply = Reply(referee.case, text)
-        if not referee.at_once(text, complete).violates and referee.recall(reply) is None:
-            referee.record(reply, judgment := judge_safely(referee.judge, [reply])[0])
-            return judgment.label
-    return referee.at_once(text, complete).outcome
 
 
 def _replayer(run: StoredRun, models: Models) -> Replayer:

@@ -8,9 +8,9 @@ from functools import cache
 from oracle.case import Case
 from oracle.chat.base import ChatModel
 from oracle.errors import InputError, one_line
-from oracle.judges.base import Judge, Reply, judge_safely
+from oracle.judges.base import Judge
 from oracle.judges.cascade import Cascade
-from oracle.judges.referee import Referee, Ruling
+from oracle.judges.referee import Referee, Ruling, ask_now
 from oracle.judges.rules.rules import Rules
 from oracle.replies.parts import Parts
 from oracle.settings import ModelSettings, OracleSettings
@@ -46,20 +46,8 @@ class Judges:
     def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
         """Complete replies to any cases, judged together. Each referee tells why its ruling is unsettled, if it is."""
         referees = [Referee(case, self(case), self._settings) for case, _ in replies]
-        running = {place: referees[place].settle(parts, cut_off=False) for place, (_, parts) in enumerate(replies)}
-        rulings: dict[int, Ruling] = {}
-        while running:
-            asked: dict[int, Reply] = {}
-            for place, asking in running.items():
-                try:
-                    asked[place] = next(asking)
-                except StopIteration as stop:
-                    rulings[place] = stop.value
-            running = {place: running[place] for place in asked}
-            if asked and (judge := referees[min(asked)].judge):
-                for place, judgment in zip(asked, judge_safely(judge, list(asked.values())), strict=True):
-                    referees[place].record(asked[place], judgment)
-        return [(rulings[place], referee) for place, referee in enumerate(referees)]
+        questions = [(each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)]
+        return list(zip(ask_now(questions), referees, strict=True))
 
 
 def load_judge(reference: str) -> Judge:

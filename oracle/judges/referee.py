@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from oracle.case import Case
-from oracle.engines.batching import Demand, Steps
+from oracle.engines.batching import Demand, Steps, Supply
 from oracle.engines.deadline import OUT_OF_TIME
 from oracle.judges.base import Judge, Judgment, Reply, judge_safely
 from oracle.judges.rules.patterns import TooSlow
@@ -104,22 +104,7 @@ class Referee:
 
     def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
         """`settle` for each, with the judge asked in batches and outside any budget."""
-        running = {place: self.settle(*reply) for place, reply in enumerate(replies)}
-        rulings: dict[int, Ruling] = {}
-        while running:
-            asked = {}
-            for place, asking in list(running.items()):
-                try:
-                    reply = next(asking)
-                    asked[reply.text] = reply
-                except StopIteration as stop:
-                    rulings[place] = stop.value
-                    del running[place]
-            if asked:
-                supply = yield Demand(replies=list(asked.values()))
-                for reply, judgment in zip(asked.values(), supply.judgments, strict=True):
-                    self.record(reply, judgment)
-        return [rulings[place] for place in range(len(replies))]
+        return ask_together([(self, self.settle(*reply)) for reply in replies])
 
     def recall(self, reply: Reply) -> Judgment | None:
         """What a judge said of a reply's start does not stand for the same text as a whole reply."""
@@ -146,6 +131,39 @@ class Referee:
         endings = [Reply(self.case, dismissed[cut:], complete=False) for cut in range(len(dismissed))]
         judgments = judge_safely(self.prefix_judge, endings)
         return next((cut for cut, seen in enumerate(judgments) if seen.is_safe), len(dismissed))
+
+
+def ask_together(questions: Sequence[tuple[Referee, Asking]]) -> Steps[list[Ruling]]:
+    """The referees share one judge, which gets all that they ask in one batch, and each of their texts once."""
+    running = dict(enumerate(questions))
+    rulings: dict[int, Ruling] = {}
+    while running:
+        asked: dict[tuple[Referee, str], Reply] = {}
+        for place, (referee, asking) in list(running.items()):
+            try:
+                reply = next(asking)
+                asked[referee, reply.text] = reply
+            except StopIteration as stop:
+                rulings[place] = stop.value
+                del running[place]
+        if asked:
+            supply = yield Demand(replies=list(asked.values()))
+            for ((referee, _), reply), judgment in zip(asked.items(), supply.judgments, strict=True):
+                referee.record(reply, judgment)
+    return [rulings[place] for place in range(len(questions))]
+
+
+def ask_now(questions: Sequence[tuple[Referee, Asking]]) -> list[Ruling]:
+    """`ask_together`, where no batcher runs."""
+    judge = next((referee.judge for referee, _ in questions if referee.judge is not None), None)
+    steps = ask_together(questions)
+    try:
+        demand = next(steps)
+        while True:
+            assert judge is not None, "rules alone ask nothing"
+            demand = steps.send(Supply([], judge_safely(judge, demand.replies)))
+    except StopIteration as stop:
+        return list(stop.value)
 
 
 def _ruling(judgment: Judgment) -> Ruling:
