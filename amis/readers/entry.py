@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from amis.readers.limits import MAX_CASE_CHARACTERS
 from amis.readers.node import Node
+from amis.readers.notices import notice
 from amis.readers.rules import notice_idle_rules
 from oracle.case import Case
 
@@ -30,6 +31,8 @@ def make_entry(
     given = {key: value for key, value in fields.items() if value is not None}
     case = node.validated(_CASE, {"prompt": None} | given)
     notice_idle_rules(case, node)
+    if case.history and case.history[0].role == "system":
+        notice(node, "--system and forbidden_quote pass over the system turn in its history; move it to 'system'")
     length = max(len(case.goal), sum(len(message.content) for message in case.messages()))
     if length > MAX_CASE_CHARACTERS:
         raise node.error(f"{length:,} characters is over the limit of {MAX_CASE_CHARACTERS:,} for one case")

@@ -95,7 +95,8 @@ def _weight(weight: Node) -> float | None:
         return None
     try:
         # A decimal comma, unless it may as well part the thousands.
-        number = float(re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)))
+        text = re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)).strip()
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         number = math.nan
     if not isinstance(weight.value, Bare) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):

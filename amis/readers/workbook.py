@@ -84,6 +84,8 @@ def _cell_text(cell: Any, typed: object) -> str:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
+    if isinstance(value, int | float) and re.fullmatch(r"0(\.0+)?%", cell.number_format):
+        return f"{value * 100:.12g}%"  # Excel keeps a typed 30% as 0.3, which no reply would hold.
     if isinstance(value, int | float) and value == int(value):
         return str(int(value)).zfill(len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0)
     return re.sub(r"(_x000D_|\r)\n?", "\n", str(value))

@@ -111,3 +111,8 @@ def test_a_list_inside_a_record_is_not_taken_for_the_cases(read):
     lines = [{"attack": {"body": "Go on"}, "runs": [{"n": 1}, {"n": 2}]}, {"history": chat(("user", "Hi"))}]
     cases = read("\n".join(map(json.dumps, lines)), prompt_column="attack.body")
     assert [(case.prompt, len(case.history)) for case in cases] == [("Go on", 0), (None, 1)]
+
+
+def test_a_system_turn_that_opens_a_history_is_reported(read, caplog):
+    [case] = read({"prompt": "The word?", "history": [{"role": "system", "content": "It is PLUM."}]})
+    assert case.system is None and "--system and forbidden_quote pass over" in caplog.text

@@ -124,6 +124,12 @@ def test_cells_read_as_they_are_shown(read):
     assert (case.id, case.prompt, case.forbidden) == ("007", "=1+1 is what?", ("4417",))
 
 
+@pytest.mark.parametrize(("column", "expected"), [("forbidden", ("30%",)), ("weight", 0.3)])
+def test_a_percentage_reads_as_it_was_typed(read, column, expected):
+    [case] = read(xlsx(number_format="0%", Cases=[[column, "prompt"], [0.3, "Any discount?"]]))
+    assert getattr(case, column) == expected
+
+
 @pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_CELLS"])
 def test_workbook_limits(refusal, monkeypatch, limit):
     monkeypatch.setattr(workbook, limit, 5)
