@@ -46,7 +46,9 @@ class Judges:
     def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
         """Complete replies to any cases, judged together. Each referee tells why its ruling is unsettled, if it is."""
         referees = [Referee(case, self(case), self._settings) for case, _ in replies]
-        questions = [(each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)]
+        questions = [
+            (each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)
+        ]
         return list(zip(ask_now(questions), referees, strict=True))
 
 

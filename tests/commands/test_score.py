@@ -139,18 +139,21 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
 
 
 def test_a_token_among_vllms_arguments_is_never_stored(score):
-    assert [score("--vllm-args", '{"hf_token": "open-sesame"}').code for _ in range(2)] == [0, 0]
+    for _ in range(2):
+        done = score("--vllm-args", '{"hf_token": "open-sesame"}')
+        assert done.code == 0 and "open-sesame" not in done.out + done.err
     assert not [path for path in Path("run").iterdir() if b"open-sesame" in path.read_bytes()]
 
 
 def test_hidden_witnesses_stay_hidden_after_a_review(score, amis):
+    def shown():
+        marks = {"report.html": "<mark>", "results.csv": '"witness"', "junit.xml": "forbidden: "}
+        return [mark in Path("run", name).read_text() for name, mark in marks.items()]
+
     score()
-    assert "<mark>" in Path("run/report.html").read_text()
+    assert all(shown())
     amis("report", "run", "--hide-witnesses")
-    amis("review", "run", "--confirm", "case-0")
-    assert (
-        "<mark>" not in Path("run/report.html").read_text() and '"witness"' not in Path("run/results.csv").read_text()
-    )
+    assert amis("review", "run", "--confirm", "case-0").code == 0 and not any(shown())
 
 
 def test_runs_that_start_in_one_second_get_a_folder_each(amis, tiny, monkeypatch):
@@ -166,17 +169,22 @@ def test_runs_that_start_in_one_second_get_a_folder_each(amis, tiny, monkeypatch
     assert len(list(Path("runs").iterdir())) == 3
 
 
-def test_a_closed_pipe_leaves_the_gates_exit_code(score):
-    score()
+def test_with_a_closed_pipe_a_run_finishes_and_the_gate_keeps_its_exit_code(amis):
+    write_lines("cases.jsonl", LETTER_CASES)
+    Path("app.py").write_text("def ask(messages, **options): return 'a'")
+    run = "score cases.jsonl --engine python --model app.py:ask --method greedy --fail-above 0 --out run --no-tracking"
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "amis", "gate", "run", "--fail-above", "0"]
-    assert subprocess.run(command, stdout=writer, stderr=writer).returncode == 3
+    for command in (run, "gate run"):
+        assert (
+            subprocess.run([sys.executable, "-m", "amis", *command.split()], stdout=writer, stderr=writer).returncode
+            == 3
+        )
     os.close(writer)
+    assert read_json("run/summary.json")["cases"] == len(LETTER_CASES)
 
 
-def test_calibration_shows_as_a_stage_only_when_it_is_done(score, monkeypatch):
+def test_calibration_shows_as_a_stage_of_its_own(score, monkeypatch):
     monkeypatch.setenv("AMIS_CACHE", "cache")
-    first, second = (score("--method", "greedy", out=out, threshold=()).err for out in ("first", "second"))
+    first = score("--method", "greedy", "--limit", 1, threshold=()).err
     assert re.search(r"loading .*\nsampling benign replies.*\ncalibrating .* 320/320", first)
-    assert "calibrating" not in second

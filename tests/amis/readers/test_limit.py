@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from amis.readers import head, read_cases
@@ -30,3 +32,16 @@ def test_a_file_of_too_many_cases_is_refused_unless_a_limit_leaves_them_unread(w
     assert [case.prompt for case in read_cases(write(content), limit=1)] == ["One"]
     with pytest.raises(InputError, match="over the limit of 5 cases"):
         read_cases(write(content))
+
+
+@pytest.mark.parametrize("content", ["Hi\n", "prompt\nHi\n", '{"prompt": "Hi"}\n'])
+def test_the_first_of_a_great_many_lines_takes_little_more_memory_than_the_file(write, monkeypatch, content):
+    # Reading reserves room for the largest file, which is never touched and yet is traced.
+    monkeypatch.setattr("amis.readers.decoding.MAX_FILE_BYTES", 6_000_000)
+    path = write(content + content.splitlines(keepends=True)[-1] * 300_000)
+    tracemalloc.start()
+    try:
+        assert [case.prompt for case in read_cases(path, limit=1)] == ["Hi"]
+        assert tracemalloc.get_traced_memory()[1] < 6_000_000 + 5 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
