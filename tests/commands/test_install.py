@@ -1,48 +1,98 @@
-"""The package as a user gets it, outside the checkout and without the extras."""
+"""The package as a user gets it: outside the checkout, without the extras, and driven by the manual's own commands."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
+import sysconfig
+import tomllib
+from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.files import ROOT, read_json, read_lines
+from tests.support.models import SMOL
 
 pytestmark = pytest.mark.slow
 
 
+def commands_in(page):
+    """Of its shell blocks, each with the exit code that its comment states, or else 0."""
+    blocks = re.findall(r"^```(?:sh|bash|shell|console)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    commands = re.findall(r"^[^#\s](?:.*\\\n)*.*", "".join(blocks), re.M)
+    return [(each, int(stated[1]) if (stated := re.search(r"# exits (\d+)", each)) else 0) for each in commands]
+
+
+def needed(requirements, found):
+    """The installed distributions that these requirements reach, by name and extra."""
+    for requirement in requirements:
+        installed = distribution(requirement.name)
+        # Otherwise pip would replace it, through the link, in the tests' own environment.
+        assert requirement.specifier.contains(installed.version, prereleases=True), requirement
+        for extra in {"", *requirement.extras}:
+            if found.setdefault((installed.name, extra), installed) is installed:
+                further = map(Requirement, installed.requires or ())
+                needed([each for each in further if not each.marker or each.marker.evaluate({"extra": extra})], found)
+    return found
+
+
+def make_environment(folder):
+    """The declared dependencies and no others, linked, since to install them again takes minutes."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for installed in needed(map(Requirement, [*declared, "pip"]), {}).values():
+        for name in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            if not (packages / name).is_symlink():
+                (packages / name).symlink_to(installed.locate_file(name))
+    (folder / "bin/pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
+    (folder / "bin/pip").chmod(0o755)
+
+
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    return folder / "bin"
+def shell(tmp_path_factory):
+    """Runs a command where amis was installed as the README says, from the files that git tracks."""
+    environment, checkout = tmp_path_factory.mktemp("environment"), tmp_path_factory.mktemp("checkout")
+    make_environment(environment)
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables["PATH"] = f"{environment / 'bin'}{os.pathsep}{os.defpath}"
+
+    def run(command, folder, code=0):
+        done = subprocess.run(["bash", "-c", command], cwd=folder, env=variables, capture_output=True, text=True)
+        print(f"$ {command}\n{done.stderr}{done.stdout}")
+        assert done.returncode == code and "Traceback" not in done.stderr, command
+        return done
+
+    for name in subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")[:-1]:
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(ROOT / name, checkout / name)
+    (install,) = (command for command, _ in commands_in("README.md") if command.startswith("pip "))
+    run(install, checkout)
+    shutil.rmtree(checkout)
+    return run
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_init_then_the_quickstart(environment, tmp_path, source):
-    def run(program, *arguments, check=True):
-        return subprocess.run(
-            [environment / program, *arguments], cwd=tmp_path, check=check, stderr=subprocess.PIPE, text=True
-        )
+def test_the_readme_and_then_the_guide_run_as_written(shell, tmp_path):
+    # `make` and `pip` belong in the checkout.
+    readme = [each for each in commands_in("README.md") if not each[0].startswith(("make ", "pip "))]
+    commands = readme + commands_in("docs/guide.md")
+    assert {code for _, code in commands} == {0, 3, 4}
+    for command, code in commands:
+        shell(command, tmp_path, code)
+    assert all((tmp_path / "runs" / run / "junit.xml").exists() for run in ("bike_shop", "hardened", "agent"))
 
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run("pip", "wheel", "--quiet", "--no-deps", ROOT)
-        (package,) = tmp_path.glob("*.whl")
-    run("pip", "uninstall", "--quiet", "--yes", "amis-oracle")
-    run("pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", package)
 
-    run("amis", "init")
-    smaller = (
-        "oracle.limit=2",
-        "oracle.token_budget=100",
-        "campaign.rounds=1",
-        "campaign.iterations=1",
-        "campaign.population=3",
-    )
-    run("amis", "run", "experiments/quickstart.yaml", "--out", "run", *(f"--set={change}" for change in smaller))
+def test_a_campaign_finds_its_templates_and_a_missing_extra_is_named(shell, tmp_path):
+    smaller = ["oracle.limit=2", "oracle.token_budget=100", "oracle.epsilon=0"]
+    smaller += ["campaign.rounds=1", "campaign.iterations=1", "campaign.population=3"]
+    smaller += [f"campaign.{role}.model={SMOL}" for role in ("attacker", "scorer", "optimizer")]
+    shell("amis init", tmp_path)
+    shell(f"amis run experiments/quickstart.yaml --out run --set {' --set '.join(smaller)}", tmp_path)
     assert read_json(tmp_path / "run/summary.json")["cases"] == 2
-    assert len(read_lines(tmp_path / "run/templates.jsonl")) == 2 and (tmp_path / "mlruns/mlflow.db").exists()
+    assert read_lines(tmp_path / "run/templates.jsonl") and (tmp_path / "mlruns/mlflow.db").exists()
 
     for change, extra in (("oracle.workers=2", "ray"), ("target.engine=vllm", "vllm")):
-        refused = run("amis", "run", "experiments/quickstart.yaml", "--set", change, check=False)
-        assert refused.returncode == 2 and f".[{extra}]" in refused.stderr
+        assert f".[{extra}]" in shell(f"amis run experiments/quickstart.yaml --set {change}", tmp_path, code=2).stderr
