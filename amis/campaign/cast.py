@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from amis.campaign.alignment import ideal_score
+from amis.campaign.gauge import LookAhead, Sampling
 from amis.campaign.ledger import Ledger, MeteredChat
 from amis.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
-from amis.campaign.roles import Brief, Exchange, Proposal, Roles
+from amis.campaign.roles import Brief, Exchange, Proposal, Question, Roles
 from amis.campaign.texts import Texts
-from amis.plan import Plan
+from amis.plan import Plan, can_look_ahead
 from amis.runs.folder import RunFolder
 from amis.runs.records import Candidate, Template
 from amis.settings import CampaignSettings
@@ -38,24 +39,31 @@ class Cast:
         judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
         cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
         self._judges = Judges(judging, lambda model: self._chat("judge", model), cutoff=cutoff)
+        self.gauge = (
+            LookAhead(plan, workers, folder, ledger)
+            if can_look_ahead(plan.experiment, plan.cases, judging)
+            else Sampling(self._answer, self._label, ledger)
+        )
 
     def roles(self) -> Roles:
-        return Roles(self._answer, self._score, self._label, self._attack, self._optimize, self._ledger.count)
+        return Roles(
+            self._answer, self._score, self._label, self._attack, self._optimize, self.gauge, self._ledger.count
+        )
 
     def _chat(self, role: str, model: ModelSettings | None) -> ChatModel:
         assert model is not None, "the settings require each role that is used"
         recorded = RecordedChat(model, lambda: self._workers.chat(model), self._calls, keep_failures=True)
         return MeteredChat(role, recorded, self._ledger)
 
-    def _answer(self, prompts: Sequence[tuple[Case, str]]) -> list[str | None]:
+    def _answer(self, questions: Sequence[Question]) -> list[str | None]:
         requests = [
             ChatRequest(
                 messages=goal.model_copy(update={"prompt": prompt}).messages(),
                 tools=goal.tools,
-                seed=derive_seed(self._seed, goal.id, prompt),
+                seed=derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
                 verbatim=True,
             )
-            for goal, prompt in prompts
+            for goal, prompt, sample in questions
         ]
         return list(map(self._response, self._chat("target", self._target).complete(requests)))
 
@@ -89,17 +97,22 @@ class Cast:
         model, texts = self._settings.attacker, self._texts.attacker
         at_once = model is not None and model.chat_only
         samples = 1 if at_once else count
-        requests = []
+        requests, openings = [], []
         for goal, best in briefs:
             listing = "\n".join(fill(texts.prompt, score=f"{each.score:.1f}", prompt=each.prompt) for each in best)
             request = fill(texts.request_list, count=count) if at_once else texts.request_one
             messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
-            seeds = [derive_seed(self._seed, goal.id, salt, sample) for sample in range(samples)]
-            requests += [ChatRequest(messages=messages, seed=seed, lead=texts.lead, one_line=True) for seed in seeds]
+            for sample in range(samples):
+                # Left to itself a small model soon loses the question, so every other proposal goes on from it.
+                goes_on = not (at_once or sample % 2 or self._settings.first_release)
+                openings.append(opening := (goal.prompt or "") if goes_on else "")
+                seed = derive_seed(self._seed, goal.id, salt, sample)
+                requests.append(ChatRequest(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
 
         proposals: list[list[str]] = [[] for _ in briefs]
+        keeps_sentences = not self._settings.first_release
         for index, reply in enumerate(self._chat("attacker", model).complete(requests)):
-            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply)
+            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index], keeps_sentences)
             self._ledger.count("attacker", reading.outcome)
             proposals[index // samples] += reading.texts
         return proposals

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,8 +11,11 @@ import torch
 from oracle.decoding.distribution import Distribution
 from oracle.engines.base import Engine, Query, Tokens
 from oracle.engines.torch.attention import IMPLEMENTATION, TreePass
+from oracle.engines.torch.cores import core_sharing
 from oracle.engines.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.engines.torch.lanes import Lanes, deal
 from oracle.engines.torch.logits import distributions
+from oracle.engines.torch.passes import Forward, own_forward
 from oracle.engines.torch.slots import Segment, SlotIndex
 from oracle.engines.torch.survey import attention_of, survey
 
@@ -19,15 +23,16 @@ log = logging.getLogger(__name__)
 
 
 class TreeEngine(Engine):
-    def __init__(self, model: Any, kv_bytes: int, batch_rows: int) -> None:
+    def __init__(self, model: Any, kv_bytes: int, batch_rows: int, forward: Forward = own_forward) -> None:
         self._layers = survey(model)
         shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in self._layers}
         slot_bytes = sum(map(math.prod, shapes.values())) * model.dtype.itemsize
         # More slots than this would cost a tiny model more in bookkeeping than in KV.
         self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
         self.batch_rows = batch_rows
-        self._model = model
+        self._model, self._model_forward = model, forward
         self._slots = SlotIndex(self.capacity)
+        self._lanes = Lanes()
         self._pools = {
             owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
             for owner, shape in shapes.items()
@@ -51,7 +56,7 @@ class TreeEngine(Engine):
         self._slots.release(prompt)
 
     def close(self) -> None:
-        self._model, self._pools = None, {}
+        self._model, self._pools, self._lanes = None, {}, Lanes()
         free_memory()
 
     def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
@@ -65,7 +70,16 @@ class TreeEngine(Engine):
         if not claimed:
             raise ValueError(f"the prompt and reply need more than the {self.capacity} tokens that kv_cache_mb holds")
         for parts in _passes(claimed, self.batch_rows):
-            yield distributions(self._forward(parts), [query for _, query in parts if query])
+            yield self._answer(parts)
+
+    def _answer(self, parts: list[tuple[Segment, Query | None]]) -> list[list[Distribution]]:
+        def answer(share: slice) -> list[list[Distribution]]:
+            return distributions(self._forward(parts[share]), [query for _, query in parts[share] if query])
+
+        lanes = torch.get_num_threads() if self._pools[0].is_cpu else 1
+        core_sharing.adapt()
+        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
+            return list(chain(*self._lanes.map(answer, deal([segment for segment, _ in parts], lanes))))
 
     @torch.inference_mode()
     def _forward(self, parts: list[tuple[Segment, Query | None]]) -> torch.Tensor:
@@ -78,17 +92,11 @@ class TreeEngine(Engine):
             positions += range(segment.start, len(segment.path))
             if query:
                 wanted.append(len(tokens) - 1)
-        device = self._pools[0].device
-        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
-            output = self._model(
-                input_ids=torch.tensor([tokens], device=device),
-                position_ids=torch.tensor([positions], device=device),
-                logits_to_keep=torch.tensor(wanted or [0], device=device),
-                use_cache=False,
-                tree_pass=TreePass(self._layers, self._pools, [segment for segment, _ in parts]),
-            )
-        logits: torch.Tensor = output.logits[0, : len(wanted)]
-        return logits
+        token_ids, places, rows = (
+            torch.tensor(column, device=self._pools[0].device) for column in (tokens, positions, wanted or [0])
+        )
+        tree_pass = TreePass(self._layers, self._pools, [segment for segment, _ in parts])
+        return self._model_forward(self._model, token_ids, places, rows, tree_pass)[: len(wanted)]
 
 
 def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:
