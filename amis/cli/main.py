@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments, unknown = (parser := _parser()).parse_known_args(argv)
         if unknown:
             # What follows a mistyped flag may be a key.
-            flagged = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+            flagged = [word.partition("=")[0] for word in unknown if word.startswith("-")]
             parser.error(f"unrecognized arguments: {' '.join(flagged or unknown)}")
         module, function = arguments.handler.split(":")
         with interruptible() if argv is None else nullcontext():

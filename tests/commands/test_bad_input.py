@@ -109,3 +109,4 @@ def test_every_shipped_experiment_is_sound(path):
 def test_a_mistyped_flag_does_not_echo_its_value(score):
     refused = score("--api-key", "open-sesame", "--token=open-sesame")
     assert refused.code == 2 and "--api-key --token" in refused.err and "open-sesame" not in refused.err
+    assert "open-sesame" not in score("-api-key", "open-sesame").err
