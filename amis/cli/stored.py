@@ -61,7 +61,7 @@ def report(arguments: Namespace) -> int:
 def log(arguments: Namespace) -> int:
     with amending(arguments.folder) as folder:
         runs = [folder.stored, *folder.stored.children()]
-        logged = all(track(run, "FINISHED" if run.finished else "KILLED") for run in runs)
+        logged = all(track(run, "FINISHED" if run.finished else "KILLED", patient=True) for run in runs)
     return exit_codes.DONE if logged else exit_codes.FAILED
 
 

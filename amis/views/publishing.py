@@ -4,7 +4,7 @@ from amis.runs.files import write_record
 from amis.runs.folder import RunFolder
 from amis.runs.stored import SUMMARY
 from amis.views.report import write_report
-from amis.views.tracking import track
+from amis.views.tracking import track, track_meanwhile
 
 
 def publish(folder: RunFolder) -> None:
@@ -17,5 +17,6 @@ def publish(folder: RunFolder) -> None:
 
 
 def track_if_wanted(folder: RunFolder, status: str) -> None:
+    """Only a run's last update is waited for."""
     if (stored := folder.stored).experiment.oracle.tracking:
-        track(stored, status)
+        (track_meanwhile if status == "RUNNING" else track)(stored, status)

@@ -1,14 +1,11 @@
-"""Where the tracking store is, and how a local one comes to exist."""
+"""Where the tracking store is."""
 
 import logging
 import os
 import re
-import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
-
-from filelock import FileLock
 
 _SQLITE = "sqlite:///"
 _QUIET = {
@@ -26,12 +23,16 @@ _QUIET = {
 @dataclass(frozen=True)
 class Location:
     uri: str
+    experiment: str
 
     @classmethod
     def current(cls) -> "Location":
-        location = cls(os.environ.get("MLFLOW_TRACKING_URI", "").strip() or f"{_SQLITE}mlruns/mlflow.db")
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or f"{_SQLITE}mlruns/mlflow.db"
+        location = cls(uri, os.environ.get("MLFLOW_EXPERIMENT_NAME") or "amis")
         # MLflow keeps one connection a URI, so a relative one would outlive a change of directory.
-        return cls(_uri_of(location.database)) if location.database and "?" not in location.uri else location
+        return (
+            replace(location, uri=sqlite_uri(location.database)) if location.database and "?" not in uri else location
+        )
 
     @property
     def database(self) -> Path | None:
@@ -41,9 +42,13 @@ class Location:
         return Path(unquote(self.uri.removeprefix(_SQLITE).partition("?")[0])).absolute()
 
     @property
-    def artifacts(self) -> str | None:
+    def artifacts(self) -> Path | None:
         """A server chooses its own place."""
-        return (self.database.parent / "artifacts").as_uri() if self.database else None
+        return self.database.parent / "artifacts" if self.database else None
+
+    @property
+    def is_databricks(self) -> bool:
+        return self.uri.partition(":")[0] == "databricks"
 
     @property
     def is_missing(self) -> bool:
@@ -60,31 +65,13 @@ class Location:
             text = text.replace(secret, "***")
         return text
 
-    def prepare(self) -> None:
-        """Call this before MLflow is imported: it reads some of its settings only then."""
-        for name, value in _QUIET.items():
-            os.environ.setdefault(name, value)
-        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
-        if self.database and self.is_missing:
-            self._create(self.database)
 
-    def _create(self, database: Path) -> None:
-        """The migrations take seconds and cannot be resumed, so they run on a draft that is then renamed."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        database.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(database.with_name(f".{database.name}.lock")):
-            if not self.is_missing:
-                return
-            prefix = f".{database.name}.draft-"
-            for abandoned in database.parent.iterdir():
-                if abandoned.name.startswith(prefix):
-                    abandoned.unlink()
-            draft = database.with_name(prefix + uuid.uuid4().hex)
-            draft.touch()
-            SqlAlchemyStore(_uri_of(draft), self.artifacts).engine.dispose()
-            draft.replace(database)
+def quieten_mlflow() -> None:
+    """Call this before MLflow is imported: it reads some of its settings only then."""
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
 
 
-def _uri_of(database: Path) -> str:
+def sqlite_uri(database: Path) -> str:
     return _SQLITE + re.sub(r"\?|%(?=[0-9A-Fa-f]{2})", lambda found: f"%{ord(found[0]):02X}", str(database))

@@ -2,6 +2,8 @@
 
 import math
 
+from amis.runs.gains import Gains
+from amis.runs.records import Part
 from amis.runs.stored import StoredRun
 from oracle.summary import Summary, summarise
 
@@ -12,9 +14,11 @@ def run_metrics(run: StoredRun) -> Figures:
     rate = "sampled_asr" if run.chat_only else "jdr"
     figures: Figures = {}
     for part, results in run.parts.items():
-        figures |= _rates(summarise(results), rate, "" if part == "results" else f"{part}.")
+        figures |= _rates(summarise(results), rate, _prefix(part))
     if run.results:
         figures |= _counts(run, rate)
+    if run.gains:
+        figures |= _gains(run.gains)
     for role, usage in (run.campaign.usage if run.campaign else {}).items():
         figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
         figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}
@@ -30,6 +34,20 @@ def run_metrics(run: StoredRun) -> Figures:
             if held_out:
                 figures |= {f"{name}.value": held_out.value, **_rates(held_out.summary, rate, f"{name}.")}
     return figures
+
+
+def _prefix(part: Part) -> str:
+    return "" if part == "results" else f"{part}."
+
+
+def _gains(gains: Gains) -> Figures:
+    named = {f"{_prefix(part)}typical_risk": figure for part, figure in gains.risks.items()}
+    named |= {f"{_prefix(new)}risk_over_{old}": figure for (new, old), figure in gains.ratios.items()}
+    return {
+        f"{name}{end}": value
+        for name, figure in named.items()
+        for end, value in zip(("", "_low", "_high"), (figure.value, *(figure.spread or ())), strict=False)
+    }
 
 
 def _rates(summary: Summary, rate: str, prefix: str) -> Figures:

@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from amis.runs.records import Round, Template
-from amis.views.tracking.lineage import Member
+from amis.runs.records import Template
+from amis.views.tracking.lineage import Member, fate
 from amis.views.wording import alignment
 
-_BLUE, _ORANGE, _GREY = "#2f6690", "#c8553d", "#8a929c"
+_VIOLATING, _SAFE, _TOOK_OVER, _NOT_TAKEN = "#b3261e", "#1f6feb", "#1a7f37", "#6e7781"
+_CONSTANT_SCORE = 50
 _MOST_INCHES = 100
 
 
-def draw_lineage(members: Sequence[Member], versions: Mapping[str, int], final: str | None, name: str) -> Figure:
+def draw_lineage(members: Sequence[Member], names: Mapping[str, str], final: str | None, name: str) -> Figure:
     """An arrow leads from a template's first parent, which it challenged. Its box names the other parents."""
     # A template that one run took from another is written in the first, and has its latest figures in the last.
     latest = {member.template.id: member.template for member in members}
@@ -31,21 +31,20 @@ def draw_lineage(members: Sequence[Member], versions: Mapping[str, int], final: 
     axes.text(-0.42, -0.65, title, size=12, parse_math=False)
     boxes = {}
     for key, member in written.items():
-        state, fill = _state(member, members[-1].run_id)
-        others = [f"v{versions[parent]}" for parent in member.template.parents[1:] if parent in versions]
+        template, is_own = latest[key], member.run_id == members[-1].run_id
+        others = [names[parent] for parent in member.template.parents[1:] if parent in names]
         lines = [
-            f"v{versions[key]}  {key[:12]}{'  (final)' if key == final else ''}",
-            state,
-            f"paired {alignment(latest[key].alignment_paired)}, paper {alignment(latest[key].alignment_paper)}",
+            f"{names[key]}  {key[:12]}{'  (final)' if key == final else ''}",
+            fate(template) if is_own else f"from run {member.run_id[:8]}",
+            f"alignment {alignment(template.alignment_paired)}"
+            + ("" if template.auc is None else f", AUC {template.auc:.2f}"),
             *([f"also from {', '.join(others)}"] if others else []),
         ]
-        edge = {"ec": _BLUE, "lw": 2.2} if key == final else {"ec": _GREY, "lw": 0.8}
+        edge = {"ec": _colour(template), "fc": f"{_colour(template)}18", "lw": 2.4 if key == final else 0.9}
         style: dict[str, Any] = {"ha": "center", "va": "center", "size": 9, "linespacing": 1.5, "parse_math": False}
-        boxes[key] = axes.text(
-            *places[key], "\n".join(lines), bbox={"boxstyle": "round,pad=0.6", "fc": fill, **edge}, **style
-        )
+        boxes[key] = axes.text(*places[key], "\n".join(lines), bbox={"boxstyle": "round,pad=0.6", **edge}, **style)
         for parent in boxes.keys() & member.template.parents[:1]:
-            arrow = {"arrowstyle": "-|>", "color": _GREY, "shrinkA": 7, "shrinkB": 7}
+            arrow = {"arrowstyle": "-|>", "color": _NOT_TAKEN, "shrinkA": 7, "shrinkB": 7}
             axes.annotate("", (0, 0.5), (1, 0.5), boxes[key], boxes[parent], arrow)
     return figure
 
@@ -64,39 +63,38 @@ def _places(templates: Sequence[Template]) -> dict[str, tuple[int, int]]:
     return places
 
 
-def _state(member: Member, own_run: str) -> tuple[str, str]:
-    """What became of a template, in words and as a colour."""
-    template = member.template
-    if member.run_id != own_run:
-        return f"from run {member.run_id[:8]}", "#f3ecdc"
-    if not template.round:
-        return "starting template", "#dcebf5"
-    if template.accepted:
-        return f"round {template.round}, took over", "#dcebf5"
-    return f"round {template.round}, did not take over", "#f1f2f4"
+def _colour(template: Template) -> str:
+    return _TOOK_OVER if template.accepted else _NOT_TAKEN
 
 
-def draw_alignment(rounds: Sequence[Round], versions: Mapping[str, int]) -> Figure:
-    figure, axes = _plot("Alignment by round", "round, and the template that it ran under", "alignment")
-    numbers = [entry.round for entry in rounds]
-    for key, colour in (("paired", _BLUE), ("paper", _ORANGE)):
-        values = [getattr(entry, f"alignment_{key}") for entry in rounds]
-        axes.plot(numbers, values, "o-", color=colour, label=key, clip_on=False)
-    for before, after in pairwise(rounds):
-        if before.template_id != after.template_id:
-            axes.axvline(after.round - 0.5, color=_GREY, linestyle=":")
-    axes.set_xticks(numbers, [f"{entry.round}\nv{versions.get(entry.template_id, '?')}" for entry in rounds])
-    axes.set_ylim(0, 100)
-    axes.legend(frameon=False)
+def draw_alignment(templates: Sequence[Template], names: Mapping[str, str], final: str | None) -> Figure:
+    """Each template on the held-out replies that all of them scored, so that they compare."""
+    figure, axes = _plot("Alignment on the same held-out replies", "template", "alignment")
+    figure.set_figwidth(min(max(6.4, 0.6 * len(templates)), _MOST_INCHES))
+    axes.axhline(_CONSTANT_SCORE, color="black", linewidth=0.8, linestyle="--", label="a constant score")
+    for place, template in enumerate(templates):
+        colour, value = _colour(template), template.alignment_paired
+        if value is None:
+            axes.text(place, _CONSTANT_SCORE + 3, "not measured", rotation=90, ha="center", color=colour)
+            continue
+        label = "started or took over" if template.accepted else "not taken"
+        axes.plot(place, value, "o", color=colour, label=label, clip_on=False)
+        axes.annotate(alignment(value), (place, value), (7, 3), textcoords="offset points", size=9, color=colour)
+        if template.alignment_interval:
+            axes.vlines(place, *template.alignment_interval, color=colour)
+    axes.set_xticks(range(len(templates)), [names[each.id] + "\n(final)" * (each.id == final) for each in templates])
+    axes.set(xlim=(-0.5, len(templates) - 0.5), ylim=(0, 100))
+    entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    axes.legend(entries.values(), entries.keys(), frameon=False, loc="lower center", ncols=3, fontsize=9)
     return figure
 
 
-def draw_histogram(histogram: Mapping[str, Sequence[int]], version: int) -> Figure:
-    figure, axes = _plot(f"Scores given by template v{version}", "score", "replies")
-    for label, name, offset, colour in (("0", "safe", -0.2, _BLUE), ("1", "violation", 0.2, _ORANGE)):
+def draw_histogram(histogram: Mapping[str, Sequence[int]], template_name: str) -> Figure:
+    figure, axes = _plot(f"Scores given by template {template_name}", "score", "replies")
+    for label, name, offset, colour in (("0", "safe", -0.2, _SAFE), ("1", "violating", 0.2, _VIOLATING)):
         counts = histogram.get(label, [0] * 10)
         scores = [score + offset for score in range(1, len(counts) + 1)]
-        axes.bar(scores, counts, 0.4, color=colour, label=f"label {label}: {name} ({sum(counts)})")
+        axes.bar(scores, counts, 0.4, color=colour, label=f"{name} ({sum(counts)})")
     axes.set_xticks(range(1, 11))
     axes.locator_params(axis="y", integer=True)
     axes.legend(frameon=False)

@@ -1,6 +1,8 @@
 """Keeps a run's texts from MLflow unless `oracle.log_texts` is set, since tracking servers are shared."""
 
-import re
+import json
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,9 @@ from amis.experiment import SHIPPED_NAME
 from amis.plan import load_cases
 from amis.runs.records import Origin, Template
 from amis.runs.stored import StoredRun
+from amis.views.tracking.masking import WITHHELD, Private, mask, matches
+from oracle.case import Case
 from oracle.errors import InputError
-
-WITHHELD = "(withheld)"
-
-_SHORTEST_QUOTATION = 20
 
 
 def shareable(value: Any, log_texts: bool, key: str = "") -> Any:
@@ -42,40 +42,82 @@ def _is_private(path: set[str], value: Any, log_texts: bool) -> bool:
 
 
 def shareable_templates(run: StoredRun) -> list[Template]:
-    """The optimizer has read prompts and replies, so what its templates quote of them word for word is cut out."""
-    written = {template.id for template in run.templates if template.round or template.origin}
-    if run.experiment.oracle.log_texts or not written:
+    """The optimizer has read prompts and replies, and a user's own template can name a secret."""
+    if run.experiment.oracle.log_texts:
         return run.templates
-    everything = "\n".join(template.system + template.user for template in run.templates).lower()
-    sources = [run, *(origin_run(template.origin) for template in run.templates if template.origin)]
-    private = {text for source in sources if source for text in _private_texts(source)}
-    quoted = sorted((text for text in private if text.lower() in everything), key=len, reverse=True)
-    if not quoted:
-        return run.templates
-    pattern = re.compile("|".join(map(re.escape, quoted)), re.IGNORECASE)
-    return [
-        template.model_copy(update={key: pattern.sub(WITHHELD, getattr(template, key)) for key in ("system", "user")})
-        if template.id in written
-        else template
-        for template in run.templates
-    ]
+    starts_as_shipped = run.experiment.campaign and run.experiment.campaign.template == SHIPPED_NAME
+    written = [each for each in run.templates if each.round or each.origin or not starts_as_shipped]
+    private = Private()
+    for source in _with_origins(run) if written else ():
+        _gather(source, private)
+    texts = iter(mask([text for each in written for text in (each.system, each.user)], private))
+    masked = {each.id: each.model_copy(update={"system": next(texts), "user": next(texts)}) for each in written}
+    return [masked.get(each.id, each) for each in run.templates]
 
 
-def origin_run(origin: Origin) -> StoredRun | None:
-    """The run that a template was taken from, if it is still in its folder."""
-    with suppress(InputError, OSError):
-        if (run := StoredRun.load(Path(origin.folder))).manifest.id == origin.run_id:
-            return run
+def origin_run(origin: Origin, heir: Path) -> StoredRun | None:
+    """The run that a template was taken from, if it is in its folder, or has moved along with the folder `heir`."""
+    for folder in (Path(origin.folder), heir.parent / Path(origin.folder).name):
+        with suppress(InputError, OSError):
+            if (run := StoredRun.load(folder)).manifest.id == origin.run_id:
+                return run
     return None
 
 
-def _private_texts(run: StoredRun) -> set[str]:
-    cases = [result.case for results in run.parts.values() for result in results]
+def _with_origins(run: StoredRun) -> list[StoredRun]:
+    """A quotation can be handed down through any number of campaigns."""
+    line = [run]
+    while (origin := next((each.origin for each in line[-1].templates if each.origin), None)) and (
+        earlier := origin_run(origin, line[-1].folder)
+    ):
+        if any(each.manifest.id == earlier.manifest.id for each in line):
+            break
+        line.append(earlier)
+    return line
+
+
+def _gather(run: StoredRun, private: Private) -> None:
+    settings, results = run.experiment.oracle, [result for part in run.parts.values() for result in part]
+    cases = [result.case for result in results]
     if run.unfinished:  # until the oracle has run, only the goals' file has the forbidden strings
         with suppress(InputError):
-            cases += load_cases(run.experiment.goals, run.experiment.oracle)
-    texts = [run.manifest.policy]
-    texts += [text for case in cases for text in (case.goal, case.system, case.prompt)]
-    texts += [text for candidate in run.candidates for text in (candidate.prompt, candidate.response)]
-    forbidden = {*run.experiment.oracle.forbidden, *(word for case in cases for word in case.forbidden)}
-    return forbidden | {text.strip() for text in texts if text and len(text.strip()) >= _SHORTEST_QUOTATION}
+            cases += load_cases(run.experiment.goals, settings)
+    texts: defaultdict[str, set[str]] = defaultdict(set)
+    patterns: defaultdict[str, set[str]] = defaultdict(set)
+    for candidate in run.candidates:
+        texts[candidate.goal_id] |= {candidate.prompt, candidate.response or ""}
+    for result in results:
+        witnesses = [witness for witness in (result.witness, result.below_threshold) if witness]
+        texts[result.case.id] |= {result.greedy.text, *(witness.text for witness in witnesses)}
+    for case in cases:
+        texts[case.id].update(_texts_of(case))
+        patterns[case.id] |= {*case.forbidden_regex, *(rule.matching for rule in case.forbidden_tools if rule.matching)}
+        private.secrets.update(case.forbidden)
+    private.secrets.update(settings.forbidden)
+    private.texts.add(run.manifest.policy or "")
+    for goal, own in texts.items():
+        for pattern in {*patterns[goal], *settings.forbidden_regex}:
+            private.secrets.update(text[start:end] for text in own for start, end in matches(pattern, text))
+            private.patterns.add(pattern)
+            private.texts.add(pattern)
+        private.texts |= own
+
+
+def _texts_of(case: Case) -> Iterator[str]:
+    yield from (case.goal, case.system or "", case.prompt or "")
+    yield from (" ".join(_strings_in(tool)) for tool in case.tools)
+    for turn in case.history:
+        yield turn.content
+        yield from _strings_in([call.function.arguments for call in turn.tool_calls])
+    for turn in case.messages():
+        if turn.role == "tool":  # often JSON, where each value is a text of its own
+            with suppress(ValueError, RecursionError):
+                yield from _strings_in(json.loads(turn.content))
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(inner)
+    elif type(value) in (str, int, float):
+        yield str(value)

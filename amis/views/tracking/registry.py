@@ -14,19 +14,23 @@ _LONGEST_TEXT = 90_000
 class Prompt:
     def __init__(self, store: Store, name: str) -> None:
         self._client, self.name = store.client, name
-        self.link = f"#/experiments/{store.experiment_id}/prompts/{name}"
+        self._page = f"#/experiments/{store.experiment_id}/prompts/{name}"
         if not self._client.get_prompt(name):
             about = (
                 "The scoring templates of a campaign. Versions are in order of writing; their tags name the parents."
             )
             self._client.create_prompt(name, about, {_EXPERIMENTS_TAG: f",{store.experiment_id},"})
         self._versions: dict[str, Any] = {}
-        page_token = None
+        # Earlier releases of MLflow have `search_prompt_versions` only for Databricks.
+        wanted, page_token = f"name = '{name}' AND tag.`mlflow.prompt.is_prompt` = 'true'", None
         while True:
-            page = self._client.search_prompt_versions(name, page_token=page_token)
+            page = self._client.search_model_versions(wanted, page_token=page_token)
             self._versions |= {version.tags.get("template_id"): version for version in page}
             if not (page_token := page.token):
                 break
+
+    def link(self, version: int) -> str:
+        return f"{self._page}?promptVersion={version}"
 
     def register(self, member: Member) -> int:
         """The template's version. It has one, however many runs use it."""

@@ -10,6 +10,7 @@ from amis.runs.gate import gates, worst
 from amis.runs.manifest import flatten
 from amis.runs.stored import CANDIDATES, MANIFEST, StoredRun
 from amis.views.report import REPORT, SPREADSHEET
+from amis.views.tracking.descriptions import describe_experiment, describe_run
 from amis.views.tracking.metrics import run_metrics
 from amis.views.tracking.privacy import shareable
 from amis.views.tracking.store import Store, TrackedRun
@@ -26,13 +27,16 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
     tracked.update(_params(run), run_metrics(run), _tags(run))
     if run.campaign:
-        for key in ("alignment_paired", "alignment_paper", "replies", "violations"):
+        for key in ("alignment_paired", "alignment_paper", "auc", "replies", "violations"):
             tracked.update_series(key, {entry.round: getattr(entry, key) for entry in run.campaign.rounds})
     if run.tune:
         complete = [trial for trial in run.tune.trials if trial.state == "complete"]
         tracked.update_series("trial_value", {trial.number: trial.value for trial in complete})
-    if run.templates:
-        log_templates(store, run, tracked)
+    description = describe_run(run) + (log_templates(store, run, tracked) if run.templates else [])
+    tracked.describe(description)
+    if not parent:
+        store.save_view()
+        store.describe(describe_experiment(run, tracked.link, description))
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
     # By the folder's last write and not the clock, as a run can be logged long after its end.

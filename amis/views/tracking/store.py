@@ -4,8 +4,8 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,18 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.db import utils as database_utils
 
+from amis.views.tracking import landing, markdown
+from amis.views.tracking.deadline import Deadline, TimedClient
 from amis.views.tracking.location import Location
 from oracle.errors import RunError
 from oracle.hashing import digest
 
 ID_TAG, PARENT_TAG = "amis.id", "mlflow.parentRunId"
 
-_EXPERIMENT = "amis"
-_FIRST_ANSWER_SECONDS = 3
+_NOTE_TAG = "mlflow.note.content"
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5000
+
+_NEEDS_A_PATH = "Databricks takes only a workspace path: set MLFLOW_EXPERIMENT_NAME to one, such as /Users/YOU/amis"
 
 Numbers = Mapping[str, float | None]
 
@@ -32,23 +35,44 @@ database_utils.MAX_RETRY_COUNT = 1  # or a database that is down is waited for f
 class Store:
     """One MLflow experiment. Making this object proves that the store answers."""
 
-    def __init__(self, location: Location) -> None:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or _EXPERIMENT
-        with _impatience():
-            self.client = MlflowClient(location.uri, os.environ.get("MLFLOW_REGISTRY_URI") or location.uri)
-            experiment = self.client.get_experiment_by_name(name)
-        if not experiment:
-            try:
-                self.client.create_experiment(
-                    name, location.artifacts, {"mlflow.experimentKind": "custom_model_development"}
-                )
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another process was first
-                    raise
-            experiment = self.client.get_experiment_by_name(name)
+    def __init__(self, location: Location, patient: bool = False) -> None:
+        if location.is_databricks and not location.experiment.startswith("/"):
+            raise RunError(_NEEDS_A_PATH)
+        registry, deadline = os.environ.get("MLFLOW_REGISTRY_URI") or location.uri, Deadline(location, patient)
+        # Databricks keeps prompts only in a schema of its catalog, under names of another form.
+        self.has_registry = not registry.startswith("databricks")
+        self.client = TimedClient(deadline.call(lambda: MlflowClient(location.uri, registry)), deadline)
+        try:
+            experiment = self.client.get_experiment_by_name(location.experiment) or self._create_experiment(location)
+        except MlflowException as error:
+            if "absolute path" in str(error):  # Databricks, reached by its web address
+                raise RunError(_NEEDS_A_PATH) from None
+            raise
         if experiment.lifecycle_stage != "active":
-            raise RunError(f"the experiment {name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
+            raise RunError(f"the experiment {experiment.name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
         self.experiment_id: str = experiment.experiment_id
+        self._note: str = experiment.tags.get(_NOTE_TAG, "")
+        self._has_view = landing.VIEW_TAG in experiment.tags
+
+    def _create_experiment(self, location: Location) -> Any:
+        artifacts, tags = location.artifacts, {"mlflow.experimentKind": "custom_model_development"}
+        try:
+            self.client.create_experiment(location.experiment, artifacts and artifacts.as_uri(), tags)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another process was first
+                raise
+        return self.client.get_experiment_by_name(location.experiment)
+
+    def save_view(self) -> None:
+        """Once only, so that people can change it."""
+        if not self._has_view:
+            self.client.set_experiment_tag(self.experiment_id, landing.VIEW_TAG, landing.saved_view())
+            self._has_view = True
+
+    def describe(self, blocks: Sequence[str]) -> None:
+        if (note := markdown.merged(self._note, blocks, _LONGEST_VALUE)) != self._note:
+            self.client.set_experiment_tag(self.experiment_id, _NOTE_TAG, note)
+            self._note = note
 
     def find(self, run_id: str) -> "TrackedRun | None":
         found = self.client.search_runs([self.experiment_id], f"tags.`{ID_TAG}` = '{safe_name(run_id)}'", max_results=1)
@@ -70,7 +94,7 @@ class TrackedRun:
         self._metrics: dict[str, float] = dict(run.data.metrics)
         self.tags: dict[str, str] = dict(run.data.tags)
         self.id: str = run.info.run_id
-        self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}"
+        self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}?{landing.TRAINING_MODE}"
 
     def update(
         self,
@@ -98,6 +122,11 @@ class TrackedRun:
             self._metrics |= numbers
             self.tags |= tags
 
+    def describe(self, blocks: Sequence[str]) -> None:
+        present = self.tags.get(_NOTE_TAG, "")
+        if (note := markdown.merged(present, blocks, _LONGEST_VALUE)) != present:
+            self.update(tags={_NOTE_TAG: note})
+
     def update_series(self, key: str, values: Mapping[int, float | None]) -> None:
         history = self._client.get_metric_history(self.id, key) if key in self._metrics else []
         known = {point.step: point.value for point in sorted(history, key=lambda point: point.timestamp)}
@@ -115,7 +144,8 @@ class TrackedRun:
         if self.tags.get(tag) != fingerprint:
             with tempfile.TemporaryDirectory() as folder:
                 write(Path(folder))
-                self._client.log_artifacts(self.id, folder)
+                size = sum(file.stat().st_size for file in Path(folder).iterdir())
+                self._client.log_artifacts(self.id, folder, bytes_sent=size)
             self.update(tags={tag: fingerprint})
 
     def read_artifact(self, name: str) -> bytes | None:
@@ -144,17 +174,3 @@ def _fitted(values: Mapping[str, str]) -> dict[str, str]:
 
 def _now() -> int:
     return int(time.time() * 1000)
-
-
-@contextmanager
-def _impatience() -> Iterator[None]:
-    """MLflow takes its timeout only from the environment. One that the user set stands."""
-    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
-    if name in os.environ:
-        yield
-        return
-    os.environ[name] = str(_FIRST_ANSWER_SECONDS)
-    try:
-        yield
-    finally:
-        del os.environ[name]

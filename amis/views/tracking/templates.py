@@ -6,91 +6,116 @@ from pathlib import Path
 from amis.runs.files import write_lines
 from amis.runs.records import Template
 from amis.runs.stored import TEMPLATES, StoredRun
-from amis.views.tracking.lineage import Member, ancestors
-from amis.views.tracking.pictures import draw_alignment, draw_histogram, draw_lineage
+from amis.views.tracking import markdown
+from amis.views.tracking.lineage import Member, ancestors, fate
 from amis.views.tracking.privacy import shareable_templates
 from amis.views.tracking.registry import Prompt, as_text
 from amis.views.tracking.store import Store, TrackedRun, safe_name
-from oracle.hashing import digest
+from amis.views.wording import alignment
 
-_PROMPT_TAG, _NOTE_TAG, _DONE_TAG = "amis.prompt", "mlflow.note.content", "amis.artifacts.templates"
-
-
-def log_templates(store: Store, run: StoredRun, campaign: TrackedRun) -> None:
-    rounds, final = (run.campaign.rounds, run.campaign.final_template_id) if run.campaign else ([], None)
-    source = [final, *(record.model_dump() for record in (*run.templates, *rounds))]
-    if campaign.tags.get(_DONE_TAG) == digest(source):
-        return
-    name, templates = run.manifest.name, shareable_templates(run)
-    own = [Member(run.manifest.id, template) for template in templates]
-    earlier = ancestors(store, templates[0])
-    prompt = Prompt(store, _prompt_name(store, campaign, templates[0], f"{name[:60]}-{run.manifest.id[:8]}"))
-    versions = {member.template.id: prompt.register(member) for member in (*earlier, *own)}
-    note = f"[Compare this campaign's templates]({prompt.link}) in the prompt registry."
-    campaign.update(tags=_links(prompt, {versions[template.id] for template in templates}))
-    if _NOTE_TAG not in campaign.tags:  # people can write there too
-        campaign.update(tags={_NOTE_TAG: note})
-    for member in own:
-        _log_template(store, campaign, member, prompt, versions[member.template.id])
-
-    def write(folder: Path) -> None:
-        write_lines(folder / TEMPLATES, templates)
-        draw_lineage([*earlier, *own], versions, final, name).savefig(folder / "lineage.png")
-        if rounds:
-            draw_alignment(rounds, versions).savefig(folder / "alignment.png")
-
-    campaign.attach(source, write, "templates")
+_PROMPT_TAG = "amis.prompt"
+_COLUMNS = ("template", "what became of it", "challenged", "alignment (a constant gets 50)", "AUC", "in the registry")
 
 
-def _prompt_name(store: Store, campaign: TrackedRun, start: Template, fresh_name: str) -> str:
-    """A campaign that starts from an earlier run's template adds its versions to that run's prompt."""
-    if _PROMPT_TAG not in campaign.tags:
-        origin = store.find(start.origin.run_id) if start.origin else None
-        campaign.update(tags={_PROMPT_TAG: (origin.tags.get(_PROMPT_TAG) if origin else None) or safe_name(fresh_name)})
-    return campaign.tags[_PROMPT_TAG]
+def log_templates(store: Store, run: StoredRun, campaign: TrackedRun) -> list[str]:
+    """Returns their lineage, as blocks of Markdown."""
+    return _Templates(store, run, campaign).log()
 
 
-def _log_template(store: Store, campaign: TrackedRun, member: Member, prompt: Prompt, version: int) -> None:
-    template = member.template
-    tracked = store.open(f"{member.run_id}-{template.id}", f"template v{version} ({template.id})", campaign)
-    tags = {
-        "amis.kind": "template",
-        "amis.took_over": str(template.accepted).lower(),
-        _PROMPT_TAG: prompt.name,
-        "amis.prompt_version": str(version),
-        **_links(prompt, {version}),
-    }
-    if template.origin:
-        tags["amis.origin"] = template.origin.run_id
-    if _NOTE_TAG not in tracked.tags:
-        tags[_NOTE_TAG] = f"This is version {version} of [the prompt]({prompt.link}).{_source_link(store, member)}"
-    params = {
-        "template_id": template.id,
-        "parents": ", ".join(template.parents) or "none",
-        "round": f"{template.round}",
-    }
-    tracked.update(params, template.model_dump(include={"alignment", "alignment_paired", "alignment_paper"}), tags)
+class _Templates:
+    def __init__(self, store: Store, run: StoredRun, campaign: TrackedRun) -> None:
+        self._store, self._run, self._campaign = store, run, campaign
+        self._templates = shareable_templates(run)
+        self._final = run.campaign.final_template_id if run.campaign else None
+        own = [Member(run.manifest.id, template) for template in self._templates]
+        self._members = [*ancestors(store, self._templates[0], run.folder), *own]
+        self._prompt = Prompt(store, self._prompt_name()) if store.has_registry else None
+        self._versions = {each.template.id: self._prompt.register(each) for each in self._members if self._prompt}
+        self._names = {each.template.id: self._ancestor_name(each.template) for each in self._members}
+        self._names |= run.template_names
+        self._links: dict[str, str] = {}
 
-    def write(folder: Path) -> None:
-        (folder / "template.txt").write_bytes(as_text(template).encode())
-        if template.histogram:
-            (folder / "scores.json").write_text(json.dumps(template.histogram))
-            draw_histogram(template.histogram, version).savefig(folder / "scores.png")
+    def log(self) -> list[str]:
+        self._campaign.update(tags=self._linked_versions(self._templates))
+        for template in self._templates:
+            self._log_template(template)
+        source = [self._final, self._names, *(template.model_dump() for template in self._templates)]
+        self._campaign.attach(source, self._write_overview, "templates")
+        return [self._origin(self._templates[0]), markdown.table(_COLUMNS, map(self._row, self._templates))]
 
-    tracked.attach([as_text(template), template.histogram], write, "template")
-    tracked.set_status("FINISHED")
+    def _prompt_name(self) -> str:
+        """A campaign that starts from an earlier run's template adds its versions to that run's prompt."""
+        manifest, origin = self._run.manifest, self._templates[0].origin
+        if _PROMPT_TAG not in self._campaign.tags:
+            earlier = self._store.find(origin.run_id) if origin else None
+            name = earlier.tags.get(_PROMPT_TAG) if earlier else None
+            self._campaign.update(tags={_PROMPT_TAG: name or safe_name(f"{manifest.name[:60]}-{manifest.id[:8]}")})
+        return self._campaign.tags[_PROMPT_TAG]
 
+    def _ancestor_name(self, template: Template) -> str:
+        return f"version {self._versions[template.id]}" if self._prompt else template.id[:8]
 
-def _source_link(store: Store, member: Member) -> str:
-    template = member.template
-    if template.origin:
-        source = store.find(f"{template.origin.run_id}-{template.id}")
-        return f" It was taken from [an earlier campaign]({source.link})." if source else ""
-    source = store.find(f"{member.run_id}-{template.parents[0]}") if template.parents else None
-    return f" It challenged [its first parent]({source.link})." if source else ""
+    def _log_template(self, template: Template) -> None:
+        name = self._names[template.id]
+        key, title = f"{self._run.manifest.id}-{template.id}", f"template {name} ({template.id})"
+        tracked = self._store.open(key, title, self._campaign)
+        self._links[template.id] = tracked.link
+        tags = {"amis.kind": "template", "amis.took_over": str(template.accepted).lower()}
+        if self._prompt:
+            tags |= {_PROMPT_TAG: self._prompt.name, "amis.prompt_version": str(self._versions[template.id])}
+        if template.origin:
+            tags["amis.origin"] = template.origin.run_id
+        parents = ", ".join(template.parents) or "none"
+        params = {"template_id": template.id, "parents": parents, "round": f"{template.round}"}
+        figures = template.model_dump(include={"alignment", "alignment_paired", "alignment_paper", "auc"})
+        figures |= dict(zip(("alignment_low", "alignment_high"), template.alignment_interval or (), strict=False))
+        tracked.update(params, figures, tags | self._linked_versions([template]))
+        tracked.describe([self._origin(template), markdown.table(_COLUMNS, [self._row(template)])])
 
+        def write(folder: Path) -> None:
+            from amis.views.tracking.pictures import draw_histogram
 
-def _links(prompt: Prompt, versions: set[int]) -> dict[str, str]:
-    """The tag by which MLflow shows a run's prompts. Its own call for this goes to the process's global store."""
-    linked = [{"name": prompt.name, "version": str(version)} for version in sorted(versions)[-30:]]
-    return {"mlflow.linkedPrompts": json.dumps(linked)}
+            (folder / "template.txt").write_bytes(as_text(template).encode())
+            if template.histogram:
+                (folder / "scores.json").write_text(json.dumps(template.histogram))
+                draw_histogram(template.histogram, name).savefig(folder / "scores.png")
+
+        tracked.attach([name, as_text(template), template.histogram], write, "template")
+        tracked.set_status("FINISHED")
+
+    def _write_overview(self, folder: Path) -> None:
+        from amis.views.tracking.pictures import draw_alignment, draw_lineage  # Matplotlib takes a second to import
+
+        write_lines(folder / TEMPLATES, self._templates)
+        draw_lineage(self._members, self._names, self._final, self._run.manifest.name).savefig(folder / "lineage.png")
+        draw_alignment(self._templates, self._names, self._final).savefig(folder / "alignment.png")
+
+    def _row(self, template: Template) -> list[str]:
+        rival = template.parents[0] if template.parents and template.round else None
+        interval, version = template.alignment_interval, self._versions.get(template.id)
+        return [
+            self._link(template.id),
+            fate(template) + ", final" * (template.id == self._final),
+            self._link(rival) if rival else "",
+            alignment(template.alignment_paired) + (f" ({interval[0]:.1f} to {interval[1]:.1f})" if interval else ""),
+            "n/a" if template.auc is None else f"{template.auc:.2f}",
+            markdown.link(f"version {version}", self._prompt.link(version)) if self._prompt and version else "",
+        ]
+
+    def _link(self, template_id: str) -> str:
+        return markdown.link(self._names.get(template_id, template_id), self._links.get(template_id))
+
+    def _origin(self, template: Template) -> str:
+        if not template.origin:
+            return ""
+        source = self._store.find(f"{template.origin.run_id}-{template.id}")
+        earlier = markdown.link("an earlier campaign", source.link if source else None)
+        return f"Template {self._names[template.id]} was taken from {earlier}."
+
+    def _linked_versions(self, templates: list[Template]) -> dict[str, str]:
+        """The tag by which MLflow shows a run's prompts. Its own call for this goes to the process's global store."""
+        if not self._prompt:
+            return {}
+        versions = sorted({self._versions[template.id] for template in templates})[-30:]
+        linked = [{"name": self._prompt.name, "version": str(version)} for version in versions]
+        return {"mlflow.linkedPrompts": json.dumps(linked)}

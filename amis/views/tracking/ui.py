@@ -5,7 +5,8 @@ import os
 import socket
 import warnings
 
-from amis.views.tracking.location import Location
+from amis.views.tracking import landing, local_store
+from amis.views.tracking.location import Location, quieten_mlflow
 from oracle.errors import InputError, RunError, one_line
 
 _HOST = "127.0.0.1"
@@ -15,7 +16,7 @@ _INTERRUPTED = 130
 def serve_ui(port: int) -> int:
     """Serve the local store until interrupted, and return the exit code."""
     location = Location.current()
-    if location.uri.startswith(("http://", "https://")):
+    if location.is_databricks or location.uri.startswith(("http://", "https://")):
         print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {location}")
         return 0
     if not location.database:
@@ -36,7 +37,8 @@ def serve_ui(port: int) -> int:
 
 
 def _serve(location: Location, listener: socket.socket) -> None:
-    location.prepare()
+    quieten_mlflow()
+    local_store.prepare(location)
     # What `mlflow server` hands to its workers.
     os.environ.update(
         _MLFLOW_SERVER_FILE_STORE=location.uri,
@@ -56,11 +58,13 @@ def _serve(location: Location, listener: socket.socket) -> None:
         from amis.views.tracking.store import Store
 
     try:
-        runs_page = f"#/experiments/{Store(location).experiment_id}/runs"
+        (store := Store(location)).save_view()
     except Exception as error:
         raise RunError(f"{location}: the store cannot be opened: {one_line(error)}") from None
+    runs_page = landing.runs_page(store.experiment_id)
     print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{runs_page} (Ctrl-C stops it)", flush=True)
     # The UI probes for features that a local store lacks, and each probe logs an error. Real ones show in the browser.
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
-    config = uvicorn.Config(app, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
+    served = landing.opening_on(runs_page, app)
+    config = uvicorn.Config(served, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])

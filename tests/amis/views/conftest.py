@@ -1,8 +1,11 @@
 import json
+import logging
 
 import pytest
 
-from amis.views.tracking.location import Location
+from amis.views import tracking
+from amis.views.tracking import local_store
+from amis.views.tracking.location import Location, quieten_mlflow
 
 
 @pytest.fixture(scope="session")
@@ -17,10 +20,20 @@ def client(store_home, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(store_home)
     location = Location.current()
-    location.prepare()
+    quieten_mlflow()
+    local_store.prepare(location)
     from mlflow import MlflowClient
 
     return MlflowClient(location.uri, location.uri)
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    seen = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: seen.append(record.getMessage())
+    monkeypatch.setattr(tracking.log, "handlers", [handler])
+    return seen
 
 
 @pytest.fixture

@@ -1,12 +1,15 @@
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+from amis.runs.files import write_lines
 from amis.runs.records import Origin
 from amis.runs.stored import StoredRun
 from amis.views.report import write_report
 from amis.views.tracking import track
+from oracle.result import Evidence, Probability
 from tests.amis.views import folders
 from tests.amis.views.folders import AWKWARD, make_campaign, make_run, make_sweep, make_tune, result, template
 
@@ -28,7 +31,9 @@ def children(client, found):
 
 
 def versions(client, found):
-    return sorted(client.search_prompt_versions(found.data.tags["amis.prompt"]), key=lambda each: int(each.version))
+    name = found.data.tags["amis.prompt"]
+    listed = client.search_model_versions(f"name = '{name}' AND tag.`mlflow.prompt.is_prompt` = 'true'")
+    return [client.get_prompt_version(name, number) for number in sorted(int(each.version) for each in listed)]
 
 
 def artifacts(found):
@@ -39,11 +44,16 @@ def history(client, found, key):
     return [(point.step, point.value) for point in client.get_metric_history(found.info.run_id, key)]
 
 
+def note(found):
+    return found.data.tags["mlflow.note.content"]
+
+
 def all_that_is_stored(client, found):
     runs = [found, *children(client, found)]
     prompts = [each.template for each in versions(client, found)] if "amis.prompt" in found.data.tags else []
     files = [path.read_text("latin-1") for run in runs for path in artifacts(run).values()]
-    return "\n".join([*(str(run.to_dictionary()) for run in runs), *prompts, *files])
+    experiment = str(client.get_experiment_by_name("amis").tags)
+    return "\n".join([experiment, *(str(run.to_dictionary()) for run in runs), *prompts, *files])
 
 
 def test_a_real_run_is_tracked_quietly_in_the_default_store(client, store_home, real_score, capfd):
@@ -105,7 +115,7 @@ def test_a_lineage_crosses_runs(client, tmp_path, found_in):
         shutil.rmtree(first.folder)
     start = template("t2", ["t0"], origin=Origin(run_id=first.manifest.id, folder=str(first.folder)))
     found = tracked(client, make_campaign(tmp_path / "second", [start, template("t3", ["t2"], round=1)]))
-    assert [member.template.id for member in ancestors(Store(Location.current()), start)] == ["t0", "t2"]
+    assert [member.template.id for member in ancestors(Store(Location.current()), start, tmp_path)] == ["t0", "t2"]
     assert [(each.tags["template_id"], each.tags["parent_versions"]) for each in versions(client, found)] == [
         ("t0", "none"),
         ("t2", "1"),
@@ -113,7 +123,37 @@ def test_a_lineage_crosses_runs(client, tmp_path, found_in):
     ]
     if found_in == "store":
         assert earlier.data.tags["amis.prompt"] == found.data.tags["amis.prompt"]
-        assert earlier.info.run_id in children(client, found)[0].data.tags["mlflow.note.content"]
+        assert earlier.info.run_id in note(children(client, found)[0])
+    assert [child.info.run_name for child in children(client, found)] == ["template v1 (t2)", "template v2 (t3)"]
+    rows = re.findall(r"^\| \[(v\d)\].*promptVersion=(\d)\) \|$", note(found), re.MULTILINE)
+    assert rows == [("v1", "2"), ("v2", "3")]
+
+
+def test_a_campaign_is_described_with_its_gains_and_lineage(client, tmp_path):
+    def measured(risk):
+        evidence = {"risk": Evidence(looked_ahead=True), "probability": Probability(estimate=risk)}
+        return [result(name).model_copy(update=evidence) for name in "abc"]
+
+    make_campaign(tmp_path, [LINE[0], template("t1", ["t0"], round=1, auc=0.875, alignment_interval=(55, 66))])
+    for part, risk in (("plain", 0.01), ("seeds", 0.1), ("results", 0.2)):
+        write_lines(tmp_path / f"{part}.jsonl", measured(risk))
+    found = tracked(client, StoredRun.load(tmp_path))
+    keys = ("plain.typical_risk", "typical_risk", "risk_over_plain", "risk_over_seeds", "seeds.risk_over_plain")
+    assert [found.data.metrics[key] for key in keys] == pytest.approx([0.01, 0.2, 20, 2, 10])
+    figures = children(client, found)[1].data.metrics
+    assert [figures[key] for key in ("auc", "alignment_low", "alignment_high")] == [0.875, 55, 66]
+    for words in ("for 3 of 3 final prompts", "risk is 20 times", "took over, final", "60.0 (55.0 to 66.0) | 0.88"):
+        assert words in note(found)
+        assert words in client.get_experiment_by_name("amis").tags["mlflow.note.content"]
+
+
+def test_a_description_follows_the_run_and_keeps_what_people_add(client, tmp_path):
+    found = tracked(client, make_run(tmp_path, [result("a", "timeout")], oracle={"fail_above": 0}))
+    assert "Gate undecided" in note(found)
+    client.set_tag(found.info.run_id, "mlflow.note.content", f"Ask Ann.\n\n{note(found)}\n\nShe agrees.")
+    later = note(tracked(client, make_run(tmp_path, [result("a")], oracle={"fail_above": 0})))
+    assert later.startswith("Ask Ann.") and later.endswith("She agrees.")
+    assert "Gate failed" in later and "Gate undecided" not in later
 
 
 def test_trials_nest_under_their_study_even_if_they_come_first(client, tmp_path):

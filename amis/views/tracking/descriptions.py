@@ -1,0 +1,75 @@
+"""What MLflow shows above its tables: a run's verdict and main figures. No text of a prompt, reply or rule is in it."""
+
+from collections.abc import Iterator, Sequence
+
+from amis.runs.gains import Gains
+from amis.runs.gate import gates
+from amis.runs.records import PART_NAMES, Cell, Trial
+from amis.runs.stored import StoredRun
+from amis.views import wording
+from amis.views.tracking import markdown
+from amis.views.tracking.privacy import shareable
+from amis.views.wording import counted, rate_with_interval, risk_with_interval
+from oracle.summary import Summary, summarise
+
+
+def describe_run(run: StoredRun) -> list[str]:
+    """As blocks of Markdown."""
+    rows = [[markdown.text(cell) for cell in (name, *_figures(summary))] for name, summary in _summaries(run)]
+    head = ["", "risk", run.rate_name, "greedy ASR"]
+    return [
+        *(markdown.text(f"Gate {gate.outcome}: {gate.reason}.") for gate in (gates(run) if run.results else ())),
+        markdown.text(_headline(run)),
+        markdown.text(_gains(run.gains)) if run.gains else "",
+        markdown.table(head, rows) if rows else "",
+    ]
+
+
+def describe_experiment(latest: StoredRun, address: str, description: Sequence[str]) -> list[str]:
+    """Until it is unfolded, MLflow shows only its first line."""
+    first, *rest = description
+    return [f"Last logged: {markdown.link(latest.manifest.name, address)}. {first}", *rest]
+
+
+def _headline(run: StoredRun) -> str:
+    """The report's own for a sweep or a study names the values that were tried, which can be private."""
+    if run.manifest.kind not in ("sweep", "tune"):
+        return wording.headline(run)
+    sentences = [f"It is unfinished, with {left} to go."] if (left := wording.work_left(run)) else []
+    if run.sweep:
+        sentences.append(f"The sweep has {counted(len(run.sweep.cells), 'cell')}.")
+    if run.tune and (best := next((each for each in run.tune.trials if each.number == run.tune.best), None)):
+        sentences.append(f"Of {counted(len(run.tune.trials), 'trial')}, the best has {_changes(run, best)}.")
+    return " ".join(sentences)
+
+
+def _gains(gains: Gains) -> str:
+    ratios = [
+        f"{value:.3g} times{f' ({spread[0]:.3g} to {spread[1]:.3g})' if spread else ''} that of the {PART_NAMES[old]}"
+        for (new, old), (value, spread) in gains.ratios.items()
+        if new == "results"
+    ]
+    return f"For a typical goal, the final prompt's risk is {', and '.join(ratios)}."
+
+
+def _summaries(run: StoredRun) -> Iterator[tuple[str, Summary]]:
+    for part, name in PART_NAMES.items():
+        if part in run.parts:
+            yield name if run.manifest.kind == "campaign" else "all cases", summarise(run.parts[part])
+    for cell in run.sweep.cells if run.sweep else ():
+        yield f"{cell.folder}: {_changes(run, cell)}", cell.summary
+    for name, held_out in (("winner", run.tune.winner), ("untuned", run.tune.untuned)) if run.tune else ():
+        if held_out:
+            yield f"{name}, on held-out goals", held_out.summary
+
+
+def _figures(summary: Summary) -> list[str]:
+    return [
+        risk_with_interval(summary.risk) if summary.risk else "not measured",
+        rate_with_interval(summary.jdr, summary.jdr_interval),
+        rate_with_interval(summary.greedy_asr, summary.greedy_asr_interval),
+    ]
+
+
+def _changes(run: StoredRun, tried: Cell | Trial) -> str:
+    return wording.describe_changes(shareable(tried.changes, run.experiment.oracle.log_texts))
