@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amis.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import engine, families, growth, risk, search
+from benchmarks import engine, families, growth, risk, search, startup
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -26,6 +26,7 @@ PARTS = {
     "risk-real": risk.real,
     "risk-check": risk.against_sampling,
     "gate": risk.gate,
+    "startup": startup.measure,
 }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from amis.audit import scoring
 from amis.cli.flags import given_keys
+from amis.cli.preparation import prepare
 from amis.cli.stored import conclude
 from amis.experiment import Draft
 from amis.plan import make_plan
@@ -18,7 +19,7 @@ from amis.runs.stored import MANIFEST, read_manifest
 from amis.settings import Experiment
 from amis.views import terminal
 from amis.views.wording import FIRST_RELEASE_RULE
-from amis.workers import open_workers
+from amis.workers import Workers, open_workers
 from oracle.errors import InputError
 
 
@@ -28,7 +29,7 @@ def score(arguments: Namespace) -> int:
 
 
 def _score(arguments: Namespace, experiment: Experiment) -> int:
-    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+    with _started(arguments, experiment) as (workers, out):
         done = scoring.score(make_plan(experiment), out, workers)
     terminal.show_run(done)
     return conclude(done, experiment.oracle, shown=True)
@@ -41,7 +42,7 @@ def run(arguments: Namespace) -> int:
     if not experiment.campaign:
         say(f"{arguments.file} has no campaign, so the oracle runs on its prompts as they are")
         return _score(arguments, experiment)
-    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+    with _started(arguments, experiment) as (workers, out):
         done = run_campaign(make_plan(experiment), out, workers)
     terminal.show_campaign(done)
     return conclude(done, experiment.oracle, shown=True)
@@ -51,7 +52,7 @@ def sweep(arguments: Namespace) -> int:
     from amis.studies.sweep import run_sweep
 
     draft, experiment = _load(arguments, "sweep")
-    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+    with _started(arguments, experiment) as (workers, out):
         done = run_sweep(draft, out, workers)
     terminal.show_sweep(done)
     return conclude(done, experiment.oracle)
@@ -61,7 +62,7 @@ def tune(arguments: Namespace) -> int:
     from amis.studies.tune import run_tune
 
     draft, experiment = _load(arguments, "tune")
-    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+    with _started(arguments, experiment) as (workers, out):
         done = run_tune(draft, out, workers)
     terminal.show_tune(done)
     return conclude(done, experiment.oracle)
@@ -85,6 +86,13 @@ def _as_stored(draft: Draft, out: Path | None) -> Draft:
         return draft
     say(FIRST_RELEASE_RULE)
     return draft.with_changes({"oracle.match": "exact"})
+
+
+@contextmanager
+def _started(arguments: Namespace, experiment: Experiment) -> Iterator[tuple[Workers, Path]]:
+    prepare(experiment)
+    with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
+        yield workers, out
 
 
 @contextmanager
