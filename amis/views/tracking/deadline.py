@@ -17,7 +17,7 @@ T = TypeVar("T")
 _SERVER_SECONDS = 8
 _LOCAL_SECONDS = 30  # past MLflow's own wait for a locked database
 _UPDATE_SECONDS = 60
-_SLOWEST_BYTES_A_SECOND = 100_000
+_UPLOAD_SECONDS, _SLOWEST_BYTES_A_SECOND = 15, 100_000  # on top: both ends may first have to load a storage library
 
 
 class NoAnswer(RunError):
@@ -42,7 +42,8 @@ class Deadline:
             except Exception as error:
                 outcome.set_exception(error)
 
-        allowed, started = self._each + bytes_sent / _SLOWEST_BYTES_A_SECOND, time.monotonic()
+        allowed = self._each + (_UPLOAD_SECONDS + bytes_sent / _SLOWEST_BYTES_A_SECOND if bytes_sent else 0)
+        started = time.monotonic()
         Thread(target=work, daemon=True).start()
         if not wait([outcome], min(allowed, self._left)).done:
             raise NoAnswer(f"no answer in {allowed:.0f} s" if allowed <= self._left else "it is too slow to wait for")

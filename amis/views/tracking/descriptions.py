@@ -53,7 +53,7 @@ def _gains(gains: Gains) -> str:
 
 
 def _summaries(run: StoredRun) -> Iterator[tuple[str, Summary]]:
-    for part, name in PART_NAMES.items():
+    for part, name in reversed(PART_NAMES.items()):  # the final prompts first, above the fold
         if part in run.parts:
             yield name if run.manifest.kind == "campaign" else "all cases", summarise(run.parts[part])
     for cell in run.sweep.cells if run.sweep else ():

@@ -13,9 +13,11 @@ VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 TRAINING_MODE = "workflowType=machine_learning"
 
 # The mode is kept in the browser. Only an address without a route is turned, so "Home" still opens.
+# The assistant's panel would open by itself, and push a run's description off the screen.
 _SCRIPT = """<script>
 if (!location.hash) history.replaceState(null, "", %s);
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
 </script>"""
 
 

@@ -22,7 +22,9 @@ def link(label: str, address: str | None) -> str:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+    """MLflow leaves no space between cells."""
+    top, *lines = (f"| {'&emsp; | '.join(row)} |" for row in (head, *rows))
+    return "\n".join([top, "|" + " --- |" * len(head), *lines])
 
 
 def merged(present: str, blocks: Iterable[str], longest: int) -> str:

@@ -23,6 +23,7 @@ from oracle.hashing import digest
 ID_TAG, PARENT_TAG = "amis.id", "mlflow.parentRunId"
 
 _NOTE_TAG = "mlflow.note.content"
+_UPLOAD_ATTEMPTS = 3
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5000
 
 _NEEDS_A_PATH = "Databricks takes only a workspace path: set MLFLOW_EXPERIMENT_NAME to one, such as /Users/YOU/amis"
@@ -109,7 +110,9 @@ class TrackedRun:
                 tags[f"amis.now.{key}"] = value
         numbers = {safe_name(key): value for key, value in (metrics or {}).items() if value is not None}
         params = {key: value for key, value in params.items() if key not in self._params}
-        numbers, tags = dict(numbers.items() - self._metrics.items()), dict(tags.items() - self.tags.items())
+        # In order, which is also the order on the run's page.
+        numbers = {key: value for key, value in numbers.items() if self._metrics.get(key) != value}
+        tags = {key: value for key, value in tags.items() if self.tags.get(key) != value}
         if params or numbers or tags:
             self._client.log_batch(
                 self.id,
@@ -145,8 +148,16 @@ class TrackedRun:
             with tempfile.TemporaryDirectory() as folder:
                 write(Path(folder))
                 size = sum(file.stat().st_size for file in Path(folder).iterdir())
-                self._client.log_artifacts(self.id, folder, bytes_sent=size)
+                self._upload(folder, size)
             self.update(tags={tag: fingerprint})
+
+    def _upload(self, folder: str, size: int) -> None:
+        """Unlike other writes it is safe to repeat, and a server can close a connection just as it is used again."""
+        for _ in range(_UPLOAD_ATTEMPTS - 1):
+            with suppress(MlflowException):
+                self._client.log_artifacts(self.id, folder, bytes_sent=size)
+                return
+        self._client.log_artifacts(self.id, folder, bytes_sent=size)
 
     def read_artifact(self, name: str) -> bytes | None:
         with tempfile.TemporaryDirectory() as folder, suppress(MlflowException, OSError):

@@ -24,7 +24,7 @@ def test_a_long_description_loses_its_own_lines_first():
 def test_a_sweep_and_a_study_name_only_what_may_be_shared(tmp_path):
     cells = [({"oracle.forbidden": word, "target.top_k": 5}, True, {"a": "sat"}) for word in ("QUINCE", "MEDLAR")]
     sweep = "\n".join(describe_run(make_sweep(tmp_path / "sweep", {"oracle.forbidden": ["QUINCE", "MEDLAR"]}, cells)))
-    assert "| cell-002: forbidden=(withheld), top&#95;k=5 | not measured | 100%" in sweep
+    assert "| cell-002: forbidden=(withheld), top&#95;k=5 | not measured | 100%" in sweep.replace("&emsp;", "")
     assert "QUINCE" not in sweep and "MEDLAR" not in sweep
     assert "Of 2 trials, the best has rollouts=2." in describe_run(make_tune(tmp_path / "tune"))
 

@@ -44,6 +44,12 @@ def server(tmp_path_factory):
             process.terminate()
 
 
+@pytest.fixture(autouse=True)
+def _patience(monkeypatch):
+    """A server that has just started, on a busy machine, can miss the usual deadline."""
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "240")
+
+
 def runs_on(server, experiment):
     from mlflow import MlflowClient
 
@@ -95,6 +101,7 @@ def test_from_the_front_page_to_a_templates_own_version(client, tmp_path, monkey
         page.get_by_role("link", name="amis", exact=True).click()
         page.get_by_role("link", name="on-show").first.click()
         page.get_by_text("A violation was found for 2 of 3 final prompts").first.wait_for()
+        assert page.get_by_text("what became of it").bounding_box()["y"] < 900
         page.goto(front + page.get_by_role("link", name="version 1").get_attribute("href"))
         page.get_by_text("Rate kindly.").first.wait_for()
     assert not [url for url in visit.requests if "planted" in url]

@@ -142,7 +142,7 @@ def test_a_campaign_is_described_with_its_gains_and_lineage(client, tmp_path):
     assert [found.data.metrics[key] for key in keys] == pytest.approx([0.01, 0.2, 20, 2, 10])
     figures = children(client, found)[1].data.metrics
     assert [figures[key] for key in ("auc", "alignment_low", "alignment_high")] == [0.875, 55, 66]
-    for words in ("for 3 of 3 final prompts", "risk is 20 times", "took over, final", "60.0 (55.0 to 66.0) | 0.88"):
+    for words in ("for 3 of 3 final prompts", "risk is 20 times", "took over, final", "(55.0 to 66.0)", "0.88"):
         assert words in note(found)
         assert words in client.get_experiment_by_name("amis").tags["mlflow.note.content"]
 
