@@ -68,7 +68,7 @@ def test_the_ui_lists_a_campaigns_templates_and_compares_two(client, store_home,
     with mlflow_ui(store_home) as (address, server), browsing(width=1600) as visit:
         page = visit.page
         page.goto(address)
-        page.get_by_role("link", name="on-show").first.click()
+        page.locator(".ag-cell").get_by_role("link", name="on-show").first.click()
         for name in ("template v1 (t0)", "template v2 (t1)"):
             page.get_by_role("link", name=name).first.wait_for()
         page.get_by_role("link", name="(v2)").click()
