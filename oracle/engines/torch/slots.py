@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from operator import invert
 
 import numpy as np
 
@@ -46,6 +47,9 @@ class SlotIndex:
         self._released: deque[Tokens] = deque()
         self._batch = 0
         self._prompt_paths: dict[Tokens, list[int]] = {}
+        # Most claims add one token to a claim of the batch before, whose path spares the walk down the trie.
+        self._paths: dict[tuple[Tokens, Tokens], list[int]] = {}
+        self._last_paths: dict[tuple[Tokens, Tokens], list[int]] = {}
 
     def __len__(self) -> int:
         return len(self._key_of)
@@ -54,6 +58,7 @@ class SlotIndex:
         """Slots of earlier batches may be evicted from here on."""
         self._batch += 1
         self._prompt_paths.clear()
+        self._last_paths, self._paths = self._paths, {}
 
     def claim(self, prompt: Tokens, prefix: Tokens) -> Segment | None:
         """Pin a sequence's slots for this batch, or return None where it does not fit beside the rest.
@@ -61,11 +66,11 @@ class SlotIndex:
         The last token is always computed, because its logits are not kept.
         """
         pinned = self._prompt_paths.get(prompt, [])
-        path = pinned.copy() or self._follow([], prompt)
+        path = self._last_paths.get((prompt, prefix[:-1]), pinned).copy() or self._follow([], prompt)
         # Reply tokens have keys of their own, so releasing a reply never takes a longer prompt with it.
-        reply_keys = tuple(~token for token in prefix)
-        if len(path) == len(prompt):
-            self._follow(path, reply_keys)
+        reply_keys = tuple(map(invert, prefix))
+        if len(path) >= len(prompt):
+            self._follow(path, reply_keys[len(path) - len(prompt) :])
         self._last_used[path[len(pinned) :]] = self._batch
 
         length = len(prompt) + len(prefix)
@@ -76,6 +81,7 @@ class SlotIndex:
             self._add(path, key, reply_to=path[len(prompt) - 1] if key < 0 else _ROOT)
         if not pinned:
             self._prompt_paths[prompt] = path[: len(prompt)]
+        self._paths[prompt, prefix] = path
         return Segment(path, _tail(prompt, prefix, min(known, length - 1)), len(prompt))
 
     def release(self, prompt: Tokens) -> None:
@@ -125,6 +131,7 @@ class SlotIndex:
         self._last_used[slots] = -1
         self._reply_to[slots] = _ROOT
         self._free += slots
+        self._last_paths, self._paths = {}, {}
 
 
 def _tail(first: Tokens, second: Tokens, start: int) -> Tokens:
