@@ -18,7 +18,9 @@ NOT_FINITE = "the model's logits are not finite; try another dtype"
 
 _BLOCKS = 512
 _SURE_IN_FLOAT32 = 1e-25
-_USUAL_FLOOR = 1e-4
+_USUAL_FLOORS = (1e-4, 1e-5)
+_FEW_ENOUGH_TO_SORT = 256
+_NO_TOKENS = np.empty(0, dtype=np.int64)
 
 
 @dataclass(slots=True)
@@ -92,8 +94,10 @@ def cut_and_list(
         tokens = _top_p(scores, tokens, decoding.top_p) if cut == "top_p" else _min_p(scores, tokens, decoding.min_p)
     if decoding.temperature_after_cuts != 1:
         scores = (scores.astype(np.float64) - scores.max()) / decoding.temperature_after_cuts
-    wanted = np.sort(np.asarray(must_list, dtype=np.int64))
-    wanted = wanted[wanted < len(scores)]  # a tokenizer may know tokens that the model does not
+    wanted = _NO_TOKENS
+    if must_list:
+        wanted = np.sort(np.asarray(must_list, dtype=np.int64))
+        wanted = wanted[wanted < len(scores)]  # a tokenizer may know tokens that the model does not
     if tokens is None:
         return _listing(scores, width, draw, wanted)
     distribution = _listing(
@@ -154,10 +158,10 @@ def _min_p(scores: Floats, tokens: Ints | None, min_p: float) -> Ints:
 def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
     shortlist: Ints
     if tokens is None:
-        # A high floor usually holds the nucleus. Tokens under the second weigh less than 1 - top_p all together, so
+        # A high floor usually holds the nucleus. Tokens under the last weigh less than 1 - top_p all together, so
         # that one always does.
-        for floor in (_USUAL_FLOOR, (1 - top_p) / len(scores)):
-            shortlist = np.flatnonzero(scores >= math.log(floor))
+        for floor in (*_USUAL_FLOORS, (1 - top_p) / len(scores)):
+            shortlist = (scores >= math.log(floor)).nonzero()[0]
             if (weights := np.exp(scores[shortlist], dtype=np.float64)).sum() >= top_p:
                 break
     else:
@@ -174,8 +178,12 @@ def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
 
 
 def _listing(scores: Floats, width: int, draw: float | None, wanted: Ints) -> Distribution:
-    ranked = _at_least_kth(scores, width + 1)
-    ranked = ranked[np.argsort(-scores[ranked], kind="stable")]
+    ranked: Ints
+    if len(scores) <= _FEW_ENOUGH_TO_SORT:
+        ranked = (-scores).argsort(kind="stable")
+    else:
+        ranked = _at_least_kth(scores, width + 1)
+        ranked = ranked[np.argsort(-scores[ranked], kind="stable")]
     ranked = ranked[scores[ranked] > -math.inf]
     listed = ranked[:width]
     if len(wanted) and len(ranked) > width:
