@@ -3,8 +3,10 @@
 A task is a generator written for one case. It yields a Demand and is sent the Supply.
 """
 
+import gc
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -13,6 +15,7 @@ from oracle.errors import InputError, RunError, one_line
 T = TypeVar("T")
 
 KV_HEADROOM = 0.8
+_OBJECTS_A_COLLECTION = 20_000
 
 Judging = Callable[[list[Any]], list[Any]]
 
@@ -65,6 +68,17 @@ class Task(Generic[T]):
     demand: Demand = field(default_factory=Demand)
 
 
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """At Python's usual pace, a batch's own objects live to be old, and set off collections of the whole heap."""
+    usual, *older = gc.get_threshold()
+    gc.set_threshold(usual and max(usual, _OBJECTS_A_COLLECTION), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual, *older)
+
+
 class Batcher(Generic[T]):
     def __init__(self, target: Runner) -> None:
         self._target = target
@@ -93,6 +107,7 @@ class Batcher(Generic[T]):
         self._live.append(task)
         self._resume(task, None)
 
+    @_fewer_collections()
     def step(self) -> list[T]:
         batch = self._schedule()
         outputs, judgments = self._ask_target(batch), _ask_judges(batch)
@@ -104,10 +119,12 @@ class Batcher(Generic[T]):
 
     def _schedule(self) -> list[Task[T]]:
         """The oldest first, and no more than the target can hold, or they would evict each other at every step."""
-        rows = positions = 0
+        rows, positions, limit = 0, 0, self._target.batch_rows
         for count, task in enumerate(self._live):
             positions += task.demand.positions
-            if count and (rows >= self._target.batch_rows or positions > KV_HEADROOM * self._target.capacity):
+            # A batch that runs over is cut into two small passes, which beats only a batch that is smaller still.
+            is_full = rows >= limit or (rows + len(task.demand.queries) > limit and 2 * rows > limit)
+            if count and (is_full or positions > KV_HEADROOM * self._target.capacity):
                 return self._live[:count]
             rows += len(task.demand.queries)
         return self._live.copy()
