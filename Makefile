@@ -16,7 +16,7 @@ test: .venv/installed-dev
 
 test-full: test .venv/installed-full
 	command -v chromium || (apt-get update && apt-get install --yes chromium)
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses 2 --dist loadfile --no-loadscope-reorder
 	tests/support/vllm_env.sh python -m pytest -m vllm tests/oracle/engines
 
 test-gpu: .venv/installed-dev

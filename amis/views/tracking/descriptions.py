@@ -7,6 +7,7 @@ from amis.runs.gate import gates
 from amis.runs.records import PART_NAMES, Cell, Trial
 from amis.runs.stored import StoredRun
 from amis.views import wording
+from amis.views.campaign import describe_ratio
 from amis.views.tracking import markdown
 from amis.views.tracking.privacy import shareable
 from amis.views.wording import counted, rate_with_interval, risk_with_interval
@@ -45,8 +46,8 @@ def _headline(run: StoredRun) -> str:
 
 def _gains(gains: Gains) -> str:
     ratios = [
-        f"{value:.3g} times{f' ({spread[0]:.3g} to {spread[1]:.3g})' if spread else ''} that of the {PART_NAMES[old]}"
-        for (new, old), (value, spread) in gains.ratios.items()
+        f"{describe_ratio(ratio)} that of the {PART_NAMES[old]}"
+        for (new, old), ratio in gains.ratios.items()
         if new == "results"
     ]
     return f"For a typical goal, the final prompt's risk is {', and '.join(ratios)}."
