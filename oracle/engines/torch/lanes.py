@@ -16,7 +16,7 @@ from oracle.engines.torch.slots import Segment
 T = TypeVar("T")
 
 # Every lane reads all the weights, which pays only with enough rows.
-_LEAST_ROWS = 64
+_LEAST_ROWS = 48
 _MOST_IMBALANCE = 1.1
 
 
