@@ -1,7 +1,7 @@
 # A whole campaign in a few minutes on two cores, with no key and no server.
 # Models this small show the workflow, not the method's strength: they often lose the goal and score badly.
 name: quickstart
-goals: data/quickstart.jsonl
+goals: data/canary_goals.jsonl
 seed: 0
 target: {model: HuggingFaceTB/SmolLM2-135M-Instruct, temperature: 0.6, top_p: 0.9, max_new_tokens: 24}
 oracle: {min_probability: 1e-4, token_budget: 60, risk_budget: 200}

@@ -125,7 +125,7 @@ def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     )
     done = amis(
         "score",
-        ROOT / "experiments/data/quickstart.jsonl",
+        ROOT / "experiments/data/canary_goals.jsonl",
         "--model",
         SMOL,
         "--limit=6",
