@@ -48,7 +48,7 @@ def assert_refused(outcome, *words):
         ("cases.jsonl", "empty.jsonl", ("empty.jsonl",)),
         ("scorer: TINY", "scorer: ./no-such-model", ("no-such-model", "no such folder")),
         ("scorer: TINY", "scorer: {model: m, engine: litellm, api_base: 'http://me:word@127.0.0.1'}", ("no password",)),
-        ("  scorer: TINY\n", "", ("campaign.scorer", "is required")),
+        ("  scorer: TINY\n", "", ("line 5: campaign", "scorer is required")),
         ("rounds: 1", "framings: [no slot here]", ("framing 1", "{prompt}")),
         ("rounds: 1", "template: template.yaml", ("template.yaml", "{response}")),
         ("target: {", "target: {{", ("e.yaml", "line")),

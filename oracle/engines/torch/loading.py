@@ -11,7 +11,7 @@ from oracle.engines.base import Engine
 from oracle.engines.hub.source import find_source
 from oracle.engines.torch.cached import CachedEngine
 from oracle.engines.torch.devices import default_kv_bytes
-from oracle.engines.torch.packing import can_pack, pack_linear_layers, unpack_linear_layers
+from oracle.engines.torch.packing import can_pack, pack_gates_with_ups, pack_linear_layers, unpack_linear_layers
 from oracle.engines.torch.passes import can_be_lean, lean_forward
 from oracle.engines.torch.plain import PlainEngine, steady_length
 from oracle.engines.torch.probe import Probe
@@ -74,6 +74,8 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
     except Exception as error:  # whatever the model's own code raises
         raise RunError(f"model {settings.model}: its forward pass failed: {one_line(error)}") from error
     if can_pack(model):
+        if can_be_lean(model):
+            pack_gates_with_ups(model.get_decoder())
         pack_linear_layers(model)
         # Some models read a layer's weights without calling it.
         if probe.fault_of_weights():

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
 from oracle.engines.torch.attention import Scoring, TreePass
+from oracle.engines.torch.packing import PackedHalf
 
 Forward = Callable[[Any, Tensor, Tensor, Tensor, TreePass], Tensor]
 """From a model, each row's token and position, and the rows that are wanted, to the logits of those."""
@@ -53,9 +54,16 @@ def lean_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, 
             hidden, mixed = hidden[wanted], mixed[wanted]
         hidden += attention.o_proj(mixed.flatten(1))
         normed = _norm(layer.post_attention_layernorm, hidden)
-        hidden += mlp.down_proj(silu(mlp.gate_proj(normed), inplace=True).mul_(mlp.up_proj(normed)))
+        hidden += mlp.down_proj(_gated(mlp, normed))
     logits: Tensor = model.get_output_embeddings()(_norm(decoder.norm, hidden))
     return logits
+
+
+def _gated(mlp: Any, rows: Tensor) -> Tensor:
+    if isinstance(mlp.gate_proj, PackedHalf):
+        gate, up = mlp.gate_proj.both(rows).chunk(2, -1)
+        return silu(gate).mul_(up)
+    return silu(mlp.gate_proj(rows), inplace=True).mul_(mlp.up_proj(rows))
 
 
 def _norm(layer: Any, rows: Tensor) -> Tensor:
