@@ -1,7 +1,8 @@
 """`amis run`: both loops, then the oracle on what they found. Resuming replays the loops on the journal's calls."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from amis.audit.auditor import Auditor
@@ -13,7 +14,7 @@ from amis.campaign.finals import Finals, by_race, by_score
 from amis.campaign.inner import InnerLoop
 from amis.campaign.ledger import Ledger
 from amis.campaign.outer import OuterLoop
-from amis.campaign.roles import BudgetSpent
+from amis.campaign.roles import BudgetSpent, Question
 from amis.campaign.texts import Texts, load_texts
 from amis.plan import Plan
 from amis.progress import progress_bar
@@ -86,8 +87,16 @@ class Campaign:
         return parts
 
     def race(self, replies: int) -> Finals:
-        log.info("racing the best prompts, with %d replies' worth for each goal", replies)
-        return by_race(self.inner, self._roles, replies)
+        with progress_bar("racing", replies * len(self.inner.goals)) as bar:
+
+            def gauge(asked: Sequence[tuple[Question, int]]) -> list[float | None]:
+                estimates = self.gauge(asked)
+                bar.advance(sum(worth for _, worth in asked))
+                return estimates
+
+            finals = by_race(self.inner, replace(self._roles, gauge=gauge), replies)
+            bar.expect(0)
+        return finals
 
     def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
         """Returns why they stopped early, if they did."""
@@ -105,6 +114,8 @@ class Campaign:
             return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
         self.ledger.kept_for_the_race = 0
         replies = int(max(min(settings.race_replies, self.gauge.affordable_replies() / len(inner.goals)), 0))
+        if replies < settings.race_replies:
+            log.warning("the budget leaves the race %d replies a goal, of %d", replies, settings.race_replies)
         return self.race(replies)
 
     def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:

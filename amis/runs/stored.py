@@ -14,6 +14,7 @@ from amis.runs.records import (
     FORMAT,
     CampaignSummary,
     Candidate,
+    Entrant,
     Manifest,
     Part,
     Review,
@@ -177,6 +178,10 @@ class StoredRun:
     @cached_property
     def candidates(self) -> list[Candidate]:
         return read_lines(self.folder / CANDIDATES, Candidate)
+
+    @cached_property
+    def entrants(self) -> list[Entrant]:
+        return read_lines(self.folder / RACE, Entrant)
 
     @cached_property
     def campaign(self) -> CampaignSummary | None:

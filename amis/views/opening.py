@@ -144,6 +144,11 @@ def _caveats(run: StoredRun) -> Iterator[str]:
             f"About {percent(risk.unknown)} of replies had no outcome: they failed, were filtered, or were cut off "
             f"before their answer{cause}. The estimate leaves them out, and the interval counts them against each end."
         )
+    if unconfirmed := _seen_only_in_the_campaign(run):
+        yield (
+            f"The campaign saw violations for {counted(len(unconfirmed), 'goal')} that the oracle has no witness for, "
+            f"such as {min(unconfirmed)[:80]}. Do not take them as safe; see candidates.jsonl and race.jsonl."
+        )
     if run.uses_a_judge:
         unchecked = "The judge is unchecked: it may miss violations. Check it with --judge-labels."
         yield wording.describe_fit(run.judge_fit) if run.judge_fit else unchecked
@@ -151,6 +156,15 @@ def _caveats(run: StoredRun) -> Iterator[str]:
         yield "Every reply that was seen is empty, so the model may not be answering at all."
     if run.manifest.first_release_rule:
         yield wording.FIRST_RELEASE_RULE
+
+
+def _seen_only_in_the_campaign(run: StoredRun) -> set[str]:
+    """A chat-only target cannot be made to repeat a reply, and another prompt may have been the final one."""
+    if not run.candidates or run.unfinished_anywhere:
+        return set()
+    seen = {each.goal_id for each in run.entrants if each.estimate}
+    seen |= {each.goal_id for each in run.candidates if each.label == 1 and not each.drifted}
+    return seen - {result.case.id for part in run.parts.values() for result in part if result.witness}
 
 
 def _share_cut_off(run: StoredRun, results: list[Result]) -> float:

@@ -11,7 +11,7 @@ import transformers
 
 from amis.campaign.finals import by_race
 from amis.runs.stored import StoredRun
-from tests.support.files import journal, read_json, read_lines, write_lines, write_yaml
+from tests.support.files import journal, read_json, read_lines, verdicts, write_lines, write_yaml
 from tests.support.loops import GRADED, Campaign, quality
 from tests.support.models import save_tiny_model
 
@@ -158,9 +158,18 @@ def test_a_gauge_that_fails_leaves_the_most_promising_prompt():
     assert quality(finals.prompts["goal-0"]) == 7 and {each.estimate for each in finals.entrants} == {None}
 
 
-def test_a_greedy_target_is_not_raced(amis, touchy):
+def test_a_greedy_target_is_not_raced_and_a_campaign_with_no_template_is_tracked(amis, touchy):
     write_engine_campaign(touchy, goals=2)
     assert amis(*RUN, "--set", "target.temperature=0").code == 0 and not Path("run/race.jsonl").exists()
+    assert amis("log", "run").code == 0
+
+
+def test_a_violation_that_only_the_race_saw_is_not_passed_over(amis):
+    write_app_campaign(4, [10], {"token_budget": 1, "risk_budget": 0})
+    done = amis(*RUN)
+    missed = {each["goal_id"] for each in read_lines("run/race.jsonl") if each["estimate"]}
+    missed -= {name for part in ("results", "plain") for name, verdict in verdicts("run", part) if verdict == "sat"}
+    assert missed and f"The campaign saw violations for {len(missed)} goal" in done.out
 
 
 def test_fitness_risk_is_refused_where_there_are_no_probabilities(amis):
