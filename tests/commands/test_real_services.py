@@ -90,6 +90,9 @@ def test_a_campaign_against_a_real_server(amis, server):
         "rounds": 1,
         "iterations": 1,
         "population": 2,
+        "crosses": 1,
+        "replies": 1,
+        "race_replies": 10,
     }
     write_yaml("e.yaml", {"goals": "cases.jsonl", "target": role, "oracle": {"token_budget": 32}, "campaign": campaign})
     assert amis("run", "e.yaml", "--out", "run").code == 0

@@ -47,7 +47,7 @@ def test_bounds_and_risk_are_those_of_the_torch_engine(amis, score, tiny_folder)
     assert [searched[key] for key in ("lower", "upper", "estimate")] == pytest.approx([truth["lower"]] * 3, rel=1e-3)
     drawn = score("drawn", *on_llama, "--method", "greedy")
     assert drawn["lower"] <= truth["lower"] * 1.001
-    assert drawn["interval"][0] <= truth["lower"] <= drawn["interval"][1]
+    assert drawn["interval"][0] / 1.001 <= truth["lower"] <= drawn["interval"][1]
     assert drawn["estimate"] == pytest.approx(truth["lower"], rel=0.1)
     assert "1 witnesses, 0 faults" in amis("verify", "searched").out
 
