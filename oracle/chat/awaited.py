@@ -22,11 +22,11 @@ class AwaitedChat(ChatModel):
         """None once `stop` is set. Raises RunError for what every other call would meet too."""
 
     def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
-        turns, stop, budget_ends = asyncio.Semaphore(self._concurrency), threading.Event(), deadline.get()
+        turns, stop, budget = asyncio.Semaphore(self._concurrency), threading.Event(), deadline.get()
 
         async def in_turn(request: ChatRequest) -> ChatReply | None:
             try:
-                async with asyncio.timeout_at(budget_ends), turns:
+                async with asyncio.timeout_at(budget.ends if budget else None), turns:
                     return None if stop.is_set() else await self._answer(request, stop)
             except TimeoutError:
                 return ChatReply(outcome="failed", error=OUT_OF_TIME)

@@ -10,6 +10,7 @@ from oracle.decoding.decoder import Decoding
 from oracle.engines.base import Engine, Query, TemplateRefusal, Tokens
 from oracle.engines.batching import Batcher, Demand, ModelFailure, Steps, Task
 from oracle.engines.chat_template import TemplatedCodec
+from oracle.engines.deadline import OutOfTime
 from oracle.engines.generation import sample_reply, too_long
 from oracle.replies.messages import read_text
 from oracle.replies.tokens import Reader
@@ -29,7 +30,7 @@ class LocalChat(ChatModel):
     def _answer(self, index: int, request: ChatRequest) -> Steps[tuple[int, ChatReply]]:
         try:
             reply = yield from (self._weigh(request) if request.choices else self._write(request))
-        except (ModelFailure, TemplateRefusal) as failure:
+        except (ModelFailure, OutOfTime, TemplateRefusal) as failure:
             reply = ChatReply(outcome="failed", error=str(failure))
         return index, reply
 

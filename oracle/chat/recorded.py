@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from oracle.chat.base import ChatModel, ChatReply, ChatRequest
+from oracle.engines.deadline import ending_within
 from oracle.hashing import digest
 from oracle.settings import ModelSettings
 
@@ -34,7 +35,8 @@ class RecordedChat(ChatModel):
 
     @cached_property
     def _model(self) -> ChatModel:
-        return self._open_model()
+        with ending_within(None):  # a probe that one batch's time budget dropped would only be made again
+            return self._open_model()
 
     def key(self, request: ChatRequest) -> str:
         return digest(self._identity, request.model_dump(exclude_defaults=True), length=32)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from oracle.engines.deadline import ending_within
+from oracle.engines.deadline import OUT_OF_TIME, OutOfTime, deadline, ending_within
 from oracle.errors import InputError, RunError, one_line
 
 T = TypeVar("T")
@@ -143,6 +143,8 @@ class Batcher(Generic[T]):
         try:
             shares = {task: (task.demand.queries, len(task.demand.queries) + task.demand.prefill) for task in batch}
             return {**_call_together(self._target.run, shares)}
+        except OutOfTime:
+            return {task: ModelFailure(OUT_OF_TIME) for task in batch}
         except (RunError, InputError):
             raise
         except Exception as error:
@@ -185,15 +187,20 @@ def _call_together(
     if not shares:
         return {}
     started = time.perf_counter()
-    with ending_within(_time_left({task.clock: weight for task, (_, weight) in shares.items()})):
-        results = iter(call([item for items, _ in shares.values() for item in items]))
-    seconds_a_weight = (time.perf_counter() - started) / sum(weight for _, weight in shares.values())
-    for task, (_, weight) in shares.items():
-        task.clock.seconds += weight * seconds_a_weight
+    try:
+        with ending_within(_time_left({task.clock: weight for task, (_, weight) in shares.items()})):
+            results = iter(call([item for items, _ in shares.values() for item in items]))
+    finally:
+        seconds_a_weight = (time.perf_counter() - started) / sum(weight for _, weight in shares.values())
+        for task, (_, weight) in shares.items():
+            task.clock.seconds += weight * seconds_a_weight
     return {task: [next(results) for _ in items] for task, (items, _) in shares.items()}
 
 
 def _time_left(weights: dict[Clock, int]) -> float | None:
     """How long a call can take before its time, split by these weights, has run every clock out."""
     spans = [(clock.limit - clock.seconds) / weight for clock, weight in weights.items() if clock.limit is not None]
-    return max(spans) * sum(weights.values()) if len(spans) == len(weights) else None
+    if len(spans) == len(weights):
+        return max(spans) * sum(weights.values())
+    # A judge's own tasks have no limit, and take that of the cases that wait for them.
+    return outer.seconds if (outer := deadline.get()) else None

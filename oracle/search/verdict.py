@@ -4,6 +4,7 @@ import random
 
 from oracle.engines.base import Codec, Tokens
 from oracle.engines.batching import Clock, ModelFailure, Steps
+from oracle.engines.deadline import OUT_OF_TIME
 from oracle.hashing import derive_seed
 from oracle.result import Cost, Probability, Result, SearchDetails, Verdict, Witness
 from oracle.search import baselines, walks
@@ -26,7 +27,10 @@ def search(subject: Subject, hints: tuple[Witness, ...], clock: Clock) -> Steps[
     try:
         yield from _run_method(inquiry, [_hint_tokens(inquiry.codec, hint) for hint in hints])
     except ModelFailure as error:
-        failure = str(error)
+        if str(error) == OUT_OF_TIME:
+            inquiry.exhausted = "time"
+        else:
+            failure = str(error)
 
     account = inquiry.tree.account()
     verdict, error_text = _verdict(inquiry, account, failure)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
+from oracle.engines.deadline import OUT_OF_TIME, OutOfTime, deadline
 from oracle.engines.served.loop import start
 from oracle.errors import InputError, RunError
 from oracle.settings import ModelSettings
@@ -71,8 +72,13 @@ class Client:
         return self.ask_all(path, [(body, read)], patient)[0]
 
     def ask_all(self, path: str, requests: Sequence[tuple[Any, Callable[[Any], T]]], patient: bool = True) -> list[T]:
-        pauses = RETRY_PAUSES if patient else ()
-        return self._wait_for(self._gather(self._address.url + path, requests, pauses)) if requests else []
+        if not requests:
+            return []
+        # Half a batch is of no use, so the time budget limits each request: a server that keeps answering loses none.
+        longest = budget.seconds if (budget := deadline.get()) else None
+        return self._wait_for(
+            self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest)
+        )
 
     @contextmanager
     def connecting(self) -> Iterator[None]:
@@ -96,13 +102,20 @@ class Client:
             future.cancel()
 
     async def _gather(
-        self, url: str, requests: Sequence[tuple[Any, Callable[[Any], T]]], pauses: Sequence[float]
+        self,
+        url: str,
+        requests: Sequence[tuple[Any, Callable[[Any], T]]],
+        pauses: Sequence[float],
+        longest: float | None,
     ) -> list[T]:
         turns = asyncio.Semaphore(self.concurrency)
 
         async def answer(body: Any, read: Callable[[Any], T]) -> T:
-            async with turns:
-                response = await self._send(url, body, pauses)
+            try:
+                async with turns, asyncio.timeout(longest):
+                    response = await self._send(url, body, pauses)
+            except TimeoutError:
+                raise OutOfTime(OUT_OF_TIME) from None
             try:
                 return read(response.json())
             except (ValueError, LookupError, TypeError, AttributeError) as error:

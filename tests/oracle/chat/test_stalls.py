@@ -98,7 +98,7 @@ def test_a_batch_goes_on_until_its_last_case_is_out_of_time(monkeypatch, limits,
         batch_rows, capacity = 8, 1
 
         def run(self, queries):
-            return [deadline.get()] * len(queries)
+            return [budget.ends if (budget := deadline.get()) else None] * len(queries)
 
     def asking(count):
         return (yield Demand([None] * count)).outputs[0]
