@@ -11,7 +11,13 @@ from oracle.engines.base import Engine
 from oracle.engines.hub.source import find_source
 from oracle.engines.torch.cached import CachedEngine
 from oracle.engines.torch.devices import default_kv_bytes
-from oracle.engines.torch.packing import can_pack, pack_gates_with_ups, pack_linear_layers, unpack_linear_layers
+from oracle.engines.torch.packing import (
+    can_pack,
+    pack_gates_with_ups,
+    pack_linear_layers,
+    part_gates_from_ups,
+    unpack_linear_layers,
+)
 from oracle.engines.torch.passes import can_be_lean, lean_forward
 from oracle.engines.torch.plain import PlainEngine, steady_length
 from oracle.engines.torch.probe import Probe
@@ -101,6 +107,7 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Cal
 
     if can_be_lean(model) and not fault(lean := partial(TreeEngine, model, forward=lean_forward)):
         return lean
+    part_gates_from_ups(model)
     family, tuned = model.config.get_text_config().model_type, partial(TreeEngine, model)
     misfit = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
     if not misfit:

@@ -51,6 +51,11 @@ def pack_gates_with_ups(decoder: Any) -> None:
             mlp.gate_proj, mlp.up_proj = PackedHalf(both, slice(width)), PackedHalf(both, slice(width, None))
 
 
+def part_gates_from_ups(model: Any) -> None:
+    for name in [name for name, layer in model.named_modules() if isinstance(layer, PackedHalf)]:
+        model.set_submodule(name, PackedLinear(model.get_submodule(name).unpacked()))
+
+
 def pack_linear_layers(model: Any) -> None:
     # By name, so that each layer's old weights are freed before the next is packed.
     for name in [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]:

@@ -13,7 +13,7 @@ from oracle.engines.base import Query
 from oracle.engines.torch import tuned
 from oracle.engines.torch.cached import CachedEngine
 from oracle.engines.torch.loading import load_model
-from oracle.engines.torch.packing import PackedLinear
+from oracle.engines.torch.packing import PackedHalf, PackedLinear
 from oracle.engines.torch.plain import PlainEngine
 from oracle.engines.torch.tuned import TreeEngine
 from oracle.models import Models
@@ -126,6 +126,7 @@ def test_packed_weights_that_are_wrong_are_not_used(tiny, monkeypatch):
 def test_a_lean_pass_that_is_wrong_leaves_the_models_own(tiny, monkeypatch):
     monkeypatch.setattr("oracle.engines.torch.passes._rotate", lambda heads, cos, half_sin: heads)
     assert isinstance(engine := engine_of(tiny), TreeEngine) and is_true(engine, tiny)
+    assert not any(isinstance(layer, PackedHalf) for layer in engine._model.modules())  # it would compute each twice
 
 
 def test_attention_that_looks_ahead_is_not_taken_for_causal(tmp_path, caplog):
