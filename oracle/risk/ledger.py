@@ -31,7 +31,8 @@ class Ledger:
 
     def add(self, measured: Drawn | LookedAhead) -> None:
         if isinstance(measured, Drawn):
-            self.draws = {draw.number: draw for draw in measured.draws} | self.draws
+            for draw in measured.draws:
+                self.draws.setdefault(draw.number, draw)
             self.draw_tokens += measured.tokens
         else:
             self.looks.append(measured)
