@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from amis.runs.gate import gates
 from amis.runs.stored import StoredRun
 from amis.views.opening import describe_rule, excerpt
-from amis.views.wording import risk_in_words
+from amis.views.wording import risk_in_words, work_left
 from oracle.result import Result
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -18,7 +18,9 @@ _Test = tuple[str, str | None, str, float]
 
 def junit_xml(run: StoredRun, hide_witnesses: bool) -> str:
     root = Element("testsuites", name=_text(run.manifest.name))
-    for each in run.children() or [run]:
+    if (children := run.children()) and (left := work_left(run)):
+        _add_suite(root, run.manifest.name, [("finished", "error", f"the run is unfinished, with {left} to go", 0.0)])
+    for each in children or [run]:
         prefix = run.manifest.name if each is run else f"{run.manifest.name}.{each.folder.name}"
         decisions: list[_Test] = [
             (f"gate {number}", _GATE_MARKS.get(gate.outcome), f"{gate.outcome}: {gate.reason}", 0.0)

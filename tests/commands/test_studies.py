@@ -55,7 +55,8 @@ def test_a_sweep_resumes_and_its_gate_takes_the_worst_cell(amis, experiment, mon
     with monkeypatch.context() as patch:
         interrupt_after(patch, 17)
         assert amis(*arguments).code == 130
-    assert amis(*arguments).code == 3
+    assert amis("report", "run").code == 0 and "with 1 cell to go" in Path("run/junit.xml").read_text()
+    assert amis(*arguments).code == 3 and "to go" not in Path("run/junit.xml").read_text()
     assert [len(journal(f"run/cell-00{n}", "result")) for n in (1, 2)] == [12, 12]
 
 
