@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
-    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; a stored run cannot make code run")
+    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge, which a stored run cannot make run")
     compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     check = command(
