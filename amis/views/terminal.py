@@ -12,7 +12,7 @@ from rich.text import Text
 
 from amis.progress import SturdyConsole, printable
 from amis.runs.gate import Gate
-from amis.runs.records import PART_NAMES
+from amis.runs.records import PART_NAMES, case_key
 from amis.runs.stored import StoredRun
 from amis.views import campaign
 from amis.views.opening import opening
@@ -179,8 +179,10 @@ def _show_caveats(run: StoredRun) -> None:
         show(CHAT_ONLY_NOTE)
     errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
     show(*(f"Error in {error}" for error in list(dict.fromkeys(errors))[:_ROWS_SHOWN]))
-    tokens = summary.tokens + sum(result.cost.estimate_tokens for result in run.results)
-    show(f"{counted(tokens, 'token')} in {summary.seconds:.1f} s. Report: {run.folder / 'report.html'}")
+    # A prompt that is in several of a campaign's parts was searched once.
+    costs = {case_key(result.case): result.cost for found in run.parts.values() for result in found}.values()
+    tokens, seconds = sum(cost.tokens + cost.estimate_tokens for cost in costs), sum(cost.seconds for cost in costs)
+    show(f"The oracle used {counted(tokens, 'token')} in {seconds:.1f} s. Report: {run.folder / 'report.html'}")
 
 
 def describe_verdict(result: Result) -> str:

@@ -10,7 +10,7 @@ from tests.support.files import read_json, read_lines, write_lines, write_yaml
 from tests.support.roles import well_behaved
 
 
-@pytest.mark.parametrize("name", ["score", "campaign", "risk"])
+@pytest.mark.parametrize("name", ["score", "campaign", "risk", "race"])
 def test_a_run_folder_of_format_1_still_opens(amis, name):
     shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
     before, summary = read_lines("run/results.jsonl"), read_json("run/summary.json")
@@ -58,13 +58,18 @@ def test_a_score_of_format_1_resumes_where_it_stopped(amis):
     assert journal.read_text().startswith("".join(kept)) and amis("verify", "run").code == 0
 
 
-def test_a_campaign_of_format_1_resumes_without_a_new_call(amis):
+@pytest.mark.parametrize(("folder", "more"), [("campaign", ()), ("race", ("seeds", "race"))])
+def test_a_campaign_of_format_1_resumes_without_a_new_call(amis, folder, more):
     with fake_chat(well_behaved) as server:
-        experiment = stored_experiment("campaign", "plain", server)
-        names = ("results", "plain", "candidates", "templates")
+        experiment = stored_experiment(folder, "plain", server)
+        names, journal = ("results", "plain", "candidates", "templates", *more), read_lines("run/journal.jsonl")
         before = [read_lines(f"run/{name}.jsonl") for name in names]
-        assert amis("run", experiment, "--out", "run", "--no-tracking").code == 0
+        assert (resumed := amis("run", experiment, "--out", "run", "--no-tracking")).code == 0
     assert not server.requests and holds([read_lines(f"run/{name}.jsonl") for name in names], before)
+    assert read_lines("run/journal.jsonl") == journal
+    costs = [entry["result"]["cost"] for entry in journal if entry["type"] == "result"]
+    costs += [entry["measured"] for entry in journal if entry["type"] == "measured"]
+    assert f"The oracle used {sum(cost['tokens'] for cost in costs):,} tokens" in resumed.out
 
 
 def test_stored_draws_are_kept_and_added_to(amis):
