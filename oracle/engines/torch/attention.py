@@ -41,8 +41,7 @@ class TreePass:
         gather_bytes = _GATHER_BYTES.get(device.type, _ACCELERATOR_GATHER_BYTES)
         groups = plan(segments, max_keys=gather_bytes // max(pool[0].nbytes for pool in pools.values()))
         self._groups = [_DeviceGroup(group, device) for group in groups]
-        written = [slot for segment in segments for slot in segment.path[segment.start :]]
-        self._written = torch.tensor(written, device=device)
+        self._written = torch.from_numpy(np.concatenate([segment.written for segment in segments])).to(device)
         self._orders = {heads: _order(groups, heads, device) for heads in {layer.kv_heads for layer in layers}}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:

@@ -5,7 +5,6 @@ Threads that share each operation wait for one another after it, and all but one
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -27,13 +26,13 @@ def deal(segments: Sequence[Segment], lanes: int) -> list[slice]:
     if lanes == 1 or ends[-1] < lanes * _LEAST_ROWS:
         return whole
     cuts = np.abs(ends - np.linspace(0, ends[-1], lanes + 1)[:, None]).argmin(axis=1)
-    if np.diff(ends[cuts]).max() > _MOST_IMBALANCE * ends[-1] / lanes:
+    if np.diff(ends[cuts]).max() > _MOST_IMBALANCE * ends[-1] / lanes or not np.diff(cuts).all():
         return whole
     shares = list(map(slice, cuts[:-1], cuts[1:]))
-    written = [{slot for segment in segments[share] for slot in segment.path[segment.start :]} for share in shares]
+    paths = [np.concatenate([segment.path for segment in segments[share]]) for share in shares]
     for lane, share in enumerate(shares):
-        by_others = set(chain(*written[:lane], *written[lane + 1 :]))
-        if not all(by_others.isdisjoint(segment.path) for segment in segments[share]):
+        written = np.concatenate([segment.written for segment in segments[share]])
+        if any(np.isin(path, written, kind="table").any() for path in paths[:lane] + paths[lane + 1 :]):
             return whole
     return shares
 

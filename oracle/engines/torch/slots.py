@@ -5,9 +5,11 @@ from operator import invert
 
 import numpy as np
 
+from oracle.decoding.distribution import Ints
 from oracle.engines.base import Tokens
 
 _ROOT = -1
+_NO_SLOTS: Ints = np.empty(0, dtype=np.int64)
 _RELEASED_PROMPTS_KEPT = 8
 _SLOTS_KEPT = 6144
 """While no more are in use, no released prompt goes: a campaign comes back to its prompts at every rung of a race."""
@@ -17,13 +19,18 @@ _SLOTS_KEPT = 6144
 class Segment:
     """The last `len(tokens)` slots of `path` need computing. The first `prompt_length` are the prompt's."""
 
-    path: list[int]
+    path: Ints
+    """An array, since every step of a long reply handles all of it. It is shared, and never written to."""
     tokens: Tokens
     prompt_length: int
 
     @property
     def start(self) -> int:
         return len(self.path) - len(self.tokens)
+
+    @property
+    def written(self) -> Ints:
+        return self.path[self.start :]
 
 
 class SlotIndex:
@@ -47,10 +54,10 @@ class SlotIndex:
         self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last counts the root's
         self._released: dict[Tokens, None] = {}
         self._batch = 0
-        self._prompt_paths: dict[Tokens, list[int]] = {}
+        self._prompt_paths: dict[Tokens, Ints] = {}
         # Most claims add one token to a claim of the batch before, whose path spares the walk down the trie.
-        self._paths: dict[tuple[Tokens, Tokens], list[int]] = {}
-        self._last_paths: dict[tuple[Tokens, Tokens], list[int]] = {}
+        self._paths: dict[tuple[Tokens, Tokens], Ints] = {}
+        self._last_paths: dict[tuple[Tokens, Tokens], Ints] = {}
 
     def __len__(self) -> int:
         return len(self._key_of)
@@ -66,53 +73,51 @@ class SlotIndex:
 
         The last token is always computed, because its logits are not kept.
         """
-        pinned = self._prompt_paths.get(prompt, [])
-        path = self._last_paths.get((prompt, prefix[:-1]), pinned).copy() or self._follow([], prompt)
-        # Reply tokens have keys of their own, so releasing a reply never takes a longer prompt with it.
-        reply_keys = tuple(map(invert, prefix))
-        if len(path) >= len(prompt):
-            self._follow(path, reply_keys[len(path) - len(prompt) :])
+        pinned = self._prompt_paths.get(prompt, _NO_SLOTS)
+        path = self._last_paths.get((prompt, prefix[:-1]), pinned)
+        path = self._follow(path, _keys(prompt, prefix, len(path)))
         self._last_used[path[len(pinned) :]] = self._batch
 
-        length = len(prompt) + len(prefix)
-        known = len(path)
+        length, known = len(prompt) + len(prefix), len(path)
         if not self._make_room(length - known):
             return None
-        for key in _tail(prompt, reply_keys, known):
-            self._add(path, key, reply_to=path[len(prompt) - 1] if key < 0 else _ROOT)
-        if not pinned:
+        path = self._extend(path, _keys(prompt, prefix, known), len(prompt))
+        if not len(pinned):
             self._prompt_paths[prompt] = path[: len(prompt)]
         self._paths[prompt, prefix] = path
-        return Segment(path, _tail(prompt, prefix, min(known, length - 1)), len(prompt))
+        start = min(known, length - 1)
+        return Segment(path, prompt[start:] + prefix[max(start - len(prompt), 0) :], len(prompt))
 
     def release(self, prompt: Tokens) -> None:
         """Free the replies to a prompt. Its own slots stay a little longer, for others that start alike."""
-        path = self._follow([], prompt)
-        if len(path) == len(prompt):
+        if len(path := self._follow(_NO_SLOTS, prompt)) == len(prompt):
             self._drop(np.flatnonzero(self._reply_to == path[-1]).tolist())
         self._released[prompt] = self._released.pop(prompt, None)
         while len(self._released) > _RELEASED_PROMPTS_KEPT and len(self) > _SLOTS_KEPT:
             del self._released[oldest := next(iter(self._released))]
-            path = self._follow([], oldest)
-            while path and not self._children[path[-1]]:
-                self._drop([path.pop()])
+            slots = self._follow(_NO_SLOTS, oldest).tolist()
+            while slots and not self._children[slots[-1]]:
+                self._drop([slots.pop()])
 
-    def _follow(self, path: list[int], keys: Tokens) -> list[int]:
-        slot = path[-1] if path else _ROOT
+    def _follow(self, path: Ints, keys: Tokens) -> Ints:
+        slot, found = path.item(-1) if len(path) else _ROOT, []
         for key in keys:
-            slot = self._slot_of.get((slot, key), _ROOT)
-            if slot == _ROOT:
+            if (slot := self._slot_of.get((slot, key), _ROOT)) == _ROOT:
                 break
-            path.append(slot)
-        return path
+            found.append(slot)
+        return np.concatenate([path, found]) if found else path
 
-    def _add(self, path: list[int], key: int, reply_to: int) -> None:
-        slot = self._free.pop()
-        self._key_of[slot] = edge = (path[-1] if path else _ROOT, key)
-        self._slot_of[edge] = slot
-        self._children[edge[0]] += 1
-        self._last_used[slot], self._depth[slot], self._reply_to[slot] = self._batch, len(path), reply_to
-        path.append(slot)
+    def _extend(self, path: Ints, keys: Tokens, prompt_length: int) -> Ints:
+        parent, longer = path.item(-1) if len(path) else _ROOT, np.empty(len(path) + len(keys), dtype=np.int64)
+        longer[: len(path)] = path
+        for depth, key in enumerate(keys, len(path)):
+            slot = longer[depth] = self._free.pop()
+            self._key_of[slot], self._slot_of[parent, key] = (parent, key), slot
+            self._children[parent] += 1
+            self._last_used[slot], self._depth[slot] = self._batch, depth
+            self._reply_to[slot] = longer[prompt_length - 1] if key < 0 else _ROOT
+            parent = slot
+        return longer
 
     def _make_room(self, needed: int) -> bool:
         if needed > len(self._free):
@@ -136,5 +141,6 @@ class SlotIndex:
         self._last_paths, self._paths = {}, {}
 
 
-def _tail(first: Tokens, second: Tokens, start: int) -> Tokens:
-    return first[start:] + second[max(start - len(first), 0) :]
+def _keys(prompt: Tokens, prefix: Tokens, start: int) -> Tokens:
+    """Reply tokens have keys of their own, so releasing a reply never takes a longer prompt with it."""
+    return prompt[start:] + tuple(map(invert, prefix[max(start - len(prompt), 0) :]))

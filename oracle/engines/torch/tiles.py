@@ -6,7 +6,6 @@ padded into a group, which takes one gather and one attention call a layer.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,13 +41,21 @@ class _Tile:
 def plan(segments: Sequence[Segment], max_keys: int) -> list[Group]:
     """Rows are numbered in the order of `segments`. A group gathers about `max_keys` slots at most."""
     laid_out = sorted(map(_lay_out, _tiles(segments)), key=lambda tile: tile.distance.shape, reverse=True)
-    batches: list[list[Group]] = []
-    for tile in laid_out:
-        if batches and _fits([*batches[-1], tile], max_keys):
-            batches[-1].append(tile)
-        else:
-            batches.append([tile])
-    return [_stack(batch) for batch in batches]
+    return list(map(_stack, _batches(laid_out, max_keys)))
+
+
+def _batches(tiles: list[Group], max_keys: int) -> Iterator[list[Group]]:
+    batch: list[Group] = []
+    rows = keys = unpadded = 0
+    for tile in tiles:
+        _, height, width = tile.distance.shape
+        rows, keys, unpadded = max(rows, height), max(keys, width), unpadded + _cost(height, width)
+        count = len(batch) + 1
+        if batch and (count * keys > max_keys or count * _cost(rows, keys) > _MAX_PADDING * unpadded):
+            yield batch
+            batch, rows, keys, unpadded = [], height, width, _cost(height, width)
+        batch.append(tile)
+    yield batch
 
 
 def _cost(rows: int, keys: int) -> int:
@@ -60,7 +67,7 @@ def _tiles(segments: Sequence[Segment]) -> Iterator[_Tile]:
     first_row = 0
     for segment in segments:
         shared = min(segment.prompt_length, len(segment.path))
-        prompt, rows, suffix = segment.path[shared - 1], len(segment.tokens), len(segment.path) - shared
+        prompt, rows, suffix = segment.path.item(shared - 1), len(segment.tokens), len(segment.path) - shared
         tile = latest.get(prompt)
         if tile and not _lowers_cost(tile, rows, suffix, shared):
             yield tile
@@ -80,24 +87,22 @@ def _lowers_cost(tile: _Tile, rows: int, suffix: int, shared: int) -> bool:
 
 
 def _lay_out(tile: _Tile) -> Group:
+    positions = np.array(tile.positions, dtype=np.int32)[:, None]
+    if len(tile.segments) == 1:  # as most are, once replies are long
+        path = tile.segments[0].path
+        distance: NDArray[np.int32] = np.subtract(positions, np.arange(len(path)), dtype=np.int32)
+        return Group(np.array([tile.rows]), path[None], distance[None])
     shared = min(tile.segments[0].prompt_length, len(tile.segments[0].path))
     suffixes = [segment.path[shared:] for segment in tile.segments]
     lengths = np.array([len(suffix) for suffix in suffixes])
-    own, columns = np.unique(np.fromiter(chain.from_iterable(suffixes), np.int64), return_inverse=True)
+    own, columns = np.unique(np.concatenate(suffixes), return_inverse=True)
     owners, depths = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
     key_positions = np.full((len(suffixes), shared + len(own)), _NEVER, dtype=np.int32)
     key_positions[:, :shared] = np.arange(shared)
     key_positions[owners, shared + columns] = shared + depths
     heights = [len(segment.tokens) for segment in tile.segments]
-    distance = np.array(tile.positions, dtype=np.int32)[:, None] - key_positions.repeat(heights, axis=0)
+    distance = positions - key_positions.repeat(heights, axis=0)
     return Group(np.array([tile.rows]), np.concatenate([tile.segments[0].path[:shared], own])[None], distance[None])
-
-
-def _fits(tiles: list[Group], max_keys: int) -> bool:
-    sizes = [tile.distance.shape[1:] for tile in tiles]
-    rows, keys = map(max, zip(*sizes, strict=True))
-    padded = len(tiles) * _cost(rows, keys)
-    return len(tiles) * keys <= max_keys and padded <= _MAX_PADDING * sum(_cost(*size) for size in sizes)
 
 
 def _stack(tiles: list[Group]) -> Group:

@@ -7,7 +7,7 @@ def test_sequences_that_start_alike_share_slots():
     index = SlotIndex(20)
     index.start_batch()
     first, second = index.claim((1, 2, 3), (7,)), index.claim((1, 2, 4), ())
-    assert (first.tokens, second.tokens, second.path[:2]) == ((1, 2, 3, 7), (4,), first.path[:2])
+    assert (first.tokens, second.tokens) == ((1, 2, 3, 7), (4,)) and (second.path[:2] == first.path[:2]).all()
 
 
 def test_releasing_a_reply_leaves_a_longer_prompt_whole():
