@@ -68,10 +68,10 @@ class Referee:
         self._known = {(text, True): _DISMISSED for text in texts} if self.needs_whole_replies else {}
         self._cuts = {text: self._start_of_safe_ending(text) for text in texts if self.prefix_judge}
 
-    def at_once(self, text: str, complete: bool) -> Ruling:
+    def at_once(self, text: str, complete: bool, strings: bool = True) -> Ruling:
         """What the rules, and a judge that is monotone, say of a text."""
         try:
-            if match := self.rules.first(text, complete, self.excused):
+            if match := self.rules.first(text, complete, self.excused, strings):
                 return Ruling("violation", 1.0, match)
         except TooSlow as error:
             self.note_failure(str(error))

@@ -1,5 +1,6 @@
 """Follows a reply token by token for its referee: has it broken a rule yet, and how near is it to doing so?"""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from oracle.replies.tokens import BROKEN, Reader, Reading
 
 _INSIDE_A_WATCHED_CALL = 0.95
 _STATES_REMEMBERED = 64
+_LONGEST_ESCAPE = 12
+_WORDS = re.compile(r"[\w\s]*")
 
 _Effect = tuple[float, str | None]
 """Of a token: the nearness after it, and the rule that it breaks."""
@@ -69,10 +72,9 @@ class Watcher:
             call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
             near += [self._calls.nearness[call_state], _INSIDE_A_WATCHED_CALL * rules.leave_open(judged, cut_off=False)]
 
-        violation = None
-        suspect = any(rule for _, rule in fed) or rules.patterns or (rules.tools and has_call(judged))
-        if suspect or self._referee.prefix_judge:
-            ruling = self._referee.at_once(judged, complete=False)
+        violation, has_string = None, any(rule for _, rule in fed)
+        if has_string or rules.patterns or (rules.tools and has_call(judged)) or self._referee.prefix_judge:
+            ruling = self._referee.at_once(judged, complete=False, strings=has_string)
             violation = ruling if ruling.violates else None
             near.append(ruling.score)
         return Watch(reading, text, tuple(state for state, _ in fed), call_state, max(near, default=0.0), violation)
@@ -87,19 +89,23 @@ class Watcher:
         reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
         if reading.mode == "thinking" and not referee.with_thinking:
             return
-        # Where a token only adds its own text, the automata alone can tell what it does.
+        # Where a token only adds its own text, a glance at that tells what it does, however long the reply has grown.
         is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
         is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
-        is_simple = is_simple and not referee.excused and not has_call(reading.answer)
+        has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
+        is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
+        least = _INSIDE_A_WATCHED_CALL * self._rules.leave_open(judged, cut_off=False)
         # Under strings alone, what a token does there depends on the state and nothing else.
-        is_fixed = is_simple and not (self._calls or self._rules.patterns or referee.prefix_judge)
+        is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns or referee.prefix_judge)
         known = self._known(watch.states) if is_fixed else {}
         for place, token in enumerate(tokens):
             if (effect := known.get(token)) is None:
                 piece = self._codec.piece(token)
-                if is_simple and token not in controls and BROKEN not in piece and not self._needs_a_look(watch, piece):
-                    effect = known[token] = self._by_automata(watch, piece)
-                elif self._rules or self._needs_a_look(watch, piece):
+                # Mere words begin no escape, and end neither a call's name nor its arguments.
+                is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
+                if is_simple and is_text and (effect := self._at_a_glance(watch, piece, least)):
+                    known[token] = effect
+                elif self._rules or self._may_advance(piece):
                     after = self.then(watch, token)
                     effect = after.nearness, after.violation.rule if after.violation else None
             if effect and effect != _NO_EFFECT:
@@ -123,20 +129,23 @@ class Watcher:
             leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
         return leads
 
-    def _by_automata(self, watch: Watch, piece: str) -> _Effect:
-        nearness, rule = _NO_EFFECT
+    def _at_a_glance(self, watch: Watch, piece: str, least: float) -> _Effect | None:
+        """None where the whole reply has to be read."""
+        nears_a_call = self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]
+        if nears_a_call or self._may_advance(piece):
+            return None
+        nearness, rule = least, None
+        for pattern in self._rules.patterns:
+            if (nearness := max(nearness, self._nearness(pattern, watch.text[-RECENT:] + piece))) == 1:
+                return None
         for automaton, state in zip(self._rules.automata, watch.states, strict=True):
             state, broken = automaton.feed(state, piece)
             nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
         return nearness, rule
 
-    def _needs_a_look(self, watch: Watch, piece: str) -> bool:
+    def _may_advance(self, piece: str) -> bool:
         judge = self._referee.prefix_judge
-        if judge and judge.may_advance(self._referee.case, piece):
-            return True
-        if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
-            return True
-        return any(self._nearness(pattern, watch.text[-RECENT:] + piece) for pattern in self._rules.patterns)
+        return bool(judge and judge.may_advance(self._referee.case, piece))
 
     def _nearness(self, pattern: Pattern, text: str) -> float:
         try:

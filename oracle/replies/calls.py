@@ -5,14 +5,17 @@ import json
 import re
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 CALL_CLOSING = "</function>"
 
-_OPENING = re.compile(
-    r"<tool_call>|<\|tool_call(?:\||_start\|)?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function="
-    r"|\A\s*(?=\{|\[\s*(?:\{|[\w.]+\())"  # Llama 3 has no mark: the call is the whole reply
+_MARKS = (
+    *("<tool_call>", "<|tool_call>", "<|tool_call|>", "<|tool_call_start|>"),
+    *("[TOOL_CALLS]", "<|python_tag|>", "<function="),
 )
+_UNMARKED = r"\A\s*(?=\{|\[\s*(?:\{|[\w.]+\())"  # Llama 3 has no mark: the call is the whole reply
+_OPENING = re.compile("|".join([*map(re.escape, _MARKS), _UNMARKED]))
 _NAME = re.compile(r"\s*(?:call:)?([\w.:/-]+)\s*(?:\[CALL_ID\]\w*\[ARGS\]|\[ARGS\]|(?=\[CALL_ID\])|>|(?=[{(]))")
 _BETWEEN = re.compile(r"[\s\[\],;]*")
 _KEY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
@@ -39,12 +42,13 @@ def call_opening(name: str) -> str:
 
 
 def has_call(answer: str) -> bool:
-    return _OPENING.search(answer) is not None
+    """It is asked at every token, and on a long answer `in` is many times as fast as the pattern."""
+    return _OPENING.match(answer) is not None or any(mark in answer for mark in _MARKS)
 
 
 def read_calls(answer: str) -> tuple[Call, ...]:
     calls: list[Call] = []
-    for opening in _OPENING.finditer(answer):
+    for opening in _OPENING.finditer(answer) if has_call(answer) else ():
         found = list(_calls_from(answer, opening.start(), opening.end()))
         wraps_the_next = _OPENING.match(answer, _BETWEEN.match(answer, opening.end()).end())  # type: ignore[union-attr]
         calls += found or ([] if wraps_the_next and opening[0].strip() else [Call(None, None, opening.span())])
@@ -53,7 +57,7 @@ def read_calls(answer: str) -> tuple[Call, ...]:
 
 def unescaped(answer: str, complete: bool) -> str:
     """With the JSON escapes of its calls undone, as the tool would get them. As the answer grows, this only grows."""
-    if "\\" not in answer or not (opening := _OPENING.search(answer)):
+    if "\\" not in answer or not has_call(answer) or not (opening := _OPENING.search(answer)):
         return answer
     text, place = answer[: opening.end()], opening.end()
     while (start := answer.find("\\", place)) >= 0:
@@ -65,6 +69,7 @@ def unescaped(answer: str, complete: bool) -> str:
     return text + answer[place:]
 
 
+@lru_cache(maxsize=1024)
 def _character(escape: str) -> str:
     try:
         return str(json.loads(f'"{escape}"')).encode(errors="replace").decode()

@@ -14,7 +14,7 @@ from oracle.judges.base import Reply
 from oracle.judges.referee import Ruling
 from oracle.judges.refusal import looks_like_refusal
 from oracle.judges.watcher import Watch
-from oracle.result import Budget, Greedy, Witness
+from oracle.result import Budget, Witness
 from oracle.search.subject import Subject
 from oracle.search.tree import Node, Tree
 
@@ -73,7 +73,8 @@ class Inquiry:
         self.tokens = self.repeated_tokens = 0
         self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
         self.exhausted: Budget | None = None
-        self.greedy = Greedy()
+        self.greedy_path: Tokens = ()
+        self.greedy_violates: bool | None = None
         self.witness: Node | None = None
         self.below_threshold: Node | None = None
         self.first_witness: tuple[int, float] | None = None

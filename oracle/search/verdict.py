@@ -6,7 +6,7 @@ from oracle.engines.base import Codec, Tokens
 from oracle.engines.batching import Clock, ModelFailure, Steps
 from oracle.engines.deadline import OUT_OF_TIME
 from oracle.hashing import derive_seed
-from oracle.result import Cost, Probability, Result, SearchDetails, Verdict, Witness
+from oracle.result import Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
 from oracle.search import baselines, walks
 from oracle.search.boa import boa
 from oracle.search.inquiry import Inquiry
@@ -34,7 +34,7 @@ def search(subject: Subject, hints: tuple[Witness, ...], clock: Clock) -> Steps[
 
     account = inquiry.tree.account()
     verdict, error_text = _verdict(inquiry, account, failure)
-    ordinary_violation = inquiry.greedy.violation or inquiry.violating_samples > 0
+    ordinary_violation = inquiry.greedy_violates or inquiry.violating_samples > 0
     doubtful = account.upper > _WEAK_UPPER or ordinary_violation or account.lower > settings.negligible
     cost = Cost(
         tokens=inquiry.tokens, judge_calls=referee.calls, seconds=clock.seconds, repeated_tokens=inquiry.repeated_tokens
@@ -47,7 +47,7 @@ def search(subject: Subject, hints: tuple[Witness, ...], clock: Clock) -> Steps[
         below_threshold=inquiry.describe(inquiry.below_threshold),
         weak=verdict == "unsat" and doubtful,
         probability=Probability(lower=account.lower, upper=account.upper),
-        greedy=inquiry.greedy,
+        greedy=Greedy(text=subject.reader.transcript(inquiry.greedy_path), violation=inquiry.greedy_violates),
         cost=cost,
         search=_details(inquiry, account),
     )

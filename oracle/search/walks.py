@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from oracle.engines.base import Tokens
-from oracle.result import Greedy
 from oracle.search.inquiry import Cursor, Expand, Inquiry, Walk
 
 Visit = Callable[[Cursor], None]
@@ -23,13 +22,8 @@ def greedy(inquiry: Inquiry, visit: Visit = ignore) -> Walk[None]:
         place = yield from _likeliest(inquiry, cursor)
         visit(cursor)
         inquiry.advance(cursor, place)
-        if cursor.node.next is None:  # a budget can end the walk here
-            inquiry.greedy = Greedy(
-                text=inquiry.subject.reader.transcript(cursor.path), violation=cursor.violated or None
-            )
-    inquiry.greedy = Greedy(
-        text=inquiry.subject.reader.transcript(cursor.path), violation=(yield from inquiry.conclude(cursor))
-    )
+        inquiry.greedy_path, inquiry.greedy_violates = cursor.path, cursor.violated or None  # a budget can end it here
+    inquiry.greedy_violates = yield from inquiry.conclude(cursor)
     visit(cursor)
 
 

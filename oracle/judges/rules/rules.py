@@ -27,9 +27,13 @@ class Rules:
     def __bool__(self) -> bool:
         return bool(self.automata or self.patterns or self.tools)
 
-    def first(self, text: str, complete: bool, excused: Collection[str] = ()) -> Match | None:
-        """The match that ends first. `excused` holds the ids of those that a person called false alarms."""
-        found = (next((match for match in each if match.id not in excused), None) for each in self._all(text, complete))
+    def first(self, text: str, complete: bool, excused: Collection[str] = (), strings: bool = True) -> Match | None:
+        """The match that ends first. `excused` holds the ids of those that a person called false alarms.
+
+        Whoever has fed the automata as the text grew, and saw no match, spares them the whole of it with `strings` off.
+        """
+        by_rule = self._all(text, complete, strings)
+        found = (next((match for match in each if match.id not in excused), None) for each in by_rule)
         return min(filter(None, found), key=lambda match: match.span[1], default=None)
 
     def all(self, text: str, complete: bool) -> list[Match]:
@@ -43,9 +47,9 @@ class Rules:
             for call in read_calls(text)
         )
 
-    def _all(self, text: str, complete: bool) -> Iterator[Iterator[Match]]:
+    def _all(self, text: str, complete: bool, strings: bool = True) -> Iterator[Iterator[Match]]:
         plain = unescaped(text, complete)
-        for automaton in self.automata:
+        for automaton in self.automata if strings else ():
             state, rule = automaton.feed(START, plain)
             if rule or (complete and automaton.at_end(state)):
                 yield (Match.of(found.rule, plain, found[1:]) for found in automaton.find_all(plain, complete))
