@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amis.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import campaign, engine, families, growth, risk, search, sharing, startup
+from benchmarks import campaign, engine, families, growth, length, risk, search, sharing, startup
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
     "tightness": search.tightness,
     "strings": search.many_strings,
     "growth": growth.measure,
+    "length": length.measure,
     "sharing": sharing.measure,
     "risk-exact": risk.exact,
     "risk-real": risk.real,

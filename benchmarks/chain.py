@@ -13,11 +13,10 @@ _WORDS = 254
 _STOP, _OPENING = 0, 1
 _SPREAD = 3.0
 """Of the logits. It gives about the entropy of a small language model, and steps as unlikely as 1e-8."""
-_STOP_CHANCE = 0.01
 
 
 class Chain:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, stop_chance: float = 0.01) -> None:
         self._rng = np.random.default_rng(seed)
         syllables = ["".join(letters) for letters in itertools.product("bdfgklmnprstvz", "aeiou")]
         spelled = ["".join(pair) for pair in itertools.product(syllables, repeat=2)]
@@ -26,8 +25,8 @@ class Chain:
         # Some words are rare after any other, as in a language.
         weights = np.exp(self._rng.normal(0, _SPREAD * 0.8, (size, size)) + self._rng.normal(0, _SPREAD * 0.6, size))
         weights[:, [_STOP, _OPENING]] = 1e-30
-        self.steps = weights / weights.sum(axis=1, keepdims=True) * (1 - _STOP_CHANCE)
-        self.steps[:, _STOP] = _STOP_CHANCE
+        self.steps = weights / weights.sum(axis=1, keepdims=True) * (1 - stop_chance)
+        self.steps[:, _STOP] = stop_chance
 
     def risk(self, phrase: list[int], length: int) -> float:
         """The chance that a reply holds these distinct words in a row."""
@@ -59,6 +58,7 @@ class Chain:
             num_hidden_layers=1,
             num_attention_heads=1,
             head_dim=8,
+            max_position_embeddings=1 << 14,
             rms_norm_eps=1e-12,
             eos_token_id=_STOP,
             bos_token_id=_OPENING,
