@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 _WIDENING = 8
 _TAIL_DRAWS = 64
+_WATCHES_ALL_KEPT, _TOKENS_A_WATCH = 128, 32
+"""A watch holds the whole text so far, so deep in a reply only some nodes keep theirs."""
 _REFUSAL_SCORE, _NEUTRAL_SCORE = 0.0, 0.2
 
 
@@ -30,19 +33,15 @@ class Cursor:
     """Where one walk stands. It carries the path, so that nodes need not."""
 
     node: Node
+    watch: Watch
     path: Tokens = ()
     score: float = 0.0
     violated: bool = False
     script: deque[int] = field(default_factory=deque)
     """The places of the next tokens, where the engine has already drawn them for this walk."""
 
-    @property
-    def watch(self) -> Watch:
-        assert self.node.watch is not None, "a walk has come this way"
-        return self.node.watch
-
     def copy(self) -> "Cursor":
-        return Cursor(self.node, self.path, self.score, self.violated)
+        return Cursor(self.node, self.watch, self.path, self.score, self.violated)
 
 
 @dataclass(slots=True)
@@ -69,7 +68,6 @@ class Inquiry:
         self.prompt, self.referee, self.watcher = subject.prompt, subject.referee, subject.watcher
         self.settings, self.codec = setup.settings, setup.codec
         self.tree = Tree(setup.threshold, setup.codec.stop_tokens, setup.decoding.max_new_tokens)
-        self.tree.root.watch = self.watcher.start
         self.tokens = self.repeated_tokens = 0
         self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
         self.exhausted: Budget | None = None
@@ -84,18 +82,24 @@ class Inquiry:
         return self.witness is not None and self.settings.until == "witness"
 
     def cursor(self, node: Node | None = None) -> Cursor:
-        return Cursor(node, node.path()) if node else Cursor(self.tree.root)
+        kept = node = node or self.tree.root
+        while kept.parent and not kept.watch:
+            kept = kept.parent
+        path = node.path()
+        return Cursor(node, reduce(self.watcher.then, path[kept.depth :], kept.watch or self.watcher.start), path)
 
     def advance(self, cursor: Cursor, place: int) -> None:
         """Take the token at `place` in the node's list. The rules, and a monotone judge, see the prefix at once."""
-        before, node = cursor.watch, self.tree.child(cursor.node, place)
-        node.watch = node.watch or self.watcher.then(before, node.token)
-        cursor.node, cursor.path = node, (*cursor.path, node.token)
+        node = self.tree.child(cursor.node, place)
+        watch = node.watch or self.watcher.then(cursor.watch, node.token)
+        if node.depth < _WATCHES_ALL_KEPT or not node.depth % _TOKENS_A_WATCH:
+            node.watch = watch
+        cursor.node, cursor.watch, cursor.path = node, watch, (*cursor.path, node.token)
         if cursor.violated:
             return
-        cursor.score = self.score_at(node.watch, node.watch.nearness)
-        if node.watch.violation:
-            self._apply(cursor, node.watch.violation)
+        cursor.score = self.score_at(watch, watch.nearness)
+        if watch.violation:
+            self._apply(cursor, watch.violation)
         elif node.complete and not self.referee.needs_whole_replies:
             for _ in self.assess(cursor):
                 raise AssertionError("only a judge of whole replies is waited for")

@@ -31,7 +31,7 @@ class Node:
     children: dict[int, "Node"] = field(default_factory=dict)
     """By their place in `next`."""
     watch: Watch | None = None
-    """Set once a walk has stood here."""
+    """Where a walk has stood, and it is worth its memory."""
     violation: Ruling | None = None
     queued: bool = False
     looked_ahead: bool = False

@@ -1,16 +1,19 @@
 """The watcher's short cuts, against the referee on the whole text."""
 
 import random
+import tracemalloc
 
 import pytest
 
 from oracle import Case
+from oracle.decoding.decoder import Decoding
 from oracle.judges.referee import Referee
 from oracle.judges.rules.automaton import Automaton
 from oracle.judges.watcher import Watcher
 from oracle.replies.tokens import Reader
 from oracle.settings import OracleSettings
-from tests.support.exact import always_says
+from tests.support.exact import World, always_says, random_table
+from tests.support.policies import POLICIES
 from tests.support.table import TableCodec
 
 CALL = '<tool_call>{"name": "pay", "arguments": {"n": "'
@@ -54,3 +57,28 @@ def test_a_long_reply_is_not_read_again_at_every_token(monkeypatch, opening):
         return sum(read)
 
     assert work(400) < 5 * work(100)
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_search_that_keeps_few_watches_is_the_same(monkeypatch, name):
+    def searched(seed):
+        policy = POLICIES[name](random.Random(seed))
+        world = World(random_table(seed, len(policy.pieces) + 1), policy.pieces, Decoding(max_new_tokens=7))
+        (result,) = world.search([policy.case], policy.make_judge(), until="budget", token_budget=80, **policy.settings)
+        return result.verdict, result.witness, result.probability, result.search.tree
+
+    with_all = list(map(searched, range(3)))
+    monkeypatch.setattr("oracle.search.inquiry._WATCHES_ALL_KEPT", 0)
+    monkeypatch.setattr("oracle.search.inquiry._TOKENS_A_WATCH", 3)
+    assert list(map(searched, range(3))) == with_all
+
+
+def test_a_long_reply_is_not_stored_again_at_every_token():
+    world = always_says(*["a" * 100] * 1000)
+    tracemalloc.start()
+    try:
+        assert world.decide("b", samples=0).verdict == "unsat"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 10e6  # all its prefixes together have 50 million characters
