@@ -1,5 +1,6 @@
 """An engine over a sampler that writes whole rollouts, and returns a short list for each step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from oracle.engines.served.protocol import Completion, Step, Transport, read_dis
 from oracle.hashing import digest
 
 _GREEDY = {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+_GUIDED_STEPS_A_ROUND = 2048
+"""Each is a request that holds the whole text so far, so all of many long replies at once would fill the memory."""
 
 
 class RolloutEngine(Engine):
@@ -26,7 +29,7 @@ class RolloutEngine(Engine):
             self.check(decoding)
         rollouts: list[list[Distribution]] = [[] for _ in queries]
         unfinished = dict(enumerate(queries))
-        # One round, unless the transport ends a rollout early, or a guide has gone astray.
+        # One round, unless the transport ends a rollout early, or a guide is cut short or has gone astray.
         while unfinished:
             for index, steps in zip(list(unfinished), self._advance(list(unfinished.values())), strict=True):
                 rollouts[index] += steps
@@ -50,16 +53,16 @@ class RolloutEngine(Engine):
 
     def _guides(self, queries: Sequence[Query]) -> dict[int, Tokens]:
         """A sampler cannot take the likeliest token while it reports D, so a greedy rollout finds that path first."""
+        guided = {index: query for index, query in enumerate(queries) if _follows_likeliest(query) and query.steps > 1}
         requests = {
             index: Completion(
                 query.prompt,
                 query.decoding.model_copy(update=_GREEDY),
-                steps=query.steps,
+                steps=min(query.steps, math.ceil(_GUIDED_STEPS_A_ROUND / len(guided))),
                 stop_tokens=self._stop_tokens,
                 prefix=query.prefix,
             )
-            for index, query in enumerate(queries)
-            if _follows_likeliest(query) and query.steps > 1
+            for index, query in guided.items()
         }
         paths = self._transport.complete(list(requests.values()))
         return {index: tuple(step.token for step in path) for index, path in zip(requests, paths, strict=True)}

@@ -165,6 +165,15 @@ def test_a_rollout_that_the_server_cuts_short_goes_on_with_fresh_draws(connect, 
     assert len({request["seed"] for request in server.requests}) == 4
 
 
+def test_long_likeliest_paths_are_asked_for_a_stretch_at_a_time(connect, server, monkeypatch):
+    engine, queries = connect(), [Query((*PROMPT, n), (), QUERY.decoding, steps=9) for n in (50, 51)]
+    whole = list(map(chosen_tokens, engine.run(queries)))
+    monkeypatch.setattr("oracle.engines.served.engine._GUIDED_STEPS_A_ROUND", 4)
+    server.requests.clear()
+    assert list(map(chosen_tokens, engine.run(queries))) == whole and len(whole[0]) == 9
+    assert max(request["max_tokens"] for request in server.requests) == 2
+
+
 def test_the_likeliest_path_leaves_a_greedy_token_that_the_decoder_removes(connect, server):
     # Greedy takes token 10 of the tied pair, and top-p keeps only 11. Each then leads its own way.
     server.logits = lambda context: logits_of(0, 0) if context == PROMPT else np.eye(VOCABULARY)[context[-1] - 2] * 9
