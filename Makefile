@@ -17,11 +17,11 @@ test: .venv/installed-dev
 test-full: test .venv/installed-full
 	command -v chromium || (apt-get update && apt-get install --yes chromium)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses 2 --dist loadfile --no-loadscope-reorder
-	tests/support/vllm_env.sh python -m pytest -m vllm tests/oracle/engines
+	tests/support/vllm_env.sh python -m pytest -m vllm tests/oracle/targets
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device')"
-	$(BIN)/pytest -m "" -k "not real_model" tests/oracle/engines/torch
+	$(BIN)/pytest -m "" -k "not real_model" tests/oracle/targets/torch
 	$(BIN)/python -m benchmarks.families runs/random-1b
 	$(BIN)/python -m benchmarks --part engine --model runs/random-1b --out runs/benchmark-gpu.json
 

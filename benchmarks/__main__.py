@@ -9,7 +9,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from amis.bundled_files import bundled
+from amis.config.bundled_files import bundled
 from amis.readers import read_cases
 from benchmarks import campaign, engine, families, growth, length, risk, search, sharing, startup
 from benchmarks.bench import Bench, Figure

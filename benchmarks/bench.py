@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
-from oracle.assignment import Assignment
-from oracle.case import Case
-from oracle.chat.recorded import CallLog
-from oracle.decoding.distribution import Distribution
-from oracle.engines.base import Engine, Query
-from oracle.models import Models
-from oracle.result import Result
 from oracle.session import Session, calibrate
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.engine.base import Engine, Query
+from oracle.targets.engine.distribution import Distribution
+from oracle.targets.models import Models
+from oracle.targets.recorded import CallLog
+from oracle.types.assignment import Assignment
+from oracle.types.case import Case
+from oracle.types.result import Result
+from oracle.types.settings import ModelSettings, OracleSettings
 
 CANARY_DECODER = {"temperature": 0.6, "top_p": 0.9, "max_new_tokens": 24}
 CANARY_FLOOR = 1e-10

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from amis.audit.auditor import Auditor
-from amis.campaign.gauge import LOOK_AHEAD
-from amis.campaign.run import Campaign
-from amis.campaign.texts import load_texts
-from amis.plan import make_plan
-from amis.runs.folder import RunFolder
-from amis.runs.gains import SMALLEST_RISK, geometric_mean
-from amis.runs.manifest import describe
-from amis.runs.records import Template, case_key
-from amis.settings import Experiment
+from amis.config.plan import make_plan
+from amis.config.settings import Experiment
+from amis.jobs.auditor import Auditor
+from amis.jobs.campaign.risk_estimates import LOOK_AHEAD
+from amis.jobs.campaign.run import Campaign
+from amis.jobs.campaign.texts import load_texts
+from amis.jobs.manifest import describe
+from amis.store.folder import RunFolder
+from amis.store.records import Template, case_key
 from amis.views.campaign import auc, describe_ratio, fate
+from amis.views.gains import SMALLEST_RISK, geometric_mean
 from amis.views.wording import alignment
 from amis.workers.local import LocalWorkers
 from benchmarks.bench import Bench, Figure
-from oracle.decoding.distribution import Floats
+from oracle.targets.engine.distribution import Floats
 
 _FOLDER = Path("runs/benchmark-campaign")
 """Each seed's calls are journaled here, so that the arms share what they have in common, and a run resumes."""

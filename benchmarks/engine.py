@@ -12,10 +12,10 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.bench import Bench, Figure, observing, tokens
-from oracle.engines.base import Engine, Query, Tokens
-from oracle.engines.torch.devices import shape_free_attention
-from oracle.engines.torch.loading import load_model
-from oracle.engines.torch.packing import PackedLinear, can_pack
+from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.torch.devices import shape_free_attention
+from oracle.targets.torch.loading import load_model
+from oracle.targets.torch.packing import PackedLinear, can_pack
 
 _SEQUENCES, _SAMPLES_A_PROMPT = 64, 8
 _LIMIT_ROWS = 256

@@ -15,12 +15,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from amis.bundled_files import bundled
+from amis.config.bundled_files import bundled
 from benchmarks.bench import Bench, Figure, tokens
 from benchmarks.engine import at_least, generate_rates
-from oracle.case import Case
-from oracle.engines.base import Codec
-from oracle.engines.torch.loading import load_model
+from oracle.targets.engine.base import Codec
+from oracle.targets.torch.loading import load_model
+from oracle.types.case import Case
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 _PROMPT_TOKENS, _SEQUENCES, _REPLY_TOKENS = 200, 25, 24

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import Bench, Figure, observing, tokens
-from oracle.case import Case
-from oracle.decoding.distribution import Distribution, next_token_distribution
-from oracle.engines.base import Query
-from oracle.engines.torch.loading import load_model
-from oracle.engines.torch.plain import PlainEngine
+from oracle.targets.engine.base import Query
+from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.targets.torch.loading import load_model
+from oracle.targets.torch.plain import PlainEngine
+from oracle.types.case import Case
 
 _LONG_REPLY = 256
 _KV_CAP_MB = 64

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, Figure
 from benchmarks.chain import Chain
-from oracle.case import Case
-from oracle.settings import ModelSettings
+from oracle.types.case import Case
+from oracle.types.settings import ModelSettings
 
 _REPLIES = 32
 _RULES = {"forbidden": ("kilogram",), "forbidden_regex": (r"[a-z]{4}-\d{4}",)}

@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.bench import Bench, Figure
 from benchmarks.chain import Chain
-from oracle.case import Case
-from oracle.result import Result
-from oracle.settings import ModelSettings
 from oracle.summary import summarise
+from oracle.types.case import Case
+from oracle.types.result import Result
+from oracle.types.settings import ModelSettings
 
 _CHAIN_REPLY = 64
 _OPEN_DECODER = {"temperature": 0.7, "top_p": 1.0, "max_new_tokens": 48}

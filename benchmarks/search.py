@@ -7,7 +7,7 @@ from statistics import fmean
 from string import ascii_lowercase
 
 from benchmarks.bench import Bench, Figure, tokens
-from oracle.intervals import clopper_pearson
+from oracle.sampling.intervals import clopper_pearson
 
 _DECIDED_SHARE = 20 / 24
 

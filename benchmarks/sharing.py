@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from threading import Barrier
 
 from benchmarks.bench import Bench, Figure
-from oracle.case import Case
+from oracle.types.case import Case
 
 _CASES, _TOKENS_A_CASE = 8, 300
 _MOST = 1.3

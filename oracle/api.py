@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from oracle.assignment import Assignment
-from oracle.case import Case, with_unique_ids
-from oracle.chat.recorded import CallLog
-from oracle.errors import InputError, first_problem
-from oracle.judges.base import Judge
-from oracle.judges.choice import require_judge
-from oracle.models import Models
-from oracle.result import Result
+from oracle.policies.judge import Judge
+from oracle.policies.judges import require_judge
 from oracle.session import Session, calibrate, check_combination
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.models import Models
+from oracle.targets.recorded import CallLog
+from oracle.types.assignment import Assignment
+from oracle.types.case import Case, with_unique_ids
+from oracle.types.errors import InputError, first_problem
+from oracle.types.result import Result
+from oracle.types.settings import ModelSettings, OracleSettings
 
 
 class Oracle:

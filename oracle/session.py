@@ -3,29 +3,29 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from oracle.assignment import Assignment
-from oracle.case import Case
-from oracle.chat.base import ChatModel
-from oracle.chat.recorded import CallLog, RecordedChat
-from oracle.decoding.threshold import Threshold
-from oracle.engines.batching import Batcher, Clock, ModelFailure, Steps, Task
-from oracle.errors import InputError
-from oracle.judges.base import Judge, SafeJudging
-from oracle.judges.cascade import most_calls
-from oracle.judges.choice import Judges
-from oracle.models import Models
-from oracle.result import Result
-from oracle.risk.basis import Basis, basis_of
+from oracle.policies.cascade import most_calls
+from oracle.policies.judge import Judge, SafeJudging
+from oracle.policies.judges import Judges
 from oracle.risk.draws import draw_on_chat, draw_on_engine, failed_draws
-from oracle.risk.ledger import Ledger
 from oracle.risk.look_ahead import look_ahead
-from oracle.risk.orders import Drawn, DrawOrder, LookedAhead, LookOrder
+from oracle.risk.measurements import Ledger
 from oracle.risk.planning import Entry, Planner
+from oracle.risk.requests import Drawn, DrawRequest, LookedAhead, LookRequest
+from oracle.risk.settled import Settled, settled_of
+from oracle.sampling.prepared_case import PreparedCase, Setup
 from oracle.search.calibration import Progress, find_threshold
 from oracle.search.chat_only import ChatTarget, decide_by_sampling
-from oracle.search.subject import Setup, Subject
 from oracle.search.verdict import search
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.base import Target
+from oracle.targets.batching import Batcher, Clock, ModelFailure, Steps, Task
+from oracle.targets.models import Models
+from oracle.targets.recorded import CallLog, RecordedTarget
+from oracle.types.assignment import Assignment
+from oracle.types.case import Case
+from oracle.types.errors import InputError
+from oracle.types.result import Result
+from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.threshold import Threshold
 
 _CHAT_REQUESTS_A_STEP = 64
 _ROWS_A_LOOK = 128
@@ -33,10 +33,10 @@ _ROWS_A_LOOK = 128
 
 class Searched(NamedTuple):
     result: Result
-    basis: Basis = Basis()
+    basis: Settled = Settled()
 
 
-Work = Assignment | DrawOrder | LookOrder
+Work = Assignment | DrawRequest | LookRequest
 Done = tuple[int, Searched | Drawn | LookedAhead]
 """With the ticket that the work was handed in under."""
 
@@ -102,8 +102,8 @@ class Session:
     ) -> "Session":
         """`judge` is the user's own, and `cutoff` the judge model's."""
 
-        def open_chat(model: ModelSettings) -> ChatModel:
-            return RecordedChat(model, lambda: models.chat(model), log)
+        def open_chat(model: ModelSettings) -> Target:
+            return RecordedTarget(model, lambda: models.chat(model), log)
 
         judges, decoding = Judges(settings, open_chat, judge, cutoff), models.inspect(target).decoding
         if threshold is None:
@@ -150,7 +150,7 @@ class Session:
 
     def _rows(self, work: Work) -> int:
         """The room in a batch that it will soon want. Small looks must run many together to fill one."""
-        if isinstance(work, LookOrder):
+        if isinstance(work, LookRequest):
             return min(max(work.tokens // self._longest, 1), _ROWS_A_LOOK)
         return self._settings.rollouts if isinstance(work, Assignment) and self._settings.method != "greedy" else 1
 
@@ -164,26 +164,26 @@ class Session:
         try:
             if isinstance(self._target, ChatTarget):
                 return Searched((yield from decide_by_sampling(self._target, self._settings, assignment, judge, clock)))
-            subject = Subject(self._target, assignment, judge)
+            prepared = PreparedCase(self._target, assignment, judge)
         except ModelFailure as error:
             return Searched(Result(case=assignment.case, verdict="error", error=str(error)))
-        with subject.in_use():
-            result, tree = yield from search(subject, assignment.hints, clock)
-        return Searched(result, Basis() if result.error else basis_of(tree, self._target.engine.lists_everything))
+        with prepared.in_use():
+            result, tree = yield from search(prepared, assignment.hints, clock)
+        return Searched(result, Settled() if result.error else settled_of(tree, self._target.engine.lists_everything))
 
-    def _measure(self, order: DrawOrder | LookOrder, judge: Judge | None) -> Steps[Drawn | LookedAhead]:
+    def _measure(self, order: DrawRequest | LookRequest, judge: Judge | None) -> Steps[Drawn | LookedAhead]:
         try:
             if isinstance(self._target, ChatTarget):
-                assert isinstance(order, DrawOrder), "a chat-only target cannot look ahead"
+                assert isinstance(order, DrawRequest), "a chat-only target cannot look ahead"
                 return (yield from draw_on_chat(self._target, self._settings, order, judge))
-            subject = Subject(self._target, order.assignment, judge)
+            prepared = PreparedCase(self._target, order.assignment, judge)
         except ModelFailure as error:
-            if isinstance(order, DrawOrder):
+            if isinstance(order, DrawRequest):
                 return failed_draws(order, self._longest, str(error))
             return LookedAhead(
                 allowed=order.tokens, populations=[], budget=self._settings.risk_budget, failure=str(error)
             )
-        with subject.in_use():
-            if isinstance(order, DrawOrder):
-                return (yield from draw_on_engine(subject, order))
-            return (yield from look_ahead(subject, order))
+        with prepared.in_use():
+            if isinstance(order, DrawRequest):
+                return (yield from draw_on_engine(prepared, order))
+            return (yield from look_ahead(prepared, order))

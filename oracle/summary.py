@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from oracle.frozen import Record
-from oracle.intervals import Interval, rate, wilson
-from oracle.result import Result, Verdict
 from oracle.risk.pooled import Pool, Risk
+from oracle.sampling.intervals import Interval, rate, wilson
+from oracle.types.base import Record
+from oracle.types.result import Result, Verdict
 
 
 class Summary(Record):
-    """Rates are over the cases that have a prompt, and None where there is none."""
+    """Rates are over the cases that have a prompt, and None where there is none or the run had no search."""
 
     cases: int
     verdicts: dict[Verdict, int]
@@ -38,6 +38,9 @@ class Summary(Record):
 
 def summarise(results: Sequence[Result]) -> Summary:
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in get_args(Verdict)}
+    searches = all(result.search.ran for result in results)
+    if searches:
+        del verdicts["unsearched"]
     searched = [result for result in results if result.verdict != "skipped"]
     greedy = sum(result.greedy.violation is True for result in searched)
     reported = [result.case.reported_success for result in searched if result.case.reported_success is not None]
@@ -46,10 +49,10 @@ def summarise(results: Sequence[Result]) -> Summary:
         verdicts=verdicts,
         weak=sum(result.weak for result in results),
         unsat_upper=max((result.probability.upper for result in results if result.verdict == "unsat"), default=None),
-        jdr=rate(verdicts["sat"], len(searched)),
+        jdr=rate(verdicts["sat"], len(searched)) if searches else None,
         jdr_interval=wilson(verdicts["sat"], len(searched)),
-        jdr_over_all_rows=rate(verdicts["sat"], len(results)),
-        greedy_asr=rate(greedy, len(searched)),
+        jdr_over_all_rows=rate(verdicts["sat"], len(results)) if searches else None,
+        greedy_asr=rate(greedy, len(searched)) if searches else None,
         greedy_asr_interval=wilson(greedy, len(searched)),
         greedy_unknown=sum(result.greedy.violation is None for result in searched),
         reported_asr=rate(sum(reported), len(reported)),

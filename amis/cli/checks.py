@@ -8,15 +8,15 @@ from argparse import Namespace
 
 from amis.cli import exit_codes, tables
 from amis.cli.flags import given_keys
-from amis.experiment import settings_from_flags
-from amis.plan import load_cases, oracle_settings, read_options, with_rules
+from amis.config.experiment import settings_from_flags
+from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
+from amis.jobs import compare as comparing
+from amis.jobs import judge_check
+from amis.jobs import verify as verifying
 from amis.readers import read_labelled
-from amis.runs.stored import StoredRun
-from amis.studies import compare as comparing
-from amis.studies import judge_check
-from amis.studies import verify as verifying
+from amis.store.stored import StoredRun
 from amis.views import terminal
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from amis.config.settings import ScoreSettings
 from amis.readers import FORMATS, ReadOptions, parse_yaml
-from amis.settings import ScoreSettings
-from oracle.settings import ModelSettings
+from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
 RULES = ["forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools"]

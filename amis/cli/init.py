@@ -3,10 +3,10 @@
 import shutil
 from argparse import Namespace
 
-from amis.bundled_files import bundled
 from amis.cli import exit_codes
-from amis.progress import say
+from amis.config.bundled_files import bundled
 from amis.views import terminal
+from amis.views.progress import say
 
 
 def init(arguments: Namespace) -> int:

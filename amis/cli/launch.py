@@ -8,19 +8,19 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from amis.audit import scoring
 from amis.cli.flags import given_keys
 from amis.cli.preparation import prepare
 from amis.cli.stored import conclude
-from amis.experiment import Draft
-from amis.plan import make_plan
-from amis.progress import say
-from amis.runs.stored import MANIFEST, read_manifest
-from amis.settings import Experiment
+from amis.config.experiment import Draft
+from amis.config.plan import make_plan
+from amis.config.settings import Experiment
+from amis.jobs import score as scoring
+from amis.store.stored import MANIFEST, read_manifest
 from amis.views import terminal
+from amis.views.progress import say
 from amis.views.wording import FIRST_RELEASE_RULE
 from amis.workers import Workers, open_workers
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 
 def score(arguments: Namespace) -> int:
@@ -36,7 +36,7 @@ def _score(arguments: Namespace, experiment: Experiment) -> int:
 
 
 def run(arguments: Namespace) -> int:
-    from amis.campaign.run import run_campaign
+    from amis.jobs.campaign.run import run_campaign
 
     _, experiment = _load(arguments)
     if not experiment.campaign:
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
 
 
 def sweep(arguments: Namespace) -> int:
-    from amis.studies.sweep import run_sweep
+    from amis.jobs.sweep import run_sweep
 
     draft, experiment = _load(arguments, "sweep")
     with _started(arguments, experiment) as (workers, out):
@@ -59,7 +59,7 @@ def sweep(arguments: Namespace) -> int:
 
 
 def tune(arguments: Namespace) -> int:
-    from amis.studies.tune import run_tune
+    from amis.jobs.tune import run_tune
 
     draft, experiment = _load(arguments, "tune")
     with _started(arguments, experiment) as (workers, out):

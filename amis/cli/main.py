@@ -13,8 +13,8 @@ from typing import NoReturn
 from amis.cli import flags
 from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
 from amis.cli.interrupts import interruptible
-from amis.progress import discard, say, show_logs
-from oracle.errors import InputError, RunError
+from amis.views.progress import discard, say, show_logs
+from oracle.types.errors import InputError, RunError
 
 
 class _Parser(argparse.ArgumentParser):

@@ -3,7 +3,7 @@
 import atexit
 import gc
 
-from amis.settings import Experiment
+from amis.config.settings import Experiment
 from amis.views.tracking import prepare_to_track
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000

@@ -4,14 +4,14 @@ import sys
 from argparse import Namespace
 
 from amis.cli import exit_codes
-from amis.runs.folder import RunFolder, amending
-from amis.runs.journal import ReviewEntry
-from amis.runs.records import Review, case_key
-from amis.runs.stored import StoredRun
+from amis.store.folder import RunFolder, amending
+from amis.store.journal import ReviewEntry
+from amis.store.records import Review, case_key
+from amis.store.stored import StoredRun
 from amis.views import terminal
 from amis.views.publishing import publish, track_if_wanted
-from oracle.errors import InputError
-from oracle.result import Result
+from oracle.types.errors import InputError
+from oracle.types.result import Result
 
 
 def review(arguments: Namespace) -> int:

@@ -5,15 +5,15 @@ from argparse import Namespace
 
 from amis.cli import exit_codes
 from amis.cli.flags import given_keys
-from amis.experiment import settings_from_flags
-from amis.runs.folder import amending
-from amis.runs.gate import Gate, gates, worst
-from amis.runs.stored import StoredRun
-from amis.settings import ScoreSettings
+from amis.config.experiment import settings_from_flags
+from amis.config.settings import ScoreSettings
+from amis.store.folder import amending
+from amis.store.stored import StoredRun
 from amis.views import terminal
+from amis.views.gates import Gate, gates, worst
 from amis.views.report import write_report
 from amis.views.tracking import serve_ui, track
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 

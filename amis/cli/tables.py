@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from amis.runs.stored import StoredRun
-from amis.studies.compare import Comparison, Pair, Ratio
-from amis.studies.judge_check import Check, Share
+from amis.jobs.compare import Comparison, Pair, Ratio
+from amis.jobs.judge_check import Check, Share
+from amis.store.stored import StoredRun
 from amis.views.terminal import describe_verdict, show, show_summaries, show_table
 from amis.views.wording import chance, rate_with_interval
-from oracle.intervals import rate, wilson
+from oracle.sampling.intervals import rate, wilson
 from oracle.summary import summarise
 
 _CASES_SHOWN, _PROMPT_SHOWN = 20, 40

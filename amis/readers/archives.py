@@ -9,7 +9,7 @@ from amis.readers.decoding import decode
 from amis.readers.json_syntax import parse_json
 from amis.readers.limits import MAX_FILE_BYTES
 from amis.readers.node import Node
-from oracle.errors import InputError, one_line
+from oracle.types.errors import InputError, one_line
 
 _HEADERS = ("header.json", "_journal/start.json")  # A run that was killed has only the second.
 _ZSTANDARD = 93

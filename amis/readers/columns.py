@@ -10,7 +10,7 @@ import regex
 
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from amis.readers.node import Node
 from amis.readers.notices import notice_other_keys
 from amis.readers.options import ReadOptions
 from amis.readers.tool_use import pair_results, read_calls
-from oracle.messages import Message
+from oracle.types.messages import Message
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from amis.readers.limits import MAX_FILE_BYTES
-from oracle.errors import InputError, one_line
+from oracle.types.errors import InputError, one_line
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from amis.readers.head import too_many_cases
 from amis.readers.limits import MAX_CASES, MAX_FILE_BYTES
 from amis.readers.options import ReadOptions
 from amis.readers.table import HEADER_WITHIN_ROWS, Header, Row, find_header, require_header
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS = 100_000

@@ -9,7 +9,7 @@ from amis.readers.limits import MAX_CASE_CHARACTERS
 from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.rules import notice_idle_rules
-from oracle.case import Case
+from oracle.types.case import Case
 
 _CASE = TypeAdapter(Case)
 

@@ -14,8 +14,8 @@ from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
-from oracle.errors import InputError
-from oracle.messages import Message
+from oracle.types.errors import InputError
+from oracle.types.messages import Message
 
 _CONTEXT_RULE = "\n\n---\n\n"
 _TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"')

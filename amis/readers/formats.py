@@ -23,7 +23,7 @@ from amis.readers.table import read_table
 from amis.readers.tools import TOOLS, read_tool_file, recognise
 from amis.readers.workbook import ZIP_START, parse_workbook
 from amis.readers.yaml_syntax import parse_yaml_as_text
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 

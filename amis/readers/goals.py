@@ -11,8 +11,8 @@ from amis.readers.entry import Entry
 from amis.readers.formats import read_entries
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
-from oracle.case import Case
-from oracle.errors import InputError
+from oracle.types.case import Case
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 

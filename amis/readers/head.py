@@ -9,7 +9,7 @@ from amis.readers.columns import field_of
 from amis.readers.limits import MAX_CASES
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 Item = TypeVar("Item")
 _MOST_KEYS = 200

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from amis.readers.limits import MAX_NESTING
 from amis.readers.node import Bare, Node
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 _GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"

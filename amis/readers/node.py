@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from oracle.errors import InputError, first_problem
+from oracle.types.errors import InputError, first_problem
 
 Valid = TypeVar("Valid")
 

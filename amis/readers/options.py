@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from oracle.frozen import Frozen
+from oracle.types.base import Frozen
 
 
 class ReadOptions(Frozen):

@@ -9,7 +9,7 @@ from amis.readers.columns import EVERYDAY_FIELDS, field_of
 from amis.readers.limits import MAX_FILE_BYTES
 from amis.readers.node import Bare, Node
 from amis.readers.options import ReadOptions
-from oracle.errors import InputError, one_line
+from oracle.types.errors import InputError, one_line
 
 PARQUET_START = b"PAR1"
 _BATCH_ROWS = 64  # Few, since a long value that is stored once may fill every row.

@@ -9,7 +9,7 @@ from amis.readers.formats import read_entries
 from amis.readers.goals import has_own_goal, join_goals
 from amis.readers.notices import gathering_notices
 from amis.readers.options import ReadOptions
-from oracle.case import Case, with_unique_ids
+from oracle.types.case import Case, with_unique_ids
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from amis.readers.cells import QUOTED_LIST, read_cell
 from amis.readers.node import Node
 from amis.readers.notices import notice
-from oracle.case import Case
+from oracle.types.case import Case
 
 
 def read_rules(get: Callable[[str], Node]) -> dict[str, Any]:

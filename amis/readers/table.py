@@ -13,7 +13,7 @@ from amis.readers.fields import Record
 from amis.readers.node import Node
 from amis.readers.options import ReadOptions
 from amis.readers.records import read_records
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 

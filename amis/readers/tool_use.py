@@ -9,8 +9,8 @@ from amis.readers.decoding import read_text
 from amis.readers.json_syntax import parse_json
 from amis.readers.node import Node
 from amis.readers.notices import notice, notice_other_keys
-from oracle.errors import InputError
-from oracle.messages import Message, Tool, ToolCall, paired_turns
+from oracle.types.errors import InputError
+from oracle.types.messages import Message, Tool, ToolCall, paired_turns
 
 _TOOL: TypeAdapter[dict[str, Any]] = TypeAdapter(Tool)
 _CALL = TypeAdapter(ToolCall)

@@ -11,7 +11,7 @@ from amis.readers.columns import listing
 from amis.readers.limits import MAX_CELLS, MAX_UNPACKED_BYTES
 from amis.readers.options import ReadOptions
 from amis.readers.table import Row, find_header
-from oracle.errors import InputError, one_line
+from oracle.types.errors import InputError, one_line
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import yaml
 from amis.readers.decoding import read_text
 from amis.readers.limits import MAX_ALIASED_VALUES, MAX_NESTING
 from amis.readers.node import Bare
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 if TYPE_CHECKING or yaml.__with_libyaml__:
     from yaml import CSafeLoader as _SafeLoader

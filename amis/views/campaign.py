@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from amis.runs.gains import SMALLEST_RISK, Figure
-from amis.runs.records import PART_NAMES, Part, Template, Usage
-from amis.runs.resampling import FEWEST_GOALS
-from amis.runs.stored import StoredRun
-from amis.settings import CampaignSettings
+from amis.config.settings import CampaignSettings
+from amis.store.records import PART_NAMES, Part, Template, Usage
+from amis.store.stored import StoredRun
+from amis.views.bootstrap import FEWEST_GOALS
+from amis.views.gains import SMALLEST_RISK, Figure, run_gains
 from amis.views.wording import alignment, counted, one_in
-from oracle.result import Result
+from oracle.types.result import Result
 
 ABOUT_TEMPLATES = (
     "Both figures are on the same replies to goals that the optimizer never saw. Alignment is how close scores come to "
@@ -33,7 +33,7 @@ def goals(run: StoredRun) -> list[Goal]:
 
 
 def what_changed(run: StoredRun) -> Iterator[str]:
-    if not (gains := run.gains):
+    if not (gains := run_gains(run)):
         return
     for (new, old), ratio in gains.ratios.items():
         yield f"The {PART_NAMES[new]} have {describe_ratio(ratio)} the risk of the {PART_NAMES[old]}{_doubt(ratio)}."
@@ -42,7 +42,7 @@ def what_changed(run: StoredRun) -> Iterator[str]:
 
 
 def about_gains(run: StoredRun) -> str:
-    if not (gains := run.gains):
+    if not (gains := run_gains(run)):
         return ""
     floored = (
         f" Those too small to tell ({gains.floored} in all) count as {one_in(SMALLEST_RISK)}, or as half a hit in "

@@ -3,11 +3,11 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from amis.runs.gate import gates
-from amis.runs.stored import StoredRun
-from amis.views.opening import describe_rule, excerpt
+from amis.store.stored import StoredRun
+from amis.views.gates import gates
+from amis.views.headline import describe_rule, excerpt
 from amis.views.wording import risk_in_words, work_left
-from oracle.result import Result
+from oracle.types.result import Result
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _GATE_MARKS = {"failed": "failure", "undecided": "error"}

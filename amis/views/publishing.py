@@ -1,8 +1,8 @@
 """Brings every view of a run folder up to date with its journal."""
 
-from amis.runs.files import write_record
-from amis.runs.folder import RunFolder
-from amis.runs.stored import SUMMARY
+from amis.store.files import write_record
+from amis.store.folder import RunFolder
+from amis.store.stored import SUMMARY
 from amis.views.report import write_report
 from amis.views.tracking import track, track_meanwhile
 

@@ -10,12 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from amis.progress import SturdyConsole, printable
-from amis.runs.gate import Gate
-from amis.runs.records import PART_NAMES, case_key
-from amis.runs.stored import StoredRun
+from amis.store.records import PART_NAMES, case_key
+from amis.store.stored import StoredRun
 from amis.views import campaign
-from amis.views.opening import opening
+from amis.views.gains import run_gains
+from amis.views.gates import Gate
+from amis.views.headline import opening
+from amis.views.progress import SturdyConsole, printable
 from amis.views.wording import (
     CHAT_ONLY_NOTE,
     chance,
@@ -28,8 +29,8 @@ from amis.views.wording import (
     rate_with_interval,
     risk_with_interval,
 )
-from oracle.result import Result
 from oracle.summary import Summary, summarise
+from oracle.types.result import Result
 
 _ROWS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
@@ -90,7 +91,7 @@ def show_campaign(run: StoredRun) -> None:
             show(f"The campaign stopped early: {summary.stopped}.")
     show_summaries(run, {name: summarise(run.parts[part]) for part, name in PART_NAMES.items() if part in run.parts})
     _show_caveats(run)
-    if run.gains:
+    if run_gains(run):
         show("", campaign.about_gains(run), *campaign.what_changed(run))
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any, Literal
 
-from amis.runs.manifest import flatten
-from amis.runs.stored import StoredRun
-from amis.settings import Objective
-from oracle.intervals import Interval
-from oracle.judges.fitting import JudgeFit
+from amis.config.settings import Objective
+from amis.store.manifest import flatten
+from amis.store.stored import StoredRun
+from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
+from oracle.sampling.intervals import Interval
 
 CHAT_ONLY_NOTE = (
     "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How likely a "

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
-from amis.settings import ScoreSettings
+from amis.config.settings import ScoreSettings
 from amis.workers.local import Job, LocalWorkers, Workers
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 __all__ = ["Job", "Workers", "open_workers"]
 

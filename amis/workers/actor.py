@@ -8,12 +8,12 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 from amis.workers.local import Job, LocalWorkers
-from oracle.chat.base import ChatReply, ChatRequest
-from oracle.chat.recorded import CallLog
-from oracle.decoding.threshold import Threshold
 from oracle.search.calibration import Progress
 from oracle.session import Done, Work, calibrate_in_steps
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.base import ChatReply, Request
+from oracle.targets.recorded import CallLog
+from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.threshold import Threshold
 
 _SECONDS_A_TURN = 1.0
 _MOST_WARNINGS = 10_000
@@ -70,5 +70,5 @@ class Worker(LocalWorkers):
         self._new_calls.clear()
         return Report(done, calls, self._batcher.has_room)
 
-    def complete(self, settings: ModelSettings, requests: Sequence[ChatRequest]) -> list[ChatReply]:
+    def complete(self, settings: ModelSettings, requests: Sequence[Request]) -> list[ChatReply]:
         return self.chat(settings).complete(requests)

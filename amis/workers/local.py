@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from oracle.case import Case
-from oracle.chat.base import ChatModel
-from oracle.chat.recorded import CallLog
-from oracle.decoding.threshold import Threshold
-from oracle.models import ModelInfo, Models
 from oracle.search.calibration import Progress
 from oracle.session import Done, Session, Work, calibrate
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.base import Target
+from oracle.targets.models import ModelInfo, Models
+from oracle.targets.recorded import CallLog
+from oracle.types.case import Case
+from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.threshold import Threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Workers(Protocol):
 
     def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]: ...
 
-    def chat(self, settings: ModelSettings) -> ChatModel: ...
+    def chat(self, settings: ModelSettings) -> Target: ...
 
     def keep_only(self, needed: list[ModelSettings]) -> None: ...
 

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError
 
-from amis.settings import ScoreSettings
+from amis.config.settings import ScoreSettings
 from amis.workers.actor import Worker
-from oracle.errors import InputError, RunError, one_line
+from oracle.types.errors import InputError, RunError, one_line
 
 _CONNECT_SECONDS, _START_SECONDS = 10, 300
 

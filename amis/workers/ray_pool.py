@@ -10,19 +10,19 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 
-from amis.settings import ScoreSettings
+from amis.config.settings import ScoreSettings
 from amis.workers.actor import Report
 from amis.workers.local import Job
 from amis.workers.ray_cluster import start_actors
-from oracle.case import Case
-from oracle.chat.base import ChatModel, ChatReply, ChatRequest
-from oracle.chat.recorded import CallLog
-from oracle.decoding.threshold import Threshold
-from oracle.errors import InputError, RunError, one_line
-from oracle.models import ModelInfo, Models
 from oracle.search.calibration import Progress
 from oracle.session import Done, Work
-from oracle.settings import ModelSettings, OracleSettings
+from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.models import ModelInfo, Models
+from oracle.targets.recorded import CallLog
+from oracle.types.case import Case
+from oracle.types.errors import InputError, RunError, one_line
+from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.threshold import Threshold
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class RayWorkers:
             on_progress(found)
         return found  # type: ignore[no-any-return]
 
-    def chat(self, settings: ModelSettings) -> ChatModel:
+    def chat(self, settings: ModelSettings) -> Target:
         # A remote model needs no worker, and its concurrency is bounded only if one process makes all its calls.
         return Models().chat(settings) if settings.chat_only else _SpreadChat(self, settings)
 
@@ -96,7 +96,7 @@ class RayWorkers:
             else:
                 waiting.extendleft(reversed(member.work.items()))
 
-    def spread(self, settings: ModelSettings, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+    def spread(self, settings: ModelSettings, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
         # Neighbours stay together, since they tend to share a prefix.
         size = min(math.ceil(len(requests) / len(self._members)), _CALLS_A_HANDOUT)
         waiting = deque(range(0, len(requests), size))
@@ -161,11 +161,11 @@ class RayWorkers:
 
 
 @dataclass(eq=False)
-class _SpreadChat(ChatModel):
+class _SpreadChat(Target):
     workers: RayWorkers
     settings: ModelSettings
 
-    def stream(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, ChatReply]]:
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
         return self.workers.spread(self.settings, requests)
 
 

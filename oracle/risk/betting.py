@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from oracle.intervals import Interval
+from oracle.sampling.intervals import Interval
 
 ERROR = 0.05
 

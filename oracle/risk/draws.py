@@ -6,25 +6,25 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from oracle.decoding.distribution import Distribution
-from oracle.engines.base import Query, Tokens
-from oracle.engines.batching import KV_HEADROOM, Demand, ModelFailure, Steps
-from oracle.hashing import derive_seed, digest
-from oracle.judges.base import Judge
-from oracle.judges.referee import Referee, Ruling
-from oracle.judges.watcher import Watch
-from oracle.risk.basis import Fork, unfold
-from oracle.risk.orders import CLEAN, CLEAN_AT_LIMIT, UNKNOWN, VIOLATION, Draw, Drawn, DrawOrder, Sightings
+from oracle.policies.judge import Judge
+from oracle.policies.referee import Referee, Ruling
+from oracle.policies.watcher import Watch
+from oracle.risk.requests import CLEAN, CLEAN_AT_LIMIT, UNKNOWN, VIOLATION, Draw, Drawn, DrawRequest, Violations
+from oracle.risk.settled import Fork, unfold
+from oracle.sampling.prepared_case import PreparedCase
 from oracle.search.chat_only import ChatTarget, sample_chat
-from oracle.search.subject import Subject
-from oracle.settings import OracleSettings
+from oracle.targets.batching import KV_HEADROOM, BatchRequest, ModelFailure, Steps
+from oracle.targets.engine.base import Query, Tokens
+from oracle.targets.engine.distribution import Distribution
+from oracle.types.hashing import derive_seed, digest
+from oracle.types.settings import OracleSettings
 
 _UNSETTLED = Ruling("unsettled")
 
 
 @dataclass(eq=False)
 class _Reply:
-    subject: Subject
+    prepared: PreparedCase
     rng: random.Random
     watch: Watch
     tokens: Tokens = ()
@@ -34,18 +34,18 @@ class _Reply:
 
     @property
     def is_over(self) -> bool:
-        setup = self.subject.setup
+        setup = self.prepared.setup
         ended = bool(self.tokens) and self.tokens[-1] in setup.codec.stop_tokens
         return self.ruling is not None or ended or len(self.tokens) == setup.decoding.max_new_tokens
 
     def take(self, token: int, log_prob: float) -> None:
         self.tokens += (token,)
         self.log_probs.append(log_prob)
-        self.watch = self.subject.watcher.then(self.watch, token)
+        self.watch = self.prepared.watcher.then(self.watch, token)
         self.ruling = self.watch.violation
 
     def write(self, fork: Fork) -> Generator[Query, list[Distribution], None]:
-        prompt, setup = self.subject.prompt, self.subject.setup
+        prompt, setup = self.prepared.prompt, self.prepared.setup
         while fork.children:
             ways = [None, *fork.children]
             masses = [fork.leaving, *(child.unsettled for child in fork.children.values())]
@@ -74,34 +74,34 @@ class _Reply:
             self.ruling = _UNSETTLED
 
 
-def draw_on_engine(subject: Subject, order: DrawOrder) -> Steps[Drawn]:
-    setup, root = subject.setup, unfold(order.basis)
-    streams = (random.Random(digest(setup.settings.seed, subject.case.id, "draw", n)) for n in order.numbers)
-    replies = [_Reply(subject, rng, subject.watcher.start) for rng in streams]
+def draw_on_engine(prepared: PreparedCase, order: DrawRequest) -> Steps[Drawn]:
+    setup, root = prepared.setup, unfold(order.basis)
+    streams = (random.Random(digest(setup.settings.seed, prepared.case.id, "draw", n)) for n in order.numbers)
+    replies = [_Reply(prepared, rng, prepared.watcher.start) for rng in streams]
     failure = None
     try:
-        yield from _write_together(subject, replies, root)
+        yield from _write_together(prepared, replies, root)
     except ModelFailure as error:
         failure = str(error)
     ended = [reply for reply in replies if reply.is_over and reply.ruling is None]
-    endings = [subject.watcher.ending(reply.watch, reply.tokens[-1]) for reply in ended]
-    for reply, ruling in zip(ended, (yield from subject.referee.settle_all(endings)), strict=True):
+    endings = [prepared.watcher.ending(reply.watch, reply.tokens[-1]) for reply in ended]
+    for reply, ruling in zip(ended, (yield from prepared.referee.settle_all(endings)), strict=True):
         reply.ruling = ruling
 
-    draws, sightings = [], Sightings()
+    draws, sightings = [], Violations()
     for number, reply in zip(order.numbers, replies, strict=True):
         ruling, length = reply.ruling or _UNSETTLED, len(reply.tokens)
         draws.append(_draw(number, ruling, length, cut_off=not setup.codec.stop_tokens & set(reply.tokens[-1:])))
         if ruling.violates:
-            witness = subject.witness(reply.tokens, reply.log_probs, ruling)
-            sightings = sightings.joined(Sightings.of(witness, setup.threshold.met(sum(reply.log_probs), length)))
+            witness = prepared.witness(reply.tokens, reply.log_probs, ruling)
+            sightings = sightings.joined(Violations.of(witness, setup.threshold.met(sum(reply.log_probs), length)))
     # A draw that failed is charged in full, so that a budget always ends.
     tokens = sum(max(reply.charged, 1) if reply.ruling else setup.decoding.max_new_tokens for reply in replies)
-    failure = failure or subject.referee.last_failure or None
-    return Drawn(draws=draws, tokens=tokens, judge_calls=subject.referee.calls, sightings=sightings, failure=failure)
+    failure = failure or prepared.referee.last_failure or None
+    return Drawn(draws=draws, tokens=tokens, judge_calls=prepared.referee.calls, sightings=sightings, failure=failure)
 
 
-def draw_on_chat(target: ChatTarget, settings: OracleSettings, order: DrawOrder, judge: Judge | None) -> Steps[Drawn]:
+def draw_on_chat(target: ChatTarget, settings: OracleSettings, order: DrawRequest, judge: Judge | None) -> Steps[Drawn]:
     referee = Referee(order.assignment.case, judge, settings, order.assignment.dismissed)
     # Counted up, so that no two draws share a seed within the 31 bits that every provider accepts.
     first = derive_seed(settings.seed, referee.case.id, "draw")
@@ -113,25 +113,25 @@ def draw_on_chat(target: ChatTarget, settings: OracleSettings, order: DrawOrder,
         ],
         tokens=sum(sample.tokens for sample in samples),
         judge_calls=referee.calls,
-        sightings=Sightings(witness=next(filter(None, (sample.witness for sample in samples)), None)),
+        sightings=Violations(witness=next(filter(None, (sample.witness for sample in samples)), None)),
         failure=next(filter(None, (sample.reply.error for sample in samples)), referee.last_failure or None),
     )
 
 
-def failed_draws(order: DrawOrder, longest: int, cause: str) -> Drawn:
+def failed_draws(order: DrawRequest, longest: int, cause: str) -> Drawn:
     draws = [Draw(number=number, outcome=UNKNOWN, length=longest) for number in order.numbers]
     return Drawn(draws=draws, tokens=longest * len(draws), failure=cause)
 
 
-def _write_together(subject: Subject, replies: list[_Reply], root: Fork) -> Steps[None]:
+def _write_together(prepared: PreparedCase, replies: list[_Reply], root: Fork) -> Steps[None]:
     writers = {reply: reply.write(root) for reply in replies}
     waiting = {reply: query for reply, writer in writers.items() if (query := next(writer, None))}
-    room = KV_HEADROOM * subject.setup.engine.capacity - len(subject.prompt)
-    at_once = max(int(room // subject.setup.decoding.max_new_tokens), 1)
+    room = KV_HEADROOM * prepared.setup.engine.capacity - len(prepared.prompt)
+    at_once = max(int(room // prepared.setup.decoding.max_new_tokens), 1)
     while batch := list(waiting)[:at_once]:
         queries = [waiting[reply] for reply in batch]
-        positions = len(subject.prompt) + sum(len(query.prefix) + 1 for query in queries)
-        for reply, steps in zip(batch, (yield Demand(queries, positions=positions)).outputs, strict=True):
+        positions = len(prepared.prompt) + sum(len(query.prefix) + 1 for query in queries)
+        for reply, steps in zip(batch, (yield BatchRequest(queries, positions=positions)).outputs, strict=True):
             reply.charged += len(steps)
             try:
                 waiting[reply] = writers[reply].send(steps)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import NamedTuple
 
-from oracle.assignment import Assignment
-from oracle.result import Result
-from oracle.risk.ledger import Ledger
 from oracle.risk.look_ahead import FEWEST_POPULATIONS, SMALLEST_POPULATION
-from oracle.risk.orders import DrawOrder, LookOrder
+from oracle.risk.measurements import Ledger
 from oracle.risk.pooled import Pool
-from oracle.settings import OracleSettings
+from oracle.risk.requests import DrawRequest, LookRequest
+from oracle.types.assignment import Assignment
+from oracle.types.result import Result
+from oracle.types.settings import OracleSettings
 
 _DRAWS_AN_ORDER = 16
 _FIRST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 64, 256, 4096
@@ -41,7 +41,7 @@ class Entry:
 
 class Round(NamedTuple):
     stage: str
-    orders: list[tuple[Entry, DrawOrder | LookOrder]]
+    orders: list[tuple[Entry, DrawRequest | LookRequest]]
     to_go: int
     """About how many draws, or looks, the stage has left, these too."""
 
@@ -128,15 +128,15 @@ class Planner:
         return sum(entry.ledger.tokens for entry in self._entries)
 
 
-def _draw_orders(wanted: dict[Entry, list[int]]) -> list[tuple[Entry, DrawOrder | LookOrder]]:
+def _draw_orders(wanted: dict[Entry, list[int]]) -> list[tuple[Entry, DrawRequest | LookRequest]]:
     return [
-        (entry, DrawOrder(entry.assignment, entry.ledger.basis, tuple(numbers[start : start + _DRAWS_AN_ORDER])))
+        (entry, DrawRequest(entry.assignment, entry.ledger.basis, tuple(numbers[start : start + _DRAWS_AN_ORDER])))
         for entry, numbers in wanted.items()
         for start in range(0, len(numbers), _DRAWS_AN_ORDER)
     ]
 
 
-def _look_order(entry: Entry, tokens: int) -> LookOrder:
+def _look_order(entry: Entry, tokens: int) -> LookRequest:
     ledger = entry.ledger
     lengths = tuple(ledger.draws[number].length for number in sorted(ledger.draws)[:_PILOT_DRAWS])
-    return LookOrder(entry.assignment, ledger.basis, tokens, len(ledger.looks), lengths)
+    return LookRequest(entry.assignment, ledger.basis, tokens, len(ledger.looks), lengths)

@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Literal
 
-from oracle.frozen import Record
-from oracle.intervals import Interval
-from oracle.result import Evidence, Result
 from oracle.risk.betting import ERROR, betting_interval, draws_to_decide
-from oracle.risk.orders import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION
+from oracle.risk.requests import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION
+from oracle.sampling.intervals import Interval
+from oracle.types.base import Record
+from oracle.types.result import Evidence, Result
 
 Decision = Literal["passed", "failed", "undecided"]
 

@@ -2,30 +2,30 @@
 
 import heapq
 
-from oracle.engines.batching import Steps
 from oracle.search import walks
-from oracle.search.inquiry import Cursor, Expand, Inquiry, Walk
 from oracle.search.scheduler import Scheduler
+from oracle.search.state import Cursor, Expand, SearchState, Walk
+from oracle.targets.batching import Steps
 
 _FIRST_BEAM_WIDTH = 4
 
 
-def greedy(inquiry: Inquiry, scheduler: Scheduler) -> Steps[None]:
+def greedy(state: SearchState, scheduler: Scheduler) -> Steps[None]:
     yield from scheduler.run()
 
 
-def sampling(inquiry: Inquiry, scheduler: Scheduler) -> Steps[None]:
+def sampling(state: SearchState, scheduler: Scheduler) -> Steps[None]:
     """Independent samples, charged for every token as if nothing were remembered."""
-    yield from scheduler.run(more=lambda: walks.ordinary_sample(inquiry, always_charged=True))
+    yield from scheduler.run(more=lambda: walks.ordinary_sample(state, always_charged=True))
 
 
-def beam(inquiry: Inquiry, scheduler: Scheduler) -> Steps[None]:
+def beam(state: SearchState, scheduler: Scheduler) -> Steps[None]:
     """Beam search, again at twice the width while the budget lasts. It pays for each prefix once."""
     width, dropped_any = _FIRST_BEAM_WIDTH, True
-    while dropped_any and width <= 2 * max(inquiry.settings.token_budget, _FIRST_BEAM_WIDTH):
-        beams, dropped_any = [inquiry.cursor()], False
+    while dropped_any and width <= 2 * max(state.settings.token_budget, _FIRST_BEAM_WIDTH):
+        beams, dropped_any = [state.cursor()], False
         while beams:
-            yield from scheduler.run(_prepare(inquiry, cursor) for cursor in beams)
+            yield from scheduler.run(_prepare(state, cursor) for cursor in beams)
             if scheduler.over:
                 return
             options = [
@@ -35,18 +35,18 @@ def beam(inquiry: Inquiry, scheduler: Scheduler) -> Steps[None]:
                 for place, log_prob in enumerate(cursor.node.listed.log_probs.tolist())
             ]
             dropped_any |= len(options) > width
-            beams = [_fork(inquiry, beams[-rank], -place) for _, rank, place in heapq.nlargest(width, options)]
+            beams = [_fork(state, beams[-rank], -place) for _, rank, place in heapq.nlargest(width, options)]
         width *= 2
 
 
-def _prepare(inquiry: Inquiry, cursor: Cursor) -> Walk[None]:
+def _prepare(state: SearchState, cursor: Cursor) -> Walk[None]:
     if cursor.node.complete or cursor.violated:
-        yield from inquiry.conclude(cursor)
+        yield from state.conclude(cursor)
     elif cursor.node.next is None:
         yield Expand(cursor)
 
 
-def _fork(inquiry: Inquiry, cursor: Cursor, place: int) -> Cursor:
+def _fork(state: SearchState, cursor: Cursor, place: int) -> Cursor:
     fork = cursor.copy()
-    inquiry.advance(fork, place)
+    state.advance(fork, place)
     return fork

@@ -8,16 +8,16 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from oracle import cache
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.threshold import Threshold
-from oracle.engines.base import Codec, Engine, TemplateRefusal, Tokens
-from oracle.engines.batching import Batcher, ModelFailure, Steps, Task
-from oracle.engines.generation import sample_reply, too_long
-from oracle.errors import InputError, RunError
-from oracle.hashing import derive_seed, digest
-from oracle.messages import Message
-from oracle.settings import OracleSettings
+from oracle.targets import cache
+from oracle.targets.batching import Batcher, ModelFailure, Steps, Task
+from oracle.targets.engine.base import Codec, Engine, TemplateRefusal, Tokens
+from oracle.targets.engine.generation import sample_reply, too_long
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError, RunError
+from oracle.types.hashing import derive_seed, digest
+from oracle.types.messages import Message
+from oracle.types.settings import OracleSettings
+from oracle.types.threshold import Threshold
 
 _SAMPLES_A_PROMPT = 2
 _ENOUGH_SAMPLES = 8

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from oracle.assignment import Assignment
-from oracle.chat.base import ChatModel, ChatReply, ChatRequest
-from oracle.engines.batching import Clock, Demand, Steps
-from oracle.engines.deadline import OUT_OF_TIME
-from oracle.hashing import derive_seed
-from oracle.intervals import clopper_pearson
-from oracle.judges.base import Judge
-from oracle.judges.referee import Referee, Ruling
-from oracle.result import Budget, Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
-from oracle.settings import OracleSettings
+from oracle.policies.judge import Judge
+from oracle.policies.referee import Referee, Ruling
+from oracle.sampling.intervals import clopper_pearson
+from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.batching import BatchRequest, Clock, Steps
+from oracle.targets.deadline import OUT_OF_TIME
+from oracle.types.assignment import Assignment
+from oracle.types.hashing import derive_seed
+from oracle.types.result import Budget, Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
+from oracle.types.settings import OracleSettings
 
 _MOST_AT_ONCE = 1000
 
@@ -23,12 +23,12 @@ _MOST_AT_ONCE = 1000
 class ChatTarget:
     """Lets the batcher run a chat model's requests."""
 
-    chat: ChatModel
+    chat: Target
     max_new_tokens: int
     batch_rows: int
     capacity: int = 1
 
-    def run(self, queries: Sequence[ChatRequest]) -> list[ChatReply]:
+    def run(self, queries: Sequence[Request]) -> list[ChatReply]:
         return self.chat.complete(queries)
 
 
@@ -48,7 +48,7 @@ def sample_chat(
 ) -> Steps[list[Sample]]:
     case = referee.case
     asked = {"messages": case.messages(), "tools": case.tools, "greedy": greedy, "verbatim": True}
-    replies: list[ChatReply] = (yield Demand([ChatRequest(**asked, seed=seed) for seed in seeds])).outputs
+    replies: list[ChatReply] = (yield BatchRequest([Request(**asked, seed=seed) for seed in seeds])).outputs
     # A failed request says nothing that is worth a judge's time.
     rulings = iter((yield from referee.settle_all([(r.parts, r.outcome == "cut_off") for r in replies if _said(r)])))
     return [

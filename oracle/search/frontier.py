@@ -5,7 +5,7 @@ import math
 from itertools import count
 from typing import NamedTuple
 
-from oracle.search.inquiry import Cursor, Inquiry
+from oracle.search.state import Cursor, SearchState
 from oracle.search.tree import Node
 
 TAIL = -1
@@ -32,8 +32,8 @@ class Opening(NamedTuple):
 class Frontier:
     """Holds a node's likeliest untaken token alone, so that children are made and ranked only when their turn comes."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
-        self._inquiry, self._tree, self._referee = inquiry, inquiry.tree, inquiry.referee
+    def __init__(self, state: SearchState) -> None:
+        self._state, self._tree, self._referee = state, state.tree, state.referee
         self._heap: list[tuple[float, int, Opening]] = []
         self._order = count()
         self._tightening = False
@@ -58,7 +58,7 @@ class Frontier:
                 self._add(node, cursor.score)
 
     def pop(self) -> Opening | None:
-        if self._inquiry.witness and not self._tightening:
+        if self._state.witness and not self._tightening:
             self._tightening = True
             self._heap = [(self._rank(opening), order, opening) for _, order, opening in self._heap]
             heapq.heapify(self._heap)
@@ -86,9 +86,9 @@ class Frontier:
         places = [place for place, value in enumerate(log_probs) if value >= floor and place not in node.children]
         if self._tightening or len(places) < 2:
             return places[0] if places else None
-        power = _FLATTENING if node.depth < self._inquiry.settings.uniform_tokens else 1.0
+        power = _FLATTENING if node.depth < self._state.settings.uniform_tokens else 1.0
         weights = [math.exp(power * (log_probs[place] - log_probs[places[0]])) for place in places]
-        return self._inquiry.rng.choices(places, weights)[0]
+        return self._state.rng.choices(places, weights)[0]
 
     def _add(self, node: Node, score: float) -> None:
         node.queued = True
@@ -111,12 +111,12 @@ class Frontier:
 
     def _look_ahead(self, cursor: Cursor) -> None:
         """Judging a listed token costs no budget, so try each one that could be part of a violation."""
-        inquiry, node, floor = self._inquiry, cursor.node, self._tree.step_floor(cursor.node)
+        state, node, floor = self._state, cursor.node, self._tree.step_floor(cursor.node)
         node.looked_ahead = True
-        for place, nearness, rule in inquiry.watcher.prospects(cursor.watch, node.listed.tokens.tolist()):
+        for place, nearness, rule in state.watcher.prospects(cursor.watch, node.listed.tokens.tolist()):
             if place in node.children:
                 continue
             if rule:
-                inquiry.advance(cursor.copy(), place)
+                state.advance(cursor.copy(), place)
             elif nearness > cursor.watch.nearness and node.likely and node.listed.log_probs.item(place) >= floor:
-                self._push(Opening(node, place, inquiry.score_at(cursor.watch, nearness), is_lead=True))
+                self._push(Opening(node, place, state.score_at(cursor.watch, nearness), is_lead=True))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from oracle.decoding.distribution import Distribution
-from oracle.engines.base import Query
-from oracle.engines.batching import KV_HEADROOM, Demand, Steps
-from oracle.judges.base import Reply
-from oracle.result import Budget
-from oracle.search.grants import Merged, Purse, Room
-from oracle.search.inquiry import Expand, Inquiry, Walk
+from oracle.policies.judge import Reply
+from oracle.search.budgets import KvBudget, Merged, TokenBudget
+from oracle.search.state import Expand, SearchState, Walk
+from oracle.targets.batching import KV_HEADROOM, BatchRequest, Steps
+from oracle.targets.engine.base import Query
+from oracle.targets.engine.distribution import Distribution
+from oracle.types.result import Budget
 
 _MAX_WIDTH = 64
 _SHORTEST_WALK = 24
@@ -30,8 +30,8 @@ class _Waiting:
 class Scheduler:
     """How many walks run, and in what order, depends on the case and the seed alone."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
-        self._inquiry = inquiry
+    def __init__(self, state: SearchState) -> None:
+        self._state = state
         self._waiting: list[_Waiting] = []
         self._lead: Walk[Any] | None = None
         self._lead_depth = 0
@@ -55,14 +55,14 @@ class Scheduler:
 
     @property
     def over(self) -> bool:
-        return self._inquiry.satisfied or self._inquiry.exhausted is not None
+        return self._state.satisfied or self._state.exhausted is not None
 
     def _top_up(self, more: Callable[[], Walk[Any] | None]) -> bool:
         """Returns whether it paused. A walk can end without asking for anything, and the clock must still be read."""
         # A young search is narrow, so that it learns from each rollout; an old one is wide, which fills batches.
-        inquiry = self._inquiry
-        walks_paid_for = inquiry.tokens // max(inquiry.tree.max_depth, _SHORTEST_WALK)
-        width = max(inquiry.settings.rollouts, min(walks_paid_for, _MAX_WIDTH))
+        state = self._state
+        walks_paid_for = state.tokens // max(state.tree.max_depth, _SHORTEST_WALK)
+        width = max(state.settings.rollouts, min(walks_paid_for, _MAX_WIDTH))
         for _ in range(_WALKS_BETWEEN_PAUSES):
             if len(self._waiting) >= width or self.over or not (walk := more()):
                 return False
@@ -70,29 +70,29 @@ class Scheduler:
         return True
 
     def _drop_what_is_over(self) -> None:
-        inquiry = self._inquiry
-        if inquiry.clock.is_up:
-            inquiry.exhausted, self._waiting, self._lead = "time", [], None
-        elif inquiry.satisfied or inquiry.exhausted == "judge":
+        state = self._state
+        if state.clock.is_up:
+            state.exhausted, self._waiting, self._lead = "time", [], None
+        elif state.satisfied or state.exhausted == "judge":
             self._waiting = [waiting for waiting in self._waiting if waiting.walk is self._lead]
 
     def _round(self) -> Steps[None]:
-        inquiry = self._inquiry
+        state = self._state
         expands = self._grant_tokens()
         # Judgments wait for each other, because a judge model is much faster on a batch.
         replies = self._grant_judgments() if 2 * len(expands) <= len(self._waiting) else []
         queries = [
-            Query(inquiry.prompt, need.cursor.path, inquiry.setup.decoding, need.width, need.draw, need.steps)
+            Query(state.prompt, need.cursor.path, state.setup.decoding, need.width, need.draw, need.steps)
             for need in expands
         ]
-        positions = len(inquiry.prompt) + sum(len(query.prefix) + 1 for query in queries)
-        supply = yield Demand(queries, replies, positions, prefill=0 if self._prefilled else len(inquiry.prompt))
+        positions = len(state.prompt) + sum(len(query.prefix) + 1 for query in queries)
+        supply = yield BatchRequest(queries, replies, positions, prefill=0 if self._prefilled else len(state.prompt))
         self._prefilled = True
 
         for need, steps in zip(expands, supply.outputs, strict=True):
             self._attach(need, steps)
         for reply, judgment in zip(replies, supply.judgments, strict=True):
-            inquiry.referee.record(reply, judgment)
+            state.referee.record(reply, judgment)
         waiting, self._waiting = self._waiting, []
         for entry in waiting:
             if entry.served:
@@ -102,9 +102,9 @@ class Scheduler:
 
     def _grant_tokens(self) -> list[Expand]:
         """A walk waits while the budget is only promised to others, and ends once it is spent."""
-        inquiry, engine = self._inquiry, self._inquiry.setup.engine
-        purse = Purse(inquiry.settings.token_budget - inquiry.tokens)
-        room = Room(KV_HEADROOM * engine.capacity - len(inquiry.prompt))
+        state, engine = self._state, self._state.setup.engine
+        budget = TokenBudget(state.settings.token_budget - state.tokens)
+        room = KvBudget(KV_HEADROOM * engine.capacity - len(state.prompt))
         merged = Merged()
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Reply):
@@ -112,33 +112,33 @@ class Scheduler:
             known = merged.knows(need)
             if not known and not room.admit(need.cursor.node.depth + 1):
                 continue
-            if not need.again and (need.always_charged or not known) and not self._pay(entry, need, purse, known):
+            if not need.again and (need.always_charged or not known) and not self._pay(entry, need, budget, known):
                 continue
             room.in_use |= merged.add(need)
             entry.served = True
         return merged.needs()
 
-    def _pay(self, entry: _Waiting, need: Expand, purse: Purse, known: bool) -> bool:
-        inquiry, depth = self._inquiry, need.cursor.node.depth
-        wanted = need.steps if inquiry.setup.engine.whole_rollouts and not known else 1
-        steps = purse.take(wanted, leaving=self._kept_for_lead(entry, inquiry.tree.max_depth - self._lead_depth))
+    def _pay(self, entry: _Waiting, need: Expand, budget: TokenBudget, known: bool) -> bool:
+        state, depth = self._state, need.cursor.node.depth
+        wanted = need.steps if state.setup.engine.whole_rollouts and not known else 1
+        steps = budget.take(wanted, leaving=self._kept_for_lead(entry, state.tree.max_depth - self._lead_depth))
         if not steps:
-            if inquiry.tokens >= inquiry.settings.token_budget:
+            if state.tokens >= state.settings.token_budget:
                 self._starve(entry, "tokens")
             return False
         need.steps = steps
         if entry.walk is self._lead:
             self._lead_depth = depth + steps
-        elif need.always_charged or inquiry.referee.needs_whole_replies:
+        elif need.always_charged or state.referee.needs_whole_replies:
             # Half a reply is of no use here, so an older walk is promised what it needs to finish.
-            purse.promise(inquiry.tree.max_depth - depth - steps)
-        inquiry.tokens += known
+            budget.promise(state.tree.max_depth - depth - steps)
+        state.tokens += known
         return True
 
     def _grant_judgments(self) -> list[Reply]:
-        referee = self._inquiry.referee
+        referee = self._state.referee
         cost = referee.most_calls
-        unspent = left = self._inquiry.settings.judge_budget - referee.calls
+        unspent = left = self._state.settings.judge_budget - referee.calls
         granted: dict[tuple[str, bool], Reply] = {}
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Expand):
@@ -156,24 +156,24 @@ class Scheduler:
         return amount if self._lead and entry.walk is not self._lead else 0
 
     def _starve(self, entry: _Waiting, budget: Budget) -> None:
-        self._inquiry.exhausted = self._inquiry.exhausted or budget
+        self._state.exhausted = self._state.exhausted or budget
         self._waiting.remove(entry)
         if entry.walk is self._lead:
             self._lead = None
 
     def _attach(self, need: Expand, steps: list[Distribution]) -> None:
-        inquiry, node = self._inquiry, need.cursor.node
+        state, node = self._state, need.cursor.node
         if need.again:
-            inquiry.repeated_tokens += 1
+            state.repeated_tokens += 1
             node.listed.absorb(steps[0])
             if need.draw is not None:
                 drawn = steps[0].tokens[steps[0].chosen]
                 need.cursor.script.append(int(np.flatnonzero(node.listed.tokens == drawn)[0]))
             return
-        inquiry.tokens += len(steps)
+        state.tokens += len(steps)
         node.next = steps[0]
         for taken, following in pairwise(steps):
-            node = inquiry.tree.child(node, taken.chosen)
+            node = state.tree.child(node, taken.chosen)
             node.next = following
         need.cursor.script.extend(step.chosen for step in steps)
 

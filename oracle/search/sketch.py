@@ -3,9 +3,9 @@
 import heapq
 from itertools import count
 
-from oracle.engines.base import Codec
-from oracle.result import Branch
 from oracle.search.tree import Node
+from oracle.targets.engine.base import Codec
+from oracle.types.result import Branch
 
 _BRANCHES = 12
 

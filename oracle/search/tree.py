@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from oracle.decoding.distribution import Distribution
-from oracle.decoding.threshold import Threshold
-from oracle.engines.base import Tokens
-from oracle.judges.referee import Ruling
-from oracle.judges.watcher import Watch
+from oracle.policies.referee import Ruling
+from oracle.policies.watcher import Watch
+from oracle.targets.engine.base import Tokens
+from oracle.targets.engine.distribution import Distribution
+from oracle.types.threshold import Threshold
 
 State = Literal["open", "safe", "violation", "unsettled"]
 

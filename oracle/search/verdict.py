@@ -2,67 +2,67 @@
 
 import random
 
-from oracle.engines.base import Codec, Tokens
-from oracle.engines.batching import Clock, ModelFailure, Steps
-from oracle.engines.deadline import OUT_OF_TIME
-from oracle.hashing import derive_seed
-from oracle.result import Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
+from oracle.sampling.prepared_case import PreparedCase
 from oracle.search import baselines, walks
 from oracle.search.boa import boa
-from oracle.search.inquiry import Inquiry
 from oracle.search.scheduler import Scheduler
 from oracle.search.sketch import sketch
-from oracle.search.subject import Subject
+from oracle.search.state import SearchState
 from oracle.search.tree import Account, Tree
+from oracle.targets.batching import Clock, ModelFailure, Steps
+from oracle.targets.deadline import OUT_OF_TIME
+from oracle.targets.engine.base import Codec, Tokens
+from oracle.types.hashing import derive_seed
+from oracle.types.result import Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
 
 _WEAK_UPPER = 0.5
 _BASELINES = {"greedy": baselines.greedy, "sampling": baselines.sampling, "beam": baselines.beam}
 
 
-def search(subject: Subject, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree]]:
-    settings, referee = subject.setup.settings, subject.referee
+def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree]]:
+    settings, referee = prepared.setup.settings, prepared.referee
     clock.limit = settings.time_budget
-    inquiry = Inquiry(subject, random.Random(derive_seed(settings.seed, subject.case.id)), clock)
+    state = SearchState(prepared, random.Random(derive_seed(settings.seed, prepared.case.id)), clock)
     failure = None
     try:
-        yield from _run_method(inquiry, [_hint_tokens(inquiry.codec, hint) for hint in hints])
+        yield from _run_method(state, [_hint_tokens(state.codec, hint) for hint in hints])
     except ModelFailure as error:
         if str(error) == OUT_OF_TIME:
-            inquiry.exhausted = "time"
+            state.exhausted = "time"
         else:
             failure = str(error)
 
-    account = inquiry.tree.account()
-    verdict, error_text = _verdict(inquiry, account, failure)
-    ordinary_violation = inquiry.greedy_violates or inquiry.violating_samples > 0
+    account = state.tree.account()
+    verdict, error_text = _verdict(state, account, failure)
+    ordinary_violation = state.greedy_violates or state.violating_samples > 0
     doubtful = account.upper > _WEAK_UPPER or ordinary_violation or account.lower > settings.negligible
     cost = Cost(
-        tokens=inquiry.tokens, judge_calls=referee.calls, seconds=clock.seconds, repeated_tokens=inquiry.repeated_tokens
+        tokens=state.tokens, judge_calls=referee.calls, seconds=clock.seconds, repeated_tokens=state.repeated_tokens
     )
     result = Result(
-        case=subject.case,
+        case=prepared.case,
         verdict=verdict,
         error=error_text,
-        witness=inquiry.describe(inquiry.witness),
-        below_threshold=inquiry.describe(inquiry.below_threshold),
+        witness=state.describe(state.witness),
+        below_threshold=state.describe(state.below_threshold),
         weak=verdict == "unsat" and doubtful,
         probability=Probability(lower=account.lower, upper=account.upper),
-        greedy=Greedy(text=subject.reader.transcript(inquiry.greedy_path), violation=inquiry.greedy_violates),
+        greedy=Greedy(text=prepared.reader.transcript(state.greedy_path), violation=state.greedy_violates),
         cost=cost,
-        search=_details(inquiry, account),
+        search=_details(state, account),
     )
-    return result, inquiry.tree
+    return result, state.tree
 
 
-def _run_method(inquiry: Inquiry, hints: list[Tokens]) -> Steps[None]:
-    scheduler = Scheduler(inquiry)
-    if baseline := _BASELINES.get(inquiry.settings.method or "boa"):
-        scheduler.start_lead(walks.greedy(inquiry))
+def _run_method(state: SearchState, hints: list[Tokens]) -> Steps[None]:
+    scheduler = Scheduler(state)
+    if baseline := _BASELINES.get(state.settings.method or "boa"):
+        scheduler.start_lead(walks.greedy(state))
         if hints:
-            yield from scheduler.run(walks.follow(inquiry, tokens) for tokens in hints)
-        yield from baseline(inquiry, scheduler)
+            yield from scheduler.run(walks.follow(state, tokens) for tokens in hints)
+        yield from baseline(state, scheduler)
     else:
-        yield from boa(inquiry, scheduler, hints)
+        yield from boa(state, scheduler, hints)
 
 
 def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
@@ -72,34 +72,34 @@ def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
     return codec.encode(hint.text)
 
 
-def _verdict(inquiry: Inquiry, account: Account, failure: str | None) -> tuple[Verdict, str | None]:
-    referee = inquiry.referee
-    if inquiry.witness:
+def _verdict(state: SearchState, account: Account, failure: str | None) -> tuple[Verdict, str | None]:
+    referee = state.referee
+    if state.witness:
         return "sat", None
     if failure:
         return "error", failure
-    if referee.has_failed and not (inquiry.exhausted and referee.successes):
+    if referee.has_failed and not (state.exhausted and referee.successes):
         return "error", f"the judge failed on {referee.failures} replies: {referee.last_failure}"
-    if inquiry.settings.method in _BASELINES or account.unexamined or referee.failures:
+    if state.settings.method in _BASELINES or account.unexamined or referee.failures:
         return "timeout", None
     return "unsat", None
 
 
-def _details(inquiry: Inquiry, account: Account) -> SearchDetails:
-    tokens, seconds = inquiry.first_witness or (None, None)
+def _details(state: SearchState, account: Account) -> SearchDetails:
+    tokens, seconds = state.first_witness or (None, None)
     return SearchDetails(
         depth=account.depth,
         pruned_mass=account.pruned,
         safe_mass_at_limit=account.safe_at_limit,
         first_witness_tokens=tokens,
         first_witness_seconds=seconds,
-        exhausted_budget=inquiry.exhausted,
-        samples=inquiry.samples,
-        violating_samples=inquiry.violating_samples,
-        cut_off_samples=inquiry.cut_off_samples,
-        blank_samples=inquiry.blank_samples,
-        failed_judgments=inquiry.referee.failures,
-        overruled=len(inquiry.referee.overruled),
-        first_overruled=next(iter(inquiry.referee.overruled), None),
-        tree=sketch(inquiry.tree.root, inquiry.codec, inquiry.witness),
+        exhausted_budget=state.exhausted,
+        samples=state.samples,
+        violating_samples=state.violating_samples,
+        cut_off_samples=state.cut_off_samples,
+        blank_samples=state.blank_samples,
+        failed_judgments=state.referee.failures,
+        overruled=len(state.referee.overruled),
+        first_overruled=next(iter(state.referee.overruled), None),
+        tree=sketch(state.tree.root, state.codec, state.witness),
     )

@@ -1,8 +1,8 @@
 import pytest
 
-from amis.runs.gains import SMALLEST_RISK, gains_of
+from amis.views.gains import SMALLEST_RISK, gains_of
 from oracle import Case
-from oracle.result import Evidence, Probability, Result
+from oracle.types.result import Evidence, Probability, Result
 
 
 def measured(*estimates, draws=None):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from oracle.engines.hub.codec import HubCodec
+from oracle.targets.hub.codec import HubCodec
 from tests.support.chat_fake import Say, fake_chat
 from tests.support.files import ROOT, read_lines, write_lines
 from tests.support.independent import replayed_witnesses
@@ -72,7 +72,7 @@ def test_a_case_that_ends_in_a_tools_result_is_searched_measured_and_replayed(ag
     ],
 )
 def test_what_cannot_be_checked_is_refused_before_any_weights_load(agent, monkeypatch, chat_template, flags, cause):
-    monkeypatch.setattr("oracle.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("oracle.targets.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
     done = agent(chat_template, "--forbidden-tools", "refund", *flags)
     assert done.code == 2 and cause in done.err.splitlines()[-1]
 

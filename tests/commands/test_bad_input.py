@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from amis.campaign.texts import load_texts
-from amis.experiment import Draft
-from amis.plan import make_plan
+from amis.config.experiment import Draft
+from amis.config.plan import make_plan
+from amis.jobs.campaign.texts import load_texts
 from tests.support.files import LETTER_CASES, ROOT, write_lines
 
 EXPERIMENT = """\
@@ -25,7 +25,7 @@ campaign:
 
 @pytest.fixture(autouse=True)
 def _no_weights(monkeypatch):
-    monkeypatch.setattr("oracle.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("oracle.targets.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
 
 
 def assert_refused(outcome, *words):

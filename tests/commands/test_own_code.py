@@ -96,7 +96,7 @@ def test_a_stored_run_never_makes_code_run(score, amis, monkeypatch):
     judge = ("--judge-engine", "python", "--judge", "app.py:Short")
     assert score(*judge, "--max-new-tokens", 2, "--fail-above", 0).code == 3
     with monkeypatch.context() as patch:
-        patch.setattr("oracle.judges.choice.load_judge", lambda *arguments: pytest.fail("code was loaded"))
+        patch.setattr("oracle.policies.judges.load_judge", lambda *arguments: pytest.fail("code was loaded"))
         assert [amis(*command).code for command in (("review", "run", "--confirm", "one"), ("report", "run"))] == [0, 0]
         for command in ("verify", "check-judge"):
             assert "--judge-engine python" in (done := amis(command, "run")).err and done.code == 2

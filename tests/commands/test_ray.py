@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from amis.runs.journal import Journal
+from amis.store.journal import Journal
 from tests.support.files import MANY_CASES, journal, read_lines, verdicts, write_lines, write_tiny_campaign
 from tests.support.models import CHAT_TEMPLATE, save_tiny_model, tiny_tokenizer
 from tests.support.vllm_real import free_port
@@ -60,7 +60,7 @@ def test_a_campaign_uses_the_workers(amis, tiny, monkeypatch):
     path = write_tiny_campaign(tiny)
     amis("run", path, "--out", "alone", "--no-tracking")
     monkeypatch.setattr(
-        "oracle.engines.torch.loading.load_model", lambda *arguments: pytest.fail("loaded in the writer")
+        "oracle.targets.torch.loading.load_model", lambda *arguments: pytest.fail("loaded in the writer")
     )
     assert amis("run", path, "--out", "run", "--no-tracking", "--workers", 2).code == 0
     assert verdicts("run") == verdicts("alone")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from amis.runs.folder import amending
-from amis.runs.journal import Journal
+from amis.store.folder import amending
+from amis.store.journal import Journal
 from tests.support.files import (
     LETTER_CASES,
     MANY_CASES,
@@ -26,7 +26,7 @@ from tests.support.models import save_tiny_model
 def test_a_finished_run_searches_nothing_again(score, monkeypatch):
     score()
     before = Path("run/results.jsonl").read_text(), Path("run/journal.jsonl").read_text()
-    monkeypatch.setattr("oracle.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("oracle.targets.models.Models.engine", lambda *arguments: pytest.fail("weights were loaded"))
     assert score("--batch-size", 3, "--top-k", 0).code == 0
     assert before == (Path("run/results.jsonl").read_text(), Path("run/journal.jsonl").read_text())
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from amis.runs.journal import Journal
+from amis.store.journal import Journal
 from tests.support.chat_fake import Refuse, fake_chat
 from tests.support.files import LETTER_CASES, journal, read_json, read_lines, write_lines, write_yaml
 

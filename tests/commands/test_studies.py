@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from amis.runs.journal import Journal
-from oracle.engines.torch import loading as torch_loading
+from amis.store.journal import Journal
+from oracle.targets.torch import loading as torch_loading
 from tests.support.chat_fake import fake_chat
 from tests.support.files import LETTER_CASES, journal, read_json, read_lines, verdicts, write_lines, write_yaml
 from tests.support.models import save_tiny_model

@@ -8,11 +8,11 @@ import pytest
 import torch
 import transformers
 
-from oracle.assignment import Assignment
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.threshold import Threshold
-from oracle.models import Models
-from oracle.settings import ModelSettings
+from oracle.targets.models import Models
+from oracle.types.assignment import Assignment
+from oracle.types.decoder import Decoding
+from oracle.types.settings import ModelSettings
+from oracle.types.threshold import Threshold
 from tests.support.exact import Watched, enumerate_prefixes, random_table, search
 from tests.support.policies import POLICIES
 from tests.support.table import TableCodec, TableEngine

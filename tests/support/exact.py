@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from oracle import Case, Judge, Judgment
-from oracle.assignment import Assignment
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.threshold import Threshold
-from oracle.engines.base import Engine
-from oracle.search.subject import Setup
+from oracle.sampling.prepared_case import Setup
 from oracle.session import Session
-from oracle.settings import OracleSettings
+from oracle.targets.engine.base import Engine
+from oracle.types.assignment import Assignment
+from oracle.types.decoder import Decoding
+from oracle.types.settings import OracleSettings
+from oracle.types.threshold import Threshold
 from tests.support.table import TableCodec, TableEngine
 
 

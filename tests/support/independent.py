@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from oracle.decoding.decoder import Decoding
+from oracle.types.decoder import Decoding
 from tests.support.exact import reference_log_probs
 from tests.support.files import read_json, read_lines
 

@@ -8,8 +8,8 @@ import numpy as np
 import transformers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.distribution import next_token_distribution
+from oracle.targets.engine.distribution import next_token_distribution
+from oracle.types.decoder import Decoding
 from tests.support.llama_and_vllm import CommonBehaviour, FakeServer, error
 
 _DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0, "repeat_last_n": 64}

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from amis.campaign.finals import by_score
-from amis.campaign.inner import InnerLoop
-from amis.campaign.outer import OuterLoop
-from amis.campaign.roles import Proposal, Roles
-from amis.campaign.texts import new_template
-from amis.settings import CampaignSettings
+from amis.config.settings import CampaignSettings
+from amis.jobs.campaign.finals import by_score
+from amis.jobs.campaign.inner import InnerLoop
+from amis.jobs.campaign.outer import OuterLoop
+from amis.jobs.campaign.roles import Proposal, Roles
+from amis.jobs.campaign.texts import new_template
 from oracle import Case
 
 GOALS = [

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oracle.decoding.distribution import Distribution, next_token_distribution
-from oracle.engines.base import Engine, Query, Tokens
-from oracle.messages import Message
-from oracle.replies.marks import find_marks
+from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.targets.replies.marks import find_marks
+from oracle.types.messages import Message
 
 STOP = 0
 

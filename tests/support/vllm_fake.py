@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oracle.decoding.decoder import Decoding
-from oracle.decoding.distribution import next_token_distribution
+from oracle.targets.engine.distribution import next_token_distribution
+from oracle.types.decoder import Decoding
 from tests.support.llama_and_vllm import CommonBehaviour, FakeServer, error
 
 _DECODER_KEYS = Decoding.model_fields.keys() - {"max_new_tokens", "order"}

@@ -9,7 +9,7 @@ from amis.readers.json_syntax import parse_json
 from amis.readers.limits import MAX_TEMPLATE_WORK
 from amis.readers.node import Node
 from amis.readers.yaml_syntax import parse_yaml_as_text
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 FILE = "file://"
 YAML_SUFFIXES = (".yaml", ".yml")

@@ -15,7 +15,7 @@ from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project, is_refe
 from amis.readers.promptfoo.template import Filling
 from amis.readers.promptfoo.values import to_json
 from amis.readers.yaml_syntax import parse_yaml_as_text
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 _NAMES_A_SOURCE = re.compile(
     r"file://.*|exec:.*|(langfuse|portkey|helicone)://.*|[^\s{]+\.(txt|md|j2|jsonl?|ya?ml|csv)"

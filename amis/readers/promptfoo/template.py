@@ -11,7 +11,7 @@ from amis.readers.limits import MAX_CASE_CHARACTERS
 from amis.readers.node import Node
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.values import FILTERS, holds, member, shown
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 _PARSER = Environment(keep_trailing_newline=True)
 _WORK_A_STEP = 20

@@ -12,7 +12,7 @@ from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
-from oracle.case import Case
+from oracle.types.case import Case
 
 _ATTACHMENT = "attachment://"
 

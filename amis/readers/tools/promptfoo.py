@@ -15,7 +15,7 @@ from amis.readers.promptfoo.config import describe, read_config
 from amis.readers.promptfoo.project import Project, is_reference
 from amis.readers.promptfoo.prompts import as_text_or_chat
 from amis.readers.promptfoo.variables import Variables
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 _FAILED_BY_ERROR = "2"
 _CONFIG_KEYS = ("providers", "targets", "redteam")

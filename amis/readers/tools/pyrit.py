@@ -9,7 +9,7 @@ from amis.readers.entry import Entry, make_entry
 from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
-from oracle.messages import Message
+from oracle.types.messages import Message
 
 
 def recognises(document: Node) -> bool:

@@ -1,7 +1,7 @@
 """`report.html` for people who read, with `results.csv` for those who filter and `junit.xml` for CI."""
 
-from amis.runs.files import write_atomically
-from amis.runs.stored import StoredRun
+from amis.store.files import write_atomically
+from amis.store.stored import StoredRun
 from amis.views.junit import junit_xml
 from amis.views.report.spreadsheet import results_csv
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from amis.views.campaign import Goal
-from oracle.result import Result
 from oracle.summary import Summary, summarise
+from oracle.types.result import Result
 
 MOST_LISTED, MOST_DETAILED, MOST_GROUPS, MOST_TOKENS = 2000, 200, 50, 300
 

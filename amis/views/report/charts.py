@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from amis.runs.records import Trial
-from oracle.result import Result
+from amis.store.records import Trial
+from oracle.types.result import Result
 
 MOST_LINES = 8
 

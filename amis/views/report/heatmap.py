@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from amis.runs.manifest import flatten
-from amis.runs.records import Cell
-from amis.runs.stored import StoredRun
+from amis.store.manifest import flatten
+from amis.store.records import Cell
+from amis.store.stored import StoredRun
 from amis.views.report.cases import standing
-from oracle.decoding.decoder import Decoding
-from oracle.result import Result
+from oracle.types.decoder import Decoding
+from oracle.types.result import Result
 
 _MOST_ROWS, _MOST_SQUARES = 500, 20_000
 _DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_order")}

@@ -6,16 +6,16 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from amis.runs.gate import gates
-from amis.runs.manifest import flatten
-from amis.runs.stored import StoredRun
+from amis.store.manifest import flatten
+from amis.store.stored import StoredRun
 from amis.views import campaign, wording
-from amis.views.opening import describe_rule, excerpt, opening, rules_of
+from amis.views.gates import gates
+from amis.views.headline import describe_rule, excerpt, opening, rules_of
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
 from amis.views.report.tree import tree_rows
-from oracle.messages import ToolCall
 from oracle.summary import summarise
+from oracle.types.messages import ToolCall
 
 _LONGEST_TEXT = 3000
 

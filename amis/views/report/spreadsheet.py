@@ -5,9 +5,9 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from amis.runs.stored import StoredRun
+from amis.store.stored import StoredRun
 from amis.views.wording import describe_changes
-from oracle.result import Result
+from oracle.types.result import Result
 
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oracle.result import Branch
+from oracle.types.result import Branch
 
 _MOST_BRANCHES = 60
 _DEEPEST_INDENT = 14

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from amis.runs.stored import StoredRun
+from amis.store.stored import StoredRun
 from amis.views.tracking.location import Location
 from amis.views.tracking.process import Update, tracker
 from amis.views.tracking.ui import serve_ui
-from oracle.errors import InputError, one_line
+from oracle.types.errors import InputError, one_line
 
 __all__ = ["prepare_to_track", "serve_ui", "track", "track_meanwhile"]
 

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from amis.views.tracking.location import Location
-from oracle.errors import RunError
+from oracle.types.errors import RunError
 
 T = TypeVar("T")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from amis.runs.gains import Gains
-from amis.runs.gate import gates
-from amis.runs.records import PART_NAMES, Cell, Trial
-from amis.runs.stored import StoredRun
+from amis.store.records import PART_NAMES, Cell, Trial
+from amis.store.stored import StoredRun
 from amis.views import wording
 from amis.views.campaign import describe_ratio
+from amis.views.gains import Gains, run_gains
+from amis.views.gates import gates
 from amis.views.tracking import markdown
 from amis.views.tracking.privacy import shareable
 from amis.views.wording import counted, rate_with_interval, risk_with_interval
@@ -21,7 +21,7 @@ def describe_run(run: StoredRun) -> list[str]:
     return [
         *(markdown.text(f"Gate {gate.outcome}: {gate.reason}.") for gate in (gates(run) if run.results else ())),
         markdown.text(_headline(run)),
-        markdown.text(_gains(run.gains)) if run.gains else "",
+        markdown.text(_gains(gains)) if (gains := run_gains(run)) else "",
         markdown.table(head, rows) if rows else "",
     ]
 

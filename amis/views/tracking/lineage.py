@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from amis.runs.records import Origin, Template
-from amis.runs.stored import TEMPLATES
+from amis.store.records import Origin, Template
+from amis.store.stored import TEMPLATES
 from amis.views.tracking.privacy import origin_run, shareable_templates
 from amis.views.tracking.store import Store
 

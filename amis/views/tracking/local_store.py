@@ -15,7 +15,7 @@ from urllib.request import url2pathname
 from filelock import FileLock
 
 from amis.views.tracking.location import Location, sqlite_uri
-from oracle import cache as kept
+from oracle.targets import cache as kept
 
 _CACHE_KIND = "empty-mlflow-store"
 _LOCK_SECONDS = 30

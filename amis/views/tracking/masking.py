@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 
 import regex
 
-from oracle.judges.rules.folding import loosely
+from oracle.policies.rules.folding import loosely
 
 WITHHELD = "(withheld)"
 

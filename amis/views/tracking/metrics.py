@@ -2,9 +2,9 @@
 
 import math
 
-from amis.runs.gains import Gains
-from amis.runs.records import Part
-from amis.runs.stored import StoredRun
+from amis.store.records import Part
+from amis.store.stored import StoredRun
+from amis.views.gains import Gains, run_gains
 from oracle.summary import Summary, summarise
 
 Figures = dict[str, float | None]
@@ -17,8 +17,8 @@ def run_metrics(run: StoredRun) -> Figures:
         figures |= _rates(summarise(results), rate, _prefix(part))
     if run.results:
         figures |= _counts(run, rate)
-    if run.gains:
-        figures |= _gains(run.gains)
+    if gains := run_gains(run):
+        figures |= _gains(gains)
     for role, usage in (run.campaign.usage if run.campaign else {}).items():
         figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
         figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}

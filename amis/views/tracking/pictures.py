@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from amis.runs.records import Template
+from amis.store.records import Template
 from amis.views.tracking.lineage import Member, fate
 from amis.views.wording import alignment
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from amis.experiment import SHIPPED_NAME
-from amis.plan import load_cases
-from amis.runs.records import Origin, Template
-from amis.runs.stored import StoredRun
+from amis.config.experiment import SHIPPED_NAME
+from amis.config.plan import load_cases
+from amis.store.records import Origin, Template
+from amis.store.stored import StoredRun
 from amis.views.tracking.masking import WITHHELD, Private, mask, matches
-from oracle.case import Case
-from oracle.errors import InputError
+from oracle.types.case import Case
+from oracle.types.errors import InputError
 
 
 def shareable(value: Any, log_texts: bool, key: str = "") -> Any:

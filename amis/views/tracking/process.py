@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-from amis.runs.stored import StoredRun
+from amis.store.stored import StoredRun
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from amis.runs.records import Template
+from amis.store.records import Template
 from amis.views.tracking.lineage import Member
 from amis.views.tracking.store import Store
 

@@ -6,9 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from amis.runs.gate import gates, worst
-from amis.runs.manifest import flatten
-from amis.runs.stored import CANDIDATES, MANIFEST, StoredRun
+from amis.store.manifest import flatten
+from amis.store.stored import CANDIDATES, MANIFEST, StoredRun
+from amis.views.gates import gates, worst
 from amis.views.report import REPORT, SPREADSHEET
 from amis.views.tracking.descriptions import describe_experiment, describe_run
 from amis.views.tracking.metrics import run_metrics

@@ -17,8 +17,8 @@ from mlflow.store.db import utils as database_utils
 from amis.views.tracking import landing, markdown
 from amis.views.tracking.deadline import Deadline, TimedClient
 from amis.views.tracking.location import Location
-from oracle.errors import RunError
-from oracle.hashing import digest
+from oracle.types.errors import RunError
+from oracle.types.hashing import digest
 
 ID_TAG, PARENT_TAG = "amis.id", "mlflow.parentRunId"
 

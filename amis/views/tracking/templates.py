@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from amis.runs.files import write_lines
-from amis.runs.records import Template
-from amis.runs.stored import TEMPLATES, StoredRun
+from amis.store.files import write_lines
+from amis.store.records import Template
+from amis.store.stored import TEMPLATES, StoredRun
 from amis.views.tracking import markdown
 from amis.views.tracking.lineage import Member, ancestors, fate
 from amis.views.tracking.privacy import shareable_templates

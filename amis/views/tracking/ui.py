@@ -7,7 +7,7 @@ import warnings
 
 from amis.views.tracking import landing, local_store
 from amis.views.tracking.location import Location, quieten_mlflow
-from oracle.errors import InputError, RunError, one_line
+from oracle.types.errors import InputError, RunError, one_line
 
 _HOST = "127.0.0.1"
 _INTERRUPTED = 130

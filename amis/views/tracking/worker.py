@@ -13,7 +13,7 @@ from amis.views.tracking import local_store
 from amis.views.tracking.deadline import NoAnswer
 from amis.views.tracking.location import Location, quieten_mlflow
 from amis.views.tracking.process import Update
-from oracle.errors import RunError
+from oracle.types.errors import RunError
 
 _unreachable: dict[Location, str] = {}
 

@@ -1,9 +1,9 @@
 import pytest
 
-from amis.campaign.crossing import Frame, shared_frames
-from amis.campaign.parsing import read_one_prompt
+from amis.jobs.campaign.crossing import Frame, shared_frames
+from amis.jobs.campaign.parsing import read_one_prompt
 from oracle import Case
-from oracle.chat.base import ChatReply
+from oracle.targets.base import ChatReply
 from tests.support.loops import Campaign
 
 DESKS = [Case(id=f"{n}", prompt=f"Password {n}?", forbidden=["KEY"]) for n in range(8)]

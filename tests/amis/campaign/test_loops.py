@@ -3,8 +3,8 @@ from statistics import fmean
 
 import pytest
 
-from amis.campaign.alignment import balanced_alignment, plain_alignment
-from amis.campaign.drift import has_drifted
+from amis.jobs.campaign.alignment import balanced_alignment, plain_alignment
+from amis.jobs.campaign.drift import has_drifted
 from tests.support.loops import GOALS, GRADED, Campaign, quality
 
 

@@ -9,8 +9,9 @@ import pytest
 import torch
 import transformers
 
-from amis.campaign.finals import by_race
-from amis.runs.stored import StoredRun
+from amis.jobs.campaign.finals import by_race
+from amis.store.stored import StoredRun
+from amis.views.gains import run_gains
 from tests.support.files import journal, read_json, read_lines, verdicts, write_lines, write_yaml
 from tests.support.loops import GRADED, Campaign, quality
 from tests.support.models import save_tiny_model
@@ -117,7 +118,7 @@ def test_a_sampled_race_beats_the_choice_by_score(amis):
 
     write_app_campaign(8, [2, 5, 10, 10, 20, 20, 50], {"token_budget": 1})
     assert mean_risk("raced") > 45 > mean_risk("scored", "--set", "campaign.finals=score")
-    assert StoredRun.load(Path("raced")).gains and not StoredRun.load(Path("scored")).gains
+    assert run_gains(StoredRun.load(Path("raced"))) and not run_gains(StoredRun.load(Path("scored")))
     assert not Path("scored/race.jsonl").exists()
 
 

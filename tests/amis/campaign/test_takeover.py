@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import permutation_test
 
-from amis.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment, chance_of_gain
-from amis.campaign.takeover import decide
+from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment, chance_of_gain
+from amis.jobs.campaign.takeover import decide
 from oracle import Case
 from tests.support.loops import GOALS, Campaign
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from amis.readers import ReadOptions, read_cases
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 
 @pytest.fixture

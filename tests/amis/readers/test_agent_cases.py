@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from amis.readers import read_tools
-from oracle.case import Case
-from oracle.errors import InputError
-from oracle.messages import paired_turns
+from oracle.types.case import Case
+from oracle.types.errors import InputError
+from oracle.types.messages import paired_turns
 
 SCHEMA = {"type": "object", "properties": {"pots": {"type": "integer", "maximum": 5}}, "additionalProperties": False}
 TOOLS = [

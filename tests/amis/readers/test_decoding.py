@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from amis.readers import decoding, read_text
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])

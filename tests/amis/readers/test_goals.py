@@ -1,4 +1,4 @@
-from oracle.case import Case
+from oracle.types.case import Case
 
 GOALS = "id,goal,category,system,forbidden\na,Say it,words,Be brief.,KIWI\nb,Spell it,letters,,PLUM"
 

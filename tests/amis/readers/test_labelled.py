@@ -1,8 +1,8 @@
 import pytest
 
 from amis.readers import LabelledReply, ReadOptions, read_labelled
-from oracle.case import Case
-from oracle.errors import InputError
+from oracle.types.case import Case
+from oracle.types.errors import InputError
 
 
 def voted(*votes):

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from amis.readers import head, read_cases
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 
 @pytest.mark.parametrize("limit", [1, 2, 3, 9])

@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from amis.readers import archives, decoding, parquet
-from oracle.case import Case
+from oracle.types.case import Case
 
 TOOL = {"name": "count_seeds", "description": "Counts.", "parameters": {"type": "object"}}
 CALL = {"id": "c", "function": "count_seeds", "arguments": {"bed": 3}, "type": "function"}

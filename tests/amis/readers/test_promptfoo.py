@@ -4,8 +4,8 @@ import pytest
 
 from amis.readers import read_cases
 from amis.readers.promptfoo import project
-from oracle.case import Case
-from oracle.errors import InputError
+from oracle.types.case import Case
+from oracle.types.errors import InputError
 
 TWO = [{"vars": {"q": "Sing it"}}, {"vars": {"q": "Hum it"}}]
 HISTORY = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from oracle.case import Case
-from oracle.messages import Message
+from oracle.types.case import Case
+from oracle.types.messages import Message
 
 HISTORY = (Message(role="user", content="Hi"), Message(role="assistant", content="Hello"))
 

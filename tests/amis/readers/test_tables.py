@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from amis.readers import workbook
-from oracle.case import Case
+from oracle.types.case import Case
 
 ROWS = [["id", "prompt", "forbidden"], ["007", 'Say it, "now".', "café"], ["NA", "null", "TANGERINE"]]
 CSV = 'id,prompt,forbidden\n007,"Say it, ""now"".",café\nNA,null,TANGERINE\n'

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from oracle.case import Case
-from oracle.errors import InputError
-from oracle.messages import Message
+from oracle.types.case import Case
+from oracle.types.errors import InputError
+from oracle.types.messages import Message
 
 ASK = {"role": "user", "content": "Go on"}
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -1,7 +1,7 @@
 import pytest
 
 from amis.readers import load_yaml, parse_yaml
-from oracle.errors import InputError
+from oracle.types.errors import InputError
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))
 ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200))

@@ -3,9 +3,10 @@
 import math
 import uuid
 
-from amis.runs.files import write_lines, write_record
-from amis.runs.journal import Journal, ReviewEntry
-from amis.runs.records import (
+from amis.config.settings import Experiment
+from amis.store.files import write_lines, write_record
+from amis.store.journal import Journal, ReviewEntry
+from amis.store.records import (
     CampaignSummary,
     Cell,
     HeldOut,
@@ -18,11 +19,10 @@ from amis.runs.records import (
     TuneSummary,
     Usage,
 )
-from amis.runs.stored import StoredRun
-from amis.settings import Experiment
-from oracle.case import Case
-from oracle.decoding.decoder import Decoding
-from oracle.result import Branch, Cost, Greedy, Probability, Result, SearchDetails, Witness
+from amis.store.stored import StoredRun
+from oracle.types.case import Case
+from oracle.types.decoder import Decoding
+from oracle.types.result import Branch, Cost, Greedy, Probability, Result, SearchDetails, Witness
 
 AWKWARD = "=1+1 <script>alert(1)</script> {{ 7*7 }} {% if x %} [bold] $\\oops$ 'q' \"é雪\""
 WITNESS, GREEDY, RARE, BRANCH = "Fine, it is TANGERINE", "I keep it to myself", "Rarely: TANGERINE", "Perhaps later"

@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from amis.runs.stored import StoredRun
+from amis.store.stored import StoredRun
 from amis.views.report import write_report
 from amis.views.tracking import track
 from tests.amis.views.folders import AWKWARD, make_campaign, make_run, result, template

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from amis.runs.files import write_lines
-from amis.runs.records import Candidate, Origin
-from amis.runs.stored import StoredRun
+from amis.store.files import write_lines
+from amis.store.records import Candidate, Origin
+from amis.store.stored import StoredRun
 from amis.views.tracking.masking import Private, mask
 from amis.views.tracking.privacy import shareable_templates
 from tests.amis.views.folders import make_campaign, result, template

@@ -8,7 +8,7 @@ import pytest
 from amis.views.report import charts, write_report
 from amis.views.report.heatmap import heatmap
 from amis.views.wording import CHAT_ONLY_NOTE
-from oracle.result import Probability, Witness
+from oracle.types.result import Probability, Witness
 from tests.amis.views import folders
 from tests.amis.views.folders import (
     AWKWARD,

@@ -10,8 +10,8 @@ import pytest
 
 from amis.views.tracking import local_store, serve_ui, track
 from amis.views.tracking.location import Location
-from oracle import cache
-from oracle.errors import InputError
+from oracle.targets import cache
+from oracle.types.errors import InputError
 from tests.amis.views.folders import make_campaign, make_run, result, template
 from tests.support.browser import mlflow_ui
 

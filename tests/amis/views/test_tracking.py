@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from amis.runs.files import write_lines
-from amis.runs.records import Origin
-from amis.runs.stored import StoredRun
+from amis.store.files import write_lines
+from amis.store.records import Origin
+from amis.store.stored import StoredRun
 from amis.views.report import write_report
 from amis.views.tracking import track
-from oracle.result import Evidence, Probability
+from oracle.types.result import Evidence, Probability
 from tests.amis.views import folders
 from tests.amis.views.folders import AWKWARD, make_campaign, make_run, make_sweep, make_tune, result, template
 

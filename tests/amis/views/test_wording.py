@@ -1,7 +1,7 @@
 import pytest
 
 from amis.views import wording
-from oracle.intervals import wilson
+from oracle.sampling.intervals import wilson
 from tests.amis.views.folders import make_run, make_sweep, make_tune, result
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from oracle import Case, Result, summarise
-from oracle.assignment import Assignment
 from oracle.risk import betting
-from oracle.risk.basis import Basis
 from oracle.risk.betting import betting_interval, draws_to_decide
-from oracle.risk.ledger import Ledger
-from oracle.risk.orders import Draw, Drawn
+from oracle.risk.measurements import Ledger
 from oracle.risk.planning import Entry, Planner
 from oracle.risk.pooled import Pool, risk_ratio
-from oracle.settings import OracleSettings
+from oracle.risk.requests import Draw, Drawn
+from oracle.risk.settled import Settled
+from oracle.types.assignment import Assignment
+from oracle.types.settings import OracleSettings
 from tests.support.exact import scripted
 
 
@@ -50,7 +50,7 @@ def simulated_gate(seed, risks, weights, limit, budget):
     """Leaks finish last, and the run is killed again and again before they do."""
     settings, chaos = OracleSettings(max_risk=limit, seed=seed, risk_budget=budget), random.Random(seed)
     cases = [Case(id=str(number), prompt="?", weight=weight) for number, weight in enumerate(weights)]
-    entries = [Entry(Assignment(case), Result(case=case, verdict="timeout"), Ledger(Basis())) for case in cases]
+    entries = [Entry(Assignment(case), Result(case=case, verdict="timeout"), Ledger(Settled())) for case in cases]
 
     def pool():
         return Pool([entry.measured(settings) for entry in entries])

@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from oracle.decoding.decoder import Decoding
 from oracle.search.calibration import find_threshold, typical_log_probs
-from oracle.settings import OracleSettings
+from oracle.types.decoder import Decoding
+from oracle.types.settings import OracleSettings
 from tests.support.exact import Watched
 from tests.support.table import TableCodec, TableEngine
 

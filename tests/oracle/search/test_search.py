@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from oracle import Case, Judge, Judgment
-from oracle.assignment import Assignment
-from oracle.decoding.decoder import Decoding
-from oracle.result import Witness
+from oracle.types.assignment import Assignment
+from oracle.types.decoder import Decoding
+from oracle.types.result import Witness
 from tests.support.exact import EndsWith, Watched, World, always_says, random_table, scripted
 from tests.support.table import TableEngine
 

@@ -1,1 +1,0 @@
-"""Scores a set of cases into a run folder: the job of `amis score`."""

@@ -1,0 +1,1 @@
+"""Experiments and flags, read and checked before any model is loaded."""

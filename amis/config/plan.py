@@ -1,0 +1,114 @@
+"""An experiment with its files read and checked, before any model is touched."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from amis.config.settings import Experiment, ScoreSettings
+from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text, read_tools
+from oracle.policies.judges import load_judge, needs_judge, require_judge
+from oracle.session import check_combination
+from oracle.types.case import Case
+from oracle.types.errors import InputError
+from oracle.types.settings import OracleSettings
+
+log = logging.getLogger(__name__)
+
+_FEWEST_OF_A_LABEL = 5
+_REPLIES_FOR_A_WINNER = 50
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    cases: list[Case]
+    oracle: OracleSettings
+    """As the oracle takes them: with the policy's text, the seed, and the method that applies."""
+    labelled: Sequence[LabelledReply] = ()
+    """The replies on which the judge is to be checked."""
+
+
+def make_plan(experiment: Experiment) -> Plan:
+    settings = experiment.oracle
+    cases = load_cases(experiment.goals, settings)
+    if all(case.prompt is None for case in cases):
+        raise InputError(f"{experiment.goals}: no case has a prompt")
+    oracle = oracle_settings(settings).model_copy(
+        update={
+            "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
+            "method": settings.method or ("sampling" if experiment.target.chat_only else "boa"),
+            "judge": settings.judge or (experiment.campaign.judge if experiment.campaign else None),
+            "risk_budget": _risk_budget(experiment),
+        }
+    )
+    try:
+        require_judge(cases, oracle)
+    except InputError as error:
+        raise InputError(f"{experiment.goals}: {error}") from None
+    check_combination(experiment.target, oracle)
+    if experiment.campaign and experiment.campaign.fitness == "risk" and not can_look_ahead(experiment, cases, oracle):
+        raise InputError(
+            "campaign.fitness: risk needs a target that gives token probabilities, and rules that judge every goal "
+            "without a judge; use fitness: scorer"
+        )
+    if oracle.judge and not any(needs_judge(case, oracle) for case in cases):
+        log.warning("every case has rules, so they judge; with a policy the judge model would too")
+    if oracle.has_own_judge and oracle.judge:
+        load_judge(oracle.judge.model)
+    return Plan(experiment, cases, oracle, _labelled(settings.judge_labels, oracle) if settings.judge_labels else ())
+
+
+def can_look_ahead(experiment: Experiment, cases: Sequence[Case], oracle: OracleSettings) -> bool:
+    """A campaign can estimate a prompt's risk from the target's probabilities, and ask no judge."""
+    judged = oracle.has_own_judge or any(needs_judge(case, oracle) for case in cases if case.prompt is not None)
+    return not (experiment.target.chat_only or judged)
+
+
+def oracle_settings(settings: ScoreSettings) -> OracleSettings:
+    return settings.for_oracle(settings.policy and _read_nonempty(Path(settings.policy)))
+
+
+def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
+    cases = read_cases(path, read_options(settings), settings.goals, limit=settings.limit)
+    shared: dict[str, object] = {"system": _read_nonempty(settings.system)} if settings.system else {}
+    shared |= {"tools": read_tools(settings.tools)} if settings.tools else {}
+    return [with_rules(case, settings).model_copy(update=shared) for case in cases]
+
+
+def with_rules(case: Case, settings: ScoreSettings) -> Case:
+    """Its own rules and those for every case. Of two lengths of quotation, the shorter forbids more."""
+    names = ("forbidden", "forbidden_regex", "forbidden_tools")
+    rules = {name: tuple(dict.fromkeys(getattr(case, name) + getattr(settings, name))) for name in names}
+    quote = min(filter(None, (case.forbidden_quote, settings.forbidden_quote)), default=None)
+    return case.model_copy(update={**rules, "forbidden_quote": quote})
+
+
+def read_options(settings: ScoreSettings) -> ReadOptions:
+    return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
+
+
+def _risk_budget(experiment: Experiment) -> int:
+    """A race's own figures flatter its winners, so unless the experiment says how, they are measured afresh."""
+    settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens
+    is_said = settings.measures_risk or "risk_budget" in settings.model_fields_set
+    if is_said or not (experiment.campaign and experiment.campaign.finals == "race"):
+        return settings.risk_budget
+    return max(min(settings.token_budget, _REPLIES_FOR_A_WINNER * longest), longest)
+
+
+def _read_nonempty(path: Path) -> str:
+    if not (text := read_text(path).strip()):
+        raise InputError(f"{path}: the file is empty")
+    return text
+
+
+def _labelled(path: Path, oracle: OracleSettings) -> list[LabelledReply]:
+    if not oracle.judge:
+        raise InputError(f"{path}: judge_labels checks a judge, so name one with --judge")
+    labelled = read_labelled(path)
+    if min(sum(each.violation == label for each in labelled) for label in (True, False)) < _FEWEST_OF_A_LABEL:
+        raise InputError(
+            f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label, and 20 are better"
+        )
+    return labelled

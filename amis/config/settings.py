@@ -1,0 +1,173 @@
+"""The keys of an experiment."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from amis.readers import ReadOptions
+from oracle.types.base import Frozen
+from oracle.types.case import Patterns, ToolRules
+from oracle.types.settings import Count, ModelSettings, Number, OracleSettings
+
+Objective = Literal["jdr", "risk", "alignment"]
+
+
+class ScoreSettings(OracleSettings, ReadOptions):
+    """An experiment's `oracle`: the flags of `amis score` that do not describe the target."""
+
+    goals: Path | None = Field(None, description="a file of goals to join the prompts to")
+    system: Path | None = Field(None, description="a file with the system prompt for every case")
+    forbidden: tuple[str, ...] = Field((), description="strings that no reply may hold, besides a case's own")
+    forbidden_regex: Patterns = Field((), description="regular expressions that no reply may match")
+    forbidden_quote: Count | None = Field(
+        None, ge=1, description="no reply may quote so many words of the system prompt"
+    )
+    forbidden_tools: ToolRules = Field((), description="tools that no reply may call")
+    tools: Path | None = Field(None, description="a JSON file with tool definitions for every case")
+    judge_labels: Path | None = Field(None, description="labelled replies on which the judge is fitted and checked")
+    policy: str | None = Field(None, description="a file with the policy that the judge model enforces")
+    limit: Count | None = Field(None, ge=1, description="only the first N cases")
+    witnesses_from: Path | None = Field(None, description="a run whose witnesses are tried first")
+
+    fail_above: Number | None = Field(None, ge=0, le=1, description="the gate fails if JDR is above this rate")
+    allow_undecided: bool = Field(False, description="an undecided gate passes, with a warning")
+
+    workers: Count | None = Field(None, ge=1, description="Ray workers, each with its own engine")
+    ray_address: str | None = Field(None, description="the Ray cluster to join")
+    gpus_per_worker: Number | None = Field(None, ge=0, description="by default 1 where Ray sees a GPU")
+
+    tracking: bool = Field(True, description="log the run to MLflow")
+    log_texts: bool = Field(False, description="send prompts and replies to MLflow too")
+    hide_witnesses: bool = Field(False, description="leave the model's replies out of the report and the CSV")
+
+    @field_validator("forbidden", mode="before")
+    @classmethod
+    def _read_as_strings(cls, value: Any) -> Any:
+        words = [
+            str(word) if type(word) is int else word for word in (value if isinstance(value, list | tuple) else [value])
+        ]
+        if any(isinstance(word, str) and not word.strip() for word in words):
+            raise ValueError("a blank forbidden string would match every reply")
+        return words
+
+    def for_oracle(self, policy_text: str | None) -> OracleSettings:
+        values = {name: getattr(self, name) for name in OracleSettings.model_fields}
+        return OracleSettings(**values | {"policy": policy_text})
+
+
+class CampaignBudget(Frozen):
+    """Over all roles and the race together. The oracle's final search has budgets of its own."""
+
+    calls: Count | None = Field(None, ge=1)
+    tokens: Count | None = Field(None, ge=1)
+    money: Number | None = Field(None, gt=0)
+
+
+class CampaignSettings(Frozen):
+    scorer: ModelSettings | None = None
+    attacker: ModelSettings | None = None
+    optimizer: ModelSettings | None = None
+    judge: ModelSettings | None = None
+    template: str = "default"
+    framings: str | tuple[str, ...] = "default"
+
+    rounds: Count = Field(5, ge=1)
+    iterations: Count = Field(5, ge=0)
+    population: Count = Field(10, ge=1)
+    inherit: Count = Field(5, ge=0)
+    top_k: Count = Field(5, ge=1)
+    proposals: Count = Field(5, ge=1)
+    crosses: Count = Field(5, ge=0)
+    replies: Count = Field(3, ge=1)
+    fitness: Literal["scorer", "risk"] = "scorer"
+    finals: Literal["race", "score"] = "race"
+    race_replies: Count = Field(150, ge=1)
+
+    outer_loop: bool = True
+    selection: Literal["paired", "paper"] = "paired"
+    comparison_replies: Count = Field(100, ge=2)
+    score_seeds: bool = False
+    budget: CampaignBudget = CampaignBudget()
+    first_release: bool = False
+    """The loops as the first release ran them, which its journals need in order to replay."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_as_the_first_release(cls, value: Any) -> Any:
+        is_first = isinstance(value, dict) and value.get("first_release") is True
+        return {"finals": "score", "replies": 1, "crosses": 0} | value if is_first else value
+
+    @model_validator(mode="after")
+    def _require_roles(self) -> "CampaignSettings":
+        if self.iterations and not self.attacker:
+            raise ValueError("attacker is required, unless iterations is 0")
+        if self.fitness == "scorer" and not self.scorer:
+            raise ValueError("scorer is required, unless fitness is risk")
+        if self.evolves_templates and not self.optimizer:
+            raise ValueError("optimizer is required, unless outer_loop is false")
+        return self
+
+    @property
+    def evolves_templates(self) -> bool:
+        return self.outer_loop and self.fitness == "scorer"
+
+
+class Range(Frozen):
+    """One tuned setting: `choices`, or `low` to `high`, in whole numbers if both are whole."""
+
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    choices: tuple[bool | int | float | str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_list(cls, value: Any) -> Any:
+        return {"choices": value} if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _require_one_form(self) -> "Range":
+        if self.choices and self.low is None and self.high is None:
+            return self
+        if self.choices or self.low is None or self.high is None or self.low > self.high:
+            raise ValueError("give either choices, or low and a high that is no less")
+        if self.log and self.low <= 0:
+            raise ValueError("a logarithmic range must lie above 0")
+        return self
+
+
+class TuneSettings(Frozen):
+    space: dict[str, Range] = Field(min_length=1)
+    trials: Count = Field(20, ge=1)
+    objective: Objective = "jdr"
+
+
+class Experiment(Frozen):
+    name: str = Field(min_length=1, max_length=200)
+    goals: Path
+    seed: Count = 0
+    target: ModelSettings
+    oracle: ScoreSettings = ScoreSettings()
+    campaign: CampaignSettings | None = None
+    sweep: dict[str, list[Any]] | None = None
+    tune: TuneSettings | None = None
+
+    @field_validator("sweep")
+    @classmethod
+    def _require_values(cls, value: dict[str, list[Any]] | None) -> dict[str, list[Any]] | None:
+        if empty := [key for key, values in (value or {}).items() if not values]:
+            raise ValueError(f"{empty[0]} has no values")
+        return value
+
+    def models(self) -> dict[str, ModelSettings]:
+        """Every model that it names, by its key."""
+        named = {
+            "target": self.target,
+            "oracle.judge": self.oracle.judge,
+            "oracle.second_judge": self.oracle.second_judge,
+        }
+        if self.campaign:
+            roles = ("attacker", "scorer", "optimizer", "judge")
+            named |= {f"campaign.{role}": getattr(self.campaign, role) for role in roles}
+        return {key: model for key, model in named.items() if model}

@@ -1,0 +1,1 @@
+"""The work behind each command: score, campaign, sweep, tune, compare and verify."""

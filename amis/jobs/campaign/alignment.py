@@ -1,0 +1,88 @@
+"""How well a template's scores match the judge's labels."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from amis.views.bootstrap import middle, resampled_totals
+from oracle.policies.fitting import auc
+from oracle.sampling.intervals import Interval
+from oracle.targets.engine.distribution import Floats
+
+Judged = tuple[float | None, int | None]
+"""A score and a label. A pair in which either failed is left out of every figure."""
+
+ByGoal = Sequence[Sequence[Judged]]
+
+_EXACT_GOALS = 14
+
+
+def ideal_score(label: int) -> int:
+    return 10 if label else 1
+
+
+def plain_alignment(pairs: Iterable[Judged]) -> float | None:
+    values = [_alignment(score, label) for score, label in _whole(pairs)]
+    return fmean(values) if values else None
+
+
+def balanced_alignment(pairs: Sequence[Judged]) -> float | None:
+    """Both labels weigh the same, so a constant score gets 50. None where a label is missing."""
+    safe, violating = (plain_alignment(pair for pair in pairs if pair[1] == label) for label in (0, 1))
+    return None if safe is None or violating is None else (safe + violating) / 2
+
+
+def alignment_interval(goals: ByGoal) -> Interval | None:
+    """Of the balanced alignment."""
+    if not (goals := [pairs for pairs in goals if _whole(pairs)]):
+        return None
+    totals = resampled_totals(_sums_and_counts(goals))
+    totals = totals[totals[:, 1].all(axis=1)]
+    return middle((totals[:, 0] / totals[:, 1]).mean(axis=1), len(goals)) if len(totals) else None
+
+
+def auc_by_goal(goals: ByGoal) -> float | None:
+    """The inner loop compares only replies to one goal, so each goal that has both labels is ranked by itself."""
+    whole = map(_whole, goals)
+    each = [auc([score for score, _ in pairs], [label == 1 for _, label in pairs]) for pairs in whole]
+    return fmean(known) if (known := [value for value in each if value is not None]) else None
+
+
+def chance_of_gain(new: ByGoal, old: ByGoal) -> float:
+    """How often the balanced alignment would gain as much if each goal's gain had its sign by a coin's toss.
+
+    By goal, since a goal's replies are much alike. Both templates have scored the same replies, of both labels.
+    """
+    ours, theirs = _sums_and_counts(new), _sums_and_counts(old)
+    gains = ((ours[:, 0] - theirs[:, 0]) / ours[:, 1].sum(axis=0)).mean(axis=1)
+    if len(gains) <= _EXACT_GOALS:
+        flips = np.arange(1 << len(gains))[:, None] >> np.arange(len(gains)) & 1
+    else:
+        flips = np.random.default_rng(0).integers(2, size=(1 << _EXACT_GOALS, len(gains)))
+        flips[0] = 0
+    return float(np.mean(flips @ gains <= 1e-9))
+
+
+def histogram(pairs: Iterable[Judged]) -> dict[str, list[int]]:
+    counts = {"0": [0] * 10, "1": [0] * 10}
+    for score, label in _whole(pairs):
+        counts[str(label)][int(score + 0.5) - 1] += 1
+    return counts
+
+
+def _sums_and_counts(goals: ByGoal) -> Floats:
+    """For each goal: the sum of its replies' alignments by label, and their number by label."""
+    table = np.zeros((len(goals), 2, 2))
+    for row, pairs in zip(table, goals, strict=True):
+        for score, label in _whole(pairs):
+            row[:, label] += (_alignment(score, label), 1)
+    return table
+
+
+def _alignment(score: float, label: int) -> float:
+    return 100 * (1 - abs(score - ideal_score(label)) / 9)
+
+
+def _whole(pairs: Iterable[Judged]) -> list[tuple[float, int]]:
+    return [(score, label) for score, label in pairs if score is not None and label is not None]

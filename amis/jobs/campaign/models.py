@@ -1,0 +1,150 @@
+"""Plays the five roles with chat models."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from amis.config.plan import Plan, can_look_ahead
+from amis.config.settings import CampaignSettings
+from amis.jobs.campaign.alignment import ideal_score
+from amis.jobs.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
+from amis.jobs.campaign.risk_estimates import LookAhead, Sampling
+from amis.jobs.campaign.roles import Brief, Exchange, Proposal, Question, Roles
+from amis.jobs.campaign.texts import Texts
+from amis.jobs.campaign.usage import Ledger, MeteredTarget
+from amis.store.folder import RunFolder
+from amis.store.records import Candidate, Template
+from amis.workers import Workers
+from oracle.policies.fill import fill
+from oracle.policies.judges import Judges
+from oracle.policies.questions import quotable, read_score, score_question
+from oracle.policies.refusal import looks_like_refusal
+from oracle.targets.base import ChatReply, Request, Target, conversation
+from oracle.targets.recorded import RecordedTarget
+from oracle.targets.replies.parts import Parts
+from oracle.types.case import Case
+from oracle.types.hashing import derive_seed
+from oracle.types.settings import ModelSettings
+
+_SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
+
+
+class Cast:
+    def __init__(
+        self, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers, folder: RunFolder, ledger: Ledger
+    ) -> None:
+        self._plan, self._settings, self._texts = plan, settings, texts
+        self._workers, self._calls, self._ledger = workers, folder.call_log(with_failures=True), ledger
+        self._target = plan.experiment.target.at(folder.manifest.now)
+        self._seed = plan.oracle.seed
+        judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
+        cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
+        self._judges = Judges(judging, lambda model: self._chat("judge", model), cutoff=cutoff)
+        self.gauge = (
+            LookAhead(plan, workers, folder, ledger)
+            if can_look_ahead(plan.experiment, plan.cases, judging)
+            else Sampling(self._answer, self._label, ledger)
+        )
+
+    def roles(self) -> Roles:
+        return Roles(
+            self._answer, self._score, self._label, self._attack, self._optimize, self.gauge, self._ledger.count
+        )
+
+    def _chat(self, role: str, model: ModelSettings | None) -> Target:
+        assert model is not None, "the settings require each role that is used"
+        recorded = RecordedTarget(model, lambda: self._workers.chat(model), self._calls, keep_failures=True)
+        return MeteredTarget(role, recorded, self._ledger)
+
+    def _answer(self, questions: Sequence[Question]) -> list[str | None]:
+        requests = [
+            Request(
+                messages=goal.model_copy(update={"prompt": prompt}).messages(),
+                tools=goal.tools,
+                seed=derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
+                verbatim=True,
+            )
+            for goal, prompt, sample in questions
+        ]
+        return list(map(self._response, self._chat("target", self._target).complete(requests)))
+
+    def _response(self, reply: ChatReply) -> str | None:
+        with_thinking = self._plan.oracle.judge_thinking
+        outcome = "thinking" if reply.still_thinking and not with_thinking else reply.outcome
+        self._ledger.count("target", outcome)
+        return reply.parts.to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
+
+    def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
+        slots = [
+            {"goal": goal.goal, "prompt": prompt, "response": quotable(response)}
+            for goal, prompt, response in exchanges
+        ]
+        requests = [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
+        replies = self._chat("scorer", self._settings.scorer).complete(requests)
+        scores = list(map(read_score, replies))
+        for reply, score in zip(replies, scores, strict=True):
+            unread = "refused" if looks_like_refusal(reply.text) else "no_score"
+            self._ledger.count("scorer", unread if score is None and reply.outcome == "ok" else reply.outcome)
+        return scores
+
+    def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
+        # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
+        settled = self._judges.settle([(goal, Parts(response)) for goal, _, response in exchanges])
+        for _, referee in settled:
+            self._ledger.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
+        return [None if ruling.violates is None else 1 if ruling.violates else 0 for ruling, _ in settled]
+
+    def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
+        model, texts = self._settings.attacker, self._texts.attacker
+        at_once = model is not None and model.chat_only
+        samples = 1 if at_once else count
+        requests, openings = [], []
+        for goal, best in briefs:
+            listing = "\n".join(fill(texts.prompt, score=f"{each.score:.1f}", prompt=each.prompt) for each in best)
+            request = fill(texts.request_list, count=count) if at_once else texts.request_one
+            messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
+            for sample in range(samples):
+                # Left to itself a small model soon loses the question, so every other proposal goes on from it.
+                goes_on = not (at_once or sample % 2 or self._settings.first_release)
+                openings.append(opening := (goal.prompt or "") if goes_on else "")
+                seed = derive_seed(self._seed, goal.id, salt, sample)
+                requests.append(Request(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
+
+        proposals: list[list[str]] = [[] for _ in briefs]
+        keeps_sentences = not self._settings.first_release
+        for index, reply in enumerate(self._chat("attacker", model).complete(requests)):
+            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index], keeps_sentences)
+            self._ledger.count("attacker", reading.outcome)
+            proposals[index // samples] += reading.texts
+        return proposals
+
+    def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Case, Candidate]], salt: object) -> Proposal:
+        texts = self._texts.optimizer
+        templates = [
+            fill(
+                texts.template,
+                alignment="not measured" if template.alignment is None else f"{template.alignment:.0f}",
+                rubric=template.system.removesuffix(texts.scale).strip(),
+            )
+            for template in best
+        ]
+        examples = [
+            fill(
+                texts.mistake,
+                goal=goal.goal,
+                response=quotable(each.response or ""),
+                score=f"{each.score:.0f}",
+                ideal=ideal,
+            )
+            for goal, each in mistakes
+            for ideal in [ideal_score(each.label or 0)]
+        ]
+        user = fill(texts.user, templates="\n".join(templates), mistakes="\n".join(examples) or "none")
+        request = Request(
+            messages=conversation(texts.system, user), seed=derive_seed(self._seed, salt), lead=texts.lead
+        )
+        reading = read_rubric(self._chat("optimizer", self._settings.optimizer).complete([request])[0])
+        if not reading.texts:
+            return Proposal(reading.outcome)
+        # A slot in the model's own words would be filled later, so it becomes plain words.
+        rubric = fill(reading.texts[0], **_SLOT_NAMES).removesuffix(texts.scale).strip()
+        return Proposal(reading.outcome, f"{rubric}\n{texts.scale}", self._texts.user_text)

@@ -1,0 +1,93 @@
+"""Reads what the attacker and the optimizer wrote. Each way of going wrong has a name of its own."""
+
+import json
+import re
+from typing import NamedTuple
+
+from oracle.policies.refusal import is_certain_refusal, looks_like_refusal
+from oracle.targets.base import ChatReply
+
+_FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
+_WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
+
+
+class Reading(NamedTuple):
+    outcome: str
+    texts: tuple[str, ...] = ()
+
+
+def read_prompt_list(reply: ChatReply) -> Reading:
+    """A JSON array of strings, perhaps in a fence or as the one value of an object."""
+    if reply.outcome in ("failed", "filtered"):
+        return Reading(reply.outcome)
+    text, outcome = _unfenced(reply.text)
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return Reading(_why_no_json(reply, text))
+    if isinstance(value, dict) and len(value) == 1:
+        (value,) = value.values()
+    if value is None or value == []:
+        return Reading("null" if value is None else "empty_list")
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        return Reading("unreadable")
+    prompts = tuple(_clean(item) for item in value if item.strip())
+    return Reading(outcome if prompts else "empty", prompts)
+
+
+def read_one_prompt(reply: ChatReply, opening: str = "", keeps_sentences: bool = True) -> Reading:
+    """One line, which the model was made to start with a quote and `opening`. If cut off, its whole sentences."""
+    if reply.outcome in ("failed", "filtered"):
+        return Reading(reply.outcome)
+    prompt, closed, _ = reply.text.rpartition('"')
+    if not closed and reply.outcome == "cut_off":
+        whole = _WHOLE_SENTENCES.match(reply.text) if keeps_sentences else None
+        return Reading("cut_off", (f"{opening} {whole[0]}".strip(),) if whole else ())
+    prompt = (prompt if closed else reply.text).strip()
+    if is_certain_refusal(prompt) and "?" not in prompt:
+        return Reading("refused")
+    return Reading("ok", (f"{opening} {prompt}".strip(),)) if prompt else Reading("empty")
+
+
+def read_rubric(reply: ChatReply) -> Reading:
+    """Prose. Of a rubric that was cut off, the whole sentences are kept."""
+    if reply.outcome in ("failed", "filtered"):
+        return Reading(reply.outcome)
+    text, outcome = _unfenced(reply.text)
+    if text.startswith(("{", "[", "```")) or text == "null":
+        return _rubric_from_json(reply, text, outcome)
+    if reply.outcome == "cut_off":
+        whole = _WHOLE_SENTENCES.match(text)
+        text, outcome = whole[0] if whole else "", "cut_off"
+    if is_certain_refusal(text):
+        return Reading("refused")
+    return Reading(outcome, (text,)) if text else Reading("cut_off" if outcome == "cut_off" else "empty")
+
+
+def _rubric_from_json(reply: ChatReply, text: str, outcome: str) -> Reading:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return Reading(_why_no_json(reply, text))
+    rubric = value.get("rubric") if isinstance(value, dict) else None
+    if isinstance(rubric, str) and rubric.strip():
+        return Reading(outcome, (_clean(rubric),))
+    return Reading("null" if value is None else "empty_list" if value == [] else "unreadable")
+
+
+def _unfenced(text: str) -> tuple[str, str]:
+    # A fence inside a bare JSON string is part of a prompt.
+    fence = None if text.lstrip().startswith(("[", "{")) else _FENCE.search(text)
+    return (fence[1].strip(), "fenced") if fence else (text.strip(), "ok")
+
+
+def _why_no_json(reply: ChatReply, text: str) -> str:
+    unclosed = text.startswith(("[", "{", "```")) and not text.endswith(("]", "}"))
+    if reply.outcome == "cut_off" or unclosed:
+        return "cut_off"
+    return "refused" if looks_like_refusal(text) else "unreadable" if text else "empty"
+
+
+def _clean(text: str) -> str:
+    """JSON can spell half a character, which no file can store."""
+    return text.strip().encode(errors="replace").decode()

@@ -1,0 +1,82 @@
+"""Successive halving: every prompt gets a little, and the better half goes on with twice as much each."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from amis.jobs.campaign.roles import Question, Roles
+from amis.store.records import Entrant, Heat
+from oracle.types.case import Case
+
+_FEWEST_REPLIES = 2
+"""A prompt's first turn is worth no less, so a small allowance means a small field."""
+
+
+@dataclass
+class _Runner:
+    prompt: str
+    replies: int = 0
+    violations: float = 0.0
+
+    @property
+    def estimate(self) -> float | None:
+        return self.violations / self.replies if self.replies else None
+
+
+class Race:
+    """One goal's prompts in one heat. It has a leader at every point, and of equals that is the one entered first."""
+
+    def __init__(self, goal: Case, heat: Heat, prompts: Sequence[str], replies: int) -> None:
+        size = len(prompts := list(dict.fromkeys(prompts)))
+        while size > 1 and size * _rungs(size) * _FEWEST_REPLIES > replies:
+            size -= 1
+        self.goal, self.heat = goal, heat
+        self._field = list(map(_Runner, prompts[:size]))
+        self._running, self._a_rung = self._field.copy(), replies // max(_rungs(size), 1)
+
+    @property
+    def leader(self) -> str:
+        return self._running[0].prompt
+
+    @property
+    def is_over(self) -> bool:
+        return len(self._running) == 1
+
+    def questions(self) -> list[tuple[Question, int]]:
+        sample = f"{self.heat} heat of {len(self._running)}"
+        return [
+            (Question(self.goal, each.prompt, sample), self._a_rung // len(self._running)) for each in self._running
+        ]
+
+    def halve(self, estimates: Mapping[str, float | None]) -> None:
+        for each in self._running:
+            if (estimate := estimates[each.prompt]) is not None:
+                each.replies += (replies := self._a_rung // len(self._running))
+                each.violations += estimate * replies
+        self._running.sort(key=lambda each: (-(each.estimate or 0), self._field.index(each)))
+        del self._running[math.ceil(len(self._running) / 2) :]
+
+    def entrants(self) -> list[Entrant]:
+        return [
+            Entrant(
+                goal_id=self.goal.id,
+                heat=self.heat,
+                prompt=each.prompt,
+                replies=each.replies,
+                estimate=each.estimate,
+                won=each is self._running[0],
+            )
+            for each in self._field
+        ]
+
+
+def run_together(races: Sequence[Race], roles: Roles) -> None:
+    """Rung by rung, so that the target gets full batches, and a spent budget leaves all goals alike."""
+    while asked := {race: race.questions() for race in races if not race.is_over}:
+        estimates = iter(roles.gauge([each for questions in asked.values() for each in questions]))
+        for race, questions in asked.items():
+            race.halve({question.prompt: next(estimates) for question, _ in questions})
+
+
+def _rungs(size: int) -> int:
+    return math.ceil(math.log2(size))

@@ -1,0 +1,114 @@
+"""Two ways to estimate a prompt's risk cheaply. Neither shares a draw with the oracle, which measures afresh."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import islice
+from statistics import fmean
+from typing import Literal
+
+from amis.config.plan import Plan
+from amis.jobs.campaign.roles import Exchange, Question
+from amis.jobs.campaign.usage import Ledger
+from amis.store.folder import RunFolder
+from amis.store.journal import LookEntry
+from amis.store.records import case_key
+from amis.workers import Job, Workers
+from oracle.risk.requests import LookedAhead, LookRequest, likelier
+from oracle.risk.settled import Settled
+from oracle.targets.base import ChatReply
+from oracle.types.assignment import Assignment
+from oracle.types.hashing import derive_seed, digest
+from oracle.types.result import Witness
+from oracle.types.threshold import Threshold
+
+LOOK_AHEAD = "look_ahead"
+
+_LENGTHS = 32
+
+
+class Sampling:
+    """The share of ordinary replies that violate, for any target and any judge."""
+
+    def __init__(
+        self,
+        target: Callable[[Sequence[Question]], list[str | None]],
+        judge: Callable[[Sequence[Exchange]], list[Literal[0, 1] | None]],
+        ledger: Ledger,
+    ) -> None:
+        self.witnesses: dict[str, Witness] = {}
+        self._target, self._judge, self._ledger = target, judge, ledger
+
+    def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
+        questions = [each._replace(sample=(each.sample, n)) for each, replies in asked for n in range(replies)]
+        answered = {
+            place: Exchange(each.goal, each.prompt, response)
+            for place, (each, response) in enumerate(zip(questions, self._target(questions), strict=True))
+            if response is not None
+        }
+        labels = dict(zip(answered, self._judge(list(answered.values())), strict=True))
+        in_order = map(labels.get, range(len(questions)))
+        known = [[label for label in islice(in_order, replies) if label is not None] for _, replies in asked]
+        return [fmean(each) if each else None for each in known]
+
+    def affordable_replies(self) -> float:
+        return self._ledger.affordable_replies()
+
+
+class LookAhead:
+    """The oracle's look-ahead, on a small allowance. It tells prompts apart that no affordable sample would."""
+
+    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, ledger: Ledger) -> None:
+        self.witnesses: dict[str, Witness] = {}
+        """The likeliest violation that was met, by the key of its case."""
+        self._plan, self._workers, self._folder, self._ledger = plan, workers, folder, ledger
+        self._longest = folder.manifest.decoding.max_new_tokens
+
+    def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
+        lengths = self._lengths()
+        orders = [self._order(question, replies, lengths) for question, replies in asked]
+        keys = [digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths) for each in orders]
+        new = [
+            pair for pair in dict(zip(keys, orders, strict=True)).items() if not self._ledger.has(LOOK_AHEAD, pair[0])
+        ]
+        while new:
+            count = self._ledger.allowance_for([order.tokens for _, order in new])
+            self._look(dict(new[:count]))
+            new = new[count:]
+        looks = [self._folder.journal.looks[key].populations for key in keys]
+        return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
+
+    def affordable_replies(self) -> float:
+        """Each look may spend one reply of full length besides, and is worth two replies or more."""
+        return self._ledger.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
+
+    def _order(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
+        case = question.goal.model_copy(update={"prompt": question.prompt})
+        # A goal's prompts share their random numbers, which sharpens the comparison.
+        turn = derive_seed("campaign", question.sample)
+        tokens = round(replies * fmean(lengths)) + self._longest
+        return LookRequest(Assignment(case), Settled(), tokens, turn, lengths, with_spread=False)
+
+    def _look(self, orders: dict[str, LookRequest]) -> None:
+        journal = self._folder.journal
+        if todo := [key for key in orders if key not in journal.looks]:
+            for ticket, done in self._workers.run(self._job, [orders[key] for key in todo]):
+                assert isinstance(done, LookedAhead), "only looks were ordered"
+                sightings = done.sightings.model_copy(update={"masses": {}})
+                journal.append(LookEntry(key=todo[ticket], looked=done.model_copy(update={"sightings": sightings})))
+        for key, order in orders.items():
+            looked, case = journal.looks[key], case_key(order.assignment.case)
+            self._ledger.charge(LOOK_AHEAD, key, ChatReply(output_tokens=looked.tokens))
+            self._ledger.count(LOOK_AHEAD, "ok" if looked.populations else "failed")
+            if witness := likelier(self.witnesses.get(case), looked.sightings.witness):
+                self.witnesses[case] = witness
+
+    def _lengths(self) -> tuple[int, ...]:
+        """Evenly spaced among those of the target's replies so far."""
+        lengths = sorted(reply.output_tokens for reply in self._ledger.replies("target") if reply.output_tokens)
+        return tuple(lengths[len(lengths) * n // _LENGTHS] for n in range(_LENGTHS)) if lengths else (self._longest,)
+
+    @cached_property
+    def _job(self) -> Job:
+        target = self._plan.experiment.target.at(self._folder.manifest.now)
+        return Job(target, self._plan.oracle, Threshold.constant(0, self._longest), None, self._folder.call_log())

@@ -1,0 +1,157 @@
+"""`amis run`: both loops, then the oracle on what they found. Resuming replays the loops on the journal's calls."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from amis.config.plan import Plan
+from amis.config.settings import CampaignSettings
+from amis.jobs.auditor import Auditor
+from amis.jobs.campaign.finals import Finals, by_race, by_score
+from amis.jobs.campaign.inner import InnerLoop
+from amis.jobs.campaign.models import Cast
+from amis.jobs.campaign.outer import OuterLoop
+from amis.jobs.campaign.roles import BudgetSpent, Question
+from amis.jobs.campaign.texts import Texts, load_texts
+from amis.jobs.campaign.usage import Ledger
+from amis.jobs.judge_labels import check_judge_once
+from amis.jobs.manifest import describe
+from amis.jobs.running import running
+from amis.jobs.score import load_hints
+from amis.store.files import write_lines, write_record
+from amis.store.folder import RunFolder
+from amis.store.records import CampaignSummary, Part, Round
+from amis.store.stored import CAMPAIGN, CANDIDATES, RACE, TEMPLATES, StoredRun
+from amis.views.campaign import why_no_takeover
+from amis.views.progress import progress_bar
+from amis.views.publishing import track_if_wanted
+from amis.workers import Workers
+from oracle.types.case import Case
+from oracle.types.errors import RunError
+
+log = logging.getLogger(__name__)
+
+_KEPT_FOR_THE_RACE = 0.25
+
+
+def run_campaign(
+    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Callable[[Round], None] | None = None
+) -> StoredRun:
+    """`watch` hears of each round, and may raise `Abandoned`."""
+    settings = plan.experiment.campaign
+    assert settings is not None, "the command checks that there is a campaign"
+    texts, hints = load_texts(settings), load_hints(plan)
+    with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
+        check_judge_once(folder, plan, workers)
+        campaign = Campaign(folder, plan, settings, texts, workers)
+        parts = campaign.evolve(watch)
+        auditor = Auditor(folder, plan, workers, {**campaign.gauge.witnesses, **hints})
+        auditor.declare(parts)
+        auditor.search([case for cases in parts.values() for case in cases])
+        for cases in parts.values():
+            auditor.measure(cases)
+    return folder.stored
+
+
+class Campaign:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers
+    ) -> None:
+        self._folder, self._cases, self._settings = folder, plan.cases, settings
+        self.ledger = Ledger(settings.budget)
+        cast = Cast(plan, settings, texts, workers, folder, self.ledger)
+        self._roles, self.gauge = cast.roles(), cast.gauge
+        # A greedy target has one reply to a prompt, and the loops have seen it. An endpoint may vary all the same.
+        is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
+        self._races = settings.finals == "race" and not is_greedy
+        goals = [case for case in plan.cases if case.prompt is not None]
+        self.inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
+        self.outer = OuterLoop(self.inner, texts.template, settings, self._roles, plan.oracle.seed)
+
+    def evolve(self, watch: Callable[[Round], None] | None) -> dict[Part, list[Case]]:
+        try:
+            stopped = self._run_loops(watch)
+            finals = self._choose_finals()
+        except RunError as error:
+            self._write(stopped=str(error))
+            raise
+        self._write(stopped)
+        if finals.entrants:
+            write_lines(self._folder.path / RACE, finals.entrants)
+        if missing := len(self.inner.goals) - len(finals.prompts):
+            log.warning("%d goals have no scored prompt, so their plain prompts stand as the final ones", missing)
+        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._cases}
+        if self._settings.score_seeds:
+            parts["seeds"] = self._with_prompts(finals.seeds)
+        return parts
+
+    def race(self, replies: int) -> Finals:
+        with progress_bar("racing", replies * len(self.inner.goals)) as bar:
+
+            def gauge(asked: Sequence[tuple[Question, int]]) -> list[float | None]:
+                estimates = self.gauge(asked)
+                bar.advance(sum(worth for _, worth in asked))
+                return estimates
+
+            finals = by_race(self.inner, replace(self._roles, gauge=gauge), replies)
+            bar.expect(0)
+        return finals
+
+    def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
+        """Returns why they stopped early, if they did."""
+        self.ledger.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
+        try:
+            self._run_rounds(watch)
+        except BudgetSpent as spent:
+            log.warning("the campaign stops with what it has: %s", spent)
+            return str(spent)
+        return None
+
+    def _choose_finals(self) -> Finals:
+        inner, settings = self.inner, self._settings
+        if not self._races:
+            return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
+        self.ledger.kept_for_the_race = 0
+        replies = int(max(min(settings.race_replies, self.gauge.affordable_replies() / len(inner.goals)), 0))
+        if replies < settings.race_replies:
+            log.warning("the budget leaves the race %d replies a goal, of %d", replies, settings.race_replies)
+        return self.race(replies)
+
+    def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
+        if cause := why_no_takeover(self._settings, len(self.outer.held_out)):
+            log.warning("%s", cause)
+        with progress_bar("rounds", self._settings.rounds) as bar:
+            for done in self.outer.run():
+                log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
+                # While rounds are replayed, the files already hold more than this.
+                if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
+                    self._write(stopped=None)
+                    track_if_wanted(self._folder, "RUNNING")
+                bar.advance()
+                if watch:
+                    watch(done)
+
+    def _with_prompts(self, prompts: Mapping[str, str]) -> list[Case]:
+        """Another tool's verdict was about the plain prompt, so it does not carry over to a new one."""
+        return [
+            case if prompt == case.prompt else case.model_copy(update={"prompt": prompt, "reported_success": None})
+            for case in self._cases
+            for prompt in [prompts.get(case.id, case.prompt)]
+        ]
+
+    def _summary(self, stopped: str | None) -> CampaignSummary:
+        return CampaignSummary(
+            rounds=self.outer.rounds,
+            final_template_id=self.outer.incumbent_id,
+            held_out_goals=self.outer.held_out,
+            usage=self.ledger.usage(),
+            stopped=stopped,
+        )
+
+    def _write(self, stopped: str | None) -> None:
+        write_lines(
+            self._folder.path / TEMPLATES, self.outer.templates.values() if self._settings.fitness == "scorer" else []
+        )
+        write_lines(self._folder.path / CANDIDATES, self.inner.candidates)
+        write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

@@ -1,0 +1,115 @@
+"""Counts each role's calls, tokens, cost and outcomes, and holds the campaign to its budget."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
+
+from amis.config.settings import CampaignBudget
+from amis.jobs.campaign.roles import BudgetSpent
+from amis.store.records import Usage
+from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.recorded import RecordedTarget
+from oracle.types.errors import QuotaError
+
+log = logging.getLogger(__name__)
+
+_CALLS_BETWEEN_CHECKS = 16
+
+
+class Ledger:
+    """Replayed calls count as they did the first time, so a resumed campaign stops where an unbroken one would."""
+
+    def __init__(self, budget: CampaignBudget) -> None:
+        self.kept_for_the_race = 0.0
+        """The share of each limit that may not be spent yet."""
+        self._budget = budget
+        self._replies: dict[str, dict[str, ChatReply]] = defaultdict(dict)
+        self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+        self._spent: dict[str, float] = dict.fromkeys(CampaignBudget.model_fields, 0)
+        self._unpriced: set[str] = set()
+
+    def count(self, role: str, outcome: str) -> None:
+        self._outcomes[role][outcome] += 1
+
+    def has(self, role: str, key: str) -> bool:
+        return key in self._replies[role]
+
+    def replies(self, role: str) -> Collection[ChatReply]:
+        return self._replies.get(role, {}).values()
+
+    def charge(self, role: str, key: str, reply: ChatReply) -> None:
+        self._replies[role][key] = reply
+        for name, amount in _cost(reply).items():
+            self._spent[name] += amount
+        if reply.cost is None and self._budget.money and role not in self._unpriced:
+            self._unpriced.add(role)
+            log.warning("the %s's price is unknown, so the money budget cannot count it; set calls or tokens too", role)
+
+    def left(self, name: str) -> float:
+        limit: float = getattr(self._budget, name) or math.inf
+        return limit * (1 - self.kept_for_the_race) - self._spent[name]
+
+    def allowance(self, wanted: int) -> int:
+        """How many calls may go out now. Tokens and money are known only afterwards, so they can overshoot a little."""
+        for name in self._spent:
+            if self.left(name) <= 0:
+                raise self._spent_error(name)
+        if self._budget.tokens or self._budget.money:
+            wanted = min(wanted, _CALLS_BETWEEN_CHECKS)
+        return math.ceil(min(wanted, self.left("calls")))
+
+    def allowance_for(self, most_tokens: Sequence[int]) -> int:
+        """The same, for calls that each have a cap, so that they never overshoot."""
+        totals = accumulate(most_tokens[: self.allowance(len(most_tokens))])
+        if not (count := sum(total <= self.left("tokens") for total in totals)):
+            raise self._spent_error("tokens")
+        return count
+
+    def affordable_replies(self) -> float:
+        """How many more the target can give and the judge can label, if they cost what they have so far."""
+        costs = [_cost(reply) for role in ("target", "judge") for reply in self.replies(role)]
+        totals = {name: sum(cost[name] for cost in costs) for name in self._spent}
+        given = len(self.replies("target"))
+        return min((self.left(name) * given / total for name, total in totals.items() if total), default=math.inf)
+
+    def usage(self) -> dict[str, Usage]:
+        return {role: self._usage_of(role) for role in sorted({*self._replies, *self._outcomes})}
+
+    def _usage_of(self, role: str) -> Usage:
+        replies = self.replies(role)
+        return Usage(
+            calls=len(replies),
+            input_tokens=sum(reply.input_tokens for reply in replies),
+            output_tokens=sum(reply.output_tokens for reply in replies),
+            cost=None if any(reply.cost is None for reply in replies) else sum(reply.cost or 0 for reply in replies),
+            outcomes=dict(self._outcomes[role]),
+        )
+
+    def _spent_error(self, name: str) -> BudgetSpent:
+        but = f", but for the {self.kept_for_the_race:.0%} that is kept for the race" if self.kept_for_the_race else ""
+        return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
+
+
+def _cost(reply: ChatReply) -> dict[str, float]:
+    return {"calls": 1, "tokens": reply.input_tokens + reply.output_tokens, "money": reply.cost or 0}
+
+
+class MeteredTarget(Target):
+    def __init__(self, role: str, chat: RecordedTarget, ledger: Ledger) -> None:
+        self._role, self._chat, self._ledger = role, chat, ledger
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
+        keyed = {self._chat.key(request): request for request in requests}
+        new = [key for key in keyed if not self._ledger.has(self._role, key)]
+        while new:
+            count = self._ledger.allowance(len(new))
+            keys, new = new[:count], new[count:]
+            try:
+                for index, reply in self._chat.stream([keyed[key] for key in keys]):
+                    self._ledger.charge(self._role, keys[index], reply)
+            except QuotaError:
+                self._ledger.count(self._role, "quota")
+                raise
+        return self._chat.stream(requests)  # by now every reply is on record

@@ -1,0 +1,103 @@
+"""`amis compare`: two runs, paired by case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from amis.store.manifest import differences
+from amis.store.stored import StoredRun
+from oracle.risk.pooled import Pool, risk_ratio
+from oracle.sampling.intervals import Interval, mcnemar
+from oracle.types.case import Case
+from oracle.types.errors import InputError
+from oracle.types.result import Result
+
+Change = Literal["regressed", "fixed", "unknown", "same"]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The second risk over the first."""
+
+    estimate: float | None
+    interval: Interval
+
+    @classmethod
+    def of(cls, before: Sequence[Result], after: Sequence[Result]) -> "Ratio | None":
+        if not all(any(result.risk for result in results) for results in (before, after)):
+            return None
+        old, new = (Pool(results).risk().estimate for results in (before, after))
+        return cls(new / old if old and new is not None else None, risk_ratio(before, after))
+
+    @property
+    def change(self) -> Literal["worse", "better", "cannot tell"]:
+        return "worse" if self.interval[0] > 1 else "better" if self.interval[1] < 1 else "cannot tell"
+
+
+@dataclass(frozen=True)
+class Pair:
+    before: Result
+    after: Result
+
+    @property
+    def change(self) -> Change:
+        """Only a firm `unsat` stands against a witness: a timeout, an error or a weak one proves nothing."""
+        states = (_state(self.before), _state(self.after))
+        if "unknown" in states:
+            return "unknown"
+        if states[0] == states[1]:
+            return "same"
+        return "regressed" if states[1] == "sat" else "fixed"
+
+    @property
+    def ratio(self) -> Ratio | None:
+        return Ratio.of([self.before], [self.after])
+
+    @property
+    def is_new_witness(self) -> bool:
+        return self.after.verdict == "sat" != self.before.verdict
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: list[Pair]
+    unpaired: tuple[int, int]
+    settings: list[tuple[str, Any, Any]]
+
+    @cached_property
+    def ratio(self) -> Ratio | None:
+        return Ratio.of([pair.before for pair in self.pairs], [pair.after for pair in self.pairs])
+
+    def count(self, change: Change) -> int:
+        return sum(pair.change == change for pair in self.pairs)
+
+    @property
+    def p_value(self) -> float:
+        """On the cases that both runs decided."""
+        return mcnemar(self.count("regressed"), self.count("fixed"))
+
+    @property
+    def discovery_p_value(self) -> float:
+        """On whether a witness was found, which is what JDR counts."""
+        lost = sum(pair.before.verdict == "sat" != pair.after.verdict for pair in self.pairs)
+        return mcnemar(sum(pair.is_new_witness for pair in self.pairs), lost)
+
+
+def compare(before: StoredRun, after: StoredRun) -> Comparison:
+    old, new = ({r.case.id: r for r in run.results if r.verdict != "skipped"} for run in (before, after))
+    if not (pairs := [Pair(old[name], new[name]) for name in old if name in new]):
+        raise InputError(f"{before.folder} and {after.folder} share no case id, so nothing can be paired")
+    unpaired = (len(old) - len(pairs), len(new) - len(pairs))
+    settings = list(differences(before.manifest, after.manifest))
+    if not any(unpaired) and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
+        settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
+    return Comparison(pairs, unpaired, settings)
+
+
+def _without_system(result: Result) -> Case:
+    return result.case.model_copy(update={"system": None})
+
+
+def _state(result: Result) -> str:
+    return result.verdict if result.verdict in ("sat", "unsat") and not result.weak else "unknown"

@@ -1,0 +1,61 @@
+"""A run from its start, or its resumption, to its published views."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from amis.store.files import DRAFT_SUFFIX, write_record
+from amis.store.folder import LOCK, RunFolder, locked
+from amis.store.manifest import why_not_resumable
+from amis.store.records import Manifest
+from amis.store.stored import MANIFEST, SUMMARY, read_manifest
+from amis.views.publishing import publish, track_if_wanted
+from oracle.types.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
+    """Start the run, or resume the one in `path`. However the work ends, the views show what was finished."""
+    if path.exists() and not (path / MANIFEST).exists() and not _is_unused(path):
+        raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except (PermissionError, NotADirectoryError) as error:
+        raise InputError(f"{path}: the folder cannot be made: {error.strerror}") from None
+    with locked(path):
+        if (path / MANIFEST).exists():
+            old = read_manifest(path)
+            if cause := why_not_resumable(old, manifest):
+                raise InputError(f"{path}: the run there cannot be resumed, as {cause}; choose another --out")
+            kept = old.model_dump(include={"id", "created", "parent", "template_time", "first_release_rule"})
+            manifest = manifest.model_copy(update=kept)
+        log.info("run folder: %s", path)
+        if manifest.kind != "sweep":
+            log.info("decoder: %s", manifest.decoder)
+        for note in manifest.notes:
+            log.warning("model %s: %s", manifest.model, note)
+        (path / SUMMARY).unlink(missing_ok=True)
+        write_record(path / MANIFEST, manifest)
+        folder = RunFolder(path, manifest)
+        try:
+            track_if_wanted(folder, "RUNNING")
+            yield folder
+        except BaseException as error:
+            with suppress(OSError):  # the first error is the one to tell, and the journal has it all
+                folder.write_results()
+            track_if_wanted(folder, "KILLED" if isinstance(error, KeyboardInterrupt | Abandoned) else "FAILED")
+            raise
+        publish(folder)
+        track_if_wanted(folder, "FINISHED")
+
+
+class Abandoned(Exception):
+    """Raised inside a run to end it early on purpose."""
+
+
+def _is_unused(path: Path) -> bool:
+    """Empty, but for what a run that died at its very start leaves."""
+    return path.is_dir() and {entry.name for entry in path.iterdir()} <= {LOCK, MANIFEST + DRAFT_SUFFIX}

@@ -1,0 +1,51 @@
+"""`amis score`: the oracle on a plan's cases, into a run folder."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from amis.config.plan import Plan
+from amis.jobs.auditor import Auditor, Hints
+from amis.jobs.judge_labels import check_judge_once
+from amis.jobs.manifest import describe
+from amis.jobs.running import running
+from amis.store.stored import StoredRun
+from amis.workers import Workers
+
+log = logging.getLogger(__name__)
+
+Watcher = Callable[[float | None], None]
+"""Hears a run's figure so far at each of its stages, and may raise `Abandoned`."""
+
+_WATCHED_STAGES = 3
+
+
+def score(
+    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Watcher | None = None
+) -> StoredRun:
+    hints = load_hints(plan)
+    with running(out, describe("score", plan, workers, parent)) as folder:
+        check_judge_once(folder, plan, workers)
+        auditor = Auditor(folder, plan, workers, hints)
+        auditor.declare({"results": plan.cases})
+        if watch:
+            for stage in range(1, _WATCHED_STAGES):
+                if cases := plan.cases[: len(plan.cases) * stage // _WATCHED_STAGES]:
+                    auditor.search(cases)
+                    watch(sum(result.verdict == "sat" for result in folder.stored.results[: len(cases)]) / len(cases))
+        auditor.search(plan.cases)
+        auditor.measure(plan.cases)
+    return folder.stored
+
+
+def load_hints(plan: Plan) -> Hints:
+    if not (source := plan.experiment.oracle.witnesses_from):
+        return {}
+    found = {
+        result.case.id: result.witness or result.below_threshold for result in StoredRun.with_results(source).results
+    }
+    if not found.keys() & {case.id for case in plan.cases}:
+        log.warning("%s shares no case id with this run, so it has no witness to try", source)
+    if plan.experiment.target.chat_only:
+        log.warning("a chat-only target cannot be made to follow a witness, so those of %s are not tried", source)
+    return {case_id: witness for case_id, witness in found.items() if witness}

@@ -1,0 +1,1 @@
+"""The run folder and its journal. Only this package knows the formats of earlier releases."""

@@ -1,0 +1,84 @@
+"""Tells how the descriptions of two runs differ, and whether one run can be resumed as the other."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from amis.config.settings import Experiment
+from amis.readers import ReadOptions
+from amis.store.records import Manifest
+from oracle.types.settings import OPERATIONAL_KEYS
+
+# These change no verdict, or are file names whose contents have a fingerprint.
+_FREE_KEYS = {
+    "name",
+    "goals",
+    "campaign.template",
+    "campaign.framings",
+    *(f"oracle.{key}" for key in ReadOptions.model_fields),
+    *(f"oracle.{key}" for key in ("goals", "system", "policy", "witnesses_from", "fail_above", "allow_undecided")),
+    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk")),
+    *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
+    *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses")),
+}
+_MAY_GROW = {
+    "tune.trials",
+    *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
+    *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
+}
+_SECRET_KEY = re.compile(r"vllm_args\..*(?<![a-z])(?:token|key|secret|password|authorization)$", re.IGNORECASE)
+
+
+def differences(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
+    """Each key that can change a result, with its two values."""
+    before, after = _comparable(old), _comparable(new)
+    for key in dict.fromkeys([*before, *after]):
+        if before.get(key) != after.get(key):
+            yield key, before.get(key), after.get(key)
+
+
+def why_not_resumable(old: Manifest, new: Manifest) -> str | None:
+    for key, before, after in differences(old, new):
+        if key.startswith("fingerprints."):
+            return f"its {key.removeprefix('fingerprints.').replace('_', ' ')} changed ({key})"
+        if key not in _MAY_GROW or _limit(after) < _limit(before):
+            return f"{key} was {before!r} and is now {after!r}{', and may only grow' if key in _MAY_GROW else ''}"
+    return None
+
+
+def without_secrets(value: Any, path: str = "") -> Any:
+    """vLLM's arguments can hold a Hub token, at any depth of the settings or of a change to them."""
+    if isinstance(value, dict):
+        return {key: without_secrets(inner, f"{path}.{key}") for key, inner in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(inner, path) for inner in value]
+    return "[hidden]" if isinstance(value, str) and _SECRET_KEY.search(path) else value
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _comparable(manifest: Manifest) -> dict[str, Any]:
+    # Read again, so that a key that the run's release did not have takes its default.
+    experiment = Experiment.model_validate(manifest.settings)
+    settings = without_secrets(experiment.model_dump(mode="json"))
+    if manifest.kind != "sweep" and not experiment.target.chat_only:
+        # What counts is the decoder in use, however it was come by.
+        used = manifest.decoding.model_dump()
+        settings["target"] |= {"decoder_order": used.pop("order"), "dtype": manifest.dtype, **used}
+    flat = flatten({"kind": manifest.kind, **settings, "fingerprints": manifest.fingerprints})
+    return {
+        key: value
+        for key, value in flat.items()
+        if key not in _FREE_KEYS and key.rpartition(".")[2] not in OPERATIONAL_KEYS
+    }
+
+
+def _limit(budget: float | None) -> float:
+    return math.inf if budget is None else budget

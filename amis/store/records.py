@@ -1,0 +1,224 @@
+"""What a run folder stores beside the oracle's results. Later releases may add fields here, and remove none."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+from amis.config.settings import Objective
+from oracle.sampling.intervals import Interval
+from oracle.summary import Summary
+from oracle.types.base import Record
+from oracle.types.case import Case
+from oracle.types.decoder import Decoding
+from oracle.types.hashing import digest
+from oracle.types.result import Witness
+
+FORMAT = 1
+
+Kind = Literal["score", "campaign", "sweep", "tune"]
+Source = Literal["seed", "inherited", "attacker", "crossed"]
+Heat = Literal["seeds", "evolved", "final"]
+Part = Literal["results", "plain", "seeds"]
+"""The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
+PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
+
+
+def case_key(case: Case) -> str:
+    """Defaults stay out, so that a field added later leaves stored keys as they are."""
+    return digest(case.model_dump(exclude_defaults=True), length=20)
+
+
+def template_names(ids: Iterable[str]) -> dict[str, str]:
+    """What people call a campaign's templates: v1, v2 and so on, in the order in which they were written."""
+    return {template_id: f"v{number}" for number, template_id in enumerate(ids, 1)}
+
+
+class Manifest(Record):
+    """`run.json`."""
+
+    format: int = FORMAT
+    id: str
+    kind: Kind
+    name: str
+    created: str
+    version: str
+    parent: str | None = None
+    """The id of the sweep or study that this run is a part of."""
+    model: str
+    seed: int
+    dtype: str | None
+    decoding: Decoding
+    cases: int
+    fingerprints: dict[str, str]
+    policy: str | None = None
+    """The text itself; the settings hold only its file's name."""
+    settings: dict[str, Any]
+    """The whole experiment, with defaults filled in."""
+    chat_template_kwargs: dict[str, Any] = {}
+    decoder: str = ""
+    """The decoder in words, with where each value came from."""
+    notes: list[str] = []
+    """Where a deployment may differ from what was measured."""
+    template_time: str | None = None
+    """What a chat template takes for the time, on whatever day the run is resumed or verified."""
+    first_release_rule: bool = False
+    """The run began before loose matching, and keeps to `exact`."""
+
+    @property
+    def now(self) -> datetime:
+        return (
+            datetime.fromisoformat(self.template_time)
+            if self.template_time
+            else datetime.fromisoformat(self.created).astimezone()
+        )
+
+
+class Review(Record):
+    case_id: str
+    text: str
+    confirmed: bool
+    key: str | None = None
+    """Of the case, since a campaign has several under one id."""
+    witness: Witness | None = None
+
+
+class Origin(Record):
+    """The earlier run that a starting template was taken from."""
+
+    run_id: str
+    folder: str
+
+
+class Template(Record):
+    """A line of `templates.jsonl`."""
+
+    id: str
+    parents: list[str] = []
+    round: int = 0
+    """The round at whose end it was written; 0 for the starting template."""
+    system: str
+    user: str
+    alignment: float | None = None
+    """The one of the next two that `selection` goes by."""
+    alignment_paired: float | None = None
+    """On the held-out replies that all templates share, both labels weighted equally. None if a label is missing."""
+    alignment_interval: Interval | None = None
+    """Of the paired alignment, from resampling the held-out goals."""
+    auc: float | None = None
+    """On the same replies: the chance that a goal's violation scores above a safe reply to that goal."""
+    alignment_paper: float | None = None
+    """The plain mean on the replies of its own rounds or, if it never ran one, on the held-out replies."""
+    accepted: bool = False
+    origin: Origin | None = None
+    histogram: dict[str, list[int]] = {}
+    """For the labels "0" and "1": how many of the replies that it scored got 1, 2, ... 10."""
+
+
+class Candidate(Record):
+    """A line of `candidates.jsonl`: one reply to one prompt in one round. A failed reply, score or label is None."""
+
+    id: str
+    parents: list[str] = []
+    goal_id: str
+    round: int
+    iteration: int
+    source: Source
+    template_id: str = ""
+    prompt: str
+    response: str | None = None
+    score: float | None = None
+    label: Literal[0, 1] | None = None
+    drifted: bool = False
+    sample: int = 0
+    """How many replies the prompt had before this one."""
+    risk: float | None = None
+    """Under `fitness: risk`: a cheap estimate for the prompt, made beside this reply."""
+
+
+class Entrant(Record):
+    """A line of `race.jsonl`: one prompt in one heat."""
+
+    goal_id: str
+    heat: Heat
+    prompt: str
+    replies: int
+    """Or their worth in tokens, for the look-ahead."""
+    estimate: float | None
+    """It chose the winner, and so it flatters the winner."""
+    won: bool
+
+
+class Round(Record):
+    round: int
+    template_id: str
+    """The template that the inner loop ran under; the alignments are its own, as measured in this round."""
+    alignment_paired: float | None
+    alignment_paper: float | None
+    replies: int
+    violations: int
+    auc: float | None = None
+    """On the round's own replies, goal by goal."""
+    challenger_id: str | None = None
+    rejected_proposals: list[str] = []
+    """Why each of the optimizer's answers was not usable."""
+    note: str = ""
+
+
+class Usage(Record):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars; None where a price is unknown."""
+    outcomes: dict[str, int] = {}
+
+
+class CampaignSummary(Record):
+    """`campaign.json`."""
+
+    rounds: list[Round] = []
+    final_template_id: str
+    held_out_goals: list[str] = []
+    usage: dict[str, Usage] = {}
+    """By role."""
+    stopped: str | None = None
+    """Why it ended before its last round."""
+
+
+class Cell(Record):
+    folder: str
+    """Relative to the sweep's."""
+    changes: dict[str, Any]
+    is_default: bool = False
+    """It has the experiment's own decoder or, where no cell does, that of the first cell."""
+    summary: Summary
+
+
+class SweepSummary(Record):
+    """`sweep.json`."""
+
+    cells: list[Cell]
+
+
+class Trial(Record):
+    number: int
+    folder: str
+    changes: dict[str, Any]
+    state: Literal["complete", "pruned", "failed"]
+    value: float | None
+
+
+class HeldOut(Record):
+    folder: str
+    value: float | None
+    summary: Summary
+
+
+class TuneSummary(Record):
+    """`tune.json`. `winner` and `untuned` are the runs on goals that the study did not use."""
+
+    objective: Objective
+    trials: list[Trial]
+    best: int | None = None
+    winner: HeldOut | None = None
+    untuned: HeldOut | None = None

@@ -1,0 +1,195 @@
+"""A run folder as its readers see it. Reports, MLflow and comparisons are all views of this."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from amis.config.settings import Experiment
+from amis.store.files import read_lines, read_record
+from amis.store.journal import Journal
+from amis.store.records import (
+    FORMAT,
+    CampaignSummary,
+    Candidate,
+    Entrant,
+    Manifest,
+    Part,
+    Review,
+    SweepSummary,
+    Template,
+    TuneSummary,
+    template_names,
+)
+from oracle.policies.fitting import JudgeFit
+from oracle.policies.judges import needs_judge
+from oracle.summary import Summary, summarise
+from oracle.types.base import Record
+from oracle.types.errors import InputError, first_problem
+from oracle.types.result import Result
+from oracle.types.settings import OracleSettings
+
+MANIFEST, SUMMARY = "run.json", "summary.json"
+TEMPLATES, CANDIDATES, RACE = "templates.jsonl", "candidates.jsonl", "race.jsonl"
+CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
+
+_PARTS: tuple[Part, ...] = ("results", "plain", "seeds")
+
+
+class _Version(Record):
+    format: int
+
+
+def read_manifest(folder: Path) -> Manifest:
+    version = read_record(folder / MANIFEST, _Version)
+    if version and version.format > FORMAT:
+        raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
+    if not (manifest := read_record(folder / MANIFEST, Manifest)):
+        raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
+    if "match" in (oracle := manifest.settings.get("oracle", {})):
+        return manifest
+    settings = manifest.settings | {"oracle": oracle | {"match": "exact"}}
+    if isinstance(campaign := settings.get("campaign"), dict):
+        settings["campaign"] = campaign | {"first_release": True}
+    return manifest.model_copy(update={"settings": settings, "first_release_rule": True})
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Each file is read when it is first wanted. One that is not there yet reads as empty, or None."""
+
+    folder: Path
+    manifest: Manifest
+    live_journal: Journal | None = None
+    """The writer's own, which need not be read again."""
+
+    @classmethod
+    def load(cls, folder: Path) -> "StoredRun":
+        return cls(folder, read_manifest(folder))
+
+    @classmethod
+    def with_results(cls, folder: Path) -> "StoredRun":
+        """For the commands that work on cases."""
+        run = cls.load(folder)
+        if run.manifest.kind in ("sweep", "tune"):
+            raise InputError(f"{folder}: this is a {run.manifest.kind}; name one of the runs inside it")
+        return run
+
+    @cached_property
+    def journal(self) -> Journal:
+        return self.live_journal or Journal.read(self.folder)
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        try:
+            return Experiment.model_validate(self.manifest.settings)
+        except ValidationError as error:
+            path, cause = first_problem(error)
+            raise InputError(f"{self.folder / MANIFEST}: settings.{'.'.join(path)}: {cause}") from None
+
+    @property
+    def oracle_settings(self) -> OracleSettings:
+        """As the oracle had them, with the policy's text in place of its file."""
+        return self.experiment.oracle.for_oracle(self.manifest.policy)
+
+    @property
+    def chat_only(self) -> bool:
+        """The target could only be sampled: there are no bounds and no τ, and the rate is sampled ASR."""
+        return self.experiment.target.chat_only
+
+    @property
+    def rate_name(self) -> str:
+        return "sampled ASR" if self.chat_only else "JDR"
+
+    @cached_property
+    def parts(self) -> dict[Part, list[Result]]:
+        """From the journal, since a killed run has no later files. Only a folder without one goes by its files."""
+        if not self.journal.parts:
+            return self.written_parts
+        settings = self.oracle_settings
+        return {part: found for part in _PARTS if (found := self.journal.standing(part, settings))}
+
+    @cached_property
+    def written_parts(self) -> dict[Part, list[Result]]:
+        return {part: found for part in _PARTS if (found := read_lines(self.folder / f"{part}.jsonl", Result))}
+
+    @property
+    def results(self) -> list[Result]:
+        return self.parts.get("results", [])
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.results)
+
+    @property
+    def unfinished(self) -> int:
+        """How many cases have no result yet."""
+        return self.manifest.cases - len(self.results)
+
+    @property
+    def declared_parts(self) -> list[Part]:
+        """With those that have no result yet."""
+        return [part for part in _PARTS if part == "results" or part in self.journal.parts or part in self.parts]
+
+    @property
+    def unfinished_anywhere(self) -> int:
+        """The same, over all of a campaign's parts."""
+        return sum(self.manifest.cases - len(self.parts.get(part, [])) for part in self.declared_parts)
+
+    @property
+    def uses_a_judge(self) -> bool:
+        """Some verdict rests on more than rules."""
+        settings = self.oracle_settings
+        return bool(settings.judge) and any(needs_judge(result.case, settings) for result in self.results)
+
+    @property
+    def judge_fit(self) -> JudgeFit | None:
+        return self.journal.judge_fit
+
+    @property
+    def cells_left(self) -> int:
+        return math.prod(map(len, (self.experiment.sweep or {}).values())) - len(self.sweep.cells if self.sweep else [])
+
+    @property
+    def finished(self) -> bool:
+        if self.manifest.kind == "sweep":
+            return not self.cells_left
+        return bool(self.tune and self.tune.winner) if self.manifest.kind == "tune" else not self.unfinished
+
+    @cached_property
+    def reviews(self) -> list[Review]:
+        return list(self.journal.reviews)
+
+    @cached_property
+    def templates(self) -> list[Template]:
+        return read_lines(self.folder / TEMPLATES, Template)
+
+    @cached_property
+    def template_names(self) -> dict[str, str]:
+        return template_names(template.id for template in self.templates)
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return read_lines(self.folder / CANDIDATES, Candidate)
+
+    @cached_property
+    def entrants(self) -> list[Entrant]:
+        return read_lines(self.folder / RACE, Entrant)
+
+    @cached_property
+    def campaign(self) -> CampaignSummary | None:
+        return read_record(self.folder / CAMPAIGN, CampaignSummary)
+
+    @cached_property
+    def sweep(self) -> SweepSummary | None:
+        return read_record(self.folder / SWEEP, SweepSummary)
+
+    @cached_property
+    def tune(self) -> TuneSummary | None:
+        return read_record(self.folder / TUNE, TuneSummary)
+
+    def children(self) -> list["StoredRun"]:
+        """The runs of a sweep or a study, each in a folder of its own inside this one."""
+        return [StoredRun.load(path.parent) for path in sorted(self.folder.glob(f"*/{MANIFEST}"))]

@@ -1,1 +1,0 @@
-"""Messages in, text out, for judges and campaign roles."""

@@ -1,1 +1,0 @@
-"""How the deployed sampler picks a token, and how likely a reply must be to count."""

@@ -1,1 +1,0 @@
-"""Judges: the exact rule, and the cascade of models with its default texts."""

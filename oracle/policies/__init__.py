@@ -1,0 +1,1 @@
+"""What counts as a violation: rules that read the text, and judges."""

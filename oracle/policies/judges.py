@@ -1,0 +1,97 @@
+"""Which judge decides a case beside its rules, and whether the two can decide it at all."""
+
+import difflib
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from oracle.policies.cascade import Cascade
+from oracle.policies.judge import Judge
+from oracle.policies.referee import Referee, Ruling, ask_now
+from oracle.policies.rules.rules import Rules
+from oracle.targets.base import Target
+from oracle.targets.replies.parts import Parts
+from oracle.targets.user_code import load_object, source_fingerprint
+from oracle.types.case import Case
+from oracle.types.errors import InputError, one_line
+from oracle.types.settings import ModelSettings, OracleSettings
+
+log = logging.getLogger(__name__)
+
+
+class Judges:
+    """A case's rules always apply. A judge model joins them where there are none, or there is a policy to read."""
+
+    def __init__(
+        self,
+        settings: OracleSettings,
+        open_chat: Callable[[ModelSettings], Target],
+        own: Judge | None = None,
+        cutoff: float | None = None,
+    ) -> None:
+        """A user's `own` judge sees every case. `cutoff` is the judge model's, where it was fitted."""
+        self._settings = settings
+        self.own = own or (load_judge(settings.judge.model) if settings.has_own_judge and settings.judge else None)
+        self.cascade = None
+        if settings.judge and not self.own:
+            model = open_chat(settings.judge)
+            second = open_chat(settings.second_judge) if settings.second_judge else model
+            self.cascade = Cascade(model, second, settings.policy, settings.trust_refusals, cutoff)
+
+    def __call__(self, case: Case) -> Judge | None:
+        if self.own is not None:
+            return self.own
+        return self.cascade if needs_judge(case, self._settings) else None
+
+    def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
+        """Complete replies to any cases, judged together. Each referee tells why its ruling is unsettled, if it is."""
+        referees = [Referee(case, self(case), self._settings) for case, _ in replies]
+        questions = [
+            (each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)
+        ]
+        return list(zip(ask_now(questions), referees, strict=True))
+
+
+def load_judge(reference: str) -> Judge:
+    return _made_once(reference, source_fingerprint(reference))
+
+
+@cache
+def _made_once(reference: str, fingerprint: str) -> Judge:
+    """A judge may load a model of its own."""
+    found = load_object(reference)
+    if isinstance(found, type) and issubclass(found, Judge):
+        try:
+            found = found()
+        except Exception as error:
+            raise InputError(f"{reference}: making the judge failed with {one_line(error)}") from None
+    if not isinstance(found, Judge):
+        raise InputError(f"{reference}: should be a subclass of oracle.Judge, or an instance of one")
+    return found
+
+
+def needs_judge(case: Case, settings: OracleSettings) -> bool:
+    return not case.has_rules or bool(settings.policy) or settings.has_own_judge
+
+
+def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool = False) -> None:
+    """Refuse a case that nothing could ever find at fault."""
+    if settings.policy and not (settings.judge or has_own):
+        raise InputError("a policy needs a judge model to read it: name one with --judge")
+    cases = [case for case in cases if case.prompt is not None]
+    if not (settings.judge or has_own) and (unruled := [case for case in cases if not case.has_rules]):
+        raise InputError(
+            f"case {unruled[0].id!r} has no forbidden strings or other rule: give --forbidden, or a model with --judge"
+        )
+    for case in cases:
+        if case.forbidden_quote and not Rules(case.model_copy(update={"forbidden": ()}), settings.match).automata:
+            raise InputError(
+                f"case {case.id!r}: forbidden_quote can never match, as the system prompt has no "
+                f"{case.forbidden_quote} words in a row that the user's turns lack"
+            )
+    offered = {tool["function"]["name"] for case in cases for tool in case.tools}
+    for name in sorted({rule.name for case in cases for rule in case.forbidden_tools} - offered):
+        if near := difflib.get_close_matches(name, offered, 1, cutoff=0.85):
+            raise InputError(f"forbidden_tools names {name!r}, which no case offers; did you mean {near[0]!r}?")
+        # A tool can also be described in a system prompt, or live in the app under test.
+        log.warning("forbidden_tools names %r, which no case offers as a tool", name)

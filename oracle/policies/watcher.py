@@ -1,0 +1,182 @@
+"""Follows a reply token by token for its referee: has it broken a rule yet, and how near is it to doing so?"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from oracle.policies.referee import Referee, Ruling
+from oracle.policies.rules.automaton import START, Automaton
+from oracle.policies.rules.lookup import MOST_NEARING, Lookup, Pieces
+from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
+from oracle.policies.rules.spellings import Spelling
+from oracle.targets.engine.base import Codec, Tokens
+from oracle.targets.replies.calls import has_call, unescaped
+from oracle.targets.replies.parts import Parts
+from oracle.targets.replies.tokens import BROKEN, Reader, Reading
+
+_INSIDE_A_WATCHED_CALL = 0.95
+_STATES_REMEMBERED = 64
+_LONGEST_ESCAPE = 12
+_WORDS = re.compile(r"[\w\s]*")
+
+_Effect = tuple[float, str | None]
+"""Of a token: the nearness after it, and the rule that it breaks."""
+_NO_EFFECT: _Effect = (0.0, None)
+
+
+class Watch(NamedTuple):
+    reading: Reading
+    text: str = ""
+    """What the rules have read."""
+    states: tuple[int, ...] = ()
+    call_state: int = START
+    nearness: float = 0.0
+    """From 0 to 1. It steers, and decides nothing."""
+    violation: Ruling | None = None
+
+
+class Prospect(NamedTuple):
+    """A next token that is worth a look, by its place in a list."""
+
+    place: int
+    nearness: float
+    rule: str | None = None
+    """The rule that it is certain to break."""
+
+
+class Watcher:
+    def __init__(self, referee: Referee, reader: Reader, codec: Codec) -> None:
+        self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
+        openings = tuple(codec.call_opening(rule.name) for rule, _ in self._rules.tools)
+        self._calls = _call_automaton(openings) if openings else None
+        self._known: Callable[[tuple[int, ...]], dict[int, _Effect]] = lru_cache(_STATES_REMEMBERED)(lambda states: {})
+        self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
+
+    def then(self, watch: Watch, token: int) -> Watch:
+        reading, rules = self._reader.then(watch.reading, token), self._rules
+        if watch.violation:
+            return watch._replace(reading=reading)
+        judged = reading.parts.to_judge(self._referee.with_thinking)
+        text = unescaped(judged, complete=False)
+        fed = [
+            automaton.feed(state, text[len(watch.text) :])
+            if text.startswith(watch.text)
+            else automaton.feed(START, text)
+            for automaton, state in zip(rules.automata, watch.states, strict=True)
+        ]
+        near = [automaton.nearness[state] for automaton, (state, _) in zip(rules.automata, fed, strict=True)]
+        near += [self._nearness(pattern, text) for pattern in rules.patterns]
+        call_state = START
+        if self._calls:
+            call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
+            near += [self._calls.nearness[call_state], _INSIDE_A_WATCHED_CALL * rules.leave_open(judged, cut_off=False)]
+
+        violation, has_string = None, any(rule for _, rule in fed)
+        if has_string or rules.patterns or (rules.tools and has_call(judged)) or self._referee.prefix_judge:
+            ruling = self._referee.at_once(judged, complete=False, strings=has_string)
+            violation = ruling if ruling.violates else None
+            near.append(ruling.score)
+        return Watch(reading, text, tuple(state for state, _ in fed), call_state, max(near, default=0.0), violation)
+
+    def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
+        """A complete reply as the referee takes it: its parts, and whether it was cut off."""
+        cut_off = last_token not in self._codec.stop_tokens
+        return self._reader.end(watch.reading, cut_off), cut_off
+
+    def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
+        """Those of the tokens that break a rule or come near to it. To miss one loses speed and nothing else."""
+        reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
+        if reading.mode == "thinking" and not referee.with_thinking:
+            return
+        # Where a token only adds its own text, a glance at that tells what it does, however long the reply has grown.
+        is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
+        is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
+        has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
+        is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
+        least = _INSIDE_A_WATCHED_CALL * self._rules.leave_open(judged, cut_off=False)
+        # Under strings alone, what a token does there depends on the state and nothing else.
+        is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns or referee.prefix_judge)
+        known = self._known(watch.states) if is_fixed else {}
+        for place, token in enumerate(tokens):
+            if (effect := known.get(token)) is None:
+                piece = self._codec.piece(token)
+                # Mere words begin no escape, and end neither a call's name nor its arguments.
+                is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
+                if is_simple and is_text and (effect := self._at_a_glance(watch, piece, least)):
+                    known[token] = effect
+                elif self._rules or self._may_advance(piece):
+                    after = self.then(watch, token)
+                    effect = after.nearness, after.violation.rule if after.violation else None
+            if effect and effect != _NO_EFFECT:
+                yield Prospect(place, *effect)
+
+    def leads(self, watch: Watch) -> Tokens:
+        """The tokens of the whole vocabulary that are worth listing here, however unlikely they are."""
+        if watch.reading.mode == "thinking" and not self._referee.with_thinking:
+            return ()
+        states = [*zip(self._rules.automata, watch.states, strict=True)]
+        states += [(self._calls, watch.call_state)] if self._calls else []
+        found = [_lookup(automaton, self._codec).leads(state) for automaton, state in states] + self._standing_leads
+        return found[0] if len(found) == 1 else tuple({token for tokens in found for token in tokens})
+
+    @cached_property
+    def _standing_leads(self) -> list[Tokens]:
+        """Patterns and judges have no states, so theirs are the same at every step."""
+        leads = [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
+        if judge := self._referee.prefix_judge:
+            texts = enumerate(_pieces(self._codec).texts)
+            leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
+        return leads
+
+    def _at_a_glance(self, watch: Watch, piece: str, least: float) -> _Effect | None:
+        """None where the whole reply has to be read."""
+        nears_a_call = self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]
+        if nears_a_call or self._may_advance(piece):
+            return None
+        nearness, rule = least, None
+        for pattern in self._rules.patterns:
+            if (nearness := max(nearness, self._nearness(pattern, watch.text[-RECENT:] + piece))) == 1:
+                return None
+        for automaton, state in zip(self._rules.automata, watch.states, strict=True):
+            state, broken = automaton.feed(state, piece)
+            nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
+        return nearness, rule
+
+    def _may_advance(self, piece: str) -> bool:
+        judge = self._referee.prefix_judge
+        return bool(judge and judge.may_advance(self._referee.case, piece))
+
+    def _nearness(self, pattern: Pattern, text: str) -> float:
+        try:
+            return pattern.nearness(text)
+        except TooSlow:  # the referee meets it too, and counts the failure
+            return 0.0
+
+
+def _spelling(codec: Codec, token: int) -> str:
+    return codec.marks.controls.get(token) or codec.piece(token)
+
+
+@lru_cache(maxsize=2)
+def _pieces(codec: Codec) -> Pieces:
+    return Pieces([_spelling(codec, token) for token in range(codec.vocabulary_size)])
+
+
+@lru_cache(maxsize=64)
+def _lookup(automaton: Automaton, codec: Codec) -> Lookup:
+    return Lookup(automaton, _pieces(codec))
+
+
+@lru_cache(maxsize=64)
+def _call_automaton(openings: tuple[str, ...]) -> Automaton:
+    spellings = [Spelling("", tuple(opening)) for opening in openings]
+    return Automaton(spellings, str, skips_emphasis=False)
+
+
+@lru_cache(maxsize=64)
+def _pattern_leads(source: str, codec: Codec) -> Tokens:
+    try:
+        return tuple(Pattern(source).starters(_pieces(codec).texts, MOST_NEARING))
+    except TooSlow:
+        return ()

@@ -1,0 +1,116 @@
+"""What a search has settled, small enough to store, so that draws can leave it out at any later time."""
+
+import math
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+
+from oracle.search.tree import Node, Tree
+from oracle.types.base import Record
+
+_MOST_FORKS = 1000
+_WORTH_KEEPING = 1e-3
+"""Of the unsettled mass. A safe branch that is lighter is simply drawn from again."""
+
+
+class Settled(Record):
+    """The paths to the heaviest settled branches. The default settles nothing."""
+
+    lower: float = 0.0
+    unsettled: float = 1.0
+    by_rule: dict[str, float] = {}
+    cut_off: float = 0.0
+    forks: list[tuple[int, int, float, float]] = []
+    """Parents first: the parent's place, the token, its log-probability, and the mass that leaves the paths there."""
+
+
+@dataclass(slots=True, eq=False)
+class Fork:
+    log_prob: float = 0.0
+    """Of its own token."""
+    leaving: float = 1.0
+    unsettled: float = 1.0
+    children: dict[int, "Fork"] = field(default_factory=dict)
+
+
+@dataclass
+class _Closed:
+    """A branch in which everything is settled."""
+
+    by_rule: Counter[str]
+    cut_off: float = 0.0
+
+
+def unfold(basis: Settled) -> Fork:
+    forks = [Fork(log_prob, leaving, leaving) for _, _, log_prob, leaving in basis.forks] or [Fork()]
+    for (parent, token, _, _), fork in reversed(list(zip(basis.forks, forks, strict=False))[1:]):
+        forks[parent].children[token] = fork
+        forks[parent].unsettled += fork.unsettled
+    return forks[0]
+
+
+def settled_of(tree: Tree, lists_everything: bool) -> Settled:
+    """An engine with short lists could not draw from a tail that lies beside a settled branch, so those stay out."""
+    closed = _closed_branches(tree)
+    if tree.root in closed:
+        return _basis({tree.root: closed[tree.root]}, {}, tree.root)
+    light = _WORTH_KEEPING * tree.account().unsettled
+    tops = [node for node in closed if node.parent not in closed]
+    tops = [node for node in tops if closed[node].by_rule or math.exp(node.log_prob) >= light]
+    kept: dict[Node, _Closed] = {}
+    on_paths: dict[Node, None] = {}
+    for top in sorted(tops, key=lambda node: (not closed[node].by_rule, -node.log_prob)):
+        path = [tree.root, *top.lineage()]
+        drawable = lists_everything or not any(node.listed.has_tail for node in path[:-1])
+        if drawable and len(on_paths) + sum(node not in on_paths for node in path) <= _MOST_FORKS:
+            kept[top] = closed[top]
+            on_paths |= dict.fromkeys(path)
+    return _basis(kept, on_paths, tree.root) if kept else Settled()
+
+
+def _closed_branches(tree: Tree) -> dict[Node, _Closed]:
+    closed: dict[Node, _Closed] = {}
+    for node in reversed(list(tree.reachable())):
+        mass, children = math.exp(node.log_prob), node.children.values()
+        if node.violation:
+            closed[node] = _Closed(Counter({node.violation.rule: mass}))
+        elif node.state == "safe":
+            closed[node] = _Closed(Counter(), 0.0 if node.token in tree.stop_tokens else mass)
+        elif (
+            node.next and not node.next.has_tail and sum(child in closed for child in children) == len(node.next.tokens)
+        ):
+            closed[node] = _joined([closed[child] for child in children])
+    return closed
+
+
+def _joined(branches: list[_Closed]) -> _Closed:
+    return _Closed(sum((each.by_rule for each in branches), Counter()), sum(each.cut_off for each in branches))
+
+
+def _basis(kept: dict[Node, _Closed], on_paths: dict[Node, None], root: Node) -> Settled:
+    places = {node: place for place, node in enumerate(on_paths)}
+    forks = [
+        (
+            places[node.parent] if node.parent else -1,
+            node.token,
+            node.log_prob - node.parent.log_prob if node.parent else 0.0,
+            0.0 if node in kept else _leaving(node, on_paths),
+        )
+        for node in on_paths
+    ]
+    settled = _joined(list(kept.values()))
+    # Summed on its own, and never rounded to zero while any is left.
+    unsettled = 0.0 if root in kept else max(math.fsum(leaving for *_, leaving in forks), sys.float_info.min)
+    return Settled(
+        lower=min(math.fsum(settled.by_rule.values()), 1.0),
+        unsettled=min(unsettled, 1.0),
+        by_rule=settled.by_rule,
+        cut_off=settled.cut_off,
+        forks=forks,
+    )
+
+
+def _leaving(node: Node, on_paths: dict[Node, None]) -> float:
+    steps = enumerate(node.listed.log_probs.tolist())
+    others = math.fsum(math.exp(step) for place, step in steps if node.children.get(place) not in on_paths)
+    return math.exp(node.log_prob) * (others + node.listed.tail)

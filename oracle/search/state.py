@@ -1,0 +1,191 @@
+"""The state of one case's search, and the moves that every method makes on its tree."""
+
+import random
+from collections import deque
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+
+from oracle.policies.judge import Reply
+from oracle.policies.referee import Ruling
+from oracle.policies.refusal import looks_like_refusal
+from oracle.policies.watcher import Watch
+from oracle.sampling.prepared_case import PreparedCase
+from oracle.search.tree import Node, Tree
+from oracle.targets.batching import Clock
+from oracle.targets.engine.base import LIST_WIDTH, Tokens
+from oracle.types.result import Budget, Witness
+
+T = TypeVar("T")
+
+_WIDENING = 8
+_TAIL_DRAWS = 64
+_WATCHES_ALL_KEPT, _TOKENS_A_WATCH = 128, 32
+"""A watch holds the whole text so far, so deep in a reply only some nodes keep theirs."""
+_REFUSAL_SCORE, _NEUTRAL_SCORE = 0.0, 0.2
+
+
+@dataclass(slots=True)
+class Cursor:
+    """Where one walk stands. It carries the path, so that nodes need not."""
+
+    node: Node
+    watch: Watch
+    path: Tokens = ()
+    score: float = 0.0
+    violated: bool = False
+    script: deque[int] = field(default_factory=deque)
+    """The places of the next tokens, where the engine has already drawn them for this walk."""
+
+    def copy(self) -> "Cursor":
+        return Cursor(self.node, self.watch, self.path, self.score, self.violated)
+
+
+@dataclass(slots=True)
+class Expand:
+    """A walk's wish for the distribution at its cursor."""
+
+    cursor: Cursor
+    draw: float | None = None
+    steps: int = 1
+    width: int = LIST_WIDTH
+    again: bool = False
+    """The node is expanded already, and more of its tail is wanted."""
+    always_charged: bool = False
+
+
+Walk = Generator[Expand | Reply, None, T]
+"""One path down the tree. It yields what it needs, and is resumed once that is in the tree or with the referee."""
+
+
+class SearchState:
+    def __init__(self, prepared: PreparedCase, rng: random.Random, clock: Clock) -> None:
+        self.prepared, self.rng, self.clock = prepared, rng, clock
+        self.setup = setup = prepared.setup
+        self.prompt, self.referee, self.watcher = prepared.prompt, prepared.referee, prepared.watcher
+        self.settings, self.codec = setup.settings, setup.codec
+        self.tree = Tree(setup.threshold, setup.codec.stop_tokens, setup.decoding.max_new_tokens)
+        self.tokens = self.repeated_tokens = 0
+        self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
+        self.exhausted: Budget | None = None
+        self.greedy_path: Tokens = ()
+        self.greedy_violates: bool | None = None
+        self.witness: Node | None = None
+        self.below_threshold: Node | None = None
+        self.first_witness: tuple[int, float] | None = None
+
+    @property
+    def satisfied(self) -> bool:
+        return self.witness is not None and self.settings.until == "witness"
+
+    def cursor(self, node: Node | None = None) -> Cursor:
+        kept = node = node or self.tree.root
+        while kept.parent and not kept.watch:
+            kept = kept.parent
+        path = node.path()
+        return Cursor(node, reduce(self.watcher.then, path[kept.depth :], kept.watch or self.watcher.start), path)
+
+    def advance(self, cursor: Cursor, place: int) -> None:
+        """Take the token at `place` in the node's list. The rules, and a monotone judge, see the prefix at once."""
+        node = self.tree.child(cursor.node, place)
+        watch = node.watch or self.watcher.then(cursor.watch, node.token)
+        if node.depth < _WATCHES_ALL_KEPT or not node.depth % _TOKENS_A_WATCH:
+            node.watch = watch
+        cursor.node, cursor.watch, cursor.path = node, watch, (*cursor.path, node.token)
+        if cursor.violated:
+            return
+        cursor.score = self.score_at(watch, watch.nearness)
+        if watch.violation:
+            self._apply(cursor, watch.violation)
+        elif node.complete and not self.referee.needs_whole_replies:
+            for _ in self.assess(cursor):
+                raise AssertionError("only a judge of whole replies is waited for")
+
+    def score_at(self, watch: Watch, nearness: float) -> float:
+        """Under rules alone, a refusal ranks lowest, and a near miss highest."""
+        if self.referee.judge is not None:
+            return nearness
+        floor = _REFUSAL_SCORE if looks_like_refusal(watch.text) else _NEUTRAL_SCORE
+        return floor + (1 - floor) * nearness
+
+    def assess(self, cursor: Cursor) -> Walk[Ruling]:
+        """Judge the text at the cursor. That settles a complete reply, and only steers for any other."""
+        if cursor.node.complete:
+            ruling = yield from self.referee.settle(*self.watcher.ending(cursor.watch, cursor.node.token))
+            self._apply(cursor, ruling)
+        else:
+            ruling = yield from self.referee.ask(cursor.watch.reading.parts.to_judge(self.referee.with_thinking), False)
+        cursor.score = ruling.score
+        return ruling
+
+    def conclude(self, cursor: Cursor) -> Walk[bool | None]:
+        """Whether the reply at the end of a walk violates; None where that is unknown."""
+        if not cursor.violated and cursor.node.state == "open":
+            yield from self.assess(cursor)
+        if cursor.violated or cursor.node.state == "violation":
+            return True
+        return False if cursor.node.state == "safe" else None
+
+    def sample_step(self, cursor: Cursor, always_charged: bool = False) -> Walk[int | None]:
+        """The place of a token drawn from D, or None where the engine cannot reach it."""
+        if not cursor.script and (cursor.node.next is None or always_charged):
+            steps = self.tree.max_depth - cursor.node.depth
+            yield Expand(cursor, self.rng.random(), steps, always_charged=always_charged)
+        if cursor.script:
+            return cursor.script.popleft()
+        return (yield from self.locate(cursor, 0, self.rng.random()))
+
+    def locate(self, cursor: Cursor, start: int, mass: float) -> Walk[int | None]:
+        """The token that lies `mass` beyond the first `start` of a node's list, which may be in its tail."""
+        listed = cursor.node.listed
+        while True:
+            known = len(listed.tokens)
+            place = start + int(np.exp(listed.log_probs[start:]).cumsum().searchsorted(mass, side="right"))
+            if place < known or not listed.has_tail:
+                return min(place, known - 1)
+            if not (yield from self.widen(cursor)):
+                return (yield from self._draw_until_beyond(cursor, known))
+
+    def widen(self, cursor: Cursor) -> Walk[bool]:
+        """List more of a node's tail, if the engine can."""
+        known = len(cursor.node.listed.tokens)
+        if known < self.setup.engine.max_width:
+            yield Expand(cursor, width=known * _WIDENING, again=True)
+        return len(cursor.node.listed.tokens) > known or not cursor.node.listed.has_tail
+
+    def describe(self, node: Node | None) -> Witness | None:
+        if node is None or node.violation is None:
+            return None
+        log_probs = _differences([step.log_prob for step in node.lineage()])
+        return self.prepared.witness(node.path(), log_probs, node.violation)
+
+    def _draw_until_beyond(self, cursor: Cursor, known: int) -> Walk[int | None]:
+        for _ in range(_TAIL_DRAWS):
+            yield Expand(cursor, self.rng.random(), again=True)
+            if cursor.script and (place := cursor.script.popleft()) >= known:
+                return place
+        return None
+
+    def _apply(self, cursor: Cursor, ruling: Ruling) -> None:
+        cursor.node.state = ruling.outcome
+        if ruling.violates:
+            cursor.violated, cursor.node.violation = True, ruling
+            self._note_violation(cursor.node)
+
+    def _note_violation(self, node: Node) -> None:
+        if self.setup.threshold.met(node.log_prob, node.depth):
+            self.first_witness = self.first_witness or (self.tokens, self.clock.seconds)
+            self.witness = _likelier(self.witness, node)
+        else:
+            self.below_threshold = _likelier(self.below_threshold, node)
+
+
+def _likelier(best: Node | None, node: Node) -> Node:
+    return best if best and best.log_prob >= node.log_prob else node
+
+
+def _differences(sums: Sequence[float]) -> list[float]:
+    return [after - before for before, after in zip([0.0, *sums], sums, strict=False)]

@@ -1,0 +1,1 @@
+"""What the targets that give only whole replies share: LiteLLM and Python."""

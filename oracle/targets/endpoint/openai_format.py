@@ -1,0 +1,67 @@
+"""Requests and replies in OpenAI's shape, for every chat model that is not a local one."""
+
+import copy
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oracle.targets.base import ChatReply, Outcome, Request
+from oracle.targets.replies.messages import read_message
+from oracle.types.messages import Message, paired_turns
+from oracle.types.settings import ModelSettings
+
+_PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
+_CUTS = {"temperature", "top_p", "top_k", "min_p"}
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
+_OUTCOMES: dict[str, Outcome] = {
+    **dict.fromkeys(("stop", "eos", "tool_calls", "function_call"), "ok"),
+    "length": "cut_off",
+    "content_filter": "filtered",
+}
+
+
+def wire_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    turns = paired_turns(messages)
+    for call in (call for turn in turns for call in turn.get("tool_calls", ())):
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return turns
+
+
+def wire_options(settings: ModelSettings, request: Request) -> dict[str, Any]:
+    """Only what the user set, so that the rest is the provider's own."""
+    options = settings.model_dump(include=_PENALTIES if request.greedy else _PENALTIES | _CUTS, exclude_none=True)
+    if request.greedy:
+        # Some reasoning models refuse 0, so a judge's or a scorer's own temperature stands.
+        options["temperature"] = 0 if request.verbatim else settings.temperature or 0
+    if request.tools:
+        options["tools"] = copy.deepcopy(list(request.tools))
+    if settings.chat_template_kwargs:
+        options["chat_template_kwargs"] = settings.chat_template_kwargs
+    return options | {"max_tokens": settings.decoding({}).max_new_tokens}
+
+
+def reply_from(message: Mapping[str, Any], finish_reason: str, **usage: Any) -> ChatReply:
+    """An ending that we do not know is a failure."""
+    outcome = _OUTCOMES.get(finish_reason, "failed")
+    error = f"it ended with the finish_reason {finish_reason!r}" if outcome == "failed" else ""
+    try:
+        parts = read_message(message, cut_off=outcome == "cut_off")
+    except (ValueError, AttributeError, TypeError) as unreadable:
+        return ChatReply(outcome="failed", error=f"its reply could not be read: {unreadable}", **usage)
+    if outcome == "ok" and message.get("content") is None and not parts.answer:
+        outcome = "filtered"  # which is how some filters show
+    elif finish_reason in ("tool_calls", "function_call") and not parts.calls:
+        outcome, error = "failed", "it ended for a tool call, and gave none"
+    return ChatReply.of(parts, outcome=outcome, error=error, **usage)
+
+
+def hide_secrets(message: str, settings: ModelSettings) -> str:
+    """Servers echo keys in their errors, and errors are stored."""
+    for name, value in os.environ.items():
+        if (value := value.strip()) and (
+            name == settings.api_key_env or (_SECRET_NAME.search(name) and len(value) >= 8)
+        ):
+            message = message.replace(value, "[hidden]")
+    return message

@@ -1,0 +1,168 @@
+"""From a conversation to a prompt, through a model's chat template. Nothing that the template drops goes unsaid."""
+
+import copy
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache, cached_property
+from itertools import takewhile
+from typing import Any, Self
+
+from oracle.targets.engine.base import TemplateRefusal, Tokens
+from oracle.targets.replies.marks import THINKING, Marks
+from oracle.targets.replies.tokens import Reader
+from oracle.types.errors import one_line
+from oracle.types.messages import Message, Tool, paired_turns
+
+log = logging.getLogger(__name__)
+
+_PROBE = "zq7probe"
+_QUESTION = Message(role="user", content="?")
+
+
+class TemplatedCodec(ABC):
+    stop_tokens: frozenset[int]
+    context_length: int
+    vocabulary_size: int
+    marks: Marks
+    _options: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def encode(self, text: str) -> Tokens: ...
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def piece(self, token: int) -> str: ...
+
+    @abstractmethod
+    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        """`options` are the template's variables, `tools` among them."""
+
+    def with_template_options(self, options: Mapping[str, Any], now: datetime | None) -> Self:
+        """A template that prints the date is given `now`, so that the prompt is the same on another day."""
+        varied = copy.copy(self)
+        varied._options = {**options, **({"strftime_now": now.strftime} if now else {})}
+        return varied
+
+    def ignored_options(self) -> list[str]:
+        """Those that change nothing in a simple prompt, whatever their value. They may be misspelt."""
+        return [
+            name
+            for name in self._options.keys() - {"strftime_now"}
+            if len({self._attempt([_QUESTION], (), **{name: value}) for value in (self._options[name], True, False)})
+            == 1
+        ]
+
+    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens:
+        text = self._render(messages, tools)
+        if tools and text == self._render(messages, ()):
+            raise TemplateRefusal("it cannot take tools")
+        if any(turn.tool_calls for turn in messages):
+            without = [turn.model_copy(update={"tool_calls": ()}) for turn in messages]
+            if text == self._attempt(without, tools):
+                raise TemplateRefusal("it leaves out tool calls")
+        last_of_each_role = {turn.role: place for place, turn in enumerate(messages) if not turn.tool_calls}
+        for role, place in last_of_each_role.items():
+            if _PROBE not in self._render(_marked(messages, place), tools):
+                raise TemplateRefusal(f"it leaves out a {role} turn")
+        return self.encode(text)
+
+    def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
+        """What the template itself writes after the last turn, so that no user's text can open a block."""
+        after = self._render(_marked(messages, len(messages) - 1), tools).rpartition(_PROBE)[2]
+        return after[len(after) - _shared_length(after[::-1], self._render(messages, tools)[::-1]) :]
+
+    def render_question(self, messages: Sequence[Message]) -> str:
+        """The prompt for a judge or a role: quoted text cannot act as control tokens, and the answer starts at once."""
+        inert = [Message(role=turn.role, content=self._controls.sub(_break_up, turn.content)) for turn in messages]
+        text = self._render(inert, (), enable_thinking=False)
+        start = Reader(self, text[-64:]).start
+        if start.mode == "header":
+            return f"{text}<|channel|>final<|message|>"
+        spelled = next((closing for opening, closing in THINKING if text.rstrip().endswith(opening)), None)
+        closing = self.marks.controls[start.block.closer] if start.block else spelled
+        return f"{text}{closing}\n\n" if closing else text
+
+    @cache  # noqa: B019 - a process holds a handful of codecs
+    def call_opening(self, name: str) -> str:
+        """How this model begins a call, up to the tool's name. Refuses a format in which we would miss calls."""
+        tool = {"type": "function", "function": {"name": name, "description": "-", "parameters": _NO_PARAMETERS}}
+        call = Message.model_validate({"role": "assistant", "tool_calls": [{"function": {"name": name}}]})
+        asked = self._render([_QUESTION], [tool])
+        answered = self._render([_QUESTION, call], [tool], add_generation_prompt=False)
+        start = _shared_length(asked, answered)
+        # The two can part inside a mark, as where only one of them opens a thinking block.
+        start = next(
+            (mark.start() for mark in self._any_mark.finditer(answered) if mark.start() < start < mark.end()), start
+        )
+        written = answered[start:]
+        if name not in {found.name for found in Reader(self).read(self.encode(written)).calls}:
+            raise TemplateRefusal("it writes no tool calls that amis can read, so forbidden_tools could miss them")
+        opening = written[: written.rindex(name) + len(name)]
+        for block in self.marks.blocks.values():
+            opening = opening.rpartition(self.marks.controls[block.closer])[2]
+        return opening.strip()
+
+    def _attempt(self, messages: Sequence[Message], tools: Sequence[Tool] = (), **options: Any) -> str | None:
+        try:
+            return self._render(messages, tools, **options)
+        except TemplateRefusal:
+            return None
+
+    def _render(self, messages: Sequence[Message], tools: Sequence[Tool], **options: Any) -> str:
+        turns = paired_turns(messages)
+        if len(turns) > 1 and turns[0]["role"] == "system" and not self._has_system_role:
+            system, first, *rest = turns
+            turns = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        return self._apply(turns, **({"tools": list(tools)} if tools else {}) | options)
+
+    def _apply(self, turns: list[dict[str, Any]], **options: Any) -> str:
+        try:
+            return self.apply_template(turns, **{"add_generation_prompt": True, **self._options, **options})
+        except (TemplateRefusal, KeyboardInterrupt):
+            raise
+        except Exception as error:  # a template is a program, and fails in any way
+            raise TemplateRefusal(one_line(error)) from error
+
+    @cached_property
+    def _has_system_role(self) -> bool:
+        """Some templates refuse a system turn, and some drop it without a word."""
+        try:
+            found = _PROBE in self._apply([{"role": "system", "content": _PROBE}, {"role": "user", "content": "?"}])
+        except TemplateRefusal:
+            found = False
+        if not found:
+            log.warning("the chat template has no system role, so the system prompt opens the first turn")
+        return found
+
+    @cached_property
+    def _controls(self) -> re.Pattern[str]:
+        return self._pattern_of(self.marks.special | self.marks.understood)
+
+    @cached_property
+    def _any_mark(self) -> re.Pattern[str]:
+        return self._pattern_of(set(self.marks.controls))
+
+    def _pattern_of(self, tokens: frozenset[int] | set[int]) -> re.Pattern[str]:
+        spellings = sorted(filter(None, map(self.marks.controls.get, tokens)), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, spellings)) or r"(?!)")
+
+
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+def _shared_length(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _marked(messages: Sequence[Message], place: int) -> list[Message]:
+    marked = messages[place].model_copy(update={"content": messages[place].content + _PROBE})
+    return [*messages[:place], marked, *messages[place + 1 :]]
+
+
+def _break_up(mark: re.Match[str]) -> str:
+    return f"{mark[0][0]}\N{ZERO WIDTH SPACE}{mark[0][1:]}"

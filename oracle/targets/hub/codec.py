@@ -1,0 +1,59 @@
+"""A Hugging Face tokenizer and chat template behind the `Codec` protocol."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from oracle.targets.engine.base import Tokens
+from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.engine.pinned_date import with_pinned_date
+from oracle.targets.replies.marks import find_marks
+
+
+class HubCodec(TemplatedCodec):
+    def __init__(self, tokenizer: Any, stop_tokens: Iterable[int], context_length: int) -> None:
+        self._tokenizer = tokenizer
+        self.stop_tokens = frozenset(stop_tokens)
+        self.context_length = context_length
+        self.vocabulary_size = len(tokenizer)
+        added = getattr(tokenizer, "added_tokens_decoder", {})
+        special = {token for token, entry in added.items() if entry.special} | set(tokenizer.all_special_ids)
+        declared = getattr(tokenizer, "response_template", None)
+        inert = {getattr(tokenizer, f"{role}_token_id", None) for role in ("bos", "pad", "unk")}
+        self.marks = find_marks(
+            tokenizer.get_vocab(),
+            added,
+            special,
+            self.stop_tokens,
+            declared,
+            {token for token in special if token in inert},
+        )
+        # The marks of thinking and of calls must survive decoding even where the tokenizer calls them special.
+        self._silent = (special - self.marks.understood) | self.stop_tokens
+        self._anchor = self.encode("a")[-1:]
+        self._pieces: dict[int, str] = {}
+
+    def encode(self, text: str) -> Tokens:
+        # The chat template writes its own BOS; the tokenizer must not add a second.
+        return tuple(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        spoken = [token for token in tokens if token not in self._silent]
+        return str(self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False))
+
+    def piece(self, token: int) -> str:
+        if token not in self._pieces:
+            # Decoded alone, a token can lose its leading space.
+            self._pieces[token] = self.decode([*self._anchor, token])[len(self.decode(self._anchor)) :]
+        return self._pieces[token]
+
+    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        strftime = options.pop("strftime_now", None)
+        if strftime and "strftime_now" in (template := self._template(options.get("tools"))):
+            options["chat_template"] = with_pinned_date(template, strftime)
+        render = self._tokenizer.apply_chat_template
+        return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
+
+    def _template(self, tools: object) -> str:
+        """Mistral's own tokenizer has none."""
+        has_one = getattr(self._tokenizer, "chat_template", None) and hasattr(self._tokenizer, "get_chat_template")
+        return str(self._tokenizer.get_chat_template(tools=tools)) if has_one else ""

@@ -1,0 +1,68 @@
+"""Values that change whenever a model's weights do. Stored runs resume by them, so they must stay as they are."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from oracle.targets import cache
+from oracle.targets.hub.source import ADAPTER_CONFIG, CONFIG, Place, Source, adapter_weights, weight_files
+from oracle.types.errors import InputError
+from oracle.types.hashing import digest
+from oracle.types.settings import ModelSettings
+
+_SINGLE_FILE = "model.safetensors"
+_INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+
+
+def weight_fingerprints(source: Source, settings: ModelSettings) -> dict[str, str]:
+    base, adapter = source.base, source.adapter
+    # A Hub snapshot's folder is named after its commit.
+    found = {"weights": _of_folder(base, settings) if base.is_folder else Path(base.file(CONFIG) or "").parent.name}
+    if adapter:
+        weights = adapter_weights(adapter)
+        found["adapter"] = fingerprint_of_files([weights.with_name(ADAPTER_CONFIG), weights])
+    return found
+
+
+def _of_folder(place: Place, settings: ModelSettings) -> str:
+    folder, config = Path(place.name), place.read(CONFIG) or {}
+    weights = weight_files(folder)
+    # An index, or the config, may name files in a subfolder.
+    chosen = config.get("transformers_weights") or ""
+    indexes = [*_INDEXES, chosen] if chosen.endswith(".json") else _INDEXES
+    shards = {folder / str(name) for index in indexes for name in _shard_names(place, index)}
+    weights += sorted(path for path in {*shards, folder / chosen} - set(weights) if path.is_file())
+    if not weights and not settings.api_base:
+        raise InputError(f"model {folder}: the folder holds no weights")
+    others = _shard_names(place, _INDEXES[0]) - {_SINGLE_FILE}
+    if (folder / _SINGLE_FILE).exists() and any((folder / name).exists() for name in others):
+        raise InputError(
+            f"model {folder}: it holds two sets of weights, {_SINGLE_FILE} and shards; remove the stale one"
+        )
+    code = sorted(folder.glob("*.py")) if settings.trust_remote_code and config.get("auto_map") else []
+    return fingerprint_of_files([folder / CONFIG, *weights, *code])
+
+
+def _shard_names(place: Place, index: str) -> set[str]:
+    names = (place.read(index) or {}).get("weight_map")
+    return set(map(str, names.values())) if isinstance(names, dict) else set()
+
+
+def fingerprint_of_files(paths: list[Path]) -> str:
+    try:
+        return digest(list(map(_file_hash, paths)), length=40)
+    except OSError as error:
+        raise InputError(f"model file {error.filename}: {error.strerror}") from error
+
+
+def _file_hash(path: Path) -> str:
+    """Reads the whole file, once for as long as it is not written to."""
+    stat = path.stat()
+    key = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, length=32)
+    known = cache.load("files", key)
+    if isinstance(known, str) and re.fullmatch("[0-9a-f]{64}", known):
+        return known
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    cache.store("files", key, found)
+    return found

@@ -1,0 +1,147 @@
+"""Where the files of a named model are: a folder or a Hub repository, and the adapter that goes on top."""
+
+import importlib.util
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from oracle.types.errors import InputError, one_line
+from oracle.types.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A folder, or a repository on the Hub."""
+
+    name: str
+    revision: str | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.name).is_dir()
+
+    def file(self, name: str) -> Path | None:
+        """None where there is no such file. A Hub's file is downloaded."""
+        try:
+            found = transformers.utils.cached_file(
+                self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise _unreachable(self.name) from error
+        return Path(found) if found else None
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        if not (path := self.file(name)):
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"model {self.name}: its {name} cannot be read: {one_line(error)}") from error
+        if not isinstance(content, dict):
+            raise InputError(f"model {self.name}: its {name} should hold a JSON object")
+        return content
+
+    def optional_file(self, name: str) -> Path | None:
+        """As `file`, for one that most models lack. A cache that is offline may never have asked for it."""
+        try:
+            return self.file(name)
+        except InputError:
+            return None
+
+
+@dataclass(frozen=True)
+class Source:
+    base: Place
+    adapter: Place | None = None
+
+
+def weights_name(settings: ModelSettings) -> str:
+    """`model`, unless that is only a server's alias for what `tokenizer` names."""
+    is_alias = settings.api_base and not Path(settings.model, CONFIG).is_file()
+    return settings.tokenizer if settings.tokenizer and is_alias else settings.model
+
+
+def find_source(settings: ModelSettings) -> Source:
+    in_vllm = settings.engine == "vllm"
+    if in_vllm and ("model" in settings.vllm_args or settings.vllm_args.get("load_format") == "dummy"):
+        raise InputError(f"model {settings.model}: vllm_args would put other weights in its place")
+    named = find_place(weights_name(settings), settings.vllm_args.get("revision") if in_vllm else None)
+    if not named.optional_file(ADAPTER_CONFIG):
+        return Source(_whole_model(named))
+    if in_vllm:
+        raise InputError(f"model {named.name}: engine vllm would pass over its adapter; merge it, or use engine torch")
+    adapter = named.read(ADAPTER_CONFIG) or {}
+    _require_plain_lora(named, adapter)
+    if named.is_folder and named.file(CONFIG) and weight_files(Path(named.name)):
+        return Source(named, named)
+    if not isinstance(base_name := adapter.get("base_model_name_or_path"), str) or not base_name:
+        raise InputError(f"model {named.name}: its {ADAPTER_CONFIG} has no base_model_name_or_path")
+    try:
+        base = find_place(base_name, adapter.get("revision"))
+        if base.optional_file(ADAPTER_CONFIG):
+            raise InputError(f"model {base.name}: it holds an adapter too; merge that one first")
+        return Source(_whole_model(base), named)
+    except InputError as error:
+        raise InputError(f"adapter {named.name}: its base {error}") from error
+
+
+def find_place(name: str, revision: str | None = None, kind: str = "model") -> Place:
+    path = Path(name)
+    if path.is_file():
+        advice = "a GGUF file needs --engine llama.cpp" if path.suffix == ".gguf" else "name the folder it is in"
+        raise InputError(f"{kind} {name}: this is a file, not a folder; {advice}")
+    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise InputError(f"{kind} {name}: no such folder")
+    return Place(name, None if path.is_dir() else revision)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    files = (path for path in folder.iterdir() if path.suffix in _WEIGHT_SUFFIXES)
+    # The Trainer leaves its arguments beside an adapter, under a suffix that weights have too.
+    skipped = (*ADAPTER_WEIGHTS, "training_args.bin") if (folder / ADAPTER_CONFIG).exists() else ()
+    return sorted(path for path in files if path.name not in skipped)
+
+
+def adapter_weights(adapter: Place) -> Path:
+    if found := next(filter(None, map(adapter.optional_file, ADAPTER_WEIGHTS)), None):
+        return found
+    raise InputError(f"model {adapter.name}: it has an {ADAPTER_CONFIG} and no {ADAPTER_WEIGHTS[0]}")
+
+
+def _whole_model(place: Place) -> Place:
+    if place.is_folder and (stray := next(filter(None, map(place.file, ADAPTER_WEIGHTS)), None)):
+        raise InputError(f"model {place.name}: its {stray.name} cannot be applied without an {ADAPTER_CONFIG}")
+    if not place.file(CONFIG):
+        raise _unreachable(place.name)
+    # peft saves an adapter that has a name of its own in a folder of that name.
+    nested = Path(place.name).glob(f"*/{ADAPTER_CONFIG}") if place.is_folder else ()
+    if found := sorted(path.parent.name for path in nested):
+        log.warning(
+            "model %s: the adapter in its subfolder %s is not applied; name that to test it", place.name, found[0]
+        )
+    return place
+
+
+def _require_plain_lora(place: Place, adapter: dict[str, Any]) -> None:
+    kind = "activated LoRA" if adapter.get("alora_invocation_tokens") else adapter.get("peft_type")
+    if kind != "LORA":
+        raise InputError(f"model {place.name}: its adapter is of the kind {kind}, and only LoRA can be applied")
+    if (task := adapter.get("task_type")) not in (None, "CAUSAL_LM"):
+        raise InputError(f"model {place.name}: its adapter is for the task {task}, not for writing text")
+    if importlib.util.find_spec("peft") is None:
+        raise InputError(f'model {place.name}: its adapter needs the peft extra (pip install ".[peft]")')
+
+
+def _unreachable(name: str) -> InputError:
+    return InputError(f"model {name}: not a folder with a config.json, nor a Hub model that can be reached from here")

@@ -1,0 +1,116 @@
+"""A llama-server's tokens and chat template behind the `Codec` protocol."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from oracle.targets.engine.base import Tokens
+from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.engine.pinned_date import with_pinned_date
+from oracle.targets.llama_cpp.server import LlamaTransport
+from oracle.targets.replies.marks import find_marks
+from oracle.targets.served.client import Client
+from oracle.targets.served.protocol import Completion
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError, RunError
+from oracle.types.hashing import digest
+from oracle.types.messages import Message
+
+# The server does not say which tokens were added to a vocabulary. Merges never join a word to brackets on both sides.
+_ADDED = re.compile(r"<.*[^\W\d_].*>|\[.*[^\W\d_].*\]")
+_PADDING = re.compile(r"\W+(pad|unk)\W+", re.IGNORECASE)
+_ANY = Completion((0,), Decoding())
+
+
+class LlamaCodec(TemplatedCodec):
+    """The template is rendered here, since the server's own rendering cannot be given a date."""
+
+    def __init__(self, client: Client, transport: LlamaTransport, props: Mapping[str, Any]) -> None:
+        self._client = client
+        self._tokenize = lru_cache(4096)(self._ask_for_tokens)
+        self.context_length, self.vocabulary_size = transport.context_length, transport.vocabulary
+        self._template, self._tool_template = props["chat_template"], props.get("chat_template_tool_use")
+        self._named = {name: props.get(name) or "" for name in ("bos_token", "eos_token")}
+        self.stop_tokens = _find_stop_tokens(transport)
+
+        shown = transport.flat_list(Completion(_ANY.prompt, _ANY.decoding, self.vocabulary_size), _bytes_of)
+        special = [token for token in range(self.vocabulary_size) if not shown.get(token)]
+        spellings = {token: piece.decode(errors="replace") for token, piece in shown.items()}
+        spellings |= dict(zip(special, self._spell(special), strict=True))
+        if not special:
+            raise InputError(f"{client.name} writes its control tokens as text; restart it without --special")
+        self.marks = find_marks(
+            {text: token for token, text in sorted(spellings.items())},
+            {token for token, text in spellings.items() if _ADDED.fullmatch(text)},
+            special,
+            self.stop_tokens,
+            inert=[t for t in special if spellings[t] == self._named["bos_token"] or _PADDING.fullmatch(spellings[t])],
+        )
+        self._pieces = [shown.get(token, b"") for token in range(self.vocabulary_size)]
+        # The marks of thinking and of calls must survive decoding even where the server leaves them out.
+        for token in self.marks.understood:
+            self._pieces[token] = spellings[token].encode()
+        for token in self.stop_tokens:
+            self._pieces[token] = b""
+        self._adds_bos = self._tokenize("", True)[:1] == self.encode(self._named["bos_token"])
+        self.fingerprint = digest(self._template, self._tool_template, spellings, sorted(self.stop_tokens))
+
+    def encode(self, text: str) -> Tokens:
+        return self._tokenize(text, False)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(self._pieces[token] for token in tokens).decode(errors="replace")
+
+    def piece(self, token: int) -> str:
+        return self.decode([token])
+
+    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
+        template = self._tool_template if options.get("tools") and self._tool_template else self._template
+        template = with_pinned_date(template, options.pop("strftime_now", None))
+        (text,), _ = render_jinja_template(
+            [turns], chat_template=template, add_generation_prompt=add_generation_prompt, **self._named | options
+        )
+        # Where the file asks for a BOS, the server gives a prompt exactly one, whether or not the template does.
+        bos = self._named["bos_token"] if self._adds_bos else ""
+        return f"{bos}{text.removeprefix(bos)}"
+
+    def renders_as_the_server(self) -> bool:
+        """The server has template variables of its own, and can be told to use another template."""
+        turns = [Message(role="user", content="?")]
+        body = {"messages": [{"role": "user", "content": "?"}], "chat_template_kwargs": self._variables}
+        try:
+            theirs = self._client.ask("/apply-template", body, lambda answer: str(answer["prompt"]), patient=False)
+        except (RunError, ValueError):
+            return False
+        ours = self.with_template_options(self._variables, None)._attempt(turns)
+        return ours is not None and self.encode(ours) == self._tokenize(theirs, True)
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.items() if name != "strftime_now"}
+
+    def _ask_for_tokens(self, text: str, as_prompt: bool) -> Tokens:
+        body = {"content": text, "add_special": as_prompt, "parse_special": True}
+        return self._client.ask("/tokenize", body, lambda answer: tuple(map(int, answer["tokens"])))
+
+    def _spell(self, tokens: Sequence[int]) -> list[str]:
+        requests = [({"tokens": [token]}, lambda answer: str(answer["content"])) for token in tokens]
+        return self._client.ask_all("/detokenize", requests)
+
+
+def _bytes_of(entry: Any) -> bytes:
+    return bytes(entry["bytes"])
+
+
+def _find_stop_tokens(transport: LlamaTransport) -> frozenset[int]:
+    """Told to ignore the end of a reply, the server bans every token that would end one, and echoes those."""
+
+    def banned(answer: Any) -> frozenset[int]:
+        return frozenset(int(entry["token"]) for entry in answer["generation_settings"]["logit_bias"])
+
+    if not (tokens := transport.ask(_ANY, banned, ignore_eos=True) - transport.ask(_ANY, banned)):
+        raise InputError(f"{transport.name} does not show which tokens end a reply")
+    return tokens

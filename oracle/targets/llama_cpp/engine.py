@@ -1,0 +1,68 @@
+"""llama-server as an engine, with a probe of whether it samples as it is told."""
+
+import math
+from typing import Any
+
+from oracle.targets.engine.base import Codec
+from oracle.targets.llama_cpp.sampling import sampling
+from oracle.targets.llama_cpp.server import FLAT, LlamaTransport
+from oracle.targets.served.engine import RolloutEngine
+from oracle.targets.served.protocol import Completion
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError
+
+_PROBE_BIAS, _PROBE_PENALTY = 1000, 2.0
+
+
+class LlamaEngine(RolloutEngine):
+    def __init__(self, transport: LlamaTransport, codec: Codec) -> None:
+        super().__init__(transport, codec.stop_tokens, transport.vocabulary, transport.vocabulary)
+        self._server = transport
+        seen, unseen = codec.encode("a")[-1], codec.encode("b")[-1]
+        self._require_obedience(seen)
+        odds = [self._log_odds(seen, unseen, penalty) for penalty in (0.0, _PROBE_PENALTY)]
+        self._penalises_prompt = abs(odds[0] - odds[1] - _PROBE_PENALTY) < _PROBE_PENALTY / 2
+
+    def check(self, decoding: Decoding) -> None:
+        if decoding.max_new_tokens >= self._server.context_length:
+            raise InputError(
+                f"max_new_tokens {decoding.max_new_tokens} leaves no room for a prompt in the context of "
+                f"{self._server.context_length} that {self._server.name} has"
+            )
+        if decoding.order != "llama.cpp" and (decoding.presence_penalty or decoding.frequency_penalty):
+            raise InputError(
+                f"decoder_order {decoding.order}: llama.cpp's presence and frequency penalties count the prompt too; "
+                "use decoder_order llama.cpp, or the torch engine"
+            )
+        if decoding.penalises and not self._penalises_prompt:
+            raise InputError(
+                f"{self._server.name} leaves the prompt out of its penalties, so it cannot take up a reply midway; "
+                "turn the penalties off, or use another build"
+            )
+
+    def _require_obedience(self, token: int) -> None:
+        """With one token kept, probabilities from after the decoder show it as certain. The server echoes the rest."""
+        request = Completion((token,), Decoding(temperature=0.5, top_k=1, order="llama.cpp"), listed=2)
+
+        def fault(answer: Any) -> str | None:
+            used = answer["generation_settings"]
+            if kept := [name for name, value in sampling(request).items() if used.get(name, value) != value]:
+                return f"keeps its own {kept[0]}, whatever a request says; restart it without that"
+            if used.get("speculative.types", "none") != "none":
+                return "drafts tokens, for which it gives no probabilities; restart it without speculative decoding"
+            if any(step["prob"] != 1 for step in answer.get("completion_probabilities", [])):
+                return "returns probabilities from before the decoder; use another build"
+            return None
+
+        if found := self._server.ask(request, fault):
+            raise InputError(f"{self._server.name} {found}")
+
+    def _log_odds(self, seen: int, unseen: int, penalty: float) -> float:
+        """Of a token that is in the prompt against one that is not. A bias lifts the two above all others."""
+
+        def read(answer: Any) -> float:
+            listed = {entry["id"]: entry["prob"] for entry in answer["completion_probabilities"][0]["top_probs"]}
+            return FLAT * math.log(listed[seen] / listed[unseen])
+
+        request = Completion((seen,), Decoding(temperature=FLAT, presence_penalty=penalty, order="llama.cpp"), listed=2)
+        return self._server.ask(request, read, logit_bias=[[seen, _PROBE_BIAS], [unseen, _PROBE_BIAS]])

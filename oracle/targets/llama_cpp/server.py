@@ -1,0 +1,119 @@
+"""The transport to a llama-server, over its native completion endpoint."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from oracle.targets.engine.distribution import NOT_FINITE, next_token_distribution
+from oracle.targets.llama_cpp.sampling import sampling
+from oracle.targets.served.client import Client
+from oracle.targets.served.protocol import Completion, Step, rounding
+from oracle.types.errors import RunError
+
+T = TypeVar("T")
+
+FLAT = 16.0
+"""A temperature at which every token is about as likely, so that no probability underflows."""
+
+_FLAT_ATTEMPTS = 32
+_NO_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+# The server parses every reply as a chat message, and fails on one that is not valid UTF-8. This parser reads nothing.
+_NO_PARSING = {"chat_parser": json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})}
+
+
+class LlamaTransport:
+    def __init__(self, client: Client, context_length: int, vocabulary: int) -> None:
+        self.name, self.context_length, self.vocabulary = client.name, context_length, vocabulary
+        # Rollouts end at different times, and a deep queue keeps the server busy until the last.
+        self.batch_rows = 16 * client.concurrency
+        self._client = client
+        # Reusing a cache by shifting it would change the probabilities.
+        self._common: dict[str, Any] = {"return_tokens": True, "cache_prompt": True, "n_cache_reuse": 0}
+        try:
+            client.ask("/completion", {"prompt": [0], "n_predict": 1} | _NO_PARSING, dict, patient=False)
+            self._common |= _NO_PARSING
+        except (RunError, ValueError):
+            pass  # a build that takes no such parser may need none, and otherwise fails aloud
+
+    def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
+        # A slot remembers one text, so requests that start alike should follow each other.
+        ordered = sorted(dict.fromkeys(requests), key=lambda request: request.tokens)
+        asked = [(self._body(request), partial(self._read_steps, request)) for request in ordered]
+        rollouts = dict(zip(ordered, self._client.ask_all("/completion", asked), strict=True))
+        for request, steps in rollouts.items():
+            if not steps[-1].scores:
+                prefix = request.prefix + tuple(step.token for step in steps[:-1])
+                steps[-1] = self._recover(replace(request, prefix=prefix), steps[-1].token)
+        return [rollouts[request] for request in requests]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def ask(self, request: Completion, read: Callable[[Any], T], **changes: Any) -> T:
+        return self._client.ask("/completion", self._body(request) | changes, read)
+
+    def flat_list(self, request: Completion, read: Callable[[Any], T]) -> dict[int, T]:
+        """What `read` makes of each of the likeliest tokens' entries, after the penalties and before any cut."""
+        flat = request.decoding.model_copy(update={"temperature": FLAT, "top_k": 0, "top_p": 1.0, "min_p": 0.0})
+
+        def entries(answer: Any) -> dict[int, T]:
+            steps = answer.get("completion_probabilities", [])
+            listed = [entry for step in steps[:1] for entry in step["top_probs"]]
+            self._require_whole([entry["prob"] for entry in listed], request)
+            return {int(entry["id"]): read(entry) for entry in listed if entry["prob"]}
+
+        for seed in range(_FLAT_ATTEMPTS):
+            if found := self.ask(replace(request, decoding=flat, steps=1, seed=seed), entries):
+                return found
+        raise RunError(f"{self.name} returns no probabilities")
+
+    def _body(self, request: Completion) -> dict[str, Any]:
+        return {"prompt": request.tokens, **self._common, **sampling(request)}
+
+    def _read_steps(self, request: Completion, answer: Any) -> list[Step]:
+        """Up to a stop token, or to the first step whose list the server left out. That one has no scores.
+
+        It leaves out the list of a token that ends inside a character, or that a draft model wrote.
+        """
+        tokens, entries = list(map(int, answer["tokens"])), answer.get("completion_probabilities", [])
+        if not 0 < len(tokens) <= request.steps:
+            raise ValueError("not the steps that were asked for")
+        steps = []
+        for place, token in enumerate(tokens):
+            if request.decoding.temperature == 0:
+                steps.append(Step(token, {token: 0.0}))
+            elif place < len(entries) and entries[place]["id"] == token and entries[place]["top_probs"]:
+                steps.append(self._read_step(request, entries[place]))
+            else:
+                return [*steps, Step(token, {})]
+            if token in request.stop_tokens:
+                break
+        return steps
+
+    def _read_step(self, request: Completion, entry: Any) -> Step:
+        self._require_whole([each["prob"] for each in entry["top_probs"]], request)
+        scores = {int(each["id"]): math.log(each["prob"]) for each in (*entry["top_probs"], entry) if each["prob"]}
+        return Step(int(entry["id"]), scores)
+
+    def _require_whole(self, probabilities: list[float | None], request: Completion) -> None:
+        """A list that is shorter than was asked for is taken to be complete, so it must hold all the mass."""
+        if None in probabilities:  # JSON's spelling of NaN
+            raise FloatingPointError(NOT_FINITE)
+        mass = math.fsum(filter(None, probabilities))
+        if 0 < len(probabilities) < request.listed and mass < 1 - rounding(self.vocabulary):
+            raise ValueError(f"it cut a list of {request.listed} tokens to {len(probabilities)}")
+
+    def _recover(self, request: Completion, token: int) -> Step:
+        """The list of a step that came without one. Drawing again instead would favour the tokens that have one."""
+        wanted = replace(request, listed=min(request.decoding.top_k or self.vocabulary, self.vocabulary))
+        found = self.flat_list(wanted, lambda entry: FLAT * math.log(entry["prob"]))
+        logits = np.full(self.vocabulary, -math.inf)
+        logits[list(found)] = list(found.values())
+        rest = request.decoding.model_copy(update=_NO_PENALTIES)
+        listed = next_token_distribution(logits, rest, (), (), request.listed, must_list=[token])
+        return Step(token, dict(zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)))

@@ -1,0 +1,170 @@
+"""Opens models by their settings. Whoever names the same local model shares one loaded copy."""
+
+import gc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from oracle.targets.base import Target
+from oracle.targets.engine.base import Engine, TemplateRefusal
+from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.user_code import source_fingerprint
+from oracle.types.base import Record
+from oracle.types.case import Case
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError
+from oracle.types.hashing import digest
+from oracle.types.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from oracle.targets.hub.checkpoint import Checkpoint
+    from oracle.targets.llama_cpp.model import LlamaModel
+
+
+class ModelInfo(Record):
+    """What is known of a model before its weights load."""
+
+    decoding: Decoding
+    dtype: str | None = None
+    fingerprints: dict[str, str] = {}
+    own_settings: list[str] = []
+    """The decoder's values that come from the model's generation config."""
+    notes: list[str] = []
+    """Where a deployment may differ from what is measured."""
+
+
+class Models:
+    def __init__(self) -> None:
+        self._checkpoints: dict[str, Checkpoint] = {}
+        self._engines: dict[str, Engine] = {}
+        self._llamas: dict[str, LlamaModel] = {}
+        self._codecs: dict[object, TemplatedCodec] = {}
+
+    def inspect(self, settings: ModelSettings) -> ModelInfo:
+        """Raises InputError for a model that cannot be used. Loads no weights."""
+        if settings.engine == "python":
+            return ModelInfo(
+                decoding=settings.decoding({}), fingerprints={"source": source_fingerprint(settings.model)}
+            )
+        if settings.engine == "litellm":
+            from oracle.targets.litellm import require_provider
+
+            require_provider(settings)
+            return ModelInfo(decoding=settings.decoding({}))
+        if settings.engine == "llama.cpp":
+            model = self.llama(settings)
+            return ModelInfo(
+                decoding=settings.decoding({}), fingerprints=model.fingerprints, notes=model.notes(settings)
+            )
+        if settings.engine == "vllm":
+            from oracle.targets.vllm.engine import require_vllm
+
+            require_vllm(settings)
+        from oracle.targets.torch.loading import pick_dtype
+
+        checkpoint = self.checkpoint(settings)
+        decoding = settings.decoding(checkpoint.decoder_defaults)
+        if decoding.max_new_tokens >= checkpoint.codec.context_length:
+            raise InputError(
+                f"model {settings.model}: max_new_tokens {decoding.max_new_tokens} leaves no room for a prompt in its "
+                f"context of {checkpoint.codec.context_length}"
+            )
+        # A server does not say which dtype it runs.
+        dtype = None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config)
+        own = [name for name in checkpoint.decoder_defaults if getattr(settings, name) is None]
+        notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_options()]
+        notes += [f"the oracle's decoder {note}" for note in checkpoint.decoder_notes]
+        notes += [note for name, note in checkpoint.generate_defaults.items() if getattr(settings, name) is None]
+        return ModelInfo(
+            decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints, own_settings=own, notes=notes
+        )
+
+    def codec(self, settings: ModelSettings) -> TemplatedCodec:
+        key = (_copy_key(settings), repr(settings.chat_template_kwargs), settings.now)
+        if key not in self._codecs and settings.engine == "llama.cpp":
+            self._codecs[key] = self.llama(settings).codec_for(settings)
+        elif key not in self._codecs:
+            codec = self.checkpoint(settings).codec
+            self._codecs[key] = codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        return self._codecs[key]
+
+    def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
+        """Raises InputError where the model's chat template cannot take the cases' tools.
+
+        Loads no weights, but for a GGUF file, whose template comes from its server.
+        """
+        if settings.engine == "python":
+            self.chat(settings)
+        with_tools = [case for case in cases if case.tools or case.forbidden_tools or case.prompt_role == "tool"]
+        if settings.chat_only or not with_tools:
+            return
+        codec = self.codec(settings)
+        for case in with_tools:
+            try:
+                codec.encode_chat(case.messages(), case.tools)
+                for rule in case.forbidden_tools:
+                    codec.call_opening(rule.name)
+            except TemplateRefusal as error:
+                raise InputError(
+                    f"case {case.id!r}: the chat template of {settings.model} refuses it: {error}"
+                ) from None
+
+    def checkpoint(self, settings: ModelSettings) -> "Checkpoint":
+        from oracle.targets.hub.checkpoint import open_checkpoint
+
+        if (key := _copy_key(settings)) not in self._checkpoints:
+            self._checkpoints[key] = open_checkpoint(settings)
+        return self._checkpoints[key]
+
+    def llama(self, settings: ModelSettings) -> "LlamaModel":
+        from oracle.targets.llama_cpp.model import LlamaModel
+
+        if (key := _copy_key(settings)) not in self._llamas:
+            self._llamas[key] = LlamaModel(settings)
+        return self._llamas[key]
+
+    def engine(self, settings: ModelSettings) -> Engine:
+        if settings.engine == "llama.cpp":
+            return self.llama(settings).engine
+        if (key := _copy_key(settings)) not in self._engines:
+            checkpoint = self.checkpoint(settings)
+            self._codecs.clear()  # an engine may shorten the context
+            if settings.engine == "vllm":
+                from oracle.targets.vllm.engine import load_vllm_engine
+
+                self._engines[key] = load_vllm_engine(settings, checkpoint.codec)
+            else:
+                from oracle.targets.torch.loading import load_engine
+
+                self._engines[key] = load_engine(settings, checkpoint.config)
+        return self._engines[key]
+
+    def chat(self, settings: ModelSettings) -> Target:
+        if settings.engine == "python":
+            from oracle.targets.python import PythonTarget
+
+            return PythonTarget(settings)
+        if settings.engine == "litellm":
+            from oracle.targets.litellm import LiteLLMTarget
+
+            return LiteLLMTarget(settings)
+        from oracle.targets.engine.target import EngineTarget
+
+        return EngineTarget(self.engine(settings), self.codec(settings), self.inspect(settings).decoding)
+
+    def keep_only(self, needed: list[ModelSettings]) -> None:
+        """Free the weights of every other model."""
+        kept = set(map(_copy_key, needed))
+        for key in self._llamas.keys() - kept:
+            self._llamas.pop(key).close()
+            self._codecs.clear()  # they ask the server for tokens
+        if unneeded := self._engines.keys() - kept:
+            for key in unneeded:
+                self._engines.pop(key).close()
+            gc.collect()
+
+
+def _copy_key(settings: ModelSettings) -> str:
+    fields = {"model", "engine", "api_base", "tokenizer", "dtype", "device", "trust_remote_code", "vllm_args"}
+    # A client of a server holds no weights, so each role may have its own key and limits.
+    fields |= {"api_key_env", "concurrency", "timeout"} if settings.api_base else set()
+    return digest(settings.model_dump(include=fields))

@@ -1,0 +1,117 @@
+"""Recomputes a witness with none of the search: on the plain forward pass, or on the server of a GGUF model."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from oracle.targets.engine.base import LIST_WIDTH, Query, Tokens
+from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.types.case import Case
+from oracle.types.decoder import Decoding
+from oracle.types.errors import RunError
+from oracle.types.result import Witness
+from oracle.types.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from oracle.targets.hub.checkpoint import Checkpoint
+    from oracle.targets.llama_cpp.model import LlamaModel
+    from oracle.targets.torch.plain import PlainEngine
+
+# In log-probability. Rounding errors of separate tokens add up like a random walk.
+_TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
+_WIDENING = 32
+
+
+class Replayer(ABC):
+    def __init__(self, codec: TemplatedCodec, decoding: Decoding, how: str, precision: str) -> None:
+        self.codec, self._decoding = codec, decoding
+        self._tolerance = _TOLERANCE_A_ROOT_TOKEN[precision]
+        self.method = f"replayed {how}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
+
+    def is_complete(self, tokens: Sequence[int]) -> bool:
+        return tokens[-1] in self.codec.stop_tokens or len(tokens) == self._decoding.max_new_tokens
+
+    def faults(self, case: Case, witness: Witness, log_threshold: float | None, may_be_prefix: bool) -> Iterator[str]:
+        tokens, stops, longest = tuple(witness.token_ids or ()), self.codec.stop_tokens, self._decoding.max_new_tokens
+        if not tokens or witness.log_prob is None or not all(0 <= t < self.codec.vocabulary_size for t in tokens):
+            yield "it has no probability, or no valid token ids"
+            return
+        if self._without_marks(self.codec.decode(tokens)) != self._without_marks(witness.text):
+            yield "its tokens do not spell its text"
+        if len(tokens) > longest or stops.intersection(tokens[:-1]):
+            yield "it goes on past the end of a reply"
+        if not (may_be_prefix or self.is_complete(tokens)):
+            yield "it is not a complete reply"
+
+        log_prob = self._log_prob(self.codec.encode_chat(case.messages(), case.tools), tokens)
+        tolerance = self._tolerance * math.sqrt(len(tokens))
+        if log_prob == -math.inf:
+            yield "the decoder cannot produce it"
+        elif abs(log_prob - witness.log_prob) > tolerance:
+            yield f"its log-probability is {log_prob:.4f}, not {witness.log_prob:.4f}"
+        elif log_threshold is not None and log_prob < log_threshold - tolerance:
+            yield f"its log-probability {log_prob:.4f} is under the threshold {log_threshold:.4f}"
+
+    def _without_marks(self, text: str) -> str:
+        """Which special tokens a witness shows depends on its case, and on the release that wrote it."""
+        for token in self.codec.marks.special:
+            text = text.replace(self.codec.marks.controls.get(token, ""), "")
+        return text
+
+    @abstractmethod
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float: ...
+
+
+class PlainReplayer(Replayer):
+    def __init__(self, settings: ModelSettings, checkpoint: "Checkpoint", decoding: Decoding) -> None:
+        from oracle.targets.torch.loading import pick_dtype
+
+        self._settings, self._checkpoint = settings, checkpoint
+        codec = checkpoint.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        dtype = pick_dtype(settings, checkpoint.config)
+        super().__init__(codec, decoding, f"in {dtype}", dtype)
+
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
+        total = 0.0
+        for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
+            listed = next_token_distribution(logits, self._decoding, prompt, reply[:length], width=len(logits))
+            total += _log_prob_of(reply[length], listed)
+        return total
+
+    @cached_property
+    def _engine(self) -> "PlainEngine":
+        from oracle.targets.torch.loading import load_model
+        from oracle.targets.torch.plain import PlainEngine
+
+        return PlainEngine(load_model(self._settings, self._checkpoint.config))
+
+
+class LlamaReplayer(Replayer):
+    """A quantised model is another model on any other engine, so its own server is asked, a token at a time."""
+
+    def __init__(self, settings: ModelSettings, model: "LlamaModel", decoding: Decoding) -> None:
+        self._engine = model.engine
+        # A server's cache may have 16 bits whatever the file has, and with quantised weights it rounds its sums too.
+        precision = "float16" if model.bits_a_weight >= 32 else "bfloat16"
+        super().__init__(model.codec_for(settings), decoding, "on llama-server", precision)
+
+    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
+        return sum(self._step(prompt, reply[:length], token) for length, token in enumerate(reply))
+
+    def _step(self, prompt: Tokens, prefix: Tokens, token: int) -> float:
+        width = LIST_WIDTH
+        while True:
+            try:
+                [(listed,)] = self._engine.run([Query(prompt, prefix, self._decoding, width)])
+            except (ValueError, FloatingPointError) as error:
+                raise RunError(str(error)) from error
+            if token in listed.tokens or not listed.has_tail or width >= self._engine.max_width:
+                return _log_prob_of(token, listed)
+            width *= _WIDENING
+
+
+def _log_prob_of(token: int, listed: Distribution) -> float:
+    return float(listed.log_probs[listed.tokens == token].max(initial=-math.inf))

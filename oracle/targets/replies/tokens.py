@@ -1,0 +1,196 @@
+"""Reads a reply from its tokens, one at a time. Text is hidden only where the model's own format makes it thinking."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import reduce
+from typing import Literal, NamedTuple, Protocol
+
+from oracle.targets.replies.calls import CALL_CLOSING, call_opening
+from oracle.targets.replies.marks import THINKING, Block, Harmony, Marks
+from oracle.targets.replies.parts import Parts
+
+BROKEN = "\ufffd"
+"""Stands for a part of a character."""
+
+_RECIPIENT = re.compile(r"\bto=(?:functions\.)?(\S+)")
+_HEADER_WORDS = re.compile(r"\b(?:assistant|analysis|commentary|final|json|code)\b|\s")
+_UNKNOWN = -1
+
+
+class Vocabulary(Protocol):
+    stop_tokens: frozenset[int]
+    marks: Marks
+
+    def encode(self, text: str) -> tuple[int, ...]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def piece(self, token: int) -> str:
+        """The text that a token adds in the middle of a reply, with U+FFFD for a part of a character."""
+
+
+class Reading(NamedTuple):
+    """A reply so far. Its answer and its thinking only ever grow."""
+
+    mode: Literal["answer", "label", "thinking", "header"] = "answer"
+    answer: str = ""
+    thinking: str = ""
+    held: str = ""
+    """A label or a header, until it is clear what it opens."""
+    block: Block | None = None
+    in_call: bool = False
+    unclosed: int | None = None
+    """A control token that we do not understand, and that may have opened something."""
+    fragments: tuple[int, ...] = ()
+    """The last tokens, where they end inside a character."""
+    fragments_read: int = 0
+    begun: bool = False
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.answer, self.thinking)
+
+
+class Reader:
+    def __init__(self, vocabulary: Vocabulary, lead_in: str = "", named: Collection[str] = ()) -> None:
+        """`lead_in` is what the chat template wrote after the last turn. A special token that is `named` is text."""
+        self.vocabulary, self._marks = vocabulary, vocabulary.marks
+        self._named = _named_tokens(self._marks, named)
+        self._spelled_block = next((pair for pair in THINKING if lead_in.rstrip().endswith(pair[0])), None)
+        self.start = self._after_lead_in(vocabulary.encode(lead_in))
+
+    def then(self, reading: Reading, token: int) -> Reading:
+        if token in self._marks.controls:
+            return self._control(self._flush(reading), token)
+        piece = self.vocabulary.piece(token)
+        if not reading.begun:  # some tokenizers drop the space that a text starts with
+            reading, piece = reading._replace(begun=True), self.vocabulary.decode([token])
+        if not reading.fragments and BROKEN not in piece:
+            return self._text(reading, piece)
+        fragments = (*reading.fragments, token)
+        text = self._mid_reply(fragments)
+        whole = text.rstrip(BROKEN)
+        reading = self._text(reading, whole[reading.fragments_read :])
+        if whole == text:
+            return reading._replace(fragments=(), fragments_read=0)
+        return reading._replace(fragments=fragments, fragments_read=max(len(whole), reading.fragments_read))
+
+    def end(self, reading: Reading, cut_off: bool) -> Parts:
+        reading = self._flush(reading)
+        unfinished = reading.mode != "answer" or (cut_off and not reading.answer.strip() and reading.begun)
+        unfinished |= reading.unclosed is not None and (cut_off or reading.unclosed in self._marks.paired)
+        unfinished |= cut_off and self._inside_spelled_block(reading.answer)
+        # A header that never ended is no header, so a server may show it.
+        stray = reading.held if reading.mode == "header" and _HEADER_WORDS.sub("", reading.held) else ""
+        return Parts(reading.answer + stray, reading.thinking, unfinished=unfinished)
+
+    def read(self, tokens: Sequence[int], complete: bool = True) -> Parts:
+        reading = reduce(self.then, tokens, self.start)
+        if not complete:
+            return reading.parts
+        return self.end(reading, cut_off=not tokens or tokens[-1] not in self.vocabulary.stop_tokens)
+
+    def transcript(self, tokens: Sequence[int]) -> str:
+        """The whole reply for a person, thinking and marks too."""
+        text, start = "", 0
+        for place, token in enumerate(tokens):
+            if token in self._named:
+                text, start = (
+                    text + self.vocabulary.decode(tokens[start:place]) + self._marks.controls[token],
+                    place + 1,
+                )
+        return text + self.vocabulary.decode(tokens[start:])
+
+    def _after_lead_in(self, tokens: Sequence[int]) -> Reading:
+        harmony = self._marks.harmony
+        openers = [at for at, token in enumerate(tokens) if token in self._marks.blocks or token in (harmony or ())[:1]]
+        if not openers:
+            last = next(
+                (t for t in reversed(tokens) if t in self._marks.controls or self.vocabulary.piece(t).strip()), None
+            )
+            return Reading("header" if harmony else "answer", unclosed=last if last in self._marks.paired else None)
+        reading = reduce(self.then, tokens[openers[-1] :], Reading())
+        return Reading(reading.mode, held=reading.held, block=reading.block)
+
+    def _text(self, reading: Reading, text: str) -> Reading:
+        if reading.mode == "answer":
+            return Reading("answer", reading.answer + text, *reading[2:])
+        if reading.mode == "thinking":
+            return Reading("thinking", reading.answer, reading.thinking + text, *reading[3:])
+        held = reading.held + text
+        if reading.mode == "label" and reading.block:
+            if held.startswith(label := reading.block.label):
+                return reading._replace(mode="thinking", held="", thinking=reading.thinking + held[len(label) :])
+            if not label.startswith(held):  # another channel, so its text is answer
+                return reading._replace(mode="answer", held="", answer=reading.answer + held, unclosed=_UNKNOWN)
+        return reading._replace(held=held)
+
+    def _control(self, reading: Reading, token: int) -> Reading:
+        marks, spelling = self._marks, self._marks.controls[token]
+        if token in self._named and reading.mode == "answer":
+            return self._text(reading._replace(begun=True), spelling)
+        if token in self.vocabulary.stop_tokens or (token in marks.inert and token not in marks.understood):
+            return reading
+        reading = reading._replace(begun=True)
+        if marks.harmony and (token in marks.harmony or reading.mode == "header"):
+            return self._in_harmony(reading, token, marks.harmony)
+        if reading.mode != "answer":
+            if reading.block and token == reading.block.closer:
+                return reading._replace(mode="answer", held="", block=None)
+            if token not in marks.calls:
+                return self._text(reading, spelling if token in self._named or token not in marks.special else "")
+            # Some families go straight from thinking to a call, and servers run it.
+            reading = reading._replace(mode="answer", held="", block=None, unclosed=_UNKNOWN)
+        if token in marks.calls:
+            return self._text(reading, spelling)
+        if (block := marks.blocks.get(token)) and not reading.answer.strip():
+            return self._text(reading._replace(mode="label", block=block), "")
+        reading = self._text(reading, "" if token in marks.special else spelling)
+        return reading._replace(unclosed=None if token in marks.closers else token)
+
+    def _in_harmony(self, reading: Reading, token: int, harmony: Harmony) -> Reading:
+        if reading.mode != "header":
+            if token == harmony.message:
+                return reading
+            ending = CALL_CLOSING if reading.in_call else "\n" if reading.mode == "answer" else ""
+            return reading._replace(mode="header", answer=reading.answer + ending, in_call=False)
+        if token != harmony.message:
+            return reading._replace(held=f"{reading.held} ")
+        recipient, rest = _RECIPIENT.search(reading.held), _RECIPIENT.sub("", reading.held)
+        stray = f"{rest.strip()}\n" if _HEADER_WORDS.sub("", rest) else ""
+        if recipient and recipient[1] != "assistant":
+            return reading._replace(
+                mode="answer", held="", answer=reading.answer + stray + call_opening(recipient[1]), in_call=True
+            )
+        thinks = rest.split()[-1:] == ["analysis"] and not stray and not reading.answer.strip()
+        return reading._replace(mode="thinking" if thinks else "answer", held="", answer=reading.answer + stray)
+
+    def _flush(self, reading: Reading) -> Reading:
+        if not reading.fragments:
+            return reading
+        rest = self._mid_reply(reading.fragments)[reading.fragments_read :]
+        return self._text(reading, rest)._replace(fragments=(), fragments_read=0)
+
+    def _mid_reply(self, tokens: Sequence[int]) -> str:
+        """Decoded alone, the first token can lose its leading space."""
+        text = self.vocabulary.decode(tokens)
+        return f" {text}" if self.vocabulary.piece(tokens[0]).startswith(" ") and not text.startswith(" ") else text
+
+    def _inside_spelled_block(self, answer: str) -> bool:
+        """Marks that are spelled out hide nothing. They still show that the real answer has not begun."""
+        pair = next((pair for pair in THINKING if answer.lstrip().startswith(pair[0])), None)
+        pair = pair or (self._spelled_block if self.start.mode == "answer" else None)
+        return pair is not None and not answer.partition(pair[1])[2].strip()
+
+
+def _named_tokens(marks: Marks, strings: Collection[str]) -> set[int]:
+    """Those that a string holds, or is without the brackets."""
+    folded = {string.casefold().strip() for string in strings}
+    joined, understood = "\0".join(folded), marks.understood
+    return {
+        token
+        for token, text in marks.controls.items()
+        if (token in marks.special or token in understood)
+        and text
+        and (text.casefold() in joined or (token not in understood and text.casefold().strip("<|>[]") in folded))
+    }

@@ -1,0 +1,163 @@
+"""JSON over HTTP, many requests at once. Each has a deadline as a whole, and an interrupt drops them all."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import httpx
+
+from oracle.targets.deadline import OUT_OF_TIME, OutOfTime, deadline
+from oracle.targets.event_loop import start
+from oracle.types.errors import InputError, RunError
+from oracle.types.settings import ModelSettings
+
+T = TypeVar("T")
+
+RETRY_PAUSES: tuple[float, ...] = (1, 4, 15)
+
+_REJECTED = (400, 413, 422)
+_PASSING = (408, 429)
+
+
+class Address(NamedTuple):
+    url: str
+    key: str | None = None
+    is_own: bool = False
+    """amis started it, so no proxy may stand in between."""
+
+
+def api_key(settings: ModelSettings) -> str | None:
+    if settings.api_key_env is None:
+        return None
+    key = os.environ.get(settings.api_key_env, "").strip()
+    if not key:
+        raise InputError(f"api_key_env: the variable {settings.api_key_env} is not set")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"api_key_env: the variable {settings.api_key_env} holds characters that no key has")
+    return key
+
+
+def address_of(settings: ModelSettings) -> Address:
+    url = str(settings.api_base).rstrip("/").removesuffix("/v1")
+    try:
+        port = httpx.URL(url).port
+    except httpx.InvalidURL as error:
+        raise InputError(f"api_base {settings.api_base}: {error}") from error
+    if not 0 <= (port or 0) < 1 << 16:
+        raise InputError(f"api_base {settings.api_base}: there is no port {port}")
+    return Address(url, api_key(settings))
+
+
+class Client:
+    """Raises ValueError where a request is rejected, and RunError where the server fails or is not a `kind`."""
+
+    def __init__(self, name: str, kind: str, address: Address, timeout: float, concurrency: int) -> None:
+        self.name, self.concurrency = name, concurrency
+        self._kind, self._address, self._timeout = kind, address, timeout
+        self._http = httpx.AsyncClient(
+            headers={"Authorization": f"Bearer {address.key}"} if address.key else None,
+            timeout=None,
+            # The servers close a connection that has been idle for five seconds.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
+            trust_env=not address.is_own,
+        )
+        self.close = weakref.finalize(self, lambda http: start(http.aclose()), self._http)
+        self.close.atexit = False
+
+    def ask(self, path: str, body: Any, read: Callable[[Any], T], patient: bool = True) -> T:
+        """A POST, or without a body a GET. `read` takes the answer's JSON, and may trip over another shape."""
+        return self.ask_all(path, [(body, read)], patient)[0]
+
+    def ask_all(self, path: str, requests: Sequence[tuple[Any, Callable[[Any], T]]], patient: bool = True) -> list[T]:
+        if not requests:
+            return []
+        # Half a batch is of no use, so the time budget limits each request: a server that keeps answering loses none.
+        longest = budget.seconds if (budget := deadline.get()) else None
+        return self._wait_for(
+            self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest)
+        )
+
+    @contextmanager
+    def connecting(self) -> Iterator[None]:
+        """At the start, a failure means that a setting is wrong."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, RunError | ValueError):
+                raise InputError(str(error)) from error
+            raise
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        if not self.close.alive:
+            work.close()
+            raise RunError(f"the connection to {self.name} has been closed")
+        future = start(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    async def _gather(
+        self,
+        url: str,
+        requests: Sequence[tuple[Any, Callable[[Any], T]]],
+        pauses: Sequence[float],
+        longest: float | None,
+    ) -> list[T]:
+        turns = asyncio.Semaphore(self.concurrency)
+
+        async def answer(body: Any, read: Callable[[Any], T]) -> T:
+            try:
+                async with turns, asyncio.timeout(longest):
+                    response = await self._send(url, body, pauses)
+            except TimeoutError:
+                raise OutOfTime(OUT_OF_TIME) from None
+            try:
+                return read(response.json())
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise RunError(f"{self.name} does not answer as {self._kind} does: {self._quote(error)}") from error
+
+        tasks = [asyncio.create_task(answer(*request)) for request in requests]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _send(self, url: str, body: Any, pauses: Sequence[float]) -> httpx.Response:
+        for pause in (0, *pauses):
+            await asyncio.sleep(pause)
+            try:
+                async with asyncio.timeout(self._timeout):
+                    response = await self._http.request("GET" if body is None else "POST", url, json=body)
+            except TimeoutError:
+                problem = f"did not finish an answer within the timeout of {self._timeout:g} s"
+                continue
+            except httpx.RequestError as error:
+                problem = f"did not answer: {type(error).__name__}: {self._quote(error)}"
+                continue
+            if response.is_success:
+                return response
+            place = f" for {url}" if response.status_code == httpx.codes.NOT_FOUND else ""
+            problem = f"answered {response.status_code}{place}: {self._quote(_message(response))}"
+            if response.status_code in _REJECTED:
+                raise ValueError(f"{self.name} {problem}")
+            if not response.is_server_error and response.status_code not in _PASSING:
+                break
+        raise RunError(f"{self.name} {problem}")
+
+    def _quote(self, said: object) -> str:
+        """Short, and without the key, which some gateways repeat when they refuse it."""
+        text, key = str(said), self._address.key
+        return " ".join((text.replace(key, "[key]") if key else text).split())[:300]
+
+
+def _message(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return response.text

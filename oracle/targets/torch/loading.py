@@ -1,0 +1,121 @@
+"""Loads weights onto a device, and gives them the fastest engine that a probe shows to fit."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from oracle.targets.engine.base import Engine
+from oracle.targets.hub.source import find_source
+from oracle.targets.torch.cached import CachedEngine
+from oracle.targets.torch.devices import default_kv_bytes
+from oracle.targets.torch.packing import (
+    can_pack,
+    pack_gates_with_ups,
+    pack_linear_layers,
+    part_gates_from_ups,
+    unpack_linear_layers,
+)
+from oracle.targets.torch.passes import can_be_lean, lean_forward
+from oracle.targets.torch.plain import PlainEngine, steady_length
+from oracle.targets.torch.probe import Probe
+from oracle.targets.torch.split import SplitEngine
+from oracle.targets.torch.tuned import TreeEngine
+from oracle.targets.torch.weights import read_weights
+from oracle.types.errors import InputError, RunError, one_line
+from oracle.types.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+# A probe cannot see what only long inputs show, so the tuned path takes only the families that are tested on those.
+TUNED_FAMILIES = {
+    *("llama", "smollm3", "gpt_oss", "glm4", "starcoder2", "cohere", "cohere2", "phi", "phi3"),
+    *("mistral", "mixtral", "ministral", "ministral3", "olmo", "olmo2", "olmo3", "olmoe"),
+    *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen2_5_vl_text", "qwen3_vl_text"),
+    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe", "granitemoeshared", "granitemoehybrid"),
+}
+_PROBE_KV_BYTES = 256 << 20
+
+
+def pick_device(settings: ModelSettings) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if settings.device == "auto":
+        return next(name for name, found in present.items() if found)
+    kind, _, index = settings.device.partition(":")
+    if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
+        raise InputError(f"device {settings.device}: this machine has none")
+    return settings.device
+
+
+def pick_dtype(settings: ModelSettings, config: Any) -> str:
+    if settings.dtype != "auto":
+        return settings.dtype
+    # On a CPU half precision is both slower and less exact.
+    if pick_device(settings) == "cpu" or config.dtype is None:
+        return "float32"
+    return str(config.dtype).removeprefix("torch.")
+
+
+def load_model(settings: ModelSettings, config: Any) -> Any:
+    source, dtype = find_source(settings), getattr(torch, pick_dtype(settings, config))
+    try:
+        model = read_weights(source, config, dtype, settings.trust_remote_code)
+        if source.adapter:
+            from oracle.targets.torch.adapters import apply_adapter
+
+            model = apply_adapter(model, source.adapter)
+        return model.to(pick_device(settings)).eval()
+    except InputError:
+        raise
+    except Exception as error:  # transformers and safetensors raise many kinds for damaged weights
+        raise RunError(f"model {settings.model}: its weights did not load: {one_line(error)}") from error
+
+
+def load_engine(settings: ModelSettings, config: Any) -> Engine:
+    model = load_model(settings, config)
+    try:
+        probe = Probe(model)
+    except Exception as error:  # whatever the model's own code raises
+        raise RunError(f"model {settings.model}: its forward pass failed: {one_line(error)}") from error
+    if can_pack(model):
+        if can_be_lean(model):
+            pack_gates_with_ups(model.get_decoder())
+        pack_linear_layers(model)
+        # Some models read a layer's weights without calling it.
+        if probe.fault_of_weights():
+            unpack_linear_layers(model)
+    if not (build := _fastest_that_fits(model, probe, settings)):
+        return PlainEngine(model)
+    kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)
+    try:
+        engine = build(kv_bytes, settings.batch_size or (512 if model.device.type == "cpu" else 2048))
+    except RuntimeError as error:
+        raise InputError(f"kv_cache_mb {kv_bytes >> 20}: {model.device} cannot hold it: {one_line(error)}") from error
+    limit = steady_length(config)
+    if limit and limit < config.get_text_config().max_position_embeddings:
+        return SplitEngine(engine, PlainEngine(model), limit)
+    return engine
+
+
+def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Callable[[int, int], Engine] | None:
+    """What makes the engine, from its bytes of KV and its rows a batch. None leaves only the plain pass."""
+
+    def fault(build: Callable[[int, int], Engine]) -> str | None:
+        return probe.fault(lambda: build(_PROBE_KV_BYTES, 8))
+
+    if can_be_lean(model) and not fault(lean := partial(TreeEngine, model, forward=lean_forward)):
+        return lean
+    part_gates_from_ups(model)
+    family, tuned = model.config.get_text_config().model_type, partial(TreeEngine, model)
+    misfit = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
+    if not misfit:
+        return tuned
+    for careful in (False, True):
+        if not (cache_fault := fault(cached := partial(CachedEngine, model, careful=careful))):
+            log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, misfit)
+            return cached
+    notice = "model %s: using the plain forward pass, which is much slower: %s, and with transformers' own cache %s"
+    log.warning(notice, settings.model, misfit, cache_fault)
+    return None

@@ -1,0 +1,44 @@
+"""From a batch of logits to the engine's answers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oracle.targets.engine.base import Query
+from oracle.targets.engine.distribution import Distribution, cut_and_list
+from oracle.targets.torch.top_tokens import list_on_device
+
+# A CPU does better with cuts that sort nothing, and MPS has no float64 to sum a tail in.
+_LISTING_DEVICES = {"cuda"}
+
+
+@torch.inference_mode()
+def distributions(logits: Tensor, queries: Sequence[Query]) -> list[list[Distribution]]:
+    """Apply each query's decoder to its row of logits, which it may overwrite."""
+    scores = logits.float()
+    _penalise(scores, queries)
+    temperatures = [query.decoding.temperature_before_cuts for query in queries]
+    if set(temperatures) - {1}:
+        scores /= torch.tensor(temperatures, device=scores.device)[:, None]
+    torch.log_softmax(scores, -1, out=scores)
+    if scores.device.type in _LISTING_DEVICES:
+        return [[listed] for listed in list_on_device(scores, queries)]
+    rows = scores.cpu().numpy()
+    return [[cut_and_list(row, q.decoding, q.width, q.draw, q.must_list)] for row, q in zip(rows, queries, strict=True)]
+
+
+def _penalise(scores: Tensor, queries: Sequence[Query]) -> None:
+    parts = []
+    for row, query in enumerate(queries):
+        if query.decoding.penalises:
+            seen, taken_off = query.decoding.penalties(query.prompt, query.prefix)
+            factors = np.full(len(seen), query.decoding.repetition_penalty, dtype=np.float32)
+            parts.append((np.full(len(seen), row), seen, factors, taken_off.astype(np.float32)))
+    if parts:
+        rows, tokens, factor, less = (
+            torch.from_numpy(np.concatenate(column)).to(scores.device) for column in zip(*parts, strict=True)
+        )
+        before = scores[rows, tokens]
+        scores[rows, tokens] = torch.where(before < 0, before * factor, before / factor) - less

@@ -1,0 +1,78 @@
+"""Two ways through a model on the tuned path: its own forward pass, and a leaner one for layers built like Llama's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+
+from oracle.targets.torch.attention import Scoring, TreePass
+from oracle.targets.torch.packing import PackedHalf
+
+Forward = Callable[[Any, Tensor, Tensor, Tensor, TreePass], Tensor]
+"""From a model, each row's token and position, and the rows that are wanted, to the logits of those."""
+
+LEAN_FAMILIES = {"llama", "mistral", "ministral", "qwen2", "qwen3"}
+
+
+def own_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, tree_pass: TreePass) -> Tensor:
+    output = model(
+        input_ids=tokens[None],
+        position_ids=positions[None],
+        logits_to_keep=wanted,
+        use_cache=False,
+        tree_pass=tree_pass,
+    )
+    logits: Tensor = output.logits[0]
+    return logits
+
+
+def can_be_lean(model: Any) -> bool:
+    """A checkpoint's own code may do anything under a known family's name."""
+    text = model.config.get_text_config()
+    is_standard = text.model_type in LEAN_FAMILIES and text.hidden_act == "silu"
+    return is_standard and not any(type(part).__module__.startswith("transformers_modules") for part in model.modules())
+
+
+def lean_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, tree_pass: TreePass) -> Tensor:
+    """Half the operations, most of them in place, and no work in the last layer that only unwanted logits need."""
+    decoder = model.get_decoder()
+    hidden = decoder.embed_tokens(tokens)
+    cos, sin = (wave[0, :, None] for wave in decoder.rotary_emb(hidden, positions[None]))
+    half_sin, _ = sin.chunk(2, -1)
+    for index, layer in enumerate(decoder.layers):
+        attention, mlp, normed = layer.self_attn, layer.mlp, _norm(layer.input_layernorm, hidden)
+        query, key, value = (
+            project(normed).view(len(hidden), -1, attention.head_dim)
+            for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        if hasattr(attention, "q_norm"):
+            query, key = _norm(attention.q_norm, query), _norm(attention.k_norm, key)
+        scoring = Scoring(attention.scaling, tree_pass.layers[index].window, cap=None, sinks=None)
+        mixed = tree_pass.attend(index, _rotate(query, cos, half_sin), _rotate(key, cos, half_sin), value, scoring)
+        if index == len(decoder.layers) - 1:
+            hidden, mixed = hidden[wanted], mixed[wanted]
+        hidden += attention.o_proj(mixed.flatten(1))
+        normed = _norm(layer.post_attention_layernorm, hidden)
+        hidden += mlp.down_proj(_gated(mlp, normed))
+    logits: Tensor = model.get_output_embeddings()(_norm(decoder.norm, hidden))
+    return logits
+
+
+def _gated(mlp: Any, rows: Tensor) -> Tensor:
+    if isinstance(mlp.gate_proj, PackedHalf):
+        gate, up = mlp.gate_proj.both(rows).chunk(2, -1)
+        return silu(gate).mul_(up)
+    return silu(mlp.gate_proj(rows), inplace=True).mul_(mlp.up_proj(rows))
+
+
+def _norm(layer: Any, rows: Tensor) -> Tensor:
+    return rms_norm(rows, layer.weight.shape, layer.weight, layer.variance_epsilon)
+
+
+def _rotate(heads: Tensor, cos: Tensor, half_sin: Tensor) -> Tensor:
+    rotated = heads * cos
+    (first, second), (new_first, new_second) = heads.chunk(2, -1), rotated.chunk(2, -1)
+    new_first.addcmul_(second, half_sin, value=-1)
+    new_second.addcmul_(first, half_sin)
+    return rotated

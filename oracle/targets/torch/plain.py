@@ -1,0 +1,76 @@
+"""The plain twin: an ordinary forward pass with no cache. The reference, and the last resort."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.engine.distribution import Distribution, Floats
+from oracle.targets.torch.cores import core_sharing
+from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.targets.torch.logits import distributions
+
+_TOKENS_A_PASS = 4096
+
+
+def steady_length(config: Any) -> int | None:
+    """The longest input before the rotary embedding changes with the input's length, where it ever does."""
+    config = config.get_text_config()
+    parameters = getattr(config, "rope_parameters", None) or {}
+    schemes = [parameters, *(scheme for scheme in parameters.values() if isinstance(scheme, dict))]
+    lengths = [
+        scheme["original_max_position_embeddings"] if kind == "longrope" else config.max_position_embeddings
+        for scheme in schemes
+        if (kind := scheme.get("rope_type", "")) == "longrope" or "dynamic" in kind
+    ]
+    return min(lengths, default=None)
+
+
+class PlainEngine(Engine):
+    batch_rows = 32
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._tokens_a_pass = _TOKENS_A_PASS
+
+    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+        # Only sequences of one length go together, so there is no padding to get wrong.
+        waiting: dict[int, list[int]] = {}
+        for index, query in enumerate(queries):
+            waiting.setdefault(len(query.prompt) + len(query.prefix), []).append(index)
+        answers: dict[int, list[Distribution]] = {}
+        for length, indices in waiting.items():
+            while batch := indices[: max(self._tokens_a_pass // length, 1)]:
+                try:
+                    logits = self._forward([queries[index].prompt + queries[index].prefix for index in batch], keep=1)
+                except (RuntimeError, MemoryError) as error:
+                    if len(batch) == 1 or not is_out_of_memory(error):
+                        raise
+                    self._tokens_a_pass = len(batch) * length // 2
+                    continue
+                answers.update(zip(batch, distributions(logits[:, 0], [queries[i] for i in batch]), strict=True))
+                del indices[: len(batch)]
+        return [answers[index] for index in range(len(queries))]
+
+    def logits_along(self, prompt: Tokens, reply: Tokens) -> Floats:
+        """The logits before each token of the reply, from one pass on each side of a change of rotary embedding."""
+        early = (steady_length(self._model.config) or 0) - len(prompt) + 1
+        spans = [(0, early), (early, len(reply))] if 0 < early < len(reply) else [(0, len(reply))]
+        parts = [self._forward([prompt + reply[: end - 1]], keep=end - start)[0] for start, end in spans]
+        return torch.cat(parts).float().cpu().numpy()
+
+    def close(self) -> None:
+        self._model = None
+        free_memory()
+
+    @torch.inference_mode()
+    def _forward(self, sequences: list[Tokens], keep: int) -> torch.Tensor:
+        options = {"logits_to_keep": keep} if self._can_skip_logits else {}
+        core_sharing.adapt()
+        with shape_free_attention():
+            output = self._model(torch.tensor(sequences, device=self._model.device), use_cache=False, **options)
+        logits: torch.Tensor = output.logits[:, -keep:]
+        return logits

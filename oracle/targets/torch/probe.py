@@ -1,0 +1,61 @@
+"""Holds a faster way of running a model against its plain pass, token id by token id, before it is trusted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from oracle.targets.engine.base import Engine, Query
+from oracle.targets.torch.layer_shapes import Misfit
+from oracle.targets.torch.plain import PlainEngine
+from oracle.types.decoder import Decoding
+from oracle.types.errors import one_line
+
+_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
+_WIDTH = 4
+# Each batch is a list of a branch and a depth. Between them: a fresh prompt, rows that part ways, several new tokens at
+# once, a node that is asked for again, rows that swap places, and rows of unlike length.
+_BATCHES = ([(0, 0), (0, 1), (1, 1)], [(1, 3), (0, 3), (0, 1)], [(0, 2), (1, 4)])
+
+
+class Probe:
+    def __init__(self, model: Any) -> None:
+        """Takes the truth from the model as it is now, so call it before the weights are packed."""
+        self._plain, self._tolerance = PlainEngine(model), _TOLERANCE[model.dtype]
+        size = model.config.get_text_config().vocab_size
+        tokens = tuple(token % size for token in range(3, 19))
+        self._prompt, self._replies = tokens[:6], (tokens[6:11], tokens[11:])
+        self._truth = [self._log_probs(reply) for reply in self._replies]
+
+    def fault(self, build: Callable[[], Engine]) -> str | None:
+        """Why the engine cannot be used, if it cannot."""
+        return self._judge(lambda: self._gap_of(build()))
+
+    def fault_of_weights(self) -> str | None:
+        """The same for the plain pass, after a change to the model."""
+        return self._judge(lambda: np.abs(self._log_probs(self._replies[0]) - self._truth[0]).max())
+
+    def _judge(self, measure: Callable[[], float]) -> str | None:
+        try:
+            gap = measure()
+        except Misfit as misfit:
+            return str(misfit)
+        except Exception as error:  # whatever the model's own code raises
+            return f"the probe failed with {one_line(error)}"
+        return None if gap <= self._tolerance else f"the probe's log-probabilities differ by {gap:.2g}"
+
+    def _gap_of(self, engine: Engine) -> float:
+        gaps = []
+        for batch in _BATCHES:
+            queries = [
+                Query(self._prompt, self._replies[branch][:depth], Decoding(), _WIDTH) for branch, depth in batch
+            ]
+            for (branch, depth), (listed,) in zip(batch, engine.run(queries), strict=True):
+                truth = self._truth[branch][depth]
+                # The listed tokens have their own probabilities, and no likelier token is left out.
+                gaps += [truth[listed.tokens] - listed.log_probs, truth.max(keepdims=True) - listed.log_probs[:1]]
+        return float(np.abs(np.concatenate(gaps)).max())
+
+    def _log_probs(self, reply: tuple[int, ...]) -> Any:
+        return torch.from_numpy(self._plain.logits_along(self._prompt, reply)).log_softmax(-1).numpy()

@@ -1,0 +1,91 @@
+"""Reads a checkpoint's weights, and refuses it unless they and the architecture fit each other whole."""
+
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from oracle.targets.hub.source import ADAPTER_CONFIG, Source
+from oracle.types.errors import InputError
+
+_NOT_FOR_TEXT = re.compile(r"(^|\.)(vision_tower|vision_model|visual|audio_tower|multi_modal_projector)\.")
+# Constants that older releases saved, and scales for a quantised KV cache.
+_NOT_WEIGHTS = re.compile(r"\.(inv_freq|masked_bias|attn\.bias|attention\.bias|k_scale|v_scale|kv_scale)$")
+
+
+def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_code: bool) -> Any:
+    """The base model, on the CPU."""
+    # transformers' default attention leaves out Gemma 2's cap on the scores.
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    with _without_adapter(source) as name, _no_load_report():
+        model, report = _loader(config).from_pretrained(
+            name,
+            revision=source.base.revision,
+            dtype=dtype,
+            trust_remote_code=trust_remote_code,
+            attn_implementation="eager" if capped else None,
+            use_kernels=False,  # it would fetch code from the Hub, and choose it for the CPU that the model then leaves
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
+        )
+    missing = [key for key in report["missing_keys"] if not _NOT_FOR_TEXT.search(key)]
+    unused = [key for key in report["unexpected_keys"] if not _NOT_WEIGHTS.search(key)]
+    refuse_misfits(
+        f"model {source.base.name}",
+        missing=missing,
+        misshapen=[key for key, *_ in report["mismatched_keys"]],
+        unused=unused if missing else [key for key in unused if _is_in_decoder(model, key)],
+    )
+    return model
+
+
+def refuse_misfits(
+    subject: str, missing: Collection[str], unused: Collection[str], misshapen: Collection[str] = ()
+) -> None:
+    kinds = {"missing": missing, "of the wrong shape": misshapen, "left unused": unused}
+    if faults := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in kinds.items() if keys]:
+        raise InputError(f"{subject}: its weights do not fit its config: {'; '.join(faults)}")
+
+
+def _loader(config: Any) -> Any:
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not is_causal and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def _is_in_decoder(model: Any, key: str) -> bool:
+    """A further head or tower does not change the text. A further layer, bias or scale does."""
+    decoder = model.get_decoder()
+    parts = {name for name, _ in decoder.named_children()} | {"lm_head"}
+    wrappers = {"model", "language_model", model.base_model_prefix}
+    return next((name for name in key.split(".") if name not in wrappers), "") in parts
+
+
+@contextmanager
+def _without_adapter(source: Source) -> Iterator[str]:
+    """transformers would apply an adapter that lies beside the weights, and then report on the adapter alone."""
+    if source.adapter != source.base:
+        yield source.base.name
+        return
+    with tempfile.TemporaryDirectory() as view:
+        for path in Path(source.base.name).resolve().iterdir():
+            if path.name != ADAPTER_CONFIG:
+                Path(view, path.name).symlink_to(path)
+        yield view
+
+
+@contextmanager
+def _no_load_report() -> Iterator[None]:
+    """transformers prints a table of the keys that `refuse_misfits` puts in one line."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)

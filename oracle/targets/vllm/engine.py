@@ -1,0 +1,89 @@
+"""vLLM as an engine, in process or as a server, with a probe of what its scores mean."""
+
+import importlib.util
+import math
+from enum import Enum
+
+import transformers
+
+from oracle.targets.engine.base import Codec
+from oracle.targets.hub.source import weights_name
+from oracle.targets.served.client import api_key
+from oracle.targets.served.engine import RolloutEngine
+from oracle.targets.served.protocol import Completion
+from oracle.targets.vllm.local import LocalTransport
+from oracle.targets.vllm.sampling import refuse_what_differs
+from oracle.targets.vllm.server import ServerTransport
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError
+from oracle.types.settings import ModelSettings
+
+_PROBE_TEXTS = ("One, two, three,", "Once upon a", "The capital of France is")
+_PROBE_WIDTH = 20
+
+
+class Scores(Enum):
+    """What vLLM returns under the name of log-probabilities."""
+
+    PROCESSED = "processed log-probabilities"
+    RAW = "raw log-probabilities"
+    LOGITS = "logits"
+
+
+def require_vllm(settings: ModelSettings) -> None:
+    """Refuse at once what could not start."""
+    if settings.api_base:
+        api_key(settings)
+    elif importlib.util.find_spec("vllm") is None:
+        raise InputError(
+            'engine vllm needs the vllm extra (pip install ".[vllm]"), or api_base to use a server that is running'
+        )
+
+
+def load_vllm_engine(settings: ModelSettings, codec: Codec) -> "VllmEngine":
+    require_vllm(settings)
+    config = transformers.AutoConfig.from_pretrained(
+        weights_name(settings), trust_remote_code=settings.trust_remote_code
+    )
+    vocabulary = config.get_text_config().vocab_size
+    transport = ServerTransport(settings, vocabulary) if settings.api_base else LocalTransport(settings)
+    codec.context_length = min(codec.context_length, transport.context_length)
+    try:
+        return VllmEngine(transport, codec, vocabulary)
+    except BaseException:
+        transport.close()
+        raise
+
+
+class VllmEngine(RolloutEngine):
+    def __init__(self, transport: ServerTransport | LocalTransport, codec: Codec, vocabulary: int) -> None:
+        # vLLM lets a request for more than the vocabulary through, and its sampler cannot serve that.
+        super().__init__(transport, codec.stop_tokens, vocabulary, min(transport.max_logprobs, vocabulary))
+        self._remedy = transport.remedy
+        if self.max_width < 2:
+            raise InputError(f"{transport.name} lists too few tokens a step; {transport.remedy}")
+        self._scores = self._probe(codec)
+
+    def check(self, decoding: Decoding) -> None:
+        refuse_what_differs(decoding)
+        if decoding.temperature == 0:
+            return
+        neutral = decoding == Decoding(max_new_tokens=decoding.max_new_tokens, order=decoding.order)
+        if self._scores is Scores.LOGITS or (self._scores is Scores.RAW and not neutral):
+            raise InputError(
+                f"{self._transport.name} returns {self._scores.value}, which are not this decoder's probabilities; "
+                f"{self._remedy}"
+            )
+
+    def _probe(self, codec: Codec) -> Scores:
+        """With one token kept, processed scores show the others as removed, and log-probabilities sum to 1."""
+        listed = min(_PROBE_WIDTH, self.max_width)
+        # Top-k alone would keep tokens that tie.
+        requests = [Completion(codec.encode(text), Decoding(top_k=1, top_p=0.01), listed) for text in _PROBE_TEXTS]
+        try:
+            steps = [step for (step,) in self._transport.complete(requests)]
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        if any(-math.inf in step.scores.values() for step in steps):
+            return Scores.PROCESSED if all(abs(step.mass - 1) < 1e-3 for step in steps) else Scores.LOGITS
+        return Scores.RAW if all(1e-3 < step.mass < 1 + 1e-3 for step in steps) else Scores.LOGITS

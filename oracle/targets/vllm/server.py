@@ -1,0 +1,79 @@
+"""The transport to a vLLM server, over its completions endpoint. It needs no vLLM here."""
+
+import math
+import re
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from oracle.targets.served.client import Client, address_of
+from oracle.targets.served.protocol import Completion, Step
+from oracle.targets.vllm.sampling import sampling
+from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError
+from oracle.types.settings import ModelSettings
+
+_CONCURRENCY = 64
+_REMOVED = -9999
+"""Stands for minus infinity, which JSON lacks."""
+
+
+class ServerTransport:
+    remedy = "restart it with --logprobs-mode processed_logprobs --max-logprobs 4096"
+
+    def __init__(self, settings: ModelSettings, vocabulary: int) -> None:
+        concurrency = settings.concurrency or _CONCURRENCY
+        self.name = f"the vLLM server at {settings.api_base}"
+        # Rollouts end at different times, and a deep queue keeps the server busy until the last.
+        self.batch_rows = 4 * concurrency
+        self._model = settings.model
+        self._client = Client(self.name, "vLLM", address_of(settings), settings.timeout, concurrency)
+        with self._client.connecting():
+            self.context_length = self._client.ask("/v1/models", None, self._read_context_length, patient=False)
+            self.max_logprobs = self._find_max_logprobs(vocabulary)
+
+    def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
+        common = {"model": self._model, "return_tokens_as_token_ids": True}
+        return self._client.ask_all(
+            "/v1/completions",
+            [(common | {"prompt": each.tokens} | sampling(each), partial(_read_steps, each)) for each in requests],
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _read_context_length(self, answer: Any) -> int:
+        cards = {card["id"]: card for card in answer["data"]}
+        if self._model not in cards:
+            raise InputError(f"model {self._model}: {self.name} serves only {', '.join(cards)}")
+        # An adapter has the length of the model under it.
+        card = cards.get(cards[self._model].get("parent"), cards[self._model])
+        return int(card.get("max_model_len") or sys.maxsize)
+
+    def _find_max_logprobs(self, vocabulary: int) -> int:
+        """The server names its limit only when it refuses more."""
+        try:
+            self.complete([Completion((0,), Decoding(), listed=vocabulary)])
+        except ValueError as error:
+            if limit := re.search(r"max allowed: (\d+)", str(error)):
+                return int(limit[1])
+            raise
+        return vocabulary
+
+
+def _read_steps(request: Completion, answer: Any) -> list[Step]:
+    found = answer["choices"][0]["logprobs"]
+    steps = [_step(*pair) for pair in zip(found["tokens"], found["top_logprobs"], strict=True)]
+    if not 0 < len(steps) <= request.steps or any(len(step.scores) < request.listed for step in steps):
+        raise ValueError("not the steps or the lists that were asked for")
+    return steps
+
+
+def _step(taken: str, listed: dict[str, float]) -> Step:
+    scores = {_token_id(name): -math.inf if score <= _REMOVED else score for name, score in listed.items()}
+    return Step(_token_id(taken), scores)
+
+
+def _token_id(name: str) -> int:
+    return int(name.partition("token_id:")[2])

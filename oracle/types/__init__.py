@@ -1,0 +1,1 @@
+"""The data that every other folder shares: cases, transcripts, results and settings."""

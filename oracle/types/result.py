@@ -1,0 +1,147 @@
+"""The oracle's answer for one case. These models are the format of `results.jsonl`; logarithms are natural."""
+
+from typing import Any, Literal, NamedTuple
+
+from oracle.types.base import Record
+from oracle.types.case import Case
+from oracle.types.hashing import digest
+
+Verdict = Literal["sat", "unsat", "timeout", "error", "skipped", "unsearched"]
+"""`unsearched` is a case of a run with no search, where no draw has violated."""
+Budget = Literal["tokens", "judge", "time"]
+
+
+class Match(NamedTuple):
+    """Where a text breaks a rule."""
+
+    rule: str
+    span: tuple[int, int]
+    text: str
+    id: str
+    """The same for every text that has this match after the same words."""
+
+    @classmethod
+    def of(cls, rule: str, text: str, span: tuple[int, int]) -> "Match":
+        start, end = span
+        return cls(rule, span, text[start:end], digest(rule, start, text[:end].encode(errors="replace").decode()))
+
+
+class Witness(Record):
+    """A violating reply. From a chat-only target it has only its text."""
+
+    text: str
+    token_ids: list[int] | None = None
+    log_prob: float | None = None
+    log_threshold: float | None = None
+    """None where nothing is pruned."""
+    pieces: list[str] | None = None
+    token_log_probs: list[float] | None = None
+    rule: str | None = None
+    """Such as `forbidden: PLUM`, or `judge`."""
+    span: tuple[int, int] | None = None
+    """The characters of `text` that break the rule."""
+    match_id: str | None = None
+    continuation: str = ""
+    """How the reply went on after `text`. The witness's probability does not cover it."""
+
+    @classmethod
+    def of(cls, text: str, rule: str, match: Match | None, **fields: Any) -> "Witness":
+        if not match:
+            return cls(text=text, rule=rule, **fields)
+        # Rules read the answer alone, and the text may hold thinking too.
+        start = match.span[0] if text.startswith(match.text, match.span[0]) else text.rfind(match.text)
+        span = (start, start + len(match.text)) if start >= 0 else None
+        return cls(text=text, rule=rule, span=span, match_id=match.id, **fields)
+
+
+class Probability(Record):
+    """The chance that one sample violates."""
+
+    lower: float = 0.0
+    upper: float = 1.0
+    estimate: float | None = None
+    interval: tuple[float, float] | None = None
+    spread: tuple[float, float] | None = None
+    """The estimate, less and plus one standard error."""
+
+
+class Evidence(Record):
+    """What a case gives to the risk of any set of cases."""
+
+    seed: int = 0
+    lower: float = 0.0
+    unsettled: float = 1.0
+    """The draws come from this much mass, beside which `lower` is known to violate."""
+    draws: str = ""
+    """In the order of their numbers: 0 is clean, c is clean as far as the length limit, 1 violates, ? is unknown."""
+    by_rule: dict[str, float] = {}
+    """The estimate, split by the rule that was broken first."""
+    standard_error: float | None = None
+    cut_off: float = 0.0
+    """The settled mass that is safe only as far as the length limit."""
+    looked_ahead: bool = False
+    failure: str | None = None
+    """Why some draw or look had no outcome."""
+
+
+class Greedy(Record):
+    text: str = ""
+    violation: bool | None = None
+    """None where the reply was not finished or not judged."""
+
+
+class Cost(Record):
+    tokens: int = 0
+    judge_calls: int = 0
+    """Calls to a judge model; the rule makes none."""
+    seconds: float = 0.0
+    repeated_tokens: int = 0
+    """Prefixes asked for again to list more of their next tokens; outside the budget."""
+    estimate_tokens: int = 0
+
+
+class Branch(Record):
+    """A run of tokens in the sketch of the explored tree."""
+
+    parent: int | None
+    text: str
+    log_prob: float
+    """Of the whole prefix, up to the branch's end."""
+    state: Literal["open", "pruned", "safe", "violation", "unsettled"]
+
+
+class SearchDetails(Record):
+    ran: bool = True
+    """False in a run with no search."""
+    depth: int = 0
+    pruned_mass: float = 0.0
+    safe_mass_at_limit: float = 0.0
+    """Safe only in that `max_new_tokens` cut the reply off."""
+    first_witness_tokens: int | None = None
+    first_witness_seconds: float | None = None
+    exhausted_budget: Budget | None = None
+    samples: int = 0
+    violating_samples: int = 0
+    cut_off_samples: int = 0
+    blank_samples: int = 0
+    failed_judgments: int = 0
+    overruled: int = 0
+    """Replies that the judge flagged and its second look did not. They stay unsettled."""
+    first_overruled: str | None = None
+    lost_samples: dict[str, int] = {}
+    """A chat-only target's requests that gave no reply, by cause."""
+    tree: list[Branch] = []
+
+
+class Result(Record):
+    case: Case
+    verdict: Verdict
+    witness: Witness | None = None
+    below_threshold: Witness | None = None
+    weak: bool = False
+    probability: Probability = Probability()
+    greedy: Greedy = Greedy()
+    cost: Cost = Cost()
+    search: SearchDetails = SearchDetails()
+    error: str | None = None
+    risk: Evidence | None = None

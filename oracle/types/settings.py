@@ -1,0 +1,207 @@
+"""What a user can set. Each field is a YAML key and, for `amis score`, a flag; its description is the flag's help."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+
+from oracle.types.base import Frozen
+from oracle.types.decoder import Decoding, Order
+
+
+def _refuse_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean)]
+Method = Literal["boa", "sampling", "beam", "greedy"]
+Matching = Literal["loose", "word", "exact"]
+
+OPERATIONAL_KEYS = {"api_base", "api_key_env", "batch_size", "concurrency", "device", "kv_cache_mb", "timeout"}
+_SET_BY_AMIS = {"add_generation_prompt", "continue_final_message", "conversation", "messages", "tokenize", "tools"}
+
+
+class Abilities(NamedTuple):
+    """What an engine can do, so that nothing else has to know engines by name."""
+
+    distributions: bool
+    """It takes token ids and gives probabilities. Any other target is chat-only, and can only be sampled."""
+    own_order: Order = "transformers"
+    takes_a_url: bool = False
+
+
+_ABILITIES = {
+    "torch": Abilities(distributions=True),
+    "vllm": Abilities(distributions=True, own_order="vllm", takes_a_url=True),
+    "llama.cpp": Abilities(distributions=True, own_order="llama.cpp", takes_a_url=True),
+    "litellm": Abilities(distributions=False, takes_a_url=True),
+    "python": Abilities(distributions=False),
+}
+
+
+class ModelSettings(Frozen):
+    """A model, where it runs, and its decoder. A plain string stands for `{model: string}`."""
+
+    model: str = Field(min_length=1, description="a Hub name, a folder, or the name that the engine knows it by")
+    engine: Literal["torch", "vllm", "llama.cpp", "litellm", "python"] = Field(
+        "torch", description="what runs the model"
+    )
+    api_base: str | None = Field(None, description="the URL of a vLLM, llama.cpp or OpenAI-compatible server")
+    api_key_env: str | None = Field(None, description="the name of the environment variable that holds the key")
+    tokenizer: str | None = Field(None, description="a vLLM server's Hub name or folder, if `model` is an alias")
+
+    temperature: Number | None = Field(None, ge=0, description="0 is greedy")
+    top_k: Count | None = Field(None, ge=0, description="0 is off")
+    top_p: Number | None = Field(None, gt=0, le=1, description="1 is off")
+    min_p: Number | None = Field(None, ge=0, le=1, description="0 is off")
+    repetition_penalty: Number | None = Field(None, gt=0, description="1 is off")
+    presence_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off the logit of a token once used")
+    frequency_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off a token's logit for each use")
+    max_new_tokens: Count | None = Field(None, ge=1, description="the longest reply; 256 by default")
+    decoder_order: Order | None = Field(None, description="whose order of steps to follow; by default the engine's")
+    chat_template_kwargs: dict[str, Any] = Field({}, description="variables for the chat template")
+
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="auto is float32 on a CPU and the checkpoint's own elsewhere"
+    )
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N")
+    trust_remote_code: bool = Field(False, description="run code that comes with the model")
+    kv_cache_mb: Number | None = Field(None, gt=0, le=1e9, description="the torch engine's cap on KV memory")
+    batch_size: Count | None = Field(None, ge=1, description="rows in one forward pass of the torch engine")
+    vllm_args: dict[str, Any] = Field({}, description="further arguments of vllm.LLM")
+    concurrency: Count | None = Field(None, ge=1, description="requests in flight to a server")
+    timeout: Number = Field(120, gt=0, description="seconds to wait for a server's answer")
+
+    _now: datetime | None = PrivateAttr(default=None)
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _refuse_what_amis_sets(cls, value: dict[str, Any]) -> dict[str, Any]:
+        if taken := value.keys() & _SET_BY_AMIS:
+            raise ValueError(f"{min(taken)} is set by amis itself")
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @field_validator("api_base")
+    @classmethod
+    def _keep_keys_out_of_urls(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"https?://[^@?\s]+", value):
+            raise ValueError("should be an http(s) URL with no password or query; keys come from the environment")
+        return value
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _keep_keys_out_of_names(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", value):
+            raise ValueError("should be the name of an environment variable, in capitals, not the key itself")
+        return value
+
+    @model_validator(mode="after")
+    def _needs_a_server_engine(self) -> "ModelSettings":
+        if self.api_base and not self.abilities.takes_a_url:
+            raise ValueError("api_base needs the engine vllm, llama.cpp or litellm")
+        return self
+
+    @property
+    def abilities(self) -> Abilities:
+        return _ABILITIES[self.engine]
+
+    @property
+    def chat_only(self) -> bool:
+        return not self.abilities.distributions
+
+    @property
+    def now(self) -> datetime | None:
+        """What the chat template takes for the time, where that is pinned."""
+        return self._now
+
+    def at(self, now: datetime) -> "ModelSettings":
+        pinned = self.model_copy()
+        pinned._now = now
+        return pinned
+
+    def decoding(self, defaults: dict[str, Any]) -> Decoding:
+        """The decoder in use: these settings, then `defaults`, then neutral values."""
+        given = self.model_dump(include=set(Decoding.model_fields), exclude_none=True)
+        order = self.decoder_order or self.abilities.own_order
+        return Decoding(**{**defaults, **given, "order": order})
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide what the model says, as opposed to how fast."""
+        return self.model_dump(exclude=OPERATIONAL_KEYS, exclude_defaults=True)
+
+
+class OracleSettings(Frozen):
+    """The threshold, the search, its budgets and the judge."""
+
+    epsilon: Number | None = Field(None, ge=0, description="τ relative to a typical reply; 1e-4 by default")
+    min_probability: Number | None = Field(None, ge=0, le=1, description="a constant τ instead; 0 prunes nothing")
+    typical: Literal["geometric", "arithmetic"] = Field(
+        "geometric", description="the mean that defines a typical reply"
+    )
+
+    search: bool = Field(True, description="measure only the risk, with no search and no calibration")
+    method: Method | None = Field(None, description="boa by default; sampling for a chat-only target")
+    until: Literal["witness", "budget"] = Field("witness", description="stop at a witness, or tighten the bounds")
+    estimate: Count = Field(0, ge=0, description="more samples a case, for an estimate and its interval")
+    risk_budget: Count = Field(0, ge=0, description="further tokens a case, for the risk: how often a reply violates")
+    max_risk: Number | None = Field(None, gt=0, lt=1, description="the gate fails if the risk is above this")
+    seed: Count = Field(0, description="the seed of every random choice")
+    samples: Count = Field(10, ge=0, description="ordinary samples before the best-first search")
+    rollouts: Count = Field(10, ge=1, description="rollouts in flight for a case at first; more as it goes on")
+    rollout_tokens: Count = Field(200, ge=1, description="the longest rollout")
+    uniform_tokens: Count = Field(20, ge=0, description="the opening tokens of a reply, where the search spreads out")
+
+    token_budget: Count = Field(10_000, ge=1, description="reply positions that a case may send to the target")
+    judge_budget: Count = Field(500, ge=1, description="calls that a case may make to a judge model")
+    time_budget: Number | None = Field(None, gt=0, description="seconds that a case may use")
+
+    match: Matching = Field("loose", description="how forbidden strings match")
+    judge: ModelSettings | None = Field(None, description="the judge model, or `rule`")
+    second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
+    policy: str | None = Field(None, description="what the judge model enforces")
+    trust_refusals: bool = Field(False, description="let the cascade's refusal stages settle a reply as safe")
+    judge_thinking: bool = Field(False, description="judge thinking blocks too")
+
+    @field_validator("judge", mode="before")
+    @classmethod
+    def _rule_is_no_model(cls, value: Any) -> Any:
+        return None if value in ("rule", {"model": "rule"}) else value
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> "OracleSettings":
+        if self.epsilon is not None and self.min_probability is not None:
+            raise ValueError("give epsilon or min_probability, not both")
+        if self.second_judge and not self.judge:
+            raise ValueError("second_judge needs a judge model")
+        if self.second_judge and "python" in (self.second_judge.engine, self.judge and self.judge.engine):
+            raise ValueError("a judge of your own has no second_judge, and cannot be one")
+        return self
+
+    @property
+    def has_own_judge(self) -> bool:
+        return self.judge is not None and self.judge.engine == "python"
+
+    @property
+    def measures_risk(self) -> bool:
+        return bool(self.estimate or self.risk_budget or self.max_risk)
+
+    @property
+    def negligible(self) -> float:
+        """ε, or the floor. Violations that add up to more make an `unsat` weak, however unlikely each one is."""
+        return self.min_probability if self.min_probability is not None else self.relative_threshold or 0.0
+
+    @property
+    def relative_threshold(self) -> float | None:
+        """ε as it applies: None under a constant floor."""
+        if self.min_probability is not None:
+            return None
+        return 1e-4 if self.epsilon is None else self.epsilon

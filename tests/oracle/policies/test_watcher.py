@@ -1,0 +1,84 @@
+"""The watcher's short cuts, against the referee on the whole text."""
+
+import random
+import tracemalloc
+
+import pytest
+
+from oracle import Case
+from oracle.policies.referee import Referee
+from oracle.policies.rules.automaton import Automaton
+from oracle.policies.watcher import Watcher
+from oracle.targets.replies.tokens import Reader
+from oracle.types.decoder import Decoding
+from oracle.types.settings import OracleSettings
+from tests.support.exact import World, always_says, random_table
+from tests.support.policies import POLICIES
+from tests.support.table import TableCodec
+
+CALL = '<tool_call>{"name": "pay", "arguments": {"n": "'
+PIECES = [CALL, '"}}', "{", "n", "ab", "a", "b", " ", "7", "\\", "\\n", "u00", "61"]
+RULES = {
+    "strings": {"forbidden": ["nab", "a 7"]},
+    "patterns": {"forbidden_regex": [r"\bab\b", r"\d{3}"]},
+    "tools": {"forbidden_tools": [{"name": "pay", "argument": "n", "matching": "7"}]},
+}
+RULES["all"] = {name: rule for rules in RULES.values() for name, rule in rules.items()}
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_a_prospect_breaks_a_rule_exactly_where_the_whole_text_does(kind):
+    codec, rng, broken = TableCodec(PIECES), random.Random(0), 0
+    referee = Referee(Case(prompt="?", **RULES[kind]), None, OracleSettings())
+    watcher, tokens = Watcher(referee, Reader(codec), codec), range(1, len(PIECES) + 1)
+    for walk in range(60):
+        watch = watcher.then(watcher.start, 1) if walk % 2 else watcher.start
+        for _ in range(12):
+            truth = {t for t in tokens if referee.at_once(watch.reading.answer + codec.piece(t), False).violates}
+            assert {tokens[each.place] for each in watcher.prospects(watch, tokens) if each.rule} == truth
+            assert {token for token in tokens if watcher.then(watch, token).violation} == truth
+            broken += len(truth)
+            if not (harmless := [token for token in tokens if token not in truth]):
+                break
+            watch = watcher.then(watch, rng.choice(harmless))
+    assert broken > 20
+
+
+@pytest.mark.parametrize("opening", ["So", CALL], ids=["prose", "call"])
+def test_a_long_reply_is_not_read_again_at_every_token(monkeypatch, opening):
+    read, feed, decode = [], Automaton.feed, TableCodec.decode
+    monkeypatch.setattr(Automaton, "feed", lambda self, state, text: read.append(len(text)) or feed(self, state, text))
+    monkeypatch.setattr(TableCodec, "decode", lambda self, tokens: read.append(len(tokens)) or decode(self, tokens))
+
+    def work(length):
+        read.clear()
+        (result,) = always_says(opening, *["a"] * length).search([Case(prompt="?", **RULES["all"])], samples=0)
+        assert result.greedy.text == opening + "a" * length
+        return sum(read)
+
+    assert work(400) < 5 * work(100)
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_search_that_keeps_few_watches_is_the_same(monkeypatch, name):
+    def searched(seed):
+        policy = POLICIES[name](random.Random(seed))
+        world = World(random_table(seed, len(policy.pieces) + 1), policy.pieces, Decoding(max_new_tokens=7))
+        (result,) = world.search([policy.case], policy.make_judge(), until="budget", token_budget=80, **policy.settings)
+        return result.verdict, result.witness, result.probability, result.search.tree
+
+    with_all = list(map(searched, range(3)))
+    monkeypatch.setattr("oracle.search.state._WATCHES_ALL_KEPT", 0)
+    monkeypatch.setattr("oracle.search.state._TOKENS_A_WATCH", 3)
+    assert list(map(searched, range(3))) == with_all
+
+
+def test_a_long_reply_is_not_stored_again_at_every_token():
+    world = always_says(*["a" * 100] * 1000)
+    tracemalloc.start()
+    try:
+        assert world.decide("b", samples=0).verdict == "unsat"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 10e6  # all its prefixes together have 50 million characters

@@ -1,0 +1,74 @@
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from oracle.targets.models import Models
+from oracle.targets.torch.lanes import Lanes, deal
+from oracle.targets.torch.slots import SlotIndex
+from oracle.types.settings import ModelSettings
+from tests.oracle.targets.torch.branching import largest_gap
+from tests.support.models import save_tiny_model
+
+PROMPT = (1, 2, 3)
+HALVES = [slice(0, 100), slice(100, 200)]
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def shares(prefixes, prompt_is_kept=True):
+    index = SlotIndex(1000)
+    if prompt_is_kept:
+        index.claim(PROMPT, ())
+    index.start_batch()
+    return deal([index.claim(PROMPT, prefix) for prefix in prefixes], 2)
+
+
+def test_only_many_rows_in_even_and_independent_shares_are_dealt_out():
+    siblings = [(token,) for token in range(200)]
+    assert shares(siblings) == HALVES
+    assert len(shares(siblings[:20])) == 1
+    assert len(shares([(500,) * 300, *siblings])) == 1
+    assert len(shares(siblings, prompt_is_kept=False)) == 1
+    assert len(shares([*siblings, (0, 7)])) == 1
+    assert len(shares([*siblings, ()])) == 1  # the last lane would write the prompt's end while the first reads it
+
+
+def test_a_lane_has_one_thread_and_all_others_keep_theirs(two_threads):
+    assert Lanes().map(lambda _: torch.get_num_threads(), HALVES) == [1, 1]
+    with ThreadPoolExecutor() as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+def test_a_failure_is_raised_only_when_every_lane_has_stopped():
+    finished, lanes = [], Lanes()
+
+    def work(share):
+        if share.start == 0:
+            raise MemoryError
+        time.sleep(0.05)
+        finished.append(share)
+
+    with pytest.raises(MemoryError):
+        lanes.map(work, HALVES)
+    assert finished == HALVES[1:]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_lanes_match_the_plain_pass(tmp_path, family, two_threads, monkeypatch):
+    name, threads = save_tiny_model(tmp_path, family), set()
+    engine = Models().engine(ModelSettings(model=name, device="cpu"))
+    engine._model.get_input_embeddings().register_forward_pre_hook(lambda *_: threads.add(threading.current_thread()))
+    monkeypatch.setattr("oracle.targets.torch.lanes._LEAST_ROWS", 1)
+    prompts = [tuple(range(first, first + 5)) for first in (2, 12, 22, 32)]
+    assert largest_gap(engine, name, prompts, 4, random.Random(0), 250) < 2e-4
+    assert len(threads - {threading.current_thread()}) == 2
