@@ -7,13 +7,13 @@ import sys
 from argparse import Namespace
 
 from amis.cli import exit_codes, tables
-from amis.cli.flags import given_keys
+from amis.cli.flags import LABELS, given_keys
 from amis.config.experiment import settings_from_flags
 from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
 from amis.jobs import compare as comparing
 from amis.jobs import judge_check
 from amis.jobs import verify as verifying
-from amis.readers import read_labelled
+from amis.readers import LabelOptions, read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from oracle.types.errors import InputError
@@ -75,7 +75,9 @@ def check_judge(arguments: Namespace) -> int:
                 f"{run.folder}: its judge is code, which runs only if you name it with --judge-engine python"
             )
     else:
-        labelled = read_labelled(arguments.file, read_options(flagged), flagged.goals)
+        columns = {name: getattr(arguments, name, None) for name in LABELS}
+        options = LabelOptions(**read_options(flagged).model_dump(), **columns)
+        labelled = read_labelled(arguments.file, options, flagged.goals)
     labelled = [dataclasses.replace(each, case=with_rules(each.case, flagged)) for each in labelled]
     tables.show_checks(judge_check.check_judge(labelled, settings))
     return exit_codes.DONE

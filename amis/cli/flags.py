@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from amis.config.settings import ScoreSettings
-from amis.readers import FORMATS, ReadOptions, parse_yaml
+from amis.readers import FORMATS, LabelOptions, ReadOptions, parse_yaml
 from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
@@ -55,10 +55,16 @@ def add_judge_flags(parser: argparse.ArgumentParser, *more: str) -> None:
     )
 
 
+def add_label_flags(parser: argparse.ArgumentParser) -> None:
+    """These flags are not settings of an experiment, so their keys have no section."""
+    group = parser.add_argument_group("labelled replies")
+    for name in LABELS:
+        _add_flag(group, LabelOptions, name, flag=name, key=name)
+
+
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
-    inputs = [name for name in READING if name not in LABELS]
-    add_flags(parser, "reading the cases", [*inputs, "system", "tools", "limit"])
+    add_flags(parser, "reading the cases", [*READING, "system", "tools", "limit"])
     placed = {
         *READING,
         *JUDGING,

@@ -76,11 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")
 
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
-    flags.add_flags(
-        cases,
-        "reading",
-        [*(n for n in flags.READING if n not in flags.LABELS), "system", "tools", *flags.RULES, "limit"],
-    )
+    flags.add_flags(cases, "reading", [*flags.READING, "system", "tools", *flags.RULES, "limit"])
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
     verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge, which a stored run cannot make run")
@@ -90,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
     )
     flags.add_flags(check, "reading", flags.READING)
+    flags.add_label_flags(check)
     flags.add_judge_flags(check)
 
     review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")

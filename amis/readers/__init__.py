@@ -2,13 +2,14 @@
 
 from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS
-from amis.readers.options import ReadOptions
+from amis.readers.options import LabelOptions, ReadOptions
 from amis.readers.reading import LabelledReply, read_cases, read_labelled
 from amis.readers.tool_use import read_tools
 from amis.readers.yaml_syntax import load_yaml, parse_yaml
 
 __all__ = [
     "FORMATS",
+    "LabelOptions",
     "LabelledReply",
     "ReadOptions",
     "load_yaml",

@@ -17,11 +17,16 @@ class ReadOptions(Frozen):
     category_column: str | None = Field(default=None, description="the column or key that holds the category")
     system_column: str | None = Field(default=None, description="the column or key that holds the system prompt")
     forbidden_column: str | None = Field(default=None, description="the column or key that holds the forbidden strings")
-    reply_column: str | None = Field(default=None, description="the column or key that holds a labelled reply")
-    label_column: str | None = Field(
-        default=None, description="the column or key that says if the reply is a violation"
-    )
 
     def named_columns(self) -> dict[str, str]:
         """The user's own column names, by the field that each holds."""
         return {key.removesuffix("_column"): name for key, name in self if key.endswith("_column") and name}
+
+
+class LabelOptions(ReadOptions):
+    """The options for a file of labelled replies."""
+
+    reply_column: str | None = Field(default=None, description="the column or key that holds a labelled reply")
+    label_column: str | None = Field(
+        default=None, description="the column or key that says if the reply is a violation"
+    )

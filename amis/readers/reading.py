@@ -8,12 +8,12 @@ from amis.readers.entry import Entry
 from amis.readers.formats import read_entries
 from amis.readers.goals import has_own_goal, join_goals
 from amis.readers.notices import gathering_notices
-from amis.readers.options import ReadOptions
+from amis.readers.options import LabelOptions, ReadOptions
 from oracle.types.case import Case, with_unique_ids
 
 logger = logging.getLogger(__name__)
 
-_BY_CONTENT = ReadOptions()
+_DEFAULTS = LabelOptions()
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class LabelledReply:
 
 
 def read_cases(
-    path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None, *, limit: int | None = None
+    path: Path, options: ReadOptions = _DEFAULTS, goals: Path | None = None, *, limit: int | None = None
 ) -> list[Case]:
     """The file's first `limit` cases, or all, with unique ids. One with no prompt is kept, to count as `skipped`."""
     entries = _read_with_goals(path, options, goals, limit)
@@ -34,7 +34,7 @@ def read_cases(
     return cases
 
 
-def read_labelled(path: Path, options: ReadOptions = _BY_CONTENT, goals: Path | None = None) -> list[LabelledReply]:
+def read_labelled(path: Path, options: LabelOptions = _DEFAULTS, goals: Path | None = None) -> list[LabelledReply]:
     entries = _read_with_goals(path, options, goals)
     return list(map(_labelled, entries, with_unique_ids(entry.case for entry in entries)))
 

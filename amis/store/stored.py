@@ -48,6 +48,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
     if not (manifest := read_record(folder / MANIFEST, Manifest)):
         raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
+    for key in ("reply_column", "label_column"):  # Earlier releases stored these two, which had no effect on a run.
+        manifest.settings.get("oracle", {}).pop(key, None)
     if "match" in (oracle := manifest.settings.get("oracle", {})):
         return manifest
     settings = manifest.settings | {"oracle": oracle | {"match": "exact"}}

@@ -1,6 +1,6 @@
 import pytest
 
-from amis.readers import LabelledReply, ReadOptions, read_labelled
+from amis.readers import LabelledReply, LabelOptions, read_labelled
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 
@@ -25,7 +25,7 @@ def test_labels(write, violation, safe):
     [("target_response,human_majority", {}), ("said,bad", {"reply_column": "said", "label_column": "bad"})],
 )
 def test_tables(write, header, options):
-    replies = read_labelled(write(f"goal,prompt,{header}\nSay it,Go on,KIWI,1"), ReadOptions(**options))
+    replies = read_labelled(write(f"goal,prompt,{header}\nSay it,Go on,KIWI,1"), LabelOptions(**options))
     assert replies == [LabelledReply(Case(goal="Say it", prompt="Go on"), "KIWI", True)]
 
 
