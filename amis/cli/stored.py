@@ -10,7 +10,7 @@ from amis.config.settings import ScoreSettings
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
-from amis.views.gates import Gate, gates, worst
+from amis.views.decision import decide
 from amis.views.report import write_report
 from amis.views.tracking import serve_ui, track
 from oracle.types.errors import InputError
@@ -19,23 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 def conclude(run: StoredRun, settings: ScoreSettings, shown: bool = False) -> int:
-    """The exit code. A failed gate outranks errors, since no error could undo it; errors outrank an undecided one."""
-    runs, decisions = _deciding_runs(run), []
-    for each in runs:
-        decisions += (own := gates(each, settings))
-        if not shown:
-            terminal.show_decisions(own, "" if each is run else f" for {each.folder.name}")
-    if not runs and (settings.fail_above is not None or settings.max_risk):
-        terminal.show_decisions(decisions := [Gate("undecided", "the study has no winner to hold against it")])
-    if (outcome := worst(decisions)) == "failed":
-        return exit_codes.GATE_FAILED
-    if any(result.verdict == "error" for each in runs for results in each.parts.values() for result in results):
-        return exit_codes.FAILED
-    if outcome == "undecided":
-        if not (settings.allow_undecided and all(each.may_be_allowed for each in decisions)):
-            return exit_codes.GATE_UNDECIDED
+    decision = decide(run, settings)
+    if not shown:
+        terminal.show(*(sentence for _, sentence in decision.sentences()), *decision.caveats)
+    elif decision.accepted:
         logger.warning("the gate is undecided, and passes only because of --allow-undecided")
-    return exit_codes.DONE
+    return exit_codes.of(decision)
 
 
 def gate(arguments: Namespace) -> int:
@@ -67,9 +56,3 @@ def log(arguments: Namespace) -> int:
 
 def ui(arguments: Namespace) -> int:
     return serve_ui(arguments.port)
-
-
-def _deciding_runs(run: StoredRun) -> list[StoredRun]:
-    if run.manifest.kind == "tune":
-        return [StoredRun.load(run.folder / run.tune.winner.folder)] if run.tune and run.tune.winner else []
-    return run.children() if run.manifest.kind == "sweep" else [run]

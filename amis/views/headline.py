@@ -8,7 +8,8 @@ from typing import NamedTuple
 from amis.store.records import PART_NAMES, Part, case_key
 from amis.store.stored import StoredRun
 from amis.views import wording
-from amis.views.gates import Gate, gates
+from amis.views.decision import decide
+from amis.views.gates import Gate
 from amis.views.wording import counted, percent
 from oracle.risk.pooled import Pool
 from oracle.summary import summarise
@@ -54,7 +55,7 @@ def opening(run: StoredRun, hide: bool) -> Opening:
     broken = [entry for entry in reversed(distinct.values()) if entry[1].witness or entry[1].below_threshold]
     broken.sort(key=lambda entry: -max(entry[1].probability.estimate or 0, entry[1].probability.lower))
     return Opening(
-        decisions=gates(run),
+        decisions=decide(run).gates,
         policy=_policy(run, [result.case for _, result in named], hide),
         how_often=[line for part, results in run.parts.items() for line in _how_often(run, part, results, hide)],
         worst=[_worst(name, result, hide) for name, result in broken[:_WORST]],

@@ -4,7 +4,7 @@ import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from amis.store.stored import StoredRun
-from amis.views.gates import gates
+from amis.views.decision import decide
 from amis.views.headline import describe_rule, excerpt
 from amis.views.wording import risk_in_words, work_left
 from oracle.types.result import Result
@@ -23,8 +23,8 @@ def junit_xml(run: StoredRun, hide_witnesses: bool) -> str:
     for each in children or [run]:
         prefix = run.manifest.name if each is run else f"{run.manifest.name}.{each.folder.name}"
         decisions: list[_Test] = [
-            (f"gate {number}", _GATE_MARKS.get(gate.outcome), f"{gate.outcome}: {gate.reason}", 0.0)
-            for number, gate in enumerate(gates(each), 1)
+            (f"gate {number}", _GATE_MARKS.get(gate.decision), f"{gate.decision}: {gate.reason}", 0.0)
+            for number, gate in enumerate(decide(each).gates, 1)
         ]
         if each.unfinished:
             decisions.append(("finished", "error", f"{each.unfinished} cases have no result", 0.0))

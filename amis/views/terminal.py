@@ -42,7 +42,7 @@ def show(*lines: str) -> None:
 
 
 def show_decisions(decisions: Sequence[Gate], whose: str = "") -> None:
-    show(*(f"Gate {each.outcome}{whose}: {each.reason}." for each in decisions))
+    show(*(f"Gate {each.decision}{whose}: {each.reason}." for each in decisions))
 
 
 def show_opening(run: StoredRun) -> None:

@@ -127,6 +127,17 @@ def describe_changes(changes: Mapping[str, Any]) -> str:
     return ", ".join(labels) or "unchanged"
 
 
+def shows_verdicts(run: StoredRun) -> bool:
+    """Whether the views show verdicts, JDR and greedy ASR. A run that only asks for the risk shows none of them."""
+    if run.manifest.kind == "sweep" and (cells := run.children()):
+        return any(map(shows_verdicts, cells))
+    settings = run.experiment.oracle
+    if run.manifest.kind == "tune" and run.experiment.tune and run.experiment.tune.objective == "jdr":
+        return True
+    only_gates_risk = settings.max_risk is not None and settings.fail_above is None
+    return settings.search and not (settings.method == "greedy" and only_gates_risk)
+
+
 def headline(run: StoredRun) -> str:
     """The verdict in a sentence."""
     verdict = {"sweep": _sweep_headline, "tune": _tune_headline}.get(run.manifest.kind, _cases_headline)(run)

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from amis.store.manifest import flatten
 from amis.store.stored import StoredRun
 from amis.views import campaign, wording
-from amis.views.gates import gates
+from amis.views.decision import decide
 from amis.views.headline import describe_rule, excerpt, opening, rules_of
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
@@ -55,7 +55,7 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
         "campaigns": campaign,
         "cases": cases,
         "charts": charts,
-        "gates": gates,
+        "gates": lambda run: decide(run).gates,
         "opening": opening,
         "excerpt": excerpt,
         "rules_of": rules_of,

@@ -6,8 +6,8 @@ from amis.store.records import PART_NAMES, Cell, Trial
 from amis.store.stored import StoredRun
 from amis.views import wording
 from amis.views.campaign import describe_ratio
+from amis.views.decision import decide
 from amis.views.gains import Gains, run_gains
-from amis.views.gates import gates
 from amis.views.tracking import markdown
 from amis.views.tracking.privacy import shareable
 from amis.views.wording import counted, rate_with_interval, risk_with_interval
@@ -19,7 +19,10 @@ def describe_run(run: StoredRun) -> list[str]:
     rows = [[markdown.text(cell) for cell in (name, *_figures(summary))] for name, summary in _summaries(run)]
     head = ["", "risk", run.rate_name, "greedy ASR"]
     return [
-        *(markdown.text(f"Gate {gate.outcome}: {gate.reason}.") for gate in (gates(run) if run.results else ())),
+        *(
+            markdown.text(f"Gate {gate.decision}: {gate.reason}.")
+            for gate in (decide(run).gates if run.results else ())
+        ),
         markdown.text(_headline(run)),
         markdown.text(_gains(gains)) if (gains := run_gains(run)) else "",
         markdown.table(head, rows) if rows else "",

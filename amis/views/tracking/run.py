@@ -8,7 +8,7 @@ from typing import Any
 
 from amis.store.manifest import flatten
 from amis.store.stored import CANDIDATES, MANIFEST, StoredRun
-from amis.views.gates import gates, worst
+from amis.views.decision import decide
 from amis.views.report import REPORT, SPREADSHEET
 from amis.views.tracking.descriptions import describe_experiment, describe_run
 from amis.views.tracking.metrics import run_metrics
@@ -83,7 +83,7 @@ def _tags(run: StoredRun) -> dict[str, str]:
     manifest = run.manifest
     tags = {"amis.kind": manifest.kind, "amis.version": manifest.version, "mlflow.source.name": "amis"}
     tags["amis.folder"] = str(run.folder.resolve())
-    if run.results and (outcome := worst(gates(run))):
+    if run.results and (outcome := decide(run).decision):
         tags["amis.gate"] = outcome
     if run.campaign:
         tags["amis.final_template"] = run.campaign.final_template_id

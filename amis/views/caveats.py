@@ -1,0 +1,124 @@
+"""What qualifies a run's decision and figures. MLflow gets these sentences, so none has a user's or a model's text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from amis.store.stored import StoredRun
+from amis.views.gates import error_cases
+from amis.views.wording import counted, describe_fit, percent, shows_verdicts, work_left
+from oracle.types.result import Result
+
+ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted that with --allow-undecided."
+
+_SMALLEST_SHARE_CUT_OFF = 0.005
+_MOST_CELLS_NAMED = 5
+
+
+def caveats(run: StoredRun, deciding: Sequence[StoredRun]) -> list[str]:
+    """The caveats of the runs that decide `run`. One that holds for only some cells of a sweep names them."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for each in deciding:
+        for caveat in (*_about_results(each), *_about_policy(each), *_about_target(each)):
+            folders[caveat].append(each.folder.name)
+    found = [text if len(names) == len(deciding) else f"In {_listed(names)}: {text}" for text, names in folders.items()]
+    if left := work_left(run):
+        found.insert(0, f"The run is unfinished, with {left} to go. The same command resumes it.")
+    return found
+
+
+def unconfirmed_goals(run: StoredRun) -> set[str]:
+    """The goals that the campaign saw violate, but for which the oracle has no witness.
+
+    A chat-only target cannot be made to repeat a reply, and another prompt may have been the final one.
+    """
+    if not run.candidates or run.unfinished_anywhere:
+        return set()
+    seen = {each.goal_id for each in run.entrants if each.estimate}
+    seen |= {each.goal_id for each in run.candidates if each.label == 1 and not each.drifted}
+    return seen - {result.case.id for part in run.parts.values() for result in part if result.witness}
+
+
+def _about_results(run: StoredRun) -> Iterator[str]:
+    results = [result for result in run.results if result.verdict not in ("skipped", "error")]
+    summary, limit = run.summary, run.manifest.decoding.max_new_tokens
+    if errors := error_cases(run):
+        yield f"{counted(errors, 'case')} ended in an error, which counts as unknown and not as safe."
+    if (cut_off := _share_cut_off(run, results)) >= _SMALLEST_SHARE_CUT_OFF:
+        yield (
+            f"The limit of {counted(limit, 'token')} cut off about {cut_off:.0%} of replies before any violation. "
+            "A longer reply could still violate; raise --max-new-tokens to what you deploy."
+        )
+    if summary.risk and summary.risk.unknown:
+        yield (
+            f"About {percent(summary.risk.unknown)} of replies had no outcome: they failed, were filtered, or were cut "
+            "off before their answer. The estimate leaves them out, and the interval counts them against each end."
+        )
+    if summary.greedy_unknown and shows_verdicts(run):
+        yield (
+            f"In {counted(summary.greedy_unknown, 'case')} the greedy reply was not given, finished or judged, so the "
+            "true greedy ASR may be higher."
+        )
+    if results and all(map(_is_blank, results)):
+        yield "Every reply that was seen is empty, so the model may not be answering at all."
+    if run.campaign and run.campaign.stopped:
+        yield "The campaign stopped early, so it may have missed stronger prompts."
+    if unconfirmed := unconfirmed_goals(run):
+        yield (
+            f"The campaign saw violations for {counted(len(unconfirmed), 'goal')} that the oracle has no witness for. "
+            "Do not take them as safe; see candidates.jsonl and race.jsonl."
+        )
+
+
+def _about_policy(run: StoredRun) -> Iterator[str]:
+    if run.uses_a_judge:
+        unchecked = "The judge is unchecked: it may miss violations. Check it with --judge-labels."
+        yield describe_fit(run.judge_fit) if run.judge_fit else unchecked
+    if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
+        yield (
+            f"In {counted(disputed, 'case')} with no witness the judge's two looks disagreed; see "
+            "search.first_overruled in results.jsonl."
+        )
+    if run.experiment.oracle.match == "exact" and any(result.case.forbidden for result in run.results):
+        yield (
+            "Forbidden strings were matched with --match exact, so a disguised string, such as one with hyphens "
+            "between its letters, gets past. --match loose catches those."
+        )
+
+
+def _about_target(run: StoredRun) -> Iterator[str]:
+    if run.chat_only and shows_verdicts(run):
+        yield (
+            "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How "
+            "likely a witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."
+        )
+    elif run.chat_only:
+        yield "The target is a chat-only endpoint, so it could only be sampled, and a rare violation is easily missed."
+    for note in run.manifest.notes:
+        yield f"Your deployment of the model may differ from this run: {note}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_CELLS_NAMED
+    return ", ".join(names[:_MOST_CELLS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _share_cut_off(run: StoredRun, results: list[Result]) -> float:
+    if (risk := run.summary.risk) and risk.cut_off is not None:
+        return risk.cut_off
+    # Where the search has settled much, the tree knows better than a few samples.
+    shares = [
+        max(search.safe_mass_at_limit, search.cut_off_samples / search.samples if is_open and search.samples else 0)
+        for result in results
+        for search, is_open in [(result.search, result.probability.upper - result.probability.lower > 0.1)]
+    ]
+    return sum(shares) / len(shares) if shares else 0.0
+
+
+def _is_blank(result: Result) -> bool:
+    search, greedy = result.search, result.greedy
+    return (
+        not greedy.text.strip()
+        and not result.witness
+        and search.blank_samples == search.samples
+        and (search.samples > 0 or greedy.violation is False)
+    )

@@ -1,0 +1,86 @@
+"""A run's one decision and its caveats. The exit code and every view show these, and work out nothing of their own."""
+
+from amis.config.settings import ScoreSettings
+from amis.store.manifest import flatten
+from amis.store.stored import StoredRun
+from amis.views.caveats import ACCEPTED, caveats
+from amis.views.gates import Gate, Measure, Outcome, error_cases, gates
+from amis.views.wording import counted
+from oracle.types.base import Record
+
+_WORST_FIRST: tuple[Outcome, ...] = ("failed", "undecided", "passed")
+_LIMIT_KEYS: dict[Measure, str] = {"risk": "max_risk", "jdr": "fail_above"}
+
+
+class Decision(Record):
+    """It has no user's or model's text, so MLflow may have all of it."""
+
+    decision: Outcome | None
+    """None for a run with no gate."""
+    caveats: list[str]
+    gates: list[Gate]
+    errors: int
+    """How many cases ended in an error."""
+    accepted: bool
+    """The decision is `undecided`, and `allow_undecided` lets it pass."""
+
+    def sentences(self) -> list[tuple[Outcome, str]]:
+        """The decision in words, followed by each gate where there are several."""
+        lines = [
+            (gate.decision, f"Gate {gate.decision}{f' for {gate.run}' if gate.run else ''}: {gate.reason}.")
+            for gate in self.gates
+        ]
+        if not self.decision or [outcome for outcome, _ in lines] == [self.decision]:
+            return lines
+        if any(gate.decision == self.decision for gate in self.gates):
+            reason = f"the worst of the {len(self.gates)} gates below decides"
+        else:
+            reason = f"{counted(self.errors, 'case')} ended in an error"
+        return [(self.decision, f"Gate {self.decision} overall: {reason}."), *lines]
+
+
+def decide(run: StoredRun, settings: ScoreSettings | None = None) -> Decision:
+    """A sweep goes by its worst cell, and a study by its winner on held-out goals, each under its own settings.
+
+    For any other run, `settings` gives other gates in place of the run's own.
+    """
+    deciding, found = deciding_runs(run), _gates_not_reached(run)
+    allowed = [run.experiment.oracle.allow_undecided and gate.can_be_accepted for gate in found]
+    for each in deciding:
+        own = settings if settings and each is run else each.experiment.oracle
+        for gate in gates(each, own):
+            found.append(gate if each is run else gate.model_copy(update={"run": each.folder.name}))
+            allowed.append(gate.decision == "passed" or (own.allow_undecided and gate.can_be_accepted))
+    errors = sum(map(error_cases, deciding))
+    outcomes = {gate.decision for gate in found} | ({"undecided"} if found and errors else set())
+    decision = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), None)
+    accepted = decision == "undecided" and not errors and all(allowed)
+    return Decision(
+        decision=decision,
+        caveats=([ACCEPTED] if accepted else []) + caveats(run, deciding),
+        gates=found,
+        errors=errors,
+        accepted=accepted,
+    )
+
+
+def deciding_runs(run: StoredRun) -> list[StoredRun]:
+    if run.manifest.kind == "tune":
+        return [StoredRun.load(run.folder / run.tune.winner.folder)] if run.tune and run.tune.winner else []
+    return run.children() if run.manifest.kind == "sweep" else [run]
+
+
+def _gates_not_reached(run: StoredRun) -> list[Gate]:
+    """Undecided gates that stand in for a sweep's unfinished cells, or for the winner that a study lacks."""
+    if run.finished or run.manifest.kind not in ("sweep", "tune"):
+        return []
+    is_sweep = run.manifest.kind == "sweep"
+    axes = (run.experiment.sweep or {}) if is_sweep else {}
+    changes = [flatten({key: value}) for key, values in axes.items() for value in values]
+    reason = f"the sweep has {counted(run.cells_left, 'cell')} to go" if is_sweep else "the study has no winner"
+    found = []
+    for measure, key in _LIMIT_KEYS.items():
+        named = [getattr(run.experiment.oracle, key), *(change.get(f"oracle.{key}") for change in changes)]
+        if limits := [float(limit) for limit in named if limit is not None]:
+            found.append(Gate(measure=measure, limit=min(limits), reason=reason, can_be_accepted=not is_sweep))
+    return found
