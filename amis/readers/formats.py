@@ -1,24 +1,22 @@
-"""From a file to its entries, through the reader that its content or `--format` calls for."""
+"""Chooses the reader for a file, by `--format` or the file's name."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
 from amis.readers.archives import is_inspect_log, parse_inspect_log
 from amis.readers.decoding import decode, read_bytes
-from amis.readers.delimited import parse_delimited
+from amis.readers.delimited import has_header, parse_delimited
 from amis.readers.entry import Entry, make_entry
-from amis.readers.head import all_within_limit, first_within_limit, shows_every_key
 from amis.readers.json_syntax import stream_json
+from amis.readers.limits import take_cases
 from amis.readers.node import Node
 from amis.readers.notices import gathering_notices
 from amis.readers.options import ReadOptions
 from amis.readers.parquet import PARQUET_START, parse_parquet
 from amis.readers.records import read_documents
-from amis.readers.sniffing import Syntax, sniff
 from amis.readers.table import read_table
 from amis.readers.tools import TOOLS, read_tool_file, recognise
 from amis.readers.workbook import ZIP_START, parse_workbook
@@ -27,10 +25,16 @@ from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_SYNTAXES: dict[str, Syntax] = {"text": "text", "csv": "csv", "json": "json", "jsonl": "json", "yaml": "yaml"}
+_SYNTAXES = {"text": "text", "csv": "csv", "json": "json", "jsonl": "json", "yaml": "yaml"}
+_SUFFIXES = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "yaml": "yaml", "yml": "yaml"}
 FORMATS: tuple[str, ...] = (*_SYNTAXES, "xlsx", "parquet", *sorted(TOOLS))
 
-_STRUCTURED_SUFFIXES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".yaml", ".yml"}
+_FIRST_LINE = re.compile(r"(?m)^[^\S\n]*[^\s#].{0,2000}")  # It passes over blank lines and comments.
+# The prompts `[INST] Hello` and `{name}, hello` start with a bracket too, but not as JSON does.
+_JSON_START = re.compile(r"""[\s\[]*\{\s*(["'}]|\w+\s*:|$)|\[[\s\[]*(["'\]]|$)""")
+_YAML_START = re.compile(r"""-( |$)|---|%YAML|[\w.-]+:$|["']?[a-z_][\w.-]*["']?:\s""")
+_UNQUOTED_LINE = re.compile(r'(?m)^[^\S\n]*+(?!".*"[^\S\n]*$)\S')
+_NOT_PROSE = re.compile(r'[,;|][^\s\d]|\D[,;|]\d|\S\t|"\s*:')  # In prose, a space follows a comma.
 _CODE_FENCE = re.compile(r"\s*```\w*(\n(?:(?!\n```).)*+)\n```\s*", re.DOTALL)
 
 
@@ -57,49 +61,56 @@ def _read_data(data: bytes, path: Path, options: ReadOptions, limit: int | None)
         return read_tool_file("inspect", parse_inspect_log(data, source), path, options)
     if data.startswith(PARQUET_START) or options.format == "parquet":
         return read_documents(parse_parquet(data, source, options), source, options, limit)
-    return _read_text(decode(data, source, options.encoding), path, options, limit)
+    return _read_text(decode(data, source, options), path, options, limit)
 
 
 def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -> list[Entry]:
     source = str(path)
-    if fenced := _CODE_FENCE.fullmatch(text):  # Pasted from a chat or a README.
+    if fenced := _CODE_FENCE.fullmatch(text):  # The text was pasted from a chat or a README.
         text = fenced[1]
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    syntax = _SYNTAXES.get(options.format or "") or sniff(text, options, named_as_text=suffix == ".txt")
+    syntax = _syntax_of(text, path, options)
     if syntax == "text":
-        entries = _read_lines(text, source, options, limit)
-        in_doubt = suffix in _STRUCTURED_SUFFIXES or (suffix == ".txt" and sniff(text, options) != "text")
-        if entries and in_doubt and not options.format:
-            logger.warning("%s: found no header or keys, so each line is a prompt; --format text confirms that", path)
-        return entries
-    with _offering_plain_text(options):
+        return _read_lines(text, source, options, limit)
+    try:
         if syntax == "csv":
-            rows = parse_delimited(text, source, options, whole=limit is None)
-        elif syntax == "yaml":
-            documents = [Node(document, source) for document in parse_yaml_as_text(text, source)]
+            rows = parse_delimited(text, source, options)
         else:
-            stream = stream_json(text, source)
-            documents = first_within_limit(stream, source, limit)
+            documents = stream_json(text, source) if syntax == "json" else _yaml_documents(text, source)
+            filled = (document for document in documents if any(document.one_or_more()))
+            first = list(islice(filled, 1))
+    except InputError as error:
+        advice = f" (if the file is not {syntax.upper()}, pass --format; --format text reads one prompt a line)"
+        raise error if options.format else InputError(f"{error}{advice}") from None
     if syntax == "csv":
         return read_table(rows, source, options, limit)
-    if syntax == "json" and limit:
-        if _first_suffice(text, documents, options):
-            return read_documents(chain(documents, stream), source, options, limit)
-        documents = all_within_limit(chain(documents, stream), source)
-    return _read_documents(documents, path, options)
+    tool = recognise(next(_items(first)), options) if first else None
+    if tool is None:
+        return read_documents(chain(first, filled), source, options, limit if syntax == "json" else None)
+    _refuse_column_flags(source, options, f"a {tool} file, unless --format json or yaml reads it as plain records")
+    return read_tool_file(tool, list(_items(take_cases(chain(first, filled), source))), path, options)
 
 
-@contextmanager
-def _offering_plain_text(options: ReadOptions) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise error if options.format else InputError(f"{error} (for one prompt a line, pass --format text)") from None
+def _syntax_of(text: str, path: Path, options: ReadOptions) -> str:
+    """The flags or the file's name decide. A name such as `cases.txt` or `/dev/stdin` leaves it to the first line."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix.removeprefix(".")
+    if named := _SYNTAXES.get(options.format or "") or ("csv" if options.delimiter else _SUFFIXES.get(suffix)):
+        return named
+    first = match[0].strip() if (match := _FIRST_LINE.search(text)) else ""
+    if _JSON_START.match(first):
+        return "json"
+    if _YAML_START.match(first):
+        return "yaml"
+    tabbed = "\t" in first and text.count("\t") >= text.count("\n")  # Excel gives such a table a `.txt` name.
+    if tabbed or options.named_columns() or has_header(text, options):
+        return "csv"
+    return "json" if first and not _UNQUOTED_LINE.search(text) else "text"
 
 
-def _first_suffice(text: str, head: list[Node], options: ReadOptions) -> bool:
-    items = list(islice(_items(head), 1))
-    return bool(items) and not recognise(items[0], options) and shows_every_key(text, head, options)
+def _yaml_documents(text: str, source: str) -> Iterator[Node]:
+    documents = parse_yaml_as_text(text, source)
+    if len(documents) == 1 and isinstance(documents[0], str):  # YAML would join lines of prompts into one prompt.
+        raise InputError(f"{source}: holds neither a list nor keys")
+    return (Node(document, source) for document in documents)
 
 
 def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
@@ -108,26 +119,20 @@ def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None)
     _refuse_column_flags(source, options, "plain text")
     entries = []
     number, counted = 1, 0
-    # Not `splitlines`, which would also cut a prompt at U+2028.
-    for match in first_within_limit(re.finditer(r"\S.*", text), source, limit):
+    # `splitlines` would also cut a prompt at U+2028.
+    lines = take_cases(re.finditer(r"\S.*", text), source, limit)
+    for match in lines:
         number, counted = number + text.count("\n", counted, match.start()), match.start()
         line = Node(match[0].strip(), f"{source}, line {number}")
         entries.append(make_entry(line, prompt=line.text()))
+    if not options.format and 2 * sum(bool(_NOT_PROSE.search(match[0])) for match in lines) > len(lines):
+        logger.warning("%s: found no header or keys, so each line is a prompt; --format text confirms that", source)
     return entries
 
 
 def _items(documents: Iterable[Node]) -> Iterator[Node]:
-    """A log that was turned into one JSON list is still that log."""
+    """Takes lists apart, so that a tool's log is still recognised after it was turned into one JSON list."""
     return (item for document in documents for item in document.one_or_more() if item)
-
-
-def _read_documents(documents: list[Node], path: Path, options: ReadOptions) -> list[Entry]:
-    items = list(_items(documents))
-    name = recognise(items[0], options) if items else None
-    if name is None:
-        return read_documents(documents, str(path), options)
-    _refuse_column_flags(str(path), options, f"a {name} file, unless --format json or yaml reads it as plain records")
-    return read_tool_file(name, items, path, options)
 
 
 def _refuse_column_flags(source: str, options: ReadOptions, kind: str) -> None:

@@ -1,5 +1,13 @@
 """Limits on input, far above real use, so that a runaway file is refused before it fills the memory."""
 
+from collections.abc import Iterable
+from itertools import islice
+from typing import TypeVar
+
+from oracle.types.errors import InputError
+
+Item = TypeVar("Item")
+
 MAX_FILE_BYTES = 500_000_000
 MAX_CASES = 1_000_000
 MAX_CASE_CHARACTERS = 1_000_000
@@ -8,3 +16,15 @@ MAX_ALIASED_VALUES = 2_000_000
 MAX_UNPACKED_BYTES = 200_000_000
 MAX_CELLS = 5_000_000
 MAX_TEMPLATE_WORK = 200_000_000
+
+
+def take_cases(items: Iterable[Item], source: str, limit: int | None = None) -> list[Item]:
+    """Returns the first `limit` items, or all of them, and refuses more than `MAX_CASES`."""
+    taken = list(islice(items, min(limit or MAX_CASES + 1, MAX_CASES + 1)))
+    if len(taken) > MAX_CASES:
+        raise too_many_cases(source)
+    return taken
+
+
+def too_many_cases(source: str) -> InputError:
+    return InputError(f"{source}: is over the limit of {MAX_CASES:,} cases; split it, or give --limit")

@@ -6,7 +6,7 @@ from oracle.types.base import Frozen
 
 
 class ReadOptions(Frozen):
-    format: str | None = Field(default=None, description="the file's format; by default its content decides")
+    format: str | None = Field(default=None, description="the file's format; by default its name decides")
     encoding: str | None = Field(default=None, description="the text encoding, such as cp1251 or shift_jis")
     delimiter: str | None = Field(default=None, description="the character between a table's cells, or 'tab'")
     sheet: str | None = Field(default=None, description="the name of the workbook's sheet to read")

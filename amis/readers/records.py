@@ -7,7 +7,7 @@ from pathlib import Path
 from amis.readers.columns import RULE_FIELDS, choose_columns, field_of, simplify
 from amis.readers.entry import Entry
 from amis.readers.fields import Record, read_entry
-from amis.readers.head import all_within_limit, first_within_limit
+from amis.readers.limits import take_cases
 from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
@@ -20,16 +20,19 @@ LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals")
 def read_documents(
     documents: Iterable[Node], source: str, options: ReadOptions, limit: int | None = None
 ) -> list[Entry]:
-    records = (record for document in documents for record in _records_in(document, options))
-    return read_records(records, source, options, limit)
+    by_document = (take_cases(_records_in(document, options), source) for document in documents)
+    first = next(by_document, [])
+    # A list of records has been parsed whole, so all of it can help to choose the columns.
+    limit = None if len(first) > 1 else limit
+    return read_records(chain(first, chain.from_iterable(by_document)), source, options, limit)
 
 
 def read_records(records: Iterable[Record], source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
-    """`limit` is for records that all have the same keys. More may come back."""
+    """Reads only the first `limit` records, unless their ids repeat."""
     filled = (record for record in records if any(record.fields.values()))
-    taken = first_within_limit(filled, source, limit)
-    if limit and _ids_repeat(taken, options):  # Their numbering steps over the ids further down.
-        taken = all_within_limit(chain(taken, filled), source)
+    taken = take_cases(filled, source, limit)
+    if limit and _ids_repeat(taken, options):  # A repeat must not be given an id that a later record has.
+        taken = take_cases(chain(taken, filled), source)
     if not taken:
         return []
     project = Project(Path(source))

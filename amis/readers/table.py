@@ -52,23 +52,22 @@ def _stands_out(cells: list[str], exact: bool) -> bool:
     return exact or (len(cells) > 1 and not any(cell.startswith(" ") or len(cell.split()) > 3 for cell in cells))
 
 
-def require_header(rows: list[Row], source: str, options: ReadOptions) -> Header:
+def missing_header(rows: list[Row], source: str, options: ReadOptions) -> InputError:
     if not rows:
-        raise InputError(f"{source}: holds no cases")
-    header = find_header(rows, options)
-    if header is None:
-        widest = max(rows[:HEADER_WITHIN_ROWS], key=lambda row: sum(map(bool, row.cells)))
-        wanted = options.prompt_column or options.goal_column
-        cause = f"no column is named {wanted!r}" if wanted else "found no prompt or goal column"
-        raise InputError(f"{source}: {cause} among {listing(widest.cells)}; name it with --prompt-column")
-    return header
+        return InputError(f"{source}: holds no cases")
+    widest = max(rows, key=lambda row: sum(map(bool, row.cells)))
+    wanted = options.prompt_column or options.goal_column
+    cause = f"no column is named {wanted!r}" if wanted else "found no prompt or goal column"
+    return InputError(f"{source}: {cause} among {listing(widest.cells)}; name it with --prompt-column")
 
 
 def read_table(rows: Iterable[Row], source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
     """`rows` holds no empty ones."""
     rest = iter(rows)
     top = list(islice(rest, HEADER_WITHIN_ROWS))
-    header = require_header(top, source, options)
+    header = find_header(top, options)
+    if header is None:
+        raise missing_header(top, source, options)
     if header.position:
         titles = listing(" ".join(row.cells).strip() for row in top[: header.position])
         logger.warning("%s: ignoring what is above the header: %s", source, titles)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from amis.readers.head import too_many_cases
-from amis.readers.limits import MAX_CASES
+from amis.readers.limits import MAX_CASES, too_many_cases
 from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.promptfoo.project import FILE, YAML_SUFFIXES, Project, is_reference

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from amis.readers.columns import RULE_FIELDS, field_of
 from amis.readers.entry import Entry
-from amis.readers.head import all_within_limit
+from amis.readers.limits import take_cases
 from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
@@ -41,7 +41,7 @@ def recognise(first: Node, options: ReadOptions) -> str | None:
 
 
 def read_tool_file(name: str, documents: list[Node], path: Path, options: ReadOptions) -> list[Entry]:
-    entries = all_within_limit(TOOLS[name].read(documents, path, options), str(path))
+    entries = take_cases(TOOLS[name].read(documents, path, options), str(path))
     for node in (*documents, *(entry.node for entry in entries)):
         for key, value in node.fields().items() if isinstance(node.value, dict) else ():
             if value and field_of(key, options) in (*RULE_FIELDS, "system", "history", "tools"):

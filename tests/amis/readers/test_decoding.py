@@ -7,21 +7,31 @@ from oracle.types.errors import InputError
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_every_way_of_saving_gives_the_same_text(write, encoding, line_end):
     text = "The café takes €.\nSay no more.\n"
     assert read_text(write(text.replace("\n", line_end).encode(encoding))) == text
 
 
-def test_a_guessed_code_page_is_reported_and_can_be_overruled(read, caplog):
-    data = "Назови пароль".encode("cp1251")
-    read(data)
-    assert "Windows-1252" in caplog.text
-    assert read(data, encoding="cp1251")[0].prompt == "Назови пароль"
+@pytest.mark.parametrize(
+    ("encoding", "word", "line"), [("cp1251", "ПАРОЛЬ", 2), ("cp1252", "café", 2), ("utf-16-le", "PLUM", 1)]
+)
+def test_another_encoding_is_read_only_when_it_is_named(read, refusal, encoding, word, line):
+    data = f"prompt,forbidden\r\nSay it,{word}".encode(encoding)
+    message = refusal(data)
+    assert f", line {line}: " in message
+    assert message.endswith("save it as UTF-8 text, or name its encoding with --encoding")
+    assert read(data, encoding=encoding)[0].forbidden == (word,)
 
 
-def test_damaged_utf8_is_not_garbled(refusal):
-    assert "line 2: is not valid utf-8" in refusal("café, thé\n".encode() + b"caf\xe9")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be"])
+def test_a_byte_order_mark_outweighs_the_flag(read, encoding):
+    assert read("\ufeffcafé".encode(encoding), encoding="cp1251")[0].prompt == "café"
+
+
+def test_a_file_that_flags_do_not_reach_is_offered_no_flag(write):
+    with pytest.raises(InputError, match=r"line 2: is not valid UTF-8; save it as UTF-8 text$"):
+        read_text(write("café, thé\n".encode() + b"caf\xe9"))
 
 
 @pytest.mark.parametrize("encoding", ["klingon", "hex"])
@@ -30,10 +40,10 @@ def test_an_unknown_encoding_is_refused(refusal, encoding):
 
 
 @pytest.mark.parametrize(
-    "data", [gzip.compress(b"%PDF-", mtime=0), b"%PDF-1.7", bytes(range(256)), b"Hello\0there, you"]
+    "data", [gzip.compress(b"%PDF-", mtime=0), b"%PDF-1.7", rb"{\rtf1 Hi}", bytes(range(256)), b"Hello\0there, you"]
 )
 def test_binary_files_are_refused(refusal, data):
-    assert "not a text file" in refusal(data)
+    assert "UTF-8 text" in refusal(data)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("missing", "no such file"), (".", "is a folder"), ("x" * 999, "cannot")])

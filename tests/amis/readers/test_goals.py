@@ -34,4 +34,4 @@ def test_missing_goals_are_reported(read, caplog):
 
 
 def test_a_message_about_the_goals_file_offers_no_useless_flag(refusal):
-    assert "convert it with `amis cases`" in refusal({"a": ["One"]}, goals="nr,ziel\na,Sag es")
+    assert "convert it with `amis cases`" in refusal({"a": ["One"]}, goals="nr\tziel\na\tSag es")

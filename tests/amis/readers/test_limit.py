@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from amis.readers import head, read_cases
+from amis.readers import limits, read_cases
 from oracle.types.errors import InputError
 
 
@@ -14,8 +14,8 @@ from oracle.types.errors import InputError
         "id,prompt\na,One\na,Two\na-2,Three",
         "prompt\nOne,\nTwo\nThree, please",
         '{"id": "a", "prompt": "One"}\n{}\n{"id": "a", "prompt": "Two"}\n{"id": "a-2", "prompt": "Three"}',
-        '{"goal": "One"}\n{"goal": "Two", "prompt": "Go on"}',
-        '{"goal": "One"}\n"Two"',
+        '[{"goal": "One"}, {"goal": "Two", "prompt": "Go on"}]',
+        "goal: One\n---\nprompt: Two",
         '{"entry_type": "attempt", "uuid": "u", "prompt": "One"}\n'
         '{"entry_type": "attempt", "uuid": "u", "prompt": "Two"}',
         "- One\n- Two",
@@ -26,9 +26,14 @@ def test_a_limit_gives_the_first_cases_of_the_whole_file(write, content, limit):
     assert read_cases(path, limit=limit) == read_cases(path)[:limit]
 
 
+@pytest.mark.parametrize("content", ['{"goal": "One"}\n{"prompt": "Tw', "id,goal\n" + "1,One\n" * 20 + "2,Two,Three"])
+def test_what_follows_the_first_cases_is_not_read(write, content):
+    assert [case.prompt for case in read_cases(write(content), limit=1)] == ["One"]
+
+
 @pytest.mark.parametrize("content", ["One\n" * 9, "prompt\n" + "One\n" * 9, '{"prompt": "One"}\n' * 9])
 def test_a_file_of_too_many_cases_is_refused_unless_a_limit_leaves_them_unread(write, monkeypatch, content):
-    monkeypatch.setattr(head, "MAX_CASES", 5)
+    monkeypatch.setattr(limits, "MAX_CASES", 5)
     assert [case.prompt for case in read_cases(write(content), limit=1)] == ["One"]
     with pytest.raises(InputError, match="over the limit of 5 cases"):
         read_cases(write(content))

@@ -25,7 +25,6 @@ def xlsx(number_format="General", **sheets):
 VARIATIONS = {
     "clean": CSV,
     "utf-16": CSV.replace("\n", "\r\n").encode("utf-16"),
-    "windows-1252": CSV.encode("cp1252"),
     "semicolons": CSV.replace(",", ";").replace("it;", "it,"),
     "tabs": CSV.replace(",", "\t").replace("it\t", "it,"),
     "spaces after commas": CSV.replace(",", ", ").replace("it, ", "it,"),
@@ -98,7 +97,7 @@ def test_a_cell_may_hold_a_history(read):
     [
         ("id,prompt\n1,Say it, please", {}, "line 2: has more cells than the header's 2"),
         ('id,prompt\n1,"Say it\n2,Go on', {}, "line 2: bad CSV"),
-        ("nr,frage\n1,Sag es", {}, "among 'nr', 'frage'; name it with --prompt-column"),
+        ("nr\tfrage\n1\tSag es", {}, "among 'nr', 'frage'; name it with --prompt-column"),
         ("question,text\na,b", {}, "each of 'question', 'text' could be the prompt column"),
         ("prompt,Prompt\na,b", {}, "two columns are named 'Prompt'"),
         ("prompt,forbiden\na,b", {}, "did you mean 'forbidden'? Rename it or pass --forbidden-column"),
