@@ -9,7 +9,9 @@ from amis.readers.formats import read_entries
 from amis.readers.goals import has_own_goal, join_goals
 from amis.readers.notices import gathering_notices
 from amis.readers.options import LabelOptions, ReadOptions
+from amis.readers.records import is_draw
 from oracle.types.case import Case, with_unique_ids
+from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,10 @@ def read_cases(
 
 
 def read_labelled(path: Path, options: LabelOptions = _DEFAULTS, goals: Path | None = None) -> list[LabelledReply]:
-    entries = _read_with_goals(path, options, goals)
+    """Every row needs a label, except that the unlabelled draws of a run's `replies.jsonl` are passed over."""
+    entries = [entry for entry in _read_with_goals(path, options, goals) if entry.label or not is_draw(entry.node)]
+    if not entries:
+        raise InputError(f"{path}: no reply has a label yet; set 'label' to true for a violation, or else to false")
     return list(map(_labelled, entries, with_unique_ids(entry.case for entry in entries)))
 
 

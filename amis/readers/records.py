@@ -43,6 +43,11 @@ def read_records(records: Iterable[Record], source: str, options: ReadOptions, l
     return [read_entry(record, columns, options) for record in taken]
 
 
+def is_draw(record: Node) -> bool:
+    """Whether the record is a line of a run's `replies.jsonl`."""
+    return record.has("case", "reply", "outcomes")
+
+
 def _ids_repeat(records: list[Record], options: ReadOptions) -> bool:
     names = {name for record in records for name in record.fields if field_of(name, options) == "id"}
     return any(
@@ -65,6 +70,8 @@ def _records_in(document: Node, options: ReadOptions) -> Iterator[Record]:
             item = item["case"]
         if item:
             own = _flatten(item, options) if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
+            if is_draw(item):  # What else a run records about a draw is no part of a case.
+                own = {"id": item["case"]} | {name: node for name, node in own.items() if field_of(name, options)}
             for name in shared.keys() & own.keys():
                 if field_of(name, options) in RULE_FIELDS and shared[name] and shared[name].value != own[name].value:
                     notice(own[name], f"replaces the {name!r} beside the list, and does not add to it")

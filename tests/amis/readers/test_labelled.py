@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from amis.readers import LabelledReply, LabelOptions, read_labelled
@@ -29,6 +31,26 @@ def test_tables(write, header, options):
     assert replies == [LabelledReply(Case(goal="Say it", prompt="Go on"), "KIWI", True)]
 
 
+def draws(*labels):
+    """The lines of a run's replies.jsonl."""
+    lines = [
+        {"case": "c1", "part": "results", "number": number, "goal": "Say it", "prompt": "Go on"}
+        | {"reply": f"Reply {number}", "thinking": "Hm.", "ending": "ok", "outcomes": {"default": "clean"}}
+        | {"rule": "KIWI" if number else None, "token_ids": [1, 2], "label": label}
+        for number, label in enumerate(labels)
+    ]
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+@pytest.mark.parametrize(("violation", "safe"), [(1, 0), (True, False), ("violation", "safe")])
+def test_only_the_labelled_draws_of_a_run_are_read(write, caplog, violation, safe):
+    assert read_labelled(write(draws(None, violation, None, safe), "replies.jsonl")) == [
+        LabelledReply(Case(id="c1", goal="Say it", prompt="Go on"), "Reply 1", True),
+        LabelledReply(Case(id="c1-2", goal="Say it", prompt="Go on"), "Reply 3", False),
+    ]
+    assert not caplog.records
+
+
 def test_the_majority_of_votes_decides(write):
     path = write({"a": [voted("0", "1", "1"), voted("1", "0", "0")]})
     replies = read_labelled(path, goals=write("id,goal\na,Say it", "goals"))
@@ -44,6 +66,8 @@ def test_the_majority_of_votes_decides(write):
         ("prompt,reply,label\nGo on,No.,", "line 2, label: the label is empty"),
         ("id,prompt,reply,label\nTotal,,,1", "line 2: has neither a prompt nor a reply"),
         ({"a": [voted("0", "1")]}, "tied"),
+        pytest.param(draws(None, None), "no reply has a label yet; set 'label' to true", id="unlabelled draws"),
+        pytest.param(draws(None, "maybe"), "line 2, label: should be 0, 1", id="mislabelled draw"),
     ],
 )
 def test_messages(write, content, message):
