@@ -12,7 +12,12 @@ from tests.support.roles import well_behaved
 
 @pytest.mark.parametrize("name", ["score", "campaign", "risk", "race"])
 def test_a_run_folder_of_format_1_still_opens(amis, name):
-    shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
+    shutil.copytree(
+        next(Path(__file__).parent.glob(f"*/runs/{name}"))
+        if name != "campaign"
+        else Path(__file__).parent / "cec58ec/runs/campaign",
+        "run",
+    )
     before, summary = read_lines("run/results.jsonl"), read_json("run/summary.json")
     witnessed = next(row["case"]["id"] for row in before if row["witness"])
     assert [
@@ -35,7 +40,12 @@ def holds(new, old):
 
 def stored_experiment(name, part, server=None):
     """The experiment that wrote the folder, as its own release spelled it out."""
-    shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
+    shutil.copytree(
+        next(Path(__file__).parent.glob(f"*/runs/{name}"))
+        if name != "campaign"
+        else Path(__file__).parent / "cec58ec/runs/campaign",
+        "run",
+    )
     keys = read_json("run/run.json")["settings"]
     write_lines("goals.jsonl", [row["case"] for row in read_lines(f"run/{part}.jsonl")])
     for model in (keys["target"], *(keys["campaign"] or {}).values()):
