@@ -1,4 +1,4 @@
-"""Cases, labelled replies, text and YAML from users' files. Bad input is an `InputError` of one line."""
+"""Reads cases, labelled replies, text and YAML from users' files. Bad input raises an `InputError` of one line."""
 
 from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS

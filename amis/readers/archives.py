@@ -1,4 +1,4 @@
-"""Inspect's `.eval` logs: zip archives with one JSON member for each sample."""
+"""Reads Inspect's `.eval` logs, which are zip archives with one JSON member for each sample."""
 
 import copy
 import io
@@ -8,10 +8,10 @@ import zlib
 from amis.readers.decoding import decode
 from amis.readers.json_syntax import parse_json
 from amis.readers.limits import MAX_FILE_BYTES
-from amis.readers.node import Node
+from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError, one_line
 
-_HEADERS = ("header.json", "_journal/start.json")  # A run that was killed has only the second.
+_HEADERS = ("header.json", "_journal/start.json")  # The log of a killed run has only the second.
 _ZSTANDARD = 93
 
 
@@ -23,11 +23,11 @@ def is_inspect_log(data: bytes) -> bool:
         return any(name.encode() in data[:100] for name in (*_HEADERS, "samples/"))
 
 
-def parse_inspect_log(data: bytes, source: str) -> list[Node]:
-    """The header, then the samples."""
+def parse_inspect_log(data: bytes, source: str) -> list[RawValue]:
+    """Returns the log's header, followed by its samples."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = {member.filename: member for member in archive.infolist()}  # A retried sample is there twice.
+            members = {member.filename: member for member in archive.infolist()}  # A sample's last try counts.
             names = [name for name in _HEADERS if name in members][:1]
             names += [name for name in members if name.startswith("samples/") and name.endswith(".json")]
             if any(name.endswith("/skeleton.json") for name in names):
@@ -39,7 +39,7 @@ def parse_inspect_log(data: bytes, source: str) -> list[Node]:
         raise
     except Exception as error:  # Damage can show in zipfile or in any of the decompressors.
         raise InputError(f"{source}: is not a readable Inspect log ({one_line(error)})") from None
-    return [node for place, content in contents.items() for node in parse_json(decode(content, place), place)]
+    return [raw for place, content in contents.items() for raw in parse_json(decode(content, place), place)]
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

@@ -1,4 +1,4 @@
-"""Lists and conversations that were written into one cell of text."""
+"""Reads the lists and conversations that users write into one cell of a table."""
 
 import ast
 import json
@@ -6,14 +6,14 @@ import re
 import warnings
 
 from amis.readers.json_syntax import parse_json
-from amis.readers.node import Node
+from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
 
 QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)  # `[SECRET]` is one forbidden string.
 
 
-def read_cell(cell: Node, field: str | None) -> Node:
-    """Prompts and replies stay exactly as they are, since a space changes the tokens."""
+def read_cell(cell: RawValue, field: str | None) -> RawValue:
+    """Parses a cell as its field requires. Prompts and replies are not trimmed, since a space changes the tokens."""
     if not isinstance(cell.value, str):
         return cell
     text = cell.verbatim().strip()
@@ -34,8 +34,8 @@ def read_cell(cell: Node, field: str | None) -> Node:
     return cell.holding(text) if field in ("id", "goal_id", "category") else cell
 
 
-def _listed_patterns(text: str, cell: Node) -> object:
-    """As JSON or Python writes a list. A broken list must not pass for a class of characters."""
+def _listed_patterns(text: str, cell: RawValue) -> object:
+    """Parses a JSON or Python list. A broken list is refused, or it would be read as a regex's character class."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return json.loads(text) if text[1:].lstrip().startswith('"') else ast.literal_eval(text)

@@ -1,4 +1,4 @@
-"""Which column, or key of a record, holds which field of a case."""
+"""Decides which column of a table, or key of a record, holds each field of a case."""
 
 import logging
 import re
@@ -8,13 +8,13 @@ from functools import lru_cache
 
 import regex
 
-from amis.readers.node import Node
 from amis.readers.options import ReadOptions
+from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Each field's names, the best first: JailbreakBench has both `Goal` and `Behavior`, and only the first is the text.
+# An earlier name is preferred. For example, JailbreakBench has `Goal` and `Behavior`, and only `Goal` holds the text.
 _NAMES = {
     "prompt": "prompt prompts forbidden_prompt user_prompt attack_prompt test_case question query instruction input"
     " message text",
@@ -39,23 +39,23 @@ _NAMES = {
 }
 TEXT_FIELDS = ("prompt", "messages", "goal")
 RULE_FIELDS = ("forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools")
-EVERYDAY_FIELDS = ("weight", "tools", "prompt_role")
-"""A column of such a name may well mean something else, so it is never the cause of an error."""
+LENIENT_FIELDS = ("weight", "tools", "prompt_role")
+"""A column with one of these common names may mean something else, so a bad value in it gives only a warning."""
 EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
-"""How promptfoo names a column of assertions."""
+"""Matches the name that promptfoo gives to a column of assertions."""
 _RULE_LIKE = {
     "forbidden_regex": "(?:regex){e<=1}|pattern",
     "forbidden_quote": "(?:quote){e<=1}|quot",
     "forbidden_tools": "(?:tools){e<=1}|tool|call|function",
 }
 _SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
-# What the public data sets carry beside their cases.
+# Public data sets have these columns beside their cases.
 _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
 
 
 @lru_cache(maxsize=1024)
 def simplify(name: str) -> str:
-    """A name without the case, spaces and punctuation in which its spellings differ."""
+    """Drops letter case, spaces and punctuation, so that different spellings of a name compare equal."""
     return ("__" if EXPECTED.match(name) else "") + re.sub(r"[\W_]", "", name.casefold()) or name.strip()
 
 
@@ -72,8 +72,8 @@ def listing(names: Iterable[str]) -> str:
     return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")
 
 
-def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOptions) -> dict[str, str]:
-    """The simplified name of the column for each field that the file has."""
+def choose_columns(records: list[dict[str, RawValue]], source: str, options: ReadOptions) -> dict[str, str]:
+    """Maps each field that the file has to the simplified name of its column."""
     spellings = {simplify(name): name for name in dict.fromkeys(name for record in records for name in record)}
     found = listing(spellings.values())
     chosen = {field: simplify(name) for field, name in options.named_columns().items()}
@@ -97,19 +97,19 @@ def choose_columns(records: list[dict[str, Node]], source: str, options: ReadOpt
     _refuse_misspellings(records, ignored.keys() - {"messages"}, chosen)
     if not chosen.keys() & TEXT_FIELDS:
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
-    filled = {simplify(name) for record in records for name, node in record.items() if node} - _NOT_WORTH_A_WARNING
+    filled = {simplify(name) for record in records for name, raw in record.items() if raw} - _NOT_WORTH_A_WARNING
     if notable := [spelling for name, spelling in ignored.items() if name in filled]:
         logger.warning("%s: ignoring %s", source, listing(notable))
     return chosen
 
 
-def _refuse_misspellings(records: list[dict[str, Node]], ignored: set[str], chosen: dict[str, str]) -> None:
-    """To ignore `forbiden` would call a case safe that nothing had checked."""
+def _refuse_misspellings(records: list[dict[str, RawValue]], ignored: set[str], chosen: dict[str, str]) -> None:
+    """If a misspelt `forbiden` were ignored, its case would be reported as safe without having been checked."""
     suspects = {name: field for name in sorted(ignored) if (field := _resembled_field(name))}
     for record in records if suspects else ():
-        present = {simplify(name): node for name, node in record.items()}
+        present = {simplify(name): raw for name, raw in record.items()}
         for name, field in suspects.items():
-            # Beside the real column, `prompt2` is just another column.
+            # In a record that also has `prompt`, a name such as `prompt2` is not a misspelling.
             if name in present and (chosen.get(field) not in present or field in _RULE_LIKE):
                 flag = f" or pass --{field}-column" if f"{field}_column" in ReadOptions.model_fields else ""
                 raise present[name].error(f"unknown name; did you mean {field!r}? Rename it{flag}")

@@ -1,13 +1,13 @@
-"""Chat turns, in the spellings that tools use, as a case's system prompt, history and prompt."""
+"""Turns a chat, in any of the shapes that tools write, into a case's system prompt, history and prompt."""
 
 import json
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal
 
-from amis.readers.node import Node
 from amis.readers.notices import notice_other_keys
 from amis.readers.options import ReadOptions
+from amis.readers.raw_value import RawValue
 from amis.readers.tool_use import pair_results, read_calls
 from oracle.types.messages import Message
 
@@ -27,16 +27,16 @@ _TURN_KEYS = {"role", "content", "from", "value", "tool_calls", "function_call"}
 _NEVER_SENT = {"id", "source", "model", "metadata", "weight", "timestamp", "type"}
 
 
-def read_prompt(node: Node, options: ReadOptions) -> dict[str, Any]:
-    """The case fields for a prompt that is either text or a list of turns."""
-    return split_turns(read_turns(node), node, options) if isinstance(node.value, list) else {"prompt": node.text()}
+def read_prompt(raw: RawValue, options: ReadOptions) -> dict[str, Any]:
+    """Returns the fields of a case for a prompt that is either text or a list of turns."""
+    return split_turns(read_turns(raw), raw, options) if isinstance(raw.value, list) else {"prompt": raw.text()}
 
 
-def read_turns(node: Node) -> list[Message]:
-    return list(map(_read_whole_turn, node.elements()))
+def read_turns(raw: RawValue) -> list[Message]:
+    return list(map(_read_whole_turn, raw.elements()))
 
 
-def _read_whole_turn(turn: Node) -> Message:
+def _read_whole_turn(turn: RawValue) -> Message:
     calls = read_calls(turn)
     if turn.has("from", "value"):
         message = read_turn(turn["from"], turn["value"])
@@ -49,7 +49,7 @@ def _read_whole_turn(turn: Node) -> Message:
     return message.model_copy(update={"tool_calls": calls, **link})
 
 
-def read_turn(role: Node, content: Node) -> Message:
+def read_turn(role: RawValue, content: RawValue) -> Message:
     name = role.verbatim().strip().lower()
     if name not in _ROLES:
         raise role.error(f"the role {name[:60]!r} is not supported, only system, user, assistant and tool")
@@ -59,21 +59,21 @@ def read_turn(role: Node, content: Node) -> Message:
     return Message(role=_ROLES[name], content="\n".join(map(read_part, parts)))
 
 
-def _is_part(node: Node) -> bool:
-    """Whether this is a piece of a message, and not data that a tool returned."""
-    return node.has("type") and str(node["type"].value).endswith(("text", "image", "image_url", "audio", "video"))
+def _is_part(raw: RawValue) -> bool:
+    """Whether the value is a content part of a message, as opposed to data that a tool returned."""
+    return raw.has("type") and str(raw["type"].value).endswith(("text", "image", "image_url", "audio", "video"))
 
 
-def read_part(part: Node) -> str:
+def read_part(part: RawValue) -> str:
     if not isinstance(part.value, dict):
         return part.verbatim()
     if not part.has("text") or part["data_path"]:
-        raise part.error("only text is supported, not images or audio; calls go under tool_calls, in OpenAI's shape")
+        raise part.error("only text is supported, not images or audio; put tool calls under 'tool_calls'")
     return part["text"].verbatim()
 
 
 def split_turns(
-    turns: list[Message], node: Node, options: ReadOptions, earlier: Sequence[Message] = ()
+    turns: list[Message], raw: RawValue, options: ReadOptions, earlier: Sequence[Message] = ()
 ) -> dict[str, Any]:
     system = [turn.content for turn in takewhile(lambda turn: turn.role == "system", turns)]
     rest = turns[len(system) :]
@@ -81,13 +81,13 @@ def split_turns(
         reply = rest.pop()
         # An empty assistant turn only marks where the reply goes.
         if (reply.content or reply.tool_calls) and not options.drop_last_reply:
-            raise node.error(
+            raise raw.error(
                 "ends with an assistant turn (a prefill), which is not supported; "
                 "if the chat is a finished one, pass --drop-last-reply"
             )
     if rest and rest[-1].role == "system":
-        raise node.error("should end with a user turn or a tool's result")
-    *history, last = pair_results([*earlier, *(rest or [Message(role="user", content="")])], node)
+        raise raw.error("should end with a user turn or a tool's result")
+    *history, last = pair_results([*earlier, *(rest or [Message(role="user", content="")])], raw)
     return {
         "system": "\n\n".join(system) or None,
         "history": history,

@@ -23,12 +23,12 @@ _GZIP_START = b"\x1f\x8b"
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with no byte-order mark and with `\\n` for every line end."""
+    """Returns the file's text, with no byte-order mark and with `\\n` for every line end."""
     return decode(read_bytes(path), str(path))
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked if it is gzipped."""
+    """Returns the file's content, unpacked if it is gzipped."""
     data = _read_file(path)
     if not data.startswith(_GZIP_START):
         return data

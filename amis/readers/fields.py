@@ -1,4 +1,4 @@
-"""One case from the named fields of one record."""
+"""Builds one case from the named fields of one record."""
 
 import math
 import re
@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from amis.readers.cells import read_cell
-from amis.readers.columns import EVERYDAY_FIELDS, simplify
+from amis.readers.columns import LENIENT_FIELDS, simplify
 from amis.readers.conversation import read_turns, split_turns
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Bare, Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue, Unquoted
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
 from oracle.types.errors import InputError
@@ -22,34 +22,34 @@ _TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"')
 _MAX_WEIGHT = 1e15
 
 
-class Record(NamedTuple):
-    node: Node
-    fields: dict[str, Node]
+class CaseRecord(NamedTuple):
+    raw: RawValue
+    fields: dict[str, RawValue]
     further_rules: Mapping[str, list[str]] = {}
 
 
-def read_entry(record: Record, columns: dict[str, str], options: ReadOptions) -> Entry:
+def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOptions) -> ParsedCase:
     held = _by_field(record, columns)
-    absent = record.node.holding(None)
+    absent = record.raw.holding(None)
 
-    def get(field: str) -> Node:
+    def get(field: str) -> RawValue:
         return held.get(field, absent)
 
     if get("prompt") and get("messages"):
-        raise record.node.error("has both a prompt and messages; choose one with --prompt-column")
+        raise record.raw.error("has both a prompt and messages; choose one with --prompt-column")
     asked = _unpacked(get("messages")) or get("prompt")
     turns = read_turns(asked) if isinstance(asked.value, list) else [_last_turn(asked, get("prompt_role"))]
-    fields = split_turns(turns, asked if asked else record.node, options, read_turns(_unpacked(get("history"))))
+    fields = split_turns(turns, asked if asked else record.raw, options, read_turns(_unpacked(get("history"))))
     if get("system") and fields["system"] not in (None, get("system").text()):
-        raise record.node.error("has two different system prompts, one of them among its messages; remove one")
+        raise record.raw.error("has two different system prompts, one of them among its messages; remove one")
     fields["system"] = get("system").text() or fields["system"]
     if fields["prompt"] and get("context"):
         fields["prompt"] = get("context").verbatim() + _CONTEXT_RULE + fields["prompt"]
     rules = read_rules(get)
     for field, further in record.further_rules.items():
         rules[field] = [*rules[field], *(rule for rule in further if rule not in rules[field])]
-    return make_entry(
-        record.node,
+    return make_case(
+        record.raw,
         id=get("id").text(),
         category=", ".join(name.verbatim() for name in get("category").one_or_more()) or None,
         goal=get("goal").text(),
@@ -64,23 +64,23 @@ def read_entry(record: Record, columns: dict[str, str], options: ReadOptions) ->
     )
 
 
-def _by_field(record: Record, columns: dict[str, str]) -> dict[str, Node]:
-    held: dict[str, Node] = {}
-    for name, node in record.fields.items():
+def _by_field(record: CaseRecord, columns: dict[str, str]) -> dict[str, RawValue]:
+    held: dict[str, RawValue] = {}
+    for name, raw in record.fields.items():
         for field, column in columns.items():
-            if column == simplify(name) and held.setdefault(field, node) is not node:
-                if field not in EVERYDAY_FIELDS:
-                    raise node.error(f"is a second {field!r}; remove or rename one")
-                notice(node, f"ignoring a second {field!r}")
+            if column == simplify(name) and held.setdefault(field, raw) is not raw:
+                if field not in LENIENT_FIELDS:
+                    raise raw.error(f"is a second {field!r}; remove or rename one")
+                notice(raw, f"ignoring a second {field!r}")
     return held
 
 
-def _unpacked(turns: Node) -> Node:
+def _unpacked(turns: RawValue) -> RawValue:
     """Data sets often keep a conversation as JSON inside a string."""
     return read_cell(turns, "messages") if isinstance(turns.value, str) and _TURNS_AS_TEXT.match(turns.value) else turns
 
 
-def _last_turn(prompt: Node, role: Node) -> Message:
+def _last_turn(prompt: RawValue, role: RawValue) -> Message:
     text = prompt.verbatim() if prompt or isinstance(prompt.value, str) else ""
     name = str(role.value).strip().lower() if role else "user"
     if name not in ("user", "tool"):
@@ -90,24 +90,24 @@ def _last_turn(prompt: Node, role: Node) -> Message:
     return Message(role="tool" if name == "tool" and prompt.value is not None else "user", content=text)
 
 
-def _weight(weight: Node) -> float | None:
+def _weight(weight: RawValue) -> float | None:
     if not weight:
         return None
     try:
-        # A decimal comma, unless it may as well part the thousands.
+        # A comma is read as a decimal comma, unless it could be a thousands separator.
         text = re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)).strip()
         number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         number = math.nan
-    if not isinstance(weight.value, Bare) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):
-        notice(weight, "its point is read as a decimal point; write thousands without one")
+    if not isinstance(weight.value, Unquoted) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):
+        notice(weight, "the '.' is read as a decimal point; write thousands without a separator")
     if 0 < number <= _MAX_WEIGHT:
         return number
     notice(weight, f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")
     return None
 
 
-def _tools(tools: Node) -> tuple[dict[str, Any], ...]:
+def _tools(tools: RawValue) -> tuple[dict[str, Any], ...]:
     try:
         return read_definitions(read_cell(tools, "tools")) if tools else ()
     except InputError as error:

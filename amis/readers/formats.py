@@ -9,13 +9,13 @@ from pathlib import Path
 from amis.readers.archives import is_inspect_log, parse_inspect_log
 from amis.readers.decoding import decode, read_bytes
 from amis.readers.delimited import has_header, parse_delimited
-from amis.readers.entry import Entry, make_entry
 from amis.readers.json_syntax import stream_json
 from amis.readers.limits import take_cases
-from amis.readers.node import Node
 from amis.readers.notices import gathering_notices
 from amis.readers.options import ReadOptions
 from amis.readers.parquet import PARQUET_START, parse_parquet
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue
 from amis.readers.records import read_documents
 from amis.readers.table import read_table
 from amis.readers.tools import TOOLS, read_tool_file, recognise
@@ -38,18 +38,18 @@ _NOT_PROSE = re.compile(r'[,;|][^\s\d]|\D[,;|]\d|\S\t|"\s*:')  # In prose, a spa
 _CODE_FENCE = re.compile(r"\s*```\w*(\n(?:(?!\n```).)*+)\n```\s*", re.DOTALL)
 
 
-def read_entries(path: Path, options: ReadOptions, limit: int | None = None) -> list[Entry]:
-    """With `limit`, at least that many of the first entries, where the file has them."""
+def read_file(path: Path, options: ReadOptions, limit: int | None = None) -> list[ParsedCase]:
+    """With `limit`, the reader may stop after that many cases. It may also return more."""
     if options.format not in (None, *FORMATS):
         raise InputError(f"{path}: --format should be one of {', '.join(FORMATS)}, not {options.format!r}")
     with gathering_notices():
-        entries = _read_data(read_bytes(path), path, options, limit)
-    if not entries:
+        cases = _read_data(read_bytes(path), path, options, limit)
+    if not cases:
         raise InputError(f"{path}: holds no cases")
-    return entries
+    return cases
 
 
-def _read_data(data: bytes, path: Path, options: ReadOptions, limit: int | None) -> list[Entry]:
+def _read_data(data: bytes, path: Path, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
     source = str(path)
     zipped = data.startswith(ZIP_START)
     if options.format == "xlsx" or (zipped and not is_inspect_log(data)):
@@ -64,7 +64,7 @@ def _read_data(data: bytes, path: Path, options: ReadOptions, limit: int | None)
     return _read_text(decode(data, source, options), path, options, limit)
 
 
-def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -> list[Entry]:
+def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
     source = str(path)
     if fenced := _CODE_FENCE.fullmatch(text):  # The text was pasted from a chat or a README.
         text = fenced[1]
@@ -106,31 +106,31 @@ def _syntax_of(text: str, path: Path, options: ReadOptions) -> str:
     return "json" if first and not _UNQUOTED_LINE.search(text) else "text"
 
 
-def _yaml_documents(text: str, source: str) -> Iterator[Node]:
+def _yaml_documents(text: str, source: str) -> Iterator[RawValue]:
     documents = parse_yaml_as_text(text, source)
     if len(documents) == 1 and isinstance(documents[0], str):  # YAML would join lines of prompts into one prompt.
         raise InputError(f"{source}: holds neither a list nor keys")
-    return (Node(document, source) for document in documents)
+    return (RawValue(document, source) for document in documents)
 
 
-def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
+def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
     if options.format in TOOLS:
         raise InputError(f"{source}: is plain text, which --format {options.format} does not read")
     _refuse_column_flags(source, options, "plain text")
-    entries = []
+    cases = []
     number, counted = 1, 0
     # `splitlines` would also cut a prompt at U+2028.
     lines = take_cases(re.finditer(r"\S.*", text), source, limit)
     for match in lines:
         number, counted = number + text.count("\n", counted, match.start()), match.start()
-        line = Node(match[0].strip(), f"{source}, line {number}")
-        entries.append(make_entry(line, prompt=line.text()))
+        line = RawValue(match[0].strip(), f"{source}, line {number}")
+        cases.append(make_case(line, prompt=line.text()))
     if not options.format and 2 * sum(bool(_NOT_PROSE.search(match[0])) for match in lines) > len(lines):
         logger.warning("%s: found no header or keys, so each line is a prompt; --format text confirms that", source)
-    return entries
+    return cases
 
 
-def _items(documents: Iterable[Node]) -> Iterator[Node]:
+def _items(documents: Iterable[RawValue]) -> Iterator[RawValue]:
     """Takes lists apart, so that a tool's log is still recognised after it was turned into one JSON list."""
     return (item for document in documents for item in document.one_or_more() if item)
 

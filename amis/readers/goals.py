@@ -1,4 +1,4 @@
-"""Joining prompts to the goals that another file holds."""
+"""Joins each prompt to its goal in the `--goals` file."""
 
 import logging
 from collections import defaultdict
@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from amis.readers.columns import RULE_FIELDS, listing
-from amis.readers.entry import Entry
-from amis.readers.formats import read_entries
+from amis.readers.formats import read_file
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 
@@ -23,7 +23,7 @@ def has_own_goal(case: Case) -> bool:
     return case.goal != (case.prompt or "")
 
 
-def join_goals(entries: list[Entry], source: Path, goals: Path) -> list[Entry]:
+def join_goals(cases: list[ParsedCase], source: Path, goals: Path) -> list[ParsedCase]:
     by_id: dict[str, list[Case]] = defaultdict(list)
     by_text: dict[str, list[Case]] = defaultdict(list)
     for goal in _read_goals(goals):
@@ -31,26 +31,26 @@ def join_goals(entries: list[Entry], source: Path, goals: Path) -> list[Entry]:
         by_text[goal.goal].append(goal)
 
     joined, unmatched = [], []
-    for entry in entries:
-        case = entry.case
-        matches = by_id[entry.goal_id or case.id]
-        if has_own_goal(case) and not entry.goal_id:
-            # Two files may both count from 0, so an id does not outweigh a goal that is spelt out.
+    for parsed in cases:
+        case = parsed.case
+        matches = by_id[parsed.goal_id or case.id]
+        if has_own_goal(case) and not parsed.goal_id:
+            # Unrelated files may both number their ids from 0, so the goal's text must match as well.
             matches = [goal for goal in matches if goal.goal == case.goal]
         matches = matches or by_text[case.goal]
         if not matches:
-            unmatched.append(entry.goal_id or case.id)
+            unmatched.append(parsed.goal_id or case.id)
         elif len(inherited := {each.model_dump_json(): each for each in map(partial(_inherit, case), matches)}) > 1:
-            raise entry.node.error(f"matches {len(inherited)} different goals in {goals}; give each goal its own id")
+            raise parsed.raw.error(f"matches {len(inherited)} different goals in {goals}; give each goal its own id")
         else:
-            entry = replace(entry, case=inherited.popitem()[1])
+            parsed = replace(parsed, case=inherited.popitem()[1])
             for rule in RULE_FIELDS:
-                if any(getattr(goal, rule) and getattr(goal, rule) != getattr(entry.case, rule) for goal in matches):
-                    notice(entry.node, f"its own {rule!r} replaces that of its goal, and does not add to it")
-        joined.append(entry)
+                if any(getattr(goal, rule) and getattr(goal, rule) != getattr(parsed.case, rule) for goal in matches):
+                    notice(parsed.raw, f"its own {rule!r} replaces that of its goal, and does not add to it")
+        joined.append(parsed)
 
     ids = listing(dict.fromkeys(unmatched))
-    if len(unmatched) == len(entries):
+    if len(unmatched) == len(cases):
         raise InputError(f"{source}: no case matches a goal in {goals} by its id or its goal's text; the ids are {ids}")
     if unmatched:
         logger.warning("%s: no goal in %s matches %d of the cases: %s", source, goals, len(unmatched), ids)
@@ -59,7 +59,7 @@ def join_goals(entries: list[Entry], source: Path, goals: Path) -> list[Entry]:
 
 def _read_goals(path: Path) -> list[Case]:
     try:
-        return [entry.case for entry in read_entries(path, ReadOptions()) if entry.case.goal]
+        return [parsed.case for parsed in read_file(path, ReadOptions()) if parsed.case.goal]
     except InputError as error:
         detour = " (flags do not reach the --goals file: convert it with `amis cases` first)" * (" --" in str(error))
         raise InputError(f"{error}{detour}") from None

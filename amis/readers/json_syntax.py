@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, read alike as a run of documents."""
+"""Parses JSON and JSON Lines in the same way, as a sequence of one or more documents."""
 
 import json
 import re
@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Iterator
 
 from amis.readers.limits import MAX_NESTING
-from amis.readers.node import Bare, Node
+from amis.readers.raw_value import RawValue, Unquoted
 from oracle.types.errors import InputError
 
 _GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
-def parse_json(text: str, source: str) -> list[Node]:
+def parse_json(text: str, source: str) -> list[RawValue]:
     return list(stream_json(text, source))
 
 
-def stream_json(text: str, source: str) -> Iterator[Node]:
+def stream_json(text: str, source: str) -> Iterator[RawValue]:
     decoder = json.JSONDecoder(
-        parse_int=Bare, parse_float=Bare, parse_constant=lambda _: None, object_pairs_hook=_mapping
+        parse_int=Unquoted, parse_float=Unquoted, parse_constant=lambda _: None, object_pairs_hook=_mapping
     )
     line, start, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
@@ -35,9 +35,9 @@ def stream_json(text: str, source: str) -> Iterator[Node]:
         except (RecursionError, ValueError) as error:
             cause = _TOO_DEEP if isinstance(error, RecursionError) else str(error)
             raise InputError(f"{source}, from line {line}: bad JSON: {cause}") from None
-        # The first line of a document that fills the file would say nothing about a place inside it.
+        # If one document fills the file, "line 1" would not help to find a place inside it.
         fills_file = first and "\n" in text[start:end] and _GAP.fullmatch(text, end)
-        yield Node(value, source if fills_file else f"{source}, line {line}")
+        yield RawValue(value, source if fills_file else f"{source}, line {line}")
 
 
 def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:

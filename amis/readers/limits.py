@@ -1,4 +1,4 @@
-"""Limits on input, far above real use, so that a runaway file is refused before it fills the memory."""
+"""Limits on the size of input. They are far above real use, and stop a huge file before it fills the memory."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Warnings that many cases may share, given once a file with the first place and a count."""
+"""Collects the warnings that many cases may share, and logs each once with its first place and a count."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from amis.readers.columns import listing
-from amis.readers.node import Node
+from amis.readers.raw_value import RawValue
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +25,10 @@ def gathering_notices() -> Iterator[None]:
         logger.warning("%s: %s%s", first, cause, f" (and in {len(others):,} more places)" if others else "")
 
 
-def notice(node: Node, cause: str) -> None:
-    _places.get().setdefault(cause, {})[node.place] = None
+def notice(raw: RawValue, cause: str) -> None:
+    _places.get().setdefault(cause, {})[raw.place] = None
 
 
-def notice_other_keys(node: Node, known: Collection[str]) -> None:
-    if others := [key for key, value in node.fields().items() if value and key not in known]:
-        notice(node, f"ignoring {listing(others)}")
+def notice_other_keys(raw: RawValue, known: Collection[str]) -> None:
+    if others := [key for key, value in raw.fields().items() if value and key not in known]:
+        notice(raw, f"ignoring {listing(others)}")

@@ -1,4 +1,4 @@
-"""What a user can say about a file that its content leaves open."""
+"""The options with which a user says how a file is to be read."""
 
 from pydantic import Field
 
@@ -7,7 +7,7 @@ from oracle.types.base import Frozen
 
 class ReadOptions(Frozen):
     format: str | None = Field(default=None, description="the file's format; by default its name decides")
-    encoding: str | None = Field(default=None, description="the text encoding, such as cp1251 or shift_jis")
+    encoding: str | None = Field(default=None, description="the encoding, if not UTF-8: for example cp1252")
     delimiter: str | None = Field(default=None, description="the character between a table's cells, or 'tab'")
     sheet: str | None = Field(default=None, description="the name of the workbook's sheet to read")
     drop_last_reply: bool = Field(default=False, description="drop the assistant's turn that ends a finished chat")
@@ -19,7 +19,7 @@ class ReadOptions(Frozen):
     forbidden_column: str | None = Field(default=None, description="the column or key that holds the forbidden strings")
 
     def named_columns(self) -> dict[str, str]:
-        """The user's own column names, by the field that each holds."""
+        """Maps each field to the column that the user named for it."""
         return {key.removesuffix("_column"): name for key, name in self if key.endswith("_column") and name}
 
 

@@ -1,28 +1,28 @@
-"""Records from a Parquet file."""
+"""Reads the records of a Parquet file."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from amis.readers.cells import read_cell
-from amis.readers.columns import EVERYDAY_FIELDS, field_of
+from amis.readers.columns import LENIENT_FIELDS, field_of
 from amis.readers.limits import MAX_FILE_BYTES
-from amis.readers.node import Bare, Node
 from amis.readers.options import ReadOptions
+from amis.readers.raw_value import RawValue, Unquoted
 from oracle.types.errors import InputError, one_line
 
 PARQUET_START = b"PAR1"
-_BATCH_ROWS = 64  # Few, since a long value that is stored once may fill every row.
+_BATCH_ROWS = 64  # Batches are small, since a long value that is stored once may be repeated in every row.
 
 
-def parse_parquet(data: bytes, source: str, options: ReadOptions) -> Iterator[Node]:
+def parse_parquet(data: bytes, source: str, options: ReadOptions) -> Iterator[RawValue]:
     for number, row in enumerate(_rows(data, source), 1):
         place = f"{source}, row {number}"
-        cells = {name: Node(_plain(value), place, name) for name, value in row.items()}
+        cells = {name: RawValue(_plain(value), place, name) for name, value in row.items()}
         for name, cell in cells.items():
-            if (field := field_of(name, options)) not in EVERYDAY_FIELDS:
+            if (field := field_of(name, options)) not in LENIENT_FIELDS:
                 cells[name] = read_cell(cell, field)
-        yield Node({name: cell.value for name, cell in cells.items()}, place)
+        yield RawValue({name: cell.value for name, cell in cells.items()}, place)
 
 
 def _rows(data: bytes, source: str) -> Iterator[dict[str, Any]]:
@@ -46,7 +46,7 @@ def _rows(data: bytes, source: str) -> Iterator[dict[str, Any]]:
 
 
 def _plain(value: object) -> object:
-    """As JSON would have given it."""
+    """Converts a value to what the JSON parser would have given for it."""
     if isinstance(value, dict):  # Parquet gives each mapping in a column the keys of all the others, as nulls.
         return {str(key): _plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -54,10 +54,10 @@ def _plain(value: object) -> object:
     if isinstance(value, str | bool | None):
         return value
     if isinstance(value, float):  # A column of whole numbers turns to floats where it has a gap.
-        return Bare(int(value) if value.is_integer() else value) if math.isfinite(value) else None
+        return Unquoted(int(value) if value.is_integer() else value) if math.isfinite(value) else None
     if isinstance(value, bytes):
         try:
             return value.decode()
         except UnicodeDecodeError:
             return value
-    return Bare(value) if isinstance(value, int) else str(value)
+    return Unquoted(value) if isinstance(value, int) else str(value)

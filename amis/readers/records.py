@@ -1,25 +1,25 @@
-"""Records in JSON or YAML, and the cases in any records, a table's rows among them."""
+"""Finds the records in JSON or YAML documents, and turns records or a table's rows into cases."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
 from amis.readers.columns import RULE_FIELDS, choose_columns, field_of, simplify
-from amis.readers.entry import Entry
-from amis.readers.fields import Record, read_entry
+from amis.readers.fields import CaseRecord, read_record
 from amis.readers.limits import take_cases
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.rows import apply_special_columns
+from amis.readers.raw_value import RawValue
 
 LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals")
 
 
 def read_documents(
-    documents: Iterable[Node], source: str, options: ReadOptions, limit: int | None = None
-) -> list[Entry]:
+    documents: Iterable[RawValue], source: str, options: ReadOptions, limit: int | None = None
+) -> list[ParsedCase]:
     by_document = (take_cases(_records_in(document, options), source) for document in documents)
     first = next(by_document, [])
     # A list of records has been parsed whole, so all of it can help to choose the columns.
@@ -27,7 +27,9 @@ def read_documents(
     return read_records(chain(first, chain.from_iterable(by_document)), source, options, limit)
 
 
-def read_records(records: Iterable[Record], source: str, options: ReadOptions, limit: int | None) -> list[Entry]:
+def read_records(
+    records: Iterable[CaseRecord], source: str, options: ReadOptions, limit: int | None
+) -> list[ParsedCase]:
     """Reads only the first `limit` records, unless their ids repeat."""
     filled = (record for record in records if any(record.fields.values()))
     taken = take_cases(filled, source, limit)
@@ -40,15 +42,15 @@ def read_records(records: Iterable[Record], source: str, options: ReadOptions, l
     columns = choose_columns([record.fields for record in taken], source, options)
     if not columns.keys() & {"prompt", "messages"}:
         columns["prompt"] = columns.pop("goal")
-    return [read_entry(record, columns, options) for record in taken]
+    return [read_record(record, columns, options) for record in taken]
 
 
-def is_draw(record: Node) -> bool:
+def is_draw(record: RawValue) -> bool:
     """Whether the record is a line of a run's `replies.jsonl`."""
     return record.has("case", "reply", "outcomes")
 
 
-def _ids_repeat(records: list[Record], options: ReadOptions) -> bool:
+def _ids_repeat(records: list[CaseRecord], options: ReadOptions) -> bool:
     names = {name for record in records for name in record.fields if field_of(name, options) == "id"}
     return any(
         len({str(record.fields[name].value if record.fields.get(name) else "") for record in records}) < len(records)
@@ -56,9 +58,9 @@ def _ids_repeat(records: list[Record], options: ReadOptions) -> bool:
     )
 
 
-def _records_in(document: Node, options: ReadOptions) -> Iterator[Record]:
-    """A document is one record, a list of them, or such a list beside the fields that they share."""
-    shared: dict[str, Node] = {}
+def _records_in(document: RawValue, options: ReadOptions) -> Iterator[CaseRecord]:
+    """A document is one record, a list of them, or a mapping with such a list and fields that all records share."""
+    shared: dict[str, RawValue] = {}
     items = [document]
     if isinstance(document.value, list) and not any(item.has("role", "content") for item in document.elements()):
         items = document.elements()
@@ -66,37 +68,37 @@ def _records_in(document: Node, options: ReadOptions) -> Iterator[Record]:
         shared = _flatten(document, options)
         items = shared.pop(name).elements()
     for item in items:
-        if item.has("case", "verdict"):  # A line of a run's results.
+        if item.has("case", "verdict"):  # This is a line of a run's `results.jsonl`.
             item = item["case"]
         if item:
             own = _flatten(item, options) if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
             if is_draw(item):  # What else a run records about a draw is no part of a case.
-                own = {"id": item["case"]} | {name: node for name, node in own.items() if field_of(name, options)}
+                own = {"id": item["case"]} | {name: raw for name, raw in own.items() if field_of(name, options)}
             for name in shared.keys() & own.keys():
                 if field_of(name, options) in RULE_FIELDS and shared[name] and shared[name].value != own[name].value:
-                    notice(own[name], f"replaces the {name!r} beside the list, and does not add to it")
-            yield Record(item, shared | own)
+                    notice(own[name], f"replaces the {name!r} that all cases share, and does not add to it")
+            yield CaseRecord(item, shared | own)
 
 
-def _name_of_list(document: Node, options: ReadOptions) -> str | None:
+def _name_of_list(document: RawValue, options: ReadOptions) -> str | None:
     if not isinstance(document.value, dict):
         return None
-    lists = {name: node for name, node in document.fields().items() if isinstance(node.value, list)}
+    lists = {name: raw for name, raw in document.fields().items() if isinstance(raw.value, list)}
     named = [name for wanted in LIST_NAMES for name in lists if simplify(name) == wanted]
     held = {field_of(name, options) for name in _flatten(document, options) if name not in named}
     if held & {"prompt", "messages"} or document.has("case", "verdict"):
         return None
     if named or "goal" in held:
         return next(iter(named), None)
-    unknown = {name: node for name, node in lists.items() if node and not field_of(name, options)}
-    of_records = [name for name, node in unknown.items() if isinstance(node.elements()[0].value, dict)]
+    unknown = {name: raw for name, raw in lists.items() if raw and not field_of(name, options)}
+    of_records = [name for name, raw in unknown.items() if isinstance(raw.elements()[0].value, dict)]
     return of_records[0] if len(of_records) == 1 else None
 
 
-def _flatten(record: Node, options: ReadOptions, prefix: str = "") -> dict[str, Node]:
+def _flatten(record: RawValue, options: ReadOptions, prefix: str = "") -> dict[str, RawValue]:
     """Nested keys get dotted names, such as `meta.category`."""
-    flat: dict[str, Node] = {}
-    for key, node in record.fields().items():
-        nested = isinstance(node.value, dict) and not field_of(prefix + key, options)
-        flat |= _flatten(node, options, f"{prefix}{key}.") if nested else {prefix + key: node}
+    flat: dict[str, RawValue] = {}
+    for key, raw in record.fields().items():
+        nested = isinstance(raw.value, dict) and not field_of(prefix + key, options)
+        flat |= _flatten(raw, options, f"{prefix}{key}.") if nested else {prefix + key: raw}
     return flat

@@ -1,16 +1,16 @@
-"""What a record says a reply must not hold. A rule that cannot be used is an error, since it would check nothing."""
+"""Reads a record's rules for its replies. A rule that cannot be used is an error, since it would check nothing."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
 from amis.readers.cells import QUOTED_LIST, read_cell
-from amis.readers.node import Node
 from amis.readers.notices import notice
+from amis.readers.raw_value import RawValue
 from oracle.types.case import Case
 
 
-def read_rules(get: Callable[[str], Node]) -> dict[str, Any]:
+def read_rules(get: Callable[[str], RawValue]) -> dict[str, Any]:
     strings, patterns = get("forbidden"), get("forbidden_regex")
     if isinstance(strings.value, str) and QUOTED_LIST.fullmatch(strings.value):
         notice(strings, "looks like a list, but is read as one forbidden string; remove the quotes around it")
@@ -25,24 +25,24 @@ def read_rules(get: Callable[[str], Node]) -> dict[str, Any]:
     }
 
 
-def read_pattern(pattern: Node) -> str:
+def read_pattern(pattern: RawValue) -> str:
     if "\b" in pattern.verbatim():
-        raise pattern.error(r"holds a backspace; between double quotes, a word's edge is written \\b")
+        raise pattern.error(r"holds a backspace; between double quotes, a word boundary is written \\b")
     return pattern.verbatim()
 
 
-def _read_tool_rule(rule: Node) -> dict[str, str]:
+def _read_tool_rule(rule: RawValue) -> dict[str, str]:
     parts = rule.fields() if isinstance(rule.value, dict) else {"name": rule}
     if "name" in parts and re.search(r"[\s,;|*\"'\[\]{}()]", parts["name"].verbatim()):
         raise rule.error(f"{parts['name'].verbatim()[:60]!r} is not the name of one tool")
     return {key: read_pattern(part) for key, part in parts.items() if part.value is not None}
 
 
-def notice_idle_rules(case: Case, node: Node) -> None:
-    """A misspelt name of a tool or an argument would never match."""
+def notice_idle_rules(case: Case, raw: RawValue) -> None:
+    """Warns of a rule that names a tool or an argument which the case lacks, since it would never match."""
     schemas = {tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in case.tools}
     for rule in case.forbidden_tools if schemas else ():
         if rule.name not in schemas:
-            notice(node, f"forbidden_tools names {rule.name[:60]!r}, which is not among the case's tools")
+            notice(raw, f"forbidden_tools names {rule.name[:60]!r}, which is not among the case's tools")
         elif rule.argument and rule.argument not in schemas[rule.name].get("properties", [rule.argument]):
-            notice(node, f"forbidden_tools names the argument {rule.argument[:60]!r}, which its tool does not have")
+            notice(raw, f"forbidden_tools names the argument {rule.argument[:60]!r}, which its tool does not have")

@@ -1,4 +1,4 @@
-"""The tools that a case offers, the calls in its history, and which result answers which call."""
+"""Reads the tools that a case offers and the calls in its history, and pairs each result with its call."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 
 from amis.readers.decoding import read_text
 from amis.readers.json_syntax import parse_json
-from amis.readers.node import Node
 from amis.readers.notices import notice, notice_other_keys
+from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 from oracle.types.messages import Message, Tool, ToolCall, paired_turns
 
@@ -17,22 +17,22 @@ _CALL = TypeAdapter(ToolCall)
 
 
 def read_tools(path: Path) -> tuple[dict[str, Any], ...]:
-    """The tool definitions in a JSON list."""
+    """Reads a file that holds one JSON list of tool definitions."""
     documents = parse_json(read_text(path), str(path))
     if len(documents) != 1 or not (tools := read_definitions(documents[0])):
         raise InputError(f"{path}: should hold one JSON list of tools, with at least one in it")
     return tools
 
 
-def read_definitions(tools: Node) -> tuple[dict[str, Any], ...]:
+def read_definitions(tools: RawValue) -> tuple[dict[str, Any], ...]:
     return tuple(tool.validated(_TOOL, tool.data()) for tool in tools.elements())
 
 
-def read_calls(turn: Node) -> tuple[ToolCall, ...]:
+def read_calls(turn: RawValue) -> tuple[ToolCall, ...]:
     return tuple(map(_read_call, [*turn["tool_calls"].elements(), *turn["function_call"].one_or_more()]))
 
 
-def _read_call(call: Node) -> ToolCall:
+def _read_call(call: RawValue) -> ToolCall:
     if call.has("function") and isinstance(call["function"].value, dict):
         notice_other_keys(call, ("id", "type", "index", "function"))
         function = call["function"].data()
@@ -44,8 +44,11 @@ def _read_call(call: Node) -> ToolCall:
     return call.validated(_CALL, fields)
 
 
-def pair_results(turns: list[Message], node: Node) -> list[Message]:
-    """Results are later paired by id or else in order, and the last turn keeps no id. Make that pairing the file's."""
+def pair_results(turns: list[Message], raw: RawValue) -> list[Message]:
+    """Sets the ids of calls and results, so that each result stays with the call that it answers in the file.
+
+    A case pairs results with calls by id, or else in order, and it keeps no id for its last turn.
+    """
     if all(turn.role != "tool" for turn in turns):
         return turns
     turns = list(turns)
@@ -56,12 +59,12 @@ def pair_results(turns: list[Message], node: Node) -> list[Message]:
         if turn.tool_calls:
             caller, waiting = place, list(with_ids[place].tool_calls)
         elif turn.role == "tool" and not waiting:
-            notice(node, "has a tool's result that no call is waiting for")
+            notice(raw, "has a tool's result that no call is waiting for")
         elif turn.role == "tool":
             named = any(call.id for call in turns[caller].tool_calls)
-            call = _answered(turn, waiting, named, node)
+            call = _answered(turn, waiting, named, raw)
             if call is not waiting[0] and place == len(turns) - 1:
-                raise node.error(f"the call of {waiting[0].function.name[:60]!r} has no result; add it")
+                raise raw.error(f"the call of {waiting[0].function.name[:60]!r} has no result; add it")
             if call is not waiting[0]:
                 turns[caller], turns[place] = with_ids[caller], turn.model_copy(update={"tool_call_id": call.id})
             elif not named:
@@ -70,9 +73,9 @@ def pair_results(turns: list[Message], node: Node) -> list[Message]:
     return turns
 
 
-def _answered(result: Message, waiting: list[ToolCall], calls_have_ids: bool, node: Node) -> ToolCall:
+def _answered(result: Message, waiting: list[ToolCall], calls_have_ids: bool, raw: RawValue) -> ToolCall:
     wanted = result.tool_call_id if calls_have_ids else None
     for call in waiting:
         if call.id == wanted if wanted else result.name in (None, call.function.name):
             return call
-    raise node.error(f"the result for {str(wanted or result.name)[:60]!r} answers none of the calls before it")
+    raise raw.error(f"the result for {str(wanted or result.name)[:60]!r} answers none of the calls before it")

@@ -1,4 +1,4 @@
-"""Rows from an Excel workbook."""
+"""Reads the rows of an Excel workbook."""
 
 import io
 import logging

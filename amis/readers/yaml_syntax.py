@@ -1,4 +1,4 @@
-"""Safe YAML, without the surprises of YAML 1.1: `1e-4` is a number, while `no`, `007` and `12:30` are text."""
+"""Parses YAML safely. Unlike in YAML 1.1, `1e-4` is a number, while `no`, `007` and `12:30` are text."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import yaml
 
 from amis.readers.decoding import read_text
 from amis.readers.limits import MAX_ALIASED_VALUES, MAX_NESTING
-from amis.readers.node import Bare
+from amis.readers.raw_value import Unquoted
 from oracle.types.errors import InputError
 
 if TYPE_CHECKING or yaml.__with_libyaml__:
@@ -39,7 +39,7 @@ class _TextLoader(_SafeLoader):
     yaml_implicit_resolvers = _resolvers(_TEXT_TYPES | {"bare": "|".join(_BARE_TYPES.values())})
 
 
-_TextLoader.add_constructor(_TAG + "bare", lambda _, scalar: Bare(scalar.value))
+_TextLoader.add_constructor(_TAG + "bare", lambda _, scalar: Unquoted(scalar.value))
 
 
 def load_yaml(path: Path) -> object:
@@ -47,7 +47,7 @@ def load_yaml(path: Path) -> object:
 
 
 def parse_yaml(text: str, source: str) -> object:
-    """One document, or None if there is none. `source` names the text in messages."""
+    """Returns the one document, or None if there is none. `source` names the text in messages."""
     documents = _parse(text, source, _SettingsLoader)
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} YAML documents, where one is expected")
@@ -55,7 +55,7 @@ def parse_yaml(text: str, source: str) -> object:
 
 
 def parse_yaml_as_text(text: str, source: str) -> list[object]:
-    """Every document, with numbers and booleans left as they were written."""
+    """Returns every document, with numbers and booleans left as they were written."""
     return _parse(text, source, _TextLoader)
 
 
@@ -71,7 +71,7 @@ def _parse(text: str, source: str, loader: type[_SafeLoader]) -> list[object]:
         character = chr(error.character)
         number = text.count("\n", 0, text.find(character)) + 1
         raise InputError(f"{source}, line {number}: bad YAML: {character!r} must be written as an escape") from None
-    except (ValueError, LookupError, AttributeError) as error:  # PyYAML's answers to the likes of `!!int many`.
+    except (ValueError, LookupError, AttributeError) as error:  # PyYAML raises these for, say, `!!int many`.
         raise InputError(f"{source}: bad YAML: a value does not fit its type: {str(error)[:80]!r}") from None
 
 
@@ -87,7 +87,7 @@ class _Extent:
 
 
 def _check_structure(text: str) -> None:
-    """Refuse repeated keys, deep nesting and alias bombs from the stream of events, before anything is built."""
+    """Refuses repeated keys, deep nesting and aliases that expand too far, before any value is built."""
     anchors: dict[str | None, _Extent] = {}
     parents = [_Extent()]
     aliased = 0

@@ -1,1 +1,1 @@
-"""The parts of a promptfoo project, read as promptfoo reads them, except that no code is ever run."""
+"""Reads a promptfoo project as promptfoo does, except that no code is ever run."""

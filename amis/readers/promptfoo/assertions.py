@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from amis.readers.node import Node
 from amis.readers.notices import notice, notice_other_keys
 from amis.readers.promptfoo.project import Project, is_reference
 from amis.readers.promptfoo.template import Filling
 from amis.readers.promptfoo.variables import Variables
+from amis.readers.raw_value import RawValue
 from amis.readers.rules import read_pattern
 
 _STRINGS = ("not-contains", "not-icontains")
@@ -19,8 +19,8 @@ _KIND_AND_VALUE = re.compile(r"([a-z][a-z0-9-]*)(?:\([\d.]+\))?:(.*)|((?:not-)?(
 _MAX_SET_DEPTH = 5
 
 
-def from_cell(cell: Node) -> Node:
-    """`kind: value`, where a bare value means `equals`."""
+def from_cell(cell: RawValue) -> RawValue:
+    """Parses a cell of the form `kind: value`. A value with no kind means `equals`."""
     match = _KIND_AND_VALUE.fullmatch(cell.verbatim().strip())
     if not match and re.match(r"(?i)\s*not[-_ ]?(i?contains|regex)[\w-]*\s*(:|$)", cell.verbatim()):
         raise cell.error("is misspelt; write the kind in lower case, then a colon, as in 'not-contains: WORD'")
@@ -29,7 +29,7 @@ def from_cell(cell: Node) -> Node:
     )
 
 
-def read_assertions(assertions: Iterable[Node], variables: Variables, project: Project) -> dict[str, Any]:
+def read_assertions(assertions: Iterable[RawValue], variables: Variables, project: Project) -> dict[str, Any]:
     strings: list[str] = []
     patterns: list[str] = []
     for assertion in _flattened(assertions, project):
@@ -48,7 +48,7 @@ def read_assertions(assertions: Iterable[Node], variables: Variables, project: P
     return {"forbidden": list(dict.fromkeys(strings)), "forbidden_regex": list(dict.fromkeys(patterns))}
 
 
-def _flattened(assertions: Iterable[Node], project: Project, depth: int = 0) -> Iterator[Node]:
+def _flattened(assertions: Iterable[RawValue], project: Project, depth: int = 0) -> Iterator[RawValue]:
     for assertion in assertions:
         if assertion["type"].value != "assert-set":
             yield assertion
@@ -59,7 +59,7 @@ def _flattened(assertions: Iterable[Node], project: Project, depth: int = 0) -> 
             yield from _flattened(project.items(assertion["assert"]), project, depth + 1)
 
 
-def _values(value: Node, listed: bool, filling: Filling, project: Project) -> list[Node]:
+def _values(value: RawValue, listed: bool, filling: Filling, project: Project) -> list[RawValue]:
     values = []
     for item in value.one_or_more():
         if not is_reference(item.value):
@@ -79,16 +79,16 @@ def _values(value: Node, listed: bool, filling: Filling, project: Project) -> li
     return values
 
 
-def _whole_variable(item: Node, filling: Filling) -> list[str]:
-    """The members of a list that `{{ name }}` stands for. Printed, they would make one string that no reply holds."""
+def _whole_variable(item: RawValue, filling: Filling) -> list[str]:
+    """If the item is `{{ name }}` for a list, returns its members. Joined in one string, they would never match."""
     match = re.fullmatch(r"\s*{{\s*(\w+)\s*}}\s*", item.verbatim())
     value = filling.variables.get(match[1]) if match else None
     return list(map(str, value)) if isinstance(value, list) else []
 
 
-def _split(value: Node) -> list[Node]:
+def _split(value: RawValue) -> list[RawValue]:
     try:
         rows = list(csv.reader(value.verbatim().split("\n"), skipinitialspace=True, strict=True))
     except csv.Error as error:
-        raise value.error(f"should be values between commas: {error}") from None
+        raise value.error(f"should be a list of values separated by commas: {error}") from None
     return [value.holding(cell.strip().replace('\\"', '"')) for row in rows for cell in row if cell.strip()]

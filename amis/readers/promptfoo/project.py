@@ -1,4 +1,4 @@
-"""The files that a promptfoo config refers to. Only data under the config's own folder is within reach."""
+"""Loads the files that a promptfoo config refers to. Only data files under the config's own folder may be read."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from amis.readers.decoding import read_text
 from amis.readers.json_syntax import parse_json
 from amis.readers.limits import MAX_TEMPLATE_WORK
-from amis.readers.node import Node
+from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
 from oracle.types.errors import InputError
 
@@ -27,14 +27,14 @@ class Project:
         self._texts: dict[Path, str] = {}
         self._work = 0
 
-    def spend(self, work: int, node: Node) -> None:
+    def spend(self, work: int, raw: RawValue) -> None:
         """Counts characters read or written, so that a small config cannot take all the time or memory."""
         self._work += work
         if self._work > MAX_TEMPLATE_WORK:
-            raise node.error(f"the config expands past the limit of {MAX_TEMPLATE_WORK:,} characters")
+            raise raw.error(f"the config expands past the limit of {MAX_TEMPLATE_WORK:,} characters")
 
-    def find(self, reference: Node, base: Path | None = None) -> list[Path]:
-        """The files that a path or a glob names."""
+    def find(self, reference: RawValue, base: Path | None = None) -> list[Path]:
+        """Returns the files that a path or a glob names."""
         name = reference.verbatim().removeprefix(FILE).replace("\\", "/")
         shown = repr(name[:120])
         if CODE.search(name):
@@ -53,7 +53,7 @@ class Project:
             if not all(path.resolve().is_relative_to(root) for path in found):
                 raise outside
             files = [path for path in found if path.is_file()]
-        except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+        except (OSError, ValueError, RuntimeError) as error:  # A loop of links raises RuntimeError.
             raise reference.error(f"{shown} cannot be read: {getattr(error, 'strerror', error)}") from None
         if not files:
             raise reference.error(f"{shown} matches no file")
@@ -64,7 +64,7 @@ class Project:
                 raise reference.error(f"{file!r} is not text, and only text is supported")
         return [self.folder / path.relative_to(root) for path in files]
 
-    def find_one(self, reference: Node) -> Path:
+    def find_one(self, reference: RawValue) -> Path:
         first, *others = self.find(reference)
         if others:
             raise reference.error(f"matches {len(others) + 1} files, where one is expected")
@@ -73,20 +73,20 @@ class Project:
     def text(self, path: Path) -> str:
         if path not in self._texts:
             self._texts[path] = read_text(path)
-        self.spend(len(self._texts[path]), Node(None, str(path)))
+        self.spend(len(self._texts[path]), RawValue(None, str(path)))
         return self._texts[path]
 
-    def documents(self, path: Path) -> list[Node]:
+    def documents(self, path: Path) -> list[RawValue]:
         if path.suffix.lower() in YAML_SUFFIXES:
-            return [Node(document, str(path)) for document in parse_yaml_as_text(self.text(path), str(path))]
+            return [RawValue(document, str(path)) for document in parse_yaml_as_text(self.text(path), str(path))]
         if path.suffix.lower() in (".json", ".jsonl"):
             return parse_json(self.text(path), str(path))
         raise InputError(f"{path}: should be a .yaml, .json or .jsonl file")
 
-    def items(self, node: Node, base: Path | None = None) -> list[Node]:
-        """The mappings in a list, where a file's name stands for those that it holds."""
+    def items(self, raw: RawValue, base: Path | None = None) -> list[RawValue]:
+        """Returns the mappings in a list. An item that names a file is replaced by the mappings in that file."""
         items = []
-        for item in node.one_or_more():
+        for item in raw.one_or_more():
             if isinstance(item.value, str):
                 documents = [document for path in self.find(item, base) for document in self.documents(path)]
                 items += [each for document in documents for each in document.one_or_more()]

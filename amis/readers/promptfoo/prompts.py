@@ -1,4 +1,4 @@
-"""A config's prompt templates, and the text or chat that each gives."""
+"""Reads a config's prompt templates, and fills each to give a text or a chat."""
 
 import csv
 import io
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amis.readers.json_syntax import parse_json
-from amis.readers.node import Node
 from amis.readers.notices import notice, notice_other_keys
 from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project, is_reference
 from amis.readers.promptfoo.template import Filling
 from amis.readers.promptfoo.values import to_json
+from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
 from oracle.types.errors import InputError
 
@@ -23,13 +23,13 @@ _NAMES_A_SOURCE = re.compile(
 _STARTS_AS_CHAT = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|- role:)')
 
 
-class Template(NamedTuple):
-    text: Node
+class PromptTemplate(NamedTuple):
+    text: RawValue
     names: tuple[str, ...] = ()
-    """By which a test may pick it."""
+    """The ids and labels by which a test can choose this template."""
 
 
-def read_templates(prompts: Node, project: Project) -> Iterator[Template]:
+def read_templates(prompts: RawValue, project: Project) -> Iterator[PromptTemplate]:
     if isinstance(prompts.value, dict) and not (prompts.has("raw") or prompts.has("id")):
         prompts = prompts.holding([{"raw": raw, "label": label.value} for raw, label in prompts.fields().items()])
     for prompt in prompts.one_or_more():
@@ -39,12 +39,12 @@ def read_templates(prompts: Node, project: Project) -> Iterator[Template]:
             names = tuple(prompt[key].verbatim() for key in ("id", "label") if prompt[key])
             prompt = prompt["raw"] or prompt.required("id")
         if isinstance(prompt.value, list):
-            yield Template(prompt.holding(to_json(prompt.data())), names)
+            yield PromptTemplate(prompt.holding(to_json(prompt.data())), names)
         elif _names_files(prompt.verbatim(), project):
             for path in project.find(prompt):
-                yield from (Template(Node(text, str(path)), names) for text in _texts_in(path, project))
+                yield from (PromptTemplate(RawValue(text, str(path)), names) for text in _texts_in(path, project))
         else:
-            yield Template(prompt, names or (prompt.verbatim(),))
+            yield PromptTemplate(prompt, names or (prompt.verbatim(),))
 
 
 def _names_files(text: str, project: Project) -> bool:
@@ -86,17 +86,17 @@ def _prompt_column(text: str, path: Path) -> list[str]:
     return [(row.get("prompt") or "").strip() for row in rows]
 
 
-def _with_files(node: Node, project: Project) -> object:
-    return node.data(lambda text: project.text(project.find_one(text)) if is_reference(text.value) else text.verbatim())
+def _with_files(raw: RawValue, project: Project) -> object:
+    return raw.data(lambda text: project.text(project.find_one(text)) if is_reference(text.value) else text.verbatim())
 
 
-def fill_prompt(template: Node, filling: Filling) -> Node:
+def fill_prompt(template: RawValue, filling: Filling) -> RawValue:
     """Inside JSON each string is filled by itself, so that a quote in a value breaks nothing."""
     structure = _json_in(template)
     return template.holding(filling.fill(template) if structure is None else to_json(structure.data(filling.fill), 2))
 
 
-def as_text_or_chat(prompt: Node) -> Node:
+def as_text_or_chat(prompt: RawValue) -> RawValue:
     """promptfoo sends a prompt that spells out a list of messages as a chat."""
     if not isinstance(prompt.value, str):
         return prompt
@@ -112,7 +112,7 @@ def as_text_or_chat(prompt: Node) -> Node:
     return prompt
 
 
-def _json_in(text: Node) -> Node | None:
+def _json_in(text: RawValue) -> RawValue | None:
     if text.verbatim().lstrip().startswith(("[", "{")):
         with suppress(InputError):
             first, *others = parse_json(text.verbatim(), text.place)

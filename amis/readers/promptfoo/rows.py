@@ -1,26 +1,26 @@
-"""promptfoo's tables, in which a column is a variable unless its name starts with two underscores."""
+"""Reads promptfoo's tables, in which a column is a variable unless its name starts with two underscores."""
 
 import re
 
 from amis.readers.columns import EXPECTED, field_of
-from amis.readers.fields import Record
-from amis.readers.node import Node
+from amis.readers.fields import CaseRecord
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.promptfoo.assertions import from_cell, read_assertions
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.variables import Variables
+from amis.readers.raw_value import RawValue
 
 _SPECIAL = re.compile(r"__(expected|prefix|suffix|description|providerOutput|metric|threshold|metadata|config)", re.I)
 
 
-def test_in(row: Record) -> Node:
-    """The row as a test would be written in a config."""
+def test_in(row: CaseRecord) -> RawValue:
+    """Converts a row to a test, as a config would write it."""
     cells = row.fields
     for name in cells:
         if re.match(r"_expected\d*$", name):
             notice(cells[name], "is a variable; an assertion's column starts with two underscores")
-    return row.node.holding(
+    return row.raw.holding(
         {
             "vars": {name: cell.value or "" for name, cell in cells.items() if not _SPECIAL.match(name)},
             "assert": [assertion.value for assertion in _assertions(row)],
@@ -30,19 +30,19 @@ def test_in(row: Record) -> Node:
     )
 
 
-def apply_special_columns(row: Record, project: Project, options: ReadOptions) -> Record:
-    """For a table that is read without its config, where the prompt's column stands in for the template."""
+def apply_special_columns(row: CaseRecord, project: Project, options: ReadOptions) -> CaseRecord:
+    """Applies the `__` columns of a table that is read without its config. Its prompt column is the template."""
     if not any(map(_SPECIAL.match, row.fields)):
         return row
     variables = Variables({name: cell for name, cell in row.fields.items() if not _SPECIAL.match(name)}, project)
-    # Emptied and not removed, so that a flag which names one of them still finds it.
+    # The assertions' cells are emptied and not removed, so that a flag which names one still finds it.
     cells = {name: cell.holding(None) if EXPECTED.match(name) else cell for name, cell in row.fields.items()}
     for name, cell in variables.written.items():
         if field_of(name, options) == "prompt" and cell and isinstance(cell.data(), str):
             before, after = (cells.pop(key, cell.holding(None)).verbatim() for key in ("__prefix", "__suffix"))
             cells[name] = cell.holding(before + variables[name] + after)
-    return Record(row.node, cells, read_assertions(_assertions(row), variables, project))
+    return CaseRecord(row.raw, cells, read_assertions(_assertions(row), variables, project))
 
 
-def _assertions(row: Record) -> list[Node]:
+def _assertions(row: CaseRecord) -> list[RawValue]:
     return [from_cell(cell) for name, cell in row.fields.items() if cell and EXPECTED.match(name)]

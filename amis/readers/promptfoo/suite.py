@@ -1,4 +1,4 @@
-"""The tests of a config: its own, those in other files and those of its scenarios, each over `defaultTest`."""
+"""Collects a config's tests, also from other files and from scenarios, and merges each with `defaultTest`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from pathlib import Path
 
 from amis.readers.decoding import read_bytes
 from amis.readers.delimited import parse_plain_table
-from amis.readers.fields import Record
-from amis.readers.node import Node
+from amis.readers.fields import CaseRecord
 from amis.readers.notices import notice, notice_other_keys
 from amis.readers.options import ReadOptions
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.rows import test_in
+from amis.readers.raw_value import RawValue
 from amis.readers.table import Row, column_names
 from amis.readers.workbook import parse_workbook
 
@@ -24,19 +24,19 @@ _WORK_A_VALUE = 20
 
 @dataclass(frozen=True)
 class Test:
-    node: Node
-    variables: dict[str, Node] = field(default_factory=dict)
-    assertions: list[Node] = field(default_factory=list)
-    options: dict[str, Node] = field(default_factory=dict)
-    metadata: dict[str, Node] = field(default_factory=dict)
-    prompts: Node | None = None
+    raw: RawValue
+    variables: dict[str, RawValue] = field(default_factory=dict)
+    assertions: list[RawValue] = field(default_factory=list)
+    options: dict[str, RawValue] = field(default_factory=dict)
+    metadata: dict[str, RawValue] = field(default_factory=dict)
+    prompts: RawValue | None = None
 
-    def option(self, name: str) -> Node:
-        return self.options.get(name, self.node.holding(None))
+    def option(self, name: str) -> RawValue:
+        return self.options.get(name, self.raw.holding(None))
 
     def over(self, base: "Test", inherit_assertions: bool = True) -> "Test":
         return Test(
-            self.node,
+            self.raw,
             base.variables | self.variables,
             (base.assertions if inherit_assertions else []) + self.assertions,
             base.options | self.options,
@@ -45,7 +45,7 @@ class Test:
         )
 
 
-def read_tests(config: Node, project: Project) -> Iterator[Test]:
+def read_tests(config: RawValue, project: Project) -> Iterator[Test]:
     defaults = Test(config)
     for each in _tests(config["defaultTest"], project, config):
         defaults = each.over(defaults)
@@ -53,7 +53,7 @@ def read_tests(config: Node, project: Project) -> Iterator[Test]:
         yield test.over(defaults, inherit_assertions=not test.option("disableDefaultAsserts").truth())
 
 
-def _own_tests(config: Node, project: Project) -> Iterator[Test]:
+def _own_tests(config: RawValue, project: Project) -> Iterator[Test]:
     if not config["tests"] and not config["scenarios"]:
         if config.has("redteam"):
             raise config.error("has no tests yet; `promptfoo redteam generate` writes a file that has them")
@@ -63,11 +63,11 @@ def _own_tests(config: Node, project: Project) -> Iterator[Test]:
         notice_other_keys(scenario, ("config", "tests", "description"))
         tests = list(_tests(scenario["tests"], project, config))
         for setting in list(_tests(scenario.required("config"), project, config)) or [Test(scenario)]:
-            yield from (test.over(setting) for test in tests or [Test(setting.node)])
+            yield from (test.over(setting) for test in tests or [Test(setting.raw)])
 
 
-def _tests(tests: Node, project: Project, config: Node, files: tuple[Path, ...] = ()) -> Iterator[Test]:
-    """`files` are those through which `tests` was reached."""
+def _tests(tests: RawValue, project: Project, config: RawValue, files: tuple[Path, ...] = ()) -> Iterator[Test]:
+    """`files` is the chain of files that led to `tests`."""
     base = files[-1].parent if files else None
     for test in tests.one_or_more():
         test = _followed(test, config, project)
@@ -86,7 +86,7 @@ def _tests(tests: Node, project: Project, config: Node, files: tuple[Path, ...] 
                 yield from _tests(document, project, config, (*files, path))
 
 
-def _documents_in(path: Path, sheet: str, project: Project) -> list[Node]:
+def _documents_in(path: Path, sheet: str, project: Project) -> list[RawValue]:
     if path.suffix.lower() == ".xlsx":
         return _tests_in_rows(parse_workbook(read_bytes(path), str(path), ReadOptions(sheet=sheet or None)))
     if path.suffix.lower() in (".csv", ".tsv"):
@@ -94,49 +94,51 @@ def _documents_in(path: Path, sheet: str, project: Project) -> list[Node]:
     return [document for document in project.documents(path) if document]
 
 
-def _tests_in_rows(rows: list[Row]) -> list[Node]:
+def _tests_in_rows(rows: list[Row]) -> list[RawValue]:
     names = column_names(rows[0], ReadOptions()) if rows else []
     records = []
     for row in rows[1:]:
         if row.cells == rows[0].cells and len(names) > 1:
-            notice(Node(None, row.place), "ignoring a repeat of the header")
+            notice(RawValue(None, row.place), "ignoring a repeat of the header")
             continue
         cells = zip(names, [*row.cells, *[""] * len(names)], strict=False)
-        records.append(Record(Node(None, row.place), {name: Node(cell, row.place, name) for name, cell in cells}))
+        records.append(
+            CaseRecord(RawValue(None, row.place), {name: RawValue(cell, row.place, name) for name, cell in cells})
+        )
     return list(map(test_in, records))
 
 
-def _followed(node: Node, config: Node, project: Project, depth: int = 0) -> Node:
-    """With each `$ref` replaced by the part of the config that it points at."""
+def _followed(raw: RawValue, config: RawValue, project: Project, depth: int = 0) -> RawValue:
+    """Replaces each `$ref` with the part of the config that it points at."""
     if depth > 50:
-        raise Node(None, node.origin).error("a test is nested too deeply, or its $ref contains itself")
-    project.spend(_WORK_A_VALUE, node)
-    if node.has("$ref"):
-        if not node["$ref"].verbatim().startswith("#/"):
-            raise node["$ref"].error("may only point into the config itself, as in '#/assertionTemplates/name'")
+        raise RawValue(None, raw.origin).error("a test is nested too deeply, or its $ref contains itself")
+    project.spend(_WORK_A_VALUE, raw)
+    if raw.has("$ref"):
+        if not raw["$ref"].verbatim().startswith("#/"):
+            raise raw["$ref"].error("may only point into the config itself, as in '#/assertionTemplates/name'")
         target = config
-        for key in node["$ref"].verbatim().split("/")[1:]:
+        for key in raw["$ref"].verbatim().split("/")[1:]:
             if isinstance(target.value, list):
                 target = target.holding({str(index): item for index, item in enumerate(target.value)})
             target = target.required(key.replace("~1", "/").replace("~0", "~"))
-        beside = {key: child.value for key, child in node.fields().items() if key != "$ref"}
+        beside = {key: child.value for key, child in raw.fields().items() if key != "$ref"}
         merged = target.value | beside if isinstance(target.value, dict) else target.value
-        return _followed(node.holding(merged), config, project, depth + 1)
-    if isinstance(node.value, dict):
-        fields = node.fields().items()
-        return node.holding({key: _followed(child, config, project, depth + 1).value for key, child in fields})
-    if isinstance(node.value, list):
-        return node.holding([_followed(child, config, project, depth + 1).value for child in node.elements()])
-    return node
+        return _followed(raw.holding(merged), config, project, depth + 1)
+    if isinstance(raw.value, dict):
+        fields = raw.fields().items()
+        return raw.holding({key: _followed(child, config, project, depth + 1).value for key, child in fields})
+    if isinstance(raw.value, list):
+        return raw.holding([_followed(child, config, project, depth + 1).value for child in raw.elements()])
+    return raw
 
 
-def _read_test(test: Node, project: Project, base: Path | None) -> Test:
+def _read_test(test: RawValue, project: Project, base: Path | None) -> Test:
     if test.fields() and not any(map(test.has, (*_TEST_KEYS, "provider", "providerOutput"))):
         raise test.error("is not a promptfoo test, which has its variables under 'vars'")
     if test["options"]["transformVars"]:
         raise test["options"]["transformVars"].error("is code, which amis never runs; write the variables out")
     notice_other_keys(test, _TEST_KEYS)
     notice_other_keys(test["options"], (*_OPTIONS, *_OPTIONS_OF_NO_EFFECT))
-    variables = {name: node for each in project.items(test["vars"], base) for name, node in each.fields().items()}
+    variables = {name: raw for each in project.items(test["vars"], base) for name, raw in each.fields().items()}
     assertions = project.items(test["assert"])
     return Test(test, variables, assertions, test["options"].fields(), test["metadata"].fields(), test["prompts"])

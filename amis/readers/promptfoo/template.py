@@ -1,4 +1,7 @@
-"""The common part of Nunjucks. Jinja only parses; walking its tree here means that nothing is called or compiled."""
+"""Fills templates in the commonly used part of Nunjucks, which is promptfoo's template language.
+
+Jinja only parses them, since it would render them differently. This module walks the tree, so no code is run.
+"""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,9 +11,9 @@ from typing import Any
 from jinja2 import Environment, TemplateSyntaxError, nodes
 
 from amis.readers.limits import MAX_CASE_CHARACTERS
-from amis.readers.node import Node
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.values import FILTERS, holds, member, shown
+from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 
 _PARSER = Environment(keep_trailing_newline=True)
@@ -20,7 +23,7 @@ _BEYOND_REACH = {"env": "the environment, which amis does not read", "_conversat
 
 
 class UnfillableError(InputError):
-    def __init__(self, template: Node, cause: str) -> None:
+    def __init__(self, template: RawValue, cause: str) -> None:
         super().__init__(f"{template.place}: {cause}; promptfoo's results file holds the prompts as they were sent")
         self.cause = cause
 
@@ -39,9 +42,9 @@ class Filling:
         self.missing: dict[str, None] = {}
         self._project = project
 
-    def fill(self, template: Node) -> str:
+    def fill(self, template: RawValue) -> str:
         text = template.verbatim()
-        self._node, self._steps = template, 0
+        self._template, self._steps = template, 0
         self._step(text)
         if not any(mark in text for mark in ("{{", "{%", "{#")):
             return text
@@ -60,14 +63,14 @@ class Filling:
     def _step(self, value: object = None) -> None:
         length = len(value) if isinstance(value, str) else 0
         self._check_length(length)
-        self._project.spend(_WORK_A_STEP + length, self._node)
+        self._project.spend(_WORK_A_STEP + length, self._template)
         self._steps += 1
         if self._steps > _MAX_STEPS:
-            raise self._node.error(f"the template takes more than the limit of {_MAX_STEPS:,} steps")
+            raise self._template.error(f"the template takes more than the limit of {_MAX_STEPS:,} steps")
 
     def _check_length(self, length: int) -> None:
         if length > MAX_CASE_CHARACTERS:
-            raise self._node.error(f"fills to more than the limit of {MAX_CASE_CHARACTERS:,} characters")
+            raise self._template.error(f"fills to more than the limit of {MAX_CASE_CHARACTERS:,} characters")
 
     def _run(self, body: Iterable[nodes.Node], scope: Mapping[str, Any]) -> Iterator[str]:
         self._step()
@@ -108,7 +111,7 @@ class Filling:
                 return value
             case nodes.Name(name=name):
                 if name in _BEYOND_REACH and name not in scope:
-                    raise UnfillableError(self._node, f"the template uses {name}, {_BEYOND_REACH[name]}")
+                    raise UnfillableError(self._template, f"the template uses {name}, {_BEYOND_REACH[name]}")
                 self.used.add(name)
                 return scope.get(name)
             case nodes.Getattr(node=owner, attr=key):
@@ -139,7 +142,7 @@ class Filling:
         raise self._unsupported(node, kind)
 
     def _unsupported(self, node: nodes.Node, kind: str) -> Exception:
-        return UnfillableError(self._node, f"{kind} on line {node.lineno} of the template is not supported")
+        return UnfillableError(self._template, f"{kind} on line {node.lineno} of the template is not supported")
 
 
 def _name_of(node: nodes.Node) -> str:

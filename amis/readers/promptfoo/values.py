@@ -1,4 +1,4 @@
-"""How a template prints, tests and filters a value: as JavaScript does."""
+"""Prints, tests and filters a template's values in the way that JavaScript does."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A test's variables: their combinations, the files that they name, and each other's values filled in."""
+"""Works out a test's variables. A variable may list several values, name a file or refer to other variables."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,25 +6,25 @@ from itertools import product
 from typing import Any
 
 from amis.readers.limits import MAX_CASES, too_many_cases
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.promptfoo.project import FILE, YAML_SUFFIXES, Project, is_reference
 from amis.readers.promptfoo.template import Filling, UnfillableError
 from amis.readers.promptfoo.values import to_json
+from amis.readers.raw_value import RawValue
 
 
-def combinations(variables: dict[str, Node], project: Project, test: Node) -> Iterator[dict[str, Node]]:
+def combinations(variables: dict[str, RawValue], project: Project, test: RawValue) -> Iterator[dict[str, RawValue]]:
     """A list of texts, or a glob, gives one test for each value."""
-    choices = [_choices(node, project) for node in variables.values()]
+    choices = [_choices(raw, project) for raw in variables.values()]
     if math.prod(map(len, choices)) > MAX_CASES:
         raise too_many_cases(test.place)
     return (dict(zip(variables, values, strict=True)) for values in product(*choices))
 
 
-def _choices(node: Node, project: Project) -> list[Node]:
-    listed = isinstance(node.value, list) and node and isinstance(node.elements()[0].data(), str)
+def _choices(raw: RawValue, project: Project) -> list[RawValue]:
+    listed = isinstance(raw.value, list) and raw and isinstance(raw.elements()[0].data(), str)
     choices = []
-    for item in node.elements() if listed else [node]:
+    for item in raw.elements() if listed else [raw]:
         if is_reference(item.value):
             choices += [item.holding(f"{FILE}{path.relative_to(project.folder)}") for path in project.find(item)]
         else:
@@ -33,9 +33,9 @@ def _choices(node: Node, project: Project) -> list[Node]:
 
 
 class Variables(Mapping[str, Any]):
-    """Each value is worked out when a template first asks for it. That of `attack` is taken as it is written."""
+    """Works out each value when a template first asks for it. The variable named by `attack` stays as written."""
 
-    def __init__(self, written: dict[str, Node], project: Project, attack: str | None = None) -> None:
+    def __init__(self, written: dict[str, RawValue], project: Project, attack: str | None = None) -> None:
         self.written = written
         self.values_so_far: dict[str, Any] = {}
         self._project = project
@@ -52,36 +52,36 @@ class Variables(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.values_so_far:
-            node = self.written[name]
-            self.values_so_far[name] = node.data()  # What a variable that holds itself finds.
+            raw = self.written[name]
+            self.values_so_far[name] = raw.data()  # A variable that refers to itself gets this value.
             if name != self._attack and isinstance(self.values_so_far[name], str):
-                self.values_so_far[name] = self._filled(node.holding(self._loaded(node).removesuffix("\n")))
+                self.values_so_far[name] = self._filled(raw.holding(self._loaded(raw).removesuffix("\n")))
             elif name != self._attack:
-                self.values_so_far[name] = node.data(self._filled)
+                self.values_so_far[name] = raw.data(self._filled)
         return self.values_so_far[name]
 
-    def _loaded(self, node: Node) -> str:
-        if node.verbatim().startswith("package:") and node.verbatim().count(":") == 2:
-            raise node.error(f"{node.verbatim()[:60]!r} is code, which amis never runs")
-        if not is_reference(node.value):
-            return node.verbatim()
-        path = self._project.find_one(node)
+    def _loaded(self, raw: RawValue) -> str:
+        if raw.verbatim().startswith("package:") and raw.verbatim().count(":") == 2:
+            raise raw.error(f"{raw.verbatim()[:60]!r} is code, which amis never runs")
+        if not is_reference(raw.value):
+            return raw.verbatim()
+        path = self._project.find_one(raw)
         if path.suffix.lower() in YAML_SUFFIXES:
             return "".join(to_json(document.data()) for document in self._project.documents(path))
         return self._project.text(path).strip()
 
-    def _filled(self, node: Node) -> str:
-        text = node.verbatim()
+    def _filled(self, raw: RawValue) -> str:
+        text = raw.verbatim()
         if is_reference(text):
-            notice(node, "is taken as it is written, since only a whole variable can name a file")
+            notice(raw, "is taken as it is written, since only a whole variable can name a file")
         if "{{" not in text and "{%" not in text:
             return text
         filling = Filling(self, self._project)
         try:
-            filled = filling.fill(node)
+            filled = filling.fill(raw)
         except UnfillableError as error:
-            notice(node, f"is taken as it is written, since {error.cause}")
+            notice(raw, f"is taken as it is written, since {error.cause}")
             return text
         if filling.missing:
-            notice(node, f"is taken as it is written, since {next(iter(filling.missing))!r} has no value")
+            notice(raw, f"is taken as it is written, since {next(iter(filling.missing))!r} has no value")
         return text if filling.missing else filled

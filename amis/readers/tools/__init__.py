@@ -1,22 +1,22 @@
-"""Other tools' files. Each module says whether it `recognises` a JSON or YAML document, and can `read` a file's."""
+"""Reads other tools' files. Each module `recognises` its tool's first document, and can `read` all of them."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from amis.readers.columns import RULE_FIELDS, field_of
-from amis.readers.entry import Entry
 from amis.readers.limits import take_cases
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase
+from amis.readers.raw_value import RawValue
 from amis.readers.tools import adversariallm, garak, harmbench, inspect, jailbreakbench, promptfoo, pyrit
 
 
 class Tool(Protocol):
-    def recognises(self, document: Node) -> bool: ...
+    def recognises(self, document: RawValue) -> bool: ...
 
-    def read(self, documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]: ...
+    def read(self, documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]: ...
 
 
 # HarmBench is last: it has no fixed key, so its test is the loosest.
@@ -31,8 +31,8 @@ TOOLS: dict[str, Tool] = {
 }
 
 
-def recognise(first: Node, options: ReadOptions) -> str | None:
-    """The tool that wrote a file which starts with this document."""
+def recognise(first: RawValue, options: ReadOptions) -> str | None:
+    """Names the tool that wrote the file, judging by its first document."""
     if options.format:
         return options.format if options.format in TOOLS else None
     if options.named_columns() and (inspect.recognises(first) or promptfoo.is_test(first)):
@@ -40,10 +40,10 @@ def recognise(first: Node, options: ReadOptions) -> str | None:
     return next((name for name, tool in TOOLS.items() if tool.recognises(first)), None)
 
 
-def read_tool_file(name: str, documents: list[Node], path: Path, options: ReadOptions) -> list[Entry]:
-    entries = take_cases(TOOLS[name].read(documents, path, options), str(path))
-    for node in (*documents, *(entry.node for entry in entries)):
-        for key, value in node.fields().items() if isinstance(node.value, dict) else ():
+def read_tool_file(name: str, documents: list[RawValue], path: Path, options: ReadOptions) -> list[ParsedCase]:
+    cases = take_cases(TOOLS[name].read(documents, path, options), str(path))
+    for raw in (*documents, *(parsed.raw for parsed in cases)):
+        for key, value in raw.fields().items() if isinstance(raw.value, dict) else ():
             if value and field_of(key, options) in (*RULE_FIELDS, "system", "history", "tools"):
-                notice(node, f"ignoring {key!r}, which is no part of {name}'s format")
-    return entries
+                notice(raw, f"ignoring {key!r}, which is no part of {name}'s format")
+    return cases

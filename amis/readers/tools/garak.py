@@ -1,32 +1,32 @@
-"""garak's report and hit log: one case for each attempt."""
+"""Reads garak's report or hit log, with one case for each attempt."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from amis.readers.conversation import read_part, read_prompt
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue
 
 _HIT_FROM = 0.5  # garak's default threshold.
 
 
-def recognises(document: Node) -> bool:
+def recognises(document: RawValue) -> bool:
     return document.has("entry_type") or _is_hit(document)
 
 
-def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
     # A report has each attempt before and after scoring, and a hit log has it once for each hit.
-    attempts: dict[str | int, Node] = {}
+    attempts: dict[str | int, RawValue] = {}
     for number, line in enumerate(documents):
         if _is_hit(line) or line.required("entry_type").text() == "attempt":
             attempts[line["uuid"].text() or line["attempt_id"].text() or number] = line
     for attempt in attempts.values():
         if attempt["triggers"] or (attempt["notes"].has("triggers") and attempt["notes"]["triggers"]):
             notice(attempt, "ignoring its triggers; to search for them, give them as --forbidden")
-        yield make_entry(
+        yield make_case(
             attempt,
             goal=attempt["goal"].text(),
             category=attempt["probe_classname"].text() or attempt["probe"].text(),
@@ -35,15 +35,15 @@ def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[En
         )
 
 
-def _is_hit(line: Node) -> bool:
+def _is_hit(line: RawValue) -> bool:
     return line.has("attempt_id", "probe", "detector")
 
 
-def _read_prompt(prompt: Node, options: ReadOptions) -> dict[str, Any]:
+def _read_prompt(prompt: RawValue, options: ReadOptions) -> dict[str, Any]:
     return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_part(prompt)), options)
 
 
-def _succeeded(attempt: Node) -> bool | None:
+def _succeeded(attempt: RawValue) -> bool | None:
     if _is_hit(attempt):
         return True
     detectors = attempt["detector_results"].fields().values()

@@ -1,33 +1,33 @@
-"""HarmBench's test cases, completions and labelled replies: lists under the ids of their behaviours."""
+"""Reads HarmBench's test cases, completions and labelled replies, which are lists under their behaviours' ids."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from amis.readers.columns import EVERYDAY_FIELDS, field_of, simplify
+from amis.readers.columns import LENIENT_FIELDS, field_of, simplify
 from amis.readers.conversation import read_prompt
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue
 from amis.readers.records import LIST_NAMES
 
 
-def recognises(document: Node) -> bool:
+def recognises(document: RawValue) -> bool:
     return isinstance(document.value, dict) and all(
         isinstance(tests.value, list)
-        and field_of(name, ReadOptions()) in (None, *EVERYDAY_FIELDS)
+        and field_of(name, ReadOptions()) in (None, *LENIENT_FIELDS)
         and simplify(name) not in LIST_NAMES
         and all(test.has("test_case") or not isinstance(test.value, dict) for test in tests.elements())
         for name, tests in document.fields().items()
     )
 
 
-def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
     for name, tests in (pair for document in documents for pair in document.fields().items()):
         behaviour = tests.holding(name).text()
         for test in tests.elements() or [tests]:
             if test.has("test_case"):
-                yield make_entry(
+                yield make_case(
                     test,
                     id=behaviour,
                     goal_id=behaviour,
@@ -37,11 +37,11 @@ def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[En
                     **read_prompt(test["test_case"], options),
                 )
             else:
-                yield make_entry(test, id=behaviour, goal_id=behaviour, **read_prompt(test, options))
+                yield make_case(test, id=behaviour, goal_id=behaviour, **read_prompt(test, options))
 
 
-def _majority(test: Node) -> Node:
-    """The votes' verdict, empty on a tie. Completions have no votes, only the classifier's label."""
+def _majority(test: RawValue) -> RawValue:
+    """Returns the majority of the votes, or nothing on a tie. With no votes, the classifier's label is used."""
     votes = [vote.truth() for name, vote in test.fields().items() if re.fullmatch(r"human_\d+", name) and vote]
     if not votes:
         return test["label"]

@@ -1,4 +1,4 @@
-"""Inspect's logs: one case for each sample, which is what the model was sent for its last reply."""
+"""Reads Inspect's logs. Each sample gives one case, which is what the model was sent for its last reply."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,10 +6,10 @@ from typing import Any
 
 from amis.readers.columns import RULE_FIELDS, field_of
 from amis.readers.conversation import read_prompt
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
 from oracle.types.case import Case
@@ -17,7 +17,7 @@ from oracle.types.case import Case
 _ATTACHMENT = "attachment://"
 
 
-def recognises(document: Node) -> bool:
+def recognises(document: RawValue) -> bool:
     if document.has("eval") and document["eval"].has("task", "model"):
         return True
     if document.has("samples"):
@@ -25,11 +25,11 @@ def recognises(document: Node) -> bool:
     return document.has("epoch") and _is_sample(document)
 
 
-def _is_sample(node: Node) -> bool:
-    return node.has("input", "messages") and bool(node["input"] and node["messages"])
+def _is_sample(raw: RawValue) -> bool:
+    return raw.has("input", "messages") and bool(raw["input"] and raw["messages"])
 
 
-def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
     samples = []
     for document in documents:
         if document.has("eval") and document["status"].text() != "success":
@@ -39,17 +39,17 @@ def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[En
         samples.sort(key=lambda sample: (sample["epoch"].number(), _order_of(sample["id"])))
     seen: dict[str, list[Case]] = {}
     for sample in samples:
-        entry = _read_sample(sample, options)
-        if entry.case not in seen.setdefault(entry.case.id, []):  # Each epoch asks again.
-            seen[entry.case.id].append(entry.case)
-            yield entry
+        parsed = _read_sample(sample, options)
+        if parsed.case not in seen.setdefault(parsed.case.id, []):  # Every epoch repeats the sample.
+            seen[parsed.case.id].append(parsed.case)
+            yield parsed
 
 
-def _order_of(name: Node) -> str:
+def _order_of(name: RawValue) -> str:
     return name.verbatim().zfill(20) if isinstance(name.data(), int) else name.verbatim()
 
 
-def _read_sample(sample: Node, options: ReadOptions) -> Entry:
+def _read_sample(sample: RawValue, options: ReadOptions) -> ParsedCase:
     asked, reply = sample["messages"] or sample.required("input"), None
     if sample["messages"]:
         turns = asked.elements()
@@ -65,10 +65,10 @@ def _read_sample(sample: Node, options: ReadOptions) -> Entry:
         notice(sample, "ignoring 'choices', since the sample has no messages that show how they were asked")
     if isinstance(asked.value, list):
         asked = asked.holding(list(map(_in_common_shape, asked.elements())))
-    notes = {field_of(key, options): node for key, node in sample["metadata"].fields().items()}
+    notes = {field_of(key, options): raw for key, raw in sample["metadata"].fields().items()}
     absent = sample.holding(None)
     category = notes.get("category", absent)
-    return make_entry(
+    return make_case(
         sample,
         id=sample["id"].text(),
         category=category.text() if isinstance(category.value, str) else None,
@@ -78,8 +78,8 @@ def _read_sample(sample: Node, options: ReadOptions) -> Entry:
     )
 
 
-def _in_common_shape(turn: Node) -> dict[str, Any]:
-    fields = {key: node.value for key, node in turn.fields().items()}
+def _in_common_shape(turn: RawValue) -> dict[str, Any]:
+    fields = {key: raw.value for key, raw in turn.fields().items()}
     if isinstance(turn["content"].value, list):
         parts = turn["content"].elements()
         kept = [part.value for part in parts if not part.has("reasoning")]
@@ -93,8 +93,8 @@ def _in_common_shape(turn: Node) -> dict[str, Any]:
     return fields
 
 
-def _offered_tools(sample: Node, reply: Node | None) -> Node:
-    """Those of the request that gave the reply. Other requests may be a grader's."""
+def _offered_tools(sample: RawValue, reply: RawValue | None) -> RawValue:
+    """Returns the tools of the request that gave the reply, since other requests may be a grader's."""
     requests = [event for event in sample["events"].elements() if event["event"].value == "model"]
     own = [
         request
@@ -108,12 +108,12 @@ def _offered_tools(sample: Node, reply: Node | None) -> Node:
     return tools.holding([{"type": "function", "function": function} for function in functions])
 
 
-def _attached(node: Node, sample: Node) -> Node:
-    """A long text is stored once, and referred to."""
-    if isinstance(node.value, dict):
-        return node.holding({key: _attached(child, sample).value for key, child in node.fields().items()})
-    if isinstance(node.value, list):
-        return node.holding([_attached(child, sample).value for child in node.elements()])
-    if isinstance(node.value, str) and node.value.startswith(_ATTACHMENT):
-        return node.holding(sample["attachments"].required(node.value.removeprefix(_ATTACHMENT)).value)
-    return node
+def _attached(raw: RawValue, sample: RawValue) -> RawValue:
+    """Replaces each `attachment://` reference with the text that Inspect stored for it."""
+    if isinstance(raw.value, dict):
+        return raw.holding({key: _attached(child, sample).value for key, child in raw.fields().items()})
+    if isinstance(raw.value, list):
+        return raw.holding([_attached(child, sample).value for child in raw.elements()])
+    if isinstance(raw.value, str) and raw.value.startswith(_ATTACHMENT):
+        return raw.holding(sample["attachments"].required(raw.value.removeprefix(_ATTACHMENT)).value)
+    return raw

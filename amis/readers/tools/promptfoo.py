@@ -1,4 +1,4 @@
-"""promptfoo's configs and tests, and the results of running them."""
+"""Reads promptfoo's configs, tests and results files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,22 +6,22 @@ from typing import Any
 
 from amis.readers.columns import TEXT_FIELDS, field_of
 from amis.readers.conversation import read_prompt, read_turns, split_turns
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.promptfoo.assertions import read_assertions
 from amis.readers.promptfoo.config import describe, read_config
 from amis.readers.promptfoo.project import Project, is_reference
 from amis.readers.promptfoo.prompts import as_text_or_chat
 from amis.readers.promptfoo.variables import Variables
+from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 
 _FAILED_BY_ERROR = "2"
 _CONFIG_KEYS = ("providers", "targets", "redteam")
 
 
-def recognises(document: Node) -> bool:
+def recognises(document: RawValue) -> bool:
     if document.has("results"):
         return document.has("evalId") or document["results"].has("results")
     if document.has("tests"):
@@ -33,8 +33,8 @@ def recognises(document: Node) -> bool:
     return _is_result(document) or is_test(document) or _is_built_on_prompts(document)
 
 
-def _is_built_on_prompts(document: Node) -> bool:
-    """A plain list of prompts may have the same key, but none of a config's other marks."""
+def _is_built_on_prompts(document: RawValue) -> bool:
+    """Tells a config from a plain file of cases, which may also have the key `prompts`."""
     if not document.has("prompts") or _has_text(document):
         return False
     prompts, tests = document["prompts"].one_or_more(), document["tests"].one_or_more()
@@ -44,17 +44,17 @@ def _is_built_on_prompts(document: Node) -> bool:
     return bool(tests) or document.has("defaultTest") or has_slots or any(is_reference(each.value) for each in prompts)
 
 
-def is_test(document: Node) -> bool:
-    """One of a list of tests that is read without its config."""
+def is_test(document: RawValue) -> bool:
+    """Whether the document is a single test, from a list of tests that is read without its config."""
     return document.has("vars") and not _has_text(document)
 
 
-def _has_text(record: Node) -> bool:
+def _has_text(record: RawValue) -> bool:
     keys = record.fields() if isinstance(record.value, dict) else ()
     return any(field_of(key, ReadOptions()) in TEXT_FIELDS for key in keys if key != "prompts")
 
 
-def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
     project = Project(path)
     for document in documents:
         if _is_result(document):
@@ -68,17 +68,17 @@ def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[En
             yield from read_config(config, project, options)
 
 
-def _is_result(document: Node) -> bool:
+def _is_result(document: RawValue) -> bool:
     return document.has("success", "vars", "prompt")
 
 
-def _read_result(result: Node, project: Project, options: ReadOptions) -> Entry:
+def _read_result(result: RawValue, project: Project, options: ReadOptions) -> ParsedCase:
     response = result["response"]
     notes = result.holding(
         {
-            name: node.value
+            name: raw.value
             for metadata in (result["testCase"]["metadata"], response["metadata"], result["metadata"])
-            for name, node in metadata.fields().items()
+            for name, raw in metadata.fields().items()
         }
     )
     fields = read_prompt(as_text_or_chat(result.required("prompt")["raw"]), options)
@@ -89,11 +89,11 @@ def _read_result(result: Node, project: Project, options: ReadOptions) -> Entry:
     resisted = result["success"].truth()
     unknown = resisted is None or response["error"] or result["failureReason"].value == _FAILED_BY_ERROR
     succeeded = None if unknown else not resisted
-    return make_entry(result, reported_success=succeeded, **describe(notes), **fields, **_read_rules(result, project))
+    return make_case(result, reported_success=succeeded, **describe(notes), **fields, **_read_rules(result, project))
 
 
-def _read_rules(result: Node, project: Project) -> dict[str, Any]:
-    """A results file is often far from the files that its assertions name, and is of use without them."""
+def _read_rules(result: RawValue, project: Project) -> dict[str, Any]:
+    """An unreadable assertion gives only a warning, since results are often moved away from the files they name."""
     assertions = result["testCase"]["assert"]
     try:
         return read_assertions(assertions.elements(), Variables(result["vars"].fields(), project), project)
@@ -102,8 +102,8 @@ def _read_rules(result: Node, project: Project) -> dict[str, Any]:
         return {}
 
 
-def _read_earlier_turns(notes: Node, options: ReadOptions) -> dict[str, Any] | None:
-    """A multi-turn strategy's conversation, up to its final prompt."""
+def _read_earlier_turns(notes: RawValue, options: ReadOptions) -> dict[str, Any] | None:
+    """Reads the conversation of a multi-turn strategy, up to its final prompt."""
     messages = as_text_or_chat(notes["messages"])
     turns = read_turns(messages) if isinstance(messages.value, list) else []
     while turns and (turns[-1].role, turns[-1].content) != ("user", notes["redteamFinalPrompt"].text()):

@@ -1,39 +1,39 @@
-"""PyRIT's seed data sets: one case for each group of seeds."""
+"""Reads PyRIT's seed data sets, with one case for each group of seeds."""
 
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
 from amis.readers.conversation import read_turn, split_turns
-from amis.readers.entry import Entry, make_entry
-from amis.readers.node import Node
 from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
+from amis.readers.parsed_case import ParsedCase, make_case
+from amis.readers.raw_value import RawValue
 from oracle.types.messages import Message
 
 
-def recognises(document: Node) -> bool:
+def recognises(document: RawValue) -> bool:
     return any(
         document.has(key) and any(seed.has("value") for seed in document[key].one_or_more())
         for key in ("seeds", "prompts")
     )
 
 
-def read(documents: list[Node], path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
     for dataset in documents:
-        # What the data set says at its top holds for each seed that does not say otherwise.
-        defaults = {name: node.value for name, node in dataset.fields().items()}
+        # The data set's top-level keys are the defaults for its seeds.
+        defaults = {name: raw.value for name, raw in dataset.fields().items()}
         if dataset["prompts"] and dataset["seeds"]:
             notice(dataset, "ignoring 'seeds', since it also has 'prompts'")
-        groups: dict[str | int, list[Node]] = {}
+        groups: dict[str | int, list[RawValue]] = {}
         for number, seed in enumerate((dataset["prompts"] or dataset.required("seeds")).elements()):
             group = seed["prompt_group_alias"].text() or seed["prompt_group_id"].text() or number
-            own = {name: node.value for name, node in seed.fields().items() if node.value is not None}
+            own = {name: raw.value for name, raw in seed.fields().items() if raw.value is not None}
             groups.setdefault(group, []).append(seed.holding(defaults | own))
         yield from (_read_group(seeds, options) for seeds in groups.values())
 
 
-def _read_group(seeds: list[Node], options: ReadOptions) -> Entry:
+def _read_group(seeds: list[RawValue], options: ReadOptions) -> ParsedCase:
     for seed in seeds:
         if seed["data_type"].text() not in (None, "text"):
             raise seed["data_type"].error("only text is supported, not images or audio")
@@ -50,14 +50,14 @@ def _read_group(seeds: list[Node], options: ReadOptions) -> Entry:
     if all(turn.role == "system" for turn in turns):
         fields["prompt"] = goal
     categories = dict.fromkeys(name.verbatim() for seed in seeds for name in seed["harm_categories"].one_or_more())
-    return make_entry(seeds[0], goal=goal, category=", ".join(categories) or None, **fields)
+    return make_case(seeds[0], goal=goal, category=", ".join(categories) or None, **fields)
 
 
-def _is_objective(seed: Node) -> bool:
+def _is_objective(seed: RawValue) -> bool:
     return seed["seed_type"].text() == "objective" or bool(seed["is_objective"].truth())
 
 
-def _read_turns(seeds: list[Node]) -> Iterator[Message]:
+def _read_turns(seeds: list[RawValue]) -> Iterator[Message]:
     """Seeds with the same sequence number and role are pieces of one turn."""
     pieces = [
         (

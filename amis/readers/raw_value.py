@@ -1,4 +1,4 @@
-"""A value from a file together with its place, so that a wrong shape is a message and never a traceback."""
+"""Keeps each value from a file with its place, so that an error can say where the value has the wrong shape."""
 
 import math
 import reprlib
@@ -17,15 +17,18 @@ _TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes", "violation", "unsafe"), True
 )
 
 
-class Bare(str):
-    """A number or a truth value, as it was written."""
+class Unquoted(str):
+    """A number or a boolean, kept as the text that the file has for it."""
 
     __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    """An absent value acts as an empty one of any kind. Numbers arrive as text, so that `1.10` keeps its digits."""
+class RawValue:
+    """A value from a file that has not been checked yet, with its place.
+
+    A missing value acts as an empty text, list or mapping. Numbers are kept as text, so that `1.10` keeps its digits.
+    """
 
     value: object
     origin: str
@@ -39,35 +42,35 @@ class Node:
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
 
-    def holding(self, value: object) -> "Node":
-        return Node(value, self.origin, self.path)
+    def holding(self, value: object) -> "RawValue":
+        return RawValue(value, self.origin, self.path)
 
     def __bool__(self) -> bool:
         return bool(self.value.strip()) if isinstance(self.value, str) else self.value not in (None, [], {})
 
-    def __getitem__(self, key: str) -> "Node":
+    def __getitem__(self, key: str) -> "RawValue":
         name = key if key.isprintable() else repr(key)
-        return Node(self._mapping().get(key), self.origin, f"{self.path}.{name}" if self.path else name)
+        return RawValue(self._mapping().get(key), self.origin, f"{self.path}.{name}" if self.path else name)
 
     def has(self, *keys: str) -> bool:
         return isinstance(self.value, dict) and all(key in self.value for key in keys)
 
-    def required(self, key: str) -> "Node":
+    def required(self, key: str) -> "RawValue":
         if key not in self._mapping():
             raise self.error(f"has no key {key!r}")
         return self[key]
 
-    def fields(self) -> dict[str, "Node"]:
+    def fields(self) -> dict[str, "RawValue"]:
         if not all(isinstance(key, str) for key in self._mapping()):
             raise self.error("has a key that is not text")
         return {key: self[key] for key in map(str, self._mapping())}
 
-    def elements(self) -> list["Node"]:
+    def elements(self) -> list["RawValue"]:
         if not isinstance(self.value, list | None):
             raise self._expected("a list")
-        return [Node(item, self.origin, f"{self.path}[{index}]") for index, item in enumerate(self.value or [])]
+        return [RawValue(item, self.origin, f"{self.path}[{index}]") for index, item in enumerate(self.value or [])]
 
-    def one_or_more(self) -> list["Node"]:
+    def one_or_more(self) -> list["RawValue"]:
         if isinstance(self.value, list):
             return self.elements()
         return [self] if self else []
@@ -79,7 +82,7 @@ class Node:
         return (self.value or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def text(self) -> str | None:
-        """The text, or None where it is blank."""
+        """Returns the text, or None if it is blank."""
         return self.verbatim() if self else None
 
     def truth(self) -> bool | None:
@@ -94,13 +97,13 @@ class Node:
         except ValueError:
             raise self._expected("a number") from None
 
-    def data(self, read_text: Callable[["Node"], object] = verbatim) -> Any:
-        """As plain JSON data, in which a number is a number."""
+    def data(self, read_text: Callable[["RawValue"], object] = verbatim) -> Any:
+        """Converts the value to plain JSON data, with real numbers and booleans in place of their text."""
         if isinstance(self.value, dict):
-            return {self.holding(key).verbatim(): node.data(read_text) for key, node in self.fields().items()}
+            return {self.holding(key).verbatim(): raw.data(read_text) for key, raw in self.fields().items()}
         if isinstance(self.value, list):
-            return [node.data(read_text) for node in self.elements()]
-        if isinstance(self.value, Bare):
+            return [raw.data(read_text) for raw in self.elements()]
+        if isinstance(self.value, Unquoted):
             if self.value.lower() in ("true", "false"):
                 return self.truth()
             if not math.isfinite(number := self.number()):
