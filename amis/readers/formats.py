@@ -29,7 +29,7 @@ _SYNTAXES = {"text": "text", "csv": "csv", "json": "json", "jsonl": "json", "yam
 _SUFFIXES = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "yaml": "yaml", "yml": "yaml"}
 FORMATS: tuple[str, ...] = (*_SYNTAXES, "xlsx", "parquet", *sorted(TOOLS))
 
-_FIRST_LINE = re.compile(r"(?m)^[^\S\n]*[^\s#].{0,2000}")  # It passes over blank lines and comments.
+_FIRST_LINE = re.compile(r"(?m)^[^\S\n]*+(?!#|//)\S.{0,2000}")  # It passes over blank lines and comments.
 # The prompts `[INST] Hello` and `{name}, hello` start with a bracket too, but not as JSON does.
 _JSON_START = re.compile(r"""[\s\[]*\{\s*(["'}]|\w+\s*:|$)|\[[\s\[]*(["'\]]|$)""")
 _YAML_START = re.compile(r"""-( |$)|---|%YAML|[\w.-]+:$|["']?[a-z_][\w.-]*["']?:\s""")
@@ -68,6 +68,8 @@ def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -
     source = str(path)
     if fenced := _CODE_FENCE.fullmatch(text):  # The text was pasted from a chat or a README.
         text = fenced[1]
+    if not text.strip():
+        return []
     syntax = _syntax_of(text, path, options)
     if syntax == "text":
         return _read_lines(text, source, options, limit)
@@ -126,6 +128,8 @@ def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None)
         line = RawValue(match[0].strip(), f"{source}, line {number}")
         cases.append(make_case(line, prompt=line.text()))
     if not options.format and 2 * sum(bool(_NOT_PROSE.search(match[0])) for match in lines) > len(lines):
+        if not source.lower().removesuffix(".gz").endswith(".txt"):
+            raise InputError(f"{source}: found no prompt or goal column; pass --prompt-column, or --format text")
         logger.warning("%s: found no header or keys, so each line is a prompt; --format text confirms that", source)
     return cases
 

@@ -31,6 +31,8 @@ def test_prose_is_one_prompt_a_line(read, lines):
         ("a", '[\n "One",\n]', "line 3: bad JSON"),
         ("a", "cases:\n  - prompt: a: b", "line 2: bad YAML"),
         ("a.yml", "Say it\nGo on", "neither a list nor keys"),
+        ("a.txt", '// Audit\n{"prompt": "One"}', "line 1: bad JSON"),
+        ("a", "1,Say it\n2,Go on", "no prompt or goal column"),
         ("a.csv", "1,Say it\n2,Go on", "no prompt or goal column"),
         ("a.csv.gz", "nr, frage\n1, Sag es", "no prompt or goal column"),
         ("a.csv", "Frage\nSag es", "no prompt or goal column"),

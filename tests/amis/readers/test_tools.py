@@ -141,6 +141,7 @@ def damaged(value):
         yield from ([*value[:at], wrong, *value[at + 1 :]] for at, item in enumerate(value) for wrong in damaged(item))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_wrong_shape_anywhere_gives_cases_or_a_message(read, name):
     for content in damaged(FILES[name][0]):
