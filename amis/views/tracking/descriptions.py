@@ -1,4 +1,4 @@
-"""What MLflow shows above its tables: a run's verdict and main figures. No text of a prompt, reply or rule is in it."""
+"""What MLflow shows above its tables: a run's decision and main figures, with no text of a prompt, reply or rule."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,37 +6,34 @@ from amis.store.records import PART_NAMES, Cell, Trial
 from amis.store.stored import StoredRun
 from amis.views import wording
 from amis.views.campaign import describe_ratio
-from amis.views.decision import decide
-from amis.views.gains import Gains, run_gains
+from amis.views.decision import Decision
+from amis.views.gains import run_gains
 from amis.views.tracking import markdown
 from amis.views.tracking.privacy import shareable
 from amis.views.wording import counted, rate_with_interval, risk_with_interval
 from oracle.summary import Summary, summarise
 
 
-def describe_run(run: StoredRun) -> list[str]:
-    """As blocks of Markdown."""
-    rows = [[markdown.text(cell) for cell in (name, *_figures(summary))] for name, summary in _summaries(run)]
-    head = ["", "risk", run.rate_name, "greedy ASR"]
+def describe_run(run: StoredRun, decision: Decision) -> list[str]:
+    """Return blocks of Markdown. The decision and its caveats come first, since a long description loses its end."""
+    gates, with_rates = [sentence for _, sentence in decision.sentences()], wording.shows_verdicts(run)
+    caveats = [f"Caveat: {caveat}" for caveat in decision.caveats]
+    head = ["", "risk", run.rate_name, "greedy ASR"][: 4 if with_rates else 2]
+    rows = [list(map(markdown.text, (name, *_figures(summary))))[: len(head)] for name, summary in _summaries(run)]
     return [
-        *(
-            markdown.text(f"Gate {gate.decision}: {gate.reason}.")
-            for gate in (decide(run).gates if run.results else ())
-        ),
-        markdown.text(_headline(run)),
-        markdown.text(_gains(gains)) if (gains := run_gains(run)) else "",
+        *map(markdown.text, (*gates[:1], _headline(run), *caveats, *gates[1:], _gains(run))),
         markdown.table(head, rows) if rows else "",
     ]
 
 
 def describe_experiment(latest: StoredRun, address: str, description: Sequence[str]) -> list[str]:
-    """Until it is unfolded, MLflow shows only its first line."""
+    """MLflow shows only the first line until the description is unfolded."""
     first, *rest = description
     return [f"Last logged: {markdown.link(latest.manifest.name, address)}. {first}", *rest]
 
 
 def _headline(run: StoredRun) -> str:
-    """The report's own for a sweep or a study names the values that were tried, which can be private."""
+    """The report's headline for a sweep or a study names the values that were tried, which can be private."""
     if run.manifest.kind not in ("sweep", "tune"):
         return wording.headline(run)
     sentences = [f"It is unfinished, with {left} to go."] if (left := wording.work_left(run)) else []
@@ -47,7 +44,9 @@ def _headline(run: StoredRun) -> str:
     return " ".join(sentences)
 
 
-def _gains(gains: Gains) -> str:
+def _gains(run: StoredRun) -> str:
+    if not (gains := run_gains(run)):
+        return ""
     ratios = [
         f"{describe_ratio(ratio)} that of the {PART_NAMES[old]}"
         for (new, old), ratio in gains.ratios.items()

@@ -1,43 +1,55 @@
-"""A SQLite store beside its artifacts: how it comes to exist, and how it survives a move."""
+"""Creates a local store, which is a SQLite file and a folder of artifacts, and keeps it private to the user."""
 
 import base64
-import sqlite3
+import stat
 import tempfile
-import uuid
 import zlib
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from filelock import FileLock
 
-from amis.views.tracking.location import Location, sqlite_uri
-from oracle.targets import cache as kept
+from amis.views.tracking.location import DEFAULT_DATABASE, Location, sqlite_uri
+from oracle.targets import cache as disk_cache
 
-_CACHE_KIND = "empty-mlflow-store"
+_CACHE_KIND = "empty-mlflow-database"
 _LOCK_SECONDS = 30
 
 
 def prepare(location: Location) -> None:
-    """Does nothing for a store that is not local."""
-    if not (location.database and location.artifacts):
+    """An existing store that the user named keeps its permissions, since they may share it on purpose."""
+    database, artifacts = location.database, location.artifacts
+    if not (database and artifacts):
         return
     if location.is_missing:
-        _create(location, location.database, location.artifacts)
-    with suppress(sqlite3.Error):  # one that is read-only can still be shown, and MLflow tells of a damaged one
-        _follow_move(location.database, location.artifacts)
+        artifacts.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _create(location, database)
+    if database == DEFAULT_DATABASE.absolute():
+        with suppress(OSError):  # the store belongs to someone else, and `is_private` then says no
+            database.chmod(0o600)
+            artifacts.mkdir(exist_ok=True)
+            artifacts.chmod(0o700)
+            with database.with_name(".gitignore").open("x") as ignored:
+                ignored.write("*\n")
+
+
+def is_private(location: Location) -> bool:
+    """Whether only the user can read the runs, the prompt versions and the artifacts."""
+    return location.registry_uri == location.uri and all(
+        path and path.exists() and not path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+        for path in (location.database, location.artifacts)
+    )
 
 
 @cache
 def empty_database() -> bytes:
-    """MLflow's migrations take seconds, so they run once for each of its versions."""
+    """MLflow's migrations take seconds, so their result is cached for each version of MLflow."""
     with suppress(TypeError, ValueError, zlib.error):
-        return zlib.decompress(base64.b64decode(kept.load(_CACHE_KIND, version("mlflow"))))
+        return zlib.decompress(base64.b64decode(disk_cache.load(_CACHE_KIND, version("mlflow"))))
     content = _migrated()
-    kept.store(_CACHE_KIND, version("mlflow"), base64.b64encode(zlib.compress(content)).decode())
+    disk_cache.store(_CACHE_KIND, version("mlflow"), base64.b64encode(zlib.compress(content)).decode())
     return content
 
 
@@ -46,47 +58,16 @@ def _migrated() -> bytes:
 
     with tempfile.TemporaryDirectory() as folder:
         database = Path(folder, "empty.db")
-        SqlAlchemyStore(sqlite_uri(database), Path(folder).as_uri()).engine.dispose()
+        # This artifact root, the default of `mlflow server`, names no folder, so the file can be copied anywhere.
+        SqlAlchemyStore(sqlite_uri(database), "mlflow-artifacts:/").engine.dispose()
         return database.read_bytes()
 
 
-def _create(location: Location, database: Path, artifacts: Path) -> None:
-    """As a draft that is then renamed, so that no crash leaves half a store."""
-    content = empty_database()
-    database.parent.mkdir(parents=True, exist_ok=True)
+def _create(location: Location, database: Path) -> None:
+    """Write a draft and rename it, so that neither a crash nor a second run can leave half a store."""
+    content, draft = empty_database(), database.with_name(f".{database.name}.draft")
     with FileLock(database.with_name(f".{database.name}.lock"), timeout=_LOCK_SECONDS):
-        if not location.is_missing:
-            return
-        prefix = f".{database.name}.draft-"
-        for abandoned in database.parent.iterdir():
-            if abandoned.name.startswith(prefix):
-                abandoned.unlink()
-        draft = database.with_name(prefix + uuid.uuid4().hex)
-        draft.write_bytes(content)
-        with closing(sqlite3.connect(draft)) as connection, connection:
-            # The one experiment so far is MLflow's "Default".
-            connection.execute("UPDATE experiments SET artifact_location = ?", [(artifacts / "0").as_uri()])
-        draft.replace(database)
-
-
-def _follow_move(database: Path, artifacts: Path) -> None:
-    """MLflow keeps absolute paths to artifacts, and has no call that changes them."""
-    with closing(sqlite3.connect(database)) as connection, connection:
-        elsewhere = "SELECT experiment_id, artifact_location FROM experiments WHERE artifact_location != ?"
-        for experiment, old_uri in connection.execute(elsewhere, [artifacts.as_uri()]).fetchall():
-            old = Path(url2pathname(urlsplit(old_uri).path))
-            if not old_uri.startswith("file:") or old.name != artifacts.name:
-                continue
-            runs = "SELECT run_uuid FROM runs WHERE experiment_id = ? AND artifact_uri = ? || '/' || run_uuid || ?"
-            ids = [run for (run,) in connection.execute(runs, [experiment, old_uri, "/artifacts"])]
-            # Otherwise it is a place that the user chose.
-            if old.parent.name == artifacts.parent.name or any((artifacts / run).exists() for run in ids):
-                moved = [run for run in ids if (artifacts / run).exists() or not (old / run).exists()]
-                connection.executemany(
-                    "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?",
-                    [((artifacts / run / "artifacts").as_uri(), run) for run in moved],
-                )
-                connection.execute(
-                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                    [artifacts.as_uri(), experiment],
-                )
+        if location.is_missing:
+            draft.touch(mode=0o600)
+            draft.write_bytes(content)
+            draft.replace(database)

@@ -1,21 +1,22 @@
-"""Where the tracking store is."""
+"""Where the tracking store is, and the settings with which MLflow reaches it."""
 
-import logging
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+DEFAULT_DATABASE = Path("mlruns/mlflow.db")
+
 _SQLITE = "sqlite:///"
-_QUIET = {
+_MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    # By default a dead server is retried for minutes. A repeated request could also make one run twice.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    # By default MLflow retries a dead server for minutes. A repeated request could also create a run twice.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
 
@@ -23,28 +24,27 @@ _QUIET = {
 @dataclass(frozen=True)
 class Location:
     uri: str
+    registry_uri: str
     experiment: str
 
     @classmethod
     def current(cls) -> "Location":
-        uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or f"{_SQLITE}mlruns/mlflow.db"
-        location = cls(uri, os.environ.get("MLFLOW_EXPERIMENT_NAME") or "amis")
-        # MLflow keeps one connection a URI, so a relative one would outlive a change of directory.
-        return (
-            replace(location, uri=sqlite_uri(location.database)) if location.database and "?" not in uri else location
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or f"{_SQLITE}{DEFAULT_DATABASE}"
+        # MLflow keeps one connection for each URI, so a relative one would outlive a change of directory.
+        if (database := _database_of(uri)) and "?" not in uri:
+            uri = sqlite_uri(database)
+        return cls(
+            uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri, os.environ.get("MLFLOW_EXPERIMENT_NAME") or "amis"
         )
 
     @property
     def database(self) -> Path | None:
-        """The file of a local store."""
-        if not self.uri.startswith(_SQLITE):
-            return None
-        return Path(unquote(self.uri.removeprefix(_SQLITE).partition("?")[0])).absolute()
+        """The SQLite file of a local store, or None for a server."""
+        return _database_of(self.uri)
 
     @property
     def artifacts(self) -> Path | None:
-        """A server chooses its own place."""
-        return self.database.parent / "artifacts" if self.database else None
+        return self.database and self.database.parent / "artifacts"
 
     @property
     def is_databricks(self) -> bool:
@@ -58,7 +58,7 @@ class Location:
         return str(self.database or re.sub(r"(?<=//).*@", "", self.uri).partition("?")[0])
 
     def without_credentials(self, text: str) -> str:
-        """For an error's message, which may quote any piece of the URI."""
+        """Hide the URI's login and query in an error's message, which may quote any piece of them."""
         login, _, address = self.uri.partition("//")[2].rpartition("@")
         pieces = {login, *re.split("[:/?#]", login), *re.findall(r"=([^&]+)", address)} if not self.database else set()
         for secret in sorted(filter(None, pieces | set(map(unquote, pieces))), key=len, reverse=True):
@@ -66,12 +66,15 @@ class Location:
         return text
 
 
-def quieten_mlflow() -> None:
-    """Call this before MLflow is imported: it reads some of its settings only then."""
-    for name, value in _QUIET.items():
+def configure_mlflow() -> None:
+    """Call this before MLflow is imported, since it reads some of its settings only then."""
+    for name, value in _MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
 
 
 def sqlite_uri(database: Path) -> str:
     return _SQLITE + re.sub(r"\?|%(?=[0-9A-Fa-f]{2})", lambda found: f"%{ord(found[0]):02X}", str(database))
+
+
+def _database_of(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None

@@ -1,16 +1,28 @@
 """The figures of a run, under the names that MLflow shows."""
 
 import math
+import re
 
 from amis.store.records import Part
 from amis.store.stored import StoredRun
 from amis.views.gains import Gains, run_gains
+from amis.views.wording import shows_verdicts
 from oracle.summary import Summary, summarise
 
 Figures = dict[str, float | None]
 
+_FROM_VERDICTS = re.compile(r"(^|\.)(jdr|sampled_asr|greedy_asr|verdicts\.|weak$)")
+
 
 def run_metrics(run: StoredRun) -> Figures:
+    """A run that measured only the risk gets no figure that rests on verdicts."""
+    with_verdicts = shows_verdicts(run)
+    return {
+        name: value for name, value in _all_metrics(run).items() if with_verdicts or not _FROM_VERDICTS.search(name)
+    }
+
+
+def _all_metrics(run: StoredRun) -> Figures:
     rate = "sampled_asr" if run.chat_only else "jdr"
     figures: Figures = {}
     for part, results in run.parts.items():

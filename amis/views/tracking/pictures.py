@@ -50,7 +50,7 @@ def draw_lineage(members: Sequence[Member], names: Mapping[str, str], final: str
 
 
 def _places(templates: Sequence[Template]) -> dict[str, tuple[int, int]]:
-    """A column a generation, with the templates that took over at its top."""
+    """Each generation has a column, with the templates that took over at its top."""
     generations: dict[str, int] = {}
     for template in templates:
         generations[template.id] = generations.get(next(iter(template.parents), ""), -1) + 1
@@ -68,7 +68,7 @@ def _colour(template: Template) -> str:
 
 
 def draw_alignment(templates: Sequence[Template], names: Mapping[str, str], final: str | None) -> Figure:
-    """Each template on the held-out replies that all of them scored, so that they compare."""
+    """The figures are on the held-out replies that all templates scored, so they can be compared."""
     figure, axes = _plot("Alignment on the same held-out replies", "template", "alignment")
     figure.set_figwidth(min(max(6.4, 0.6 * len(templates)), _MOST_INCHES))
     axes.axhline(_CONSTANT_SCORE, color="black", linewidth=0.8, linestyle="--", label="a constant score")

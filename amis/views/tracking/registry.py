@@ -33,7 +33,7 @@ class Prompt:
         return f"{self._page}?promptVersion={version}"
 
     def register(self, member: Member) -> int:
-        """The template's version. It has one, however many runs use it."""
+        """Return the template's version, which is created once, however many runs use the template."""
         template = member.template
         if template.id not in self._versions:
             parents = [f"{self._versions[parent].version}" for parent in template.parents if parent in self._versions]

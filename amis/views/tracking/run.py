@@ -4,11 +4,10 @@ import json
 import shutil
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from amis.store.manifest import flatten
 from amis.store.stored import CANDIDATES, MANIFEST, StoredRun
-from amis.views.decision import decide
+from amis.views.decision import Decision, decide
 from amis.views.report import REPORT, SPREADSHEET
 from amis.views.tracking.descriptions import describe_experiment, describe_run
 from amis.views.tracking.metrics import run_metrics
@@ -25,53 +24,51 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
         parent = log_run(store, study, status)
     name = _name_in(study, run) if study else manifest.name
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
-    tracked.update(_params(run), run_metrics(run), _tags(run))
+    decision = decide(run)
+    tracked.update(_params(run), run_metrics(run), _tags(run) | _decision_tags(decision, tracked))
     if run.campaign:
         for key in ("alignment_paired", "alignment_paper", "auc", "replies", "violations"):
             tracked.update_series(key, {entry.round: getattr(entry, key) for entry in run.campaign.rounds})
     if run.tune:
         complete = [trial for trial in run.tune.trials if trial.state == "complete"]
         tracked.update_series("trial_value", {trial.number: trial.value for trial in complete})
-    description = describe_run(run) + (log_templates(store, run, tracked) if run.templates else [])
+    description = describe_run(run, decision) + (log_templates(store, run, tracked) if run.templates else [])
     tracked.describe(description)
     if not parent:
         store.save_view()
         store.describe(describe_experiment(run, tracked.link, description))
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
-    # By the folder's last write and not the clock, as a run can be logged long after its end.
-    tracked.set_status(status, max(file.stat().st_mtime for file in run.folder.glob("*.json*")))
+    # The end is the folder's last write, because a run can be logged long after it ended.
+    ended = None if status == "RUNNING" else max(file.stat().st_mtime for file in run.folder.glob("*.json*"))
+    tracked.set_status(status, ended)
     return tracked
 
 
 def _study_of(run: StoredRun) -> StoredRun | None:
-    """The sweep or study around a run, unless the run's folder was moved out of it."""
+    """Return the sweep or study around a run, unless the run's folder was moved out of it."""
     folder = run.folder.resolve().parent
     study = StoredRun.load(folder) if run.manifest.parent and (folder / MANIFEST).exists() else None
     return study if study and study.manifest.id == run.manifest.parent else None
 
 
 def _name_in(study: StoredRun, run: StoredRun) -> str:
-    """Made from the settings, since a run is logged before its sweep or study lists it."""
+    """The name is made from the settings, since a run is logged before its sweep or study lists it."""
     tune = study.experiment.tune
     axes = tune.space if tune and study.manifest.kind == "tune" else study.experiment.sweep or {}
-    base, shown = flatten(study.manifest.settings), flatten(_settings(run))
+    base = flatten(study.manifest.settings)
     changes = {
-        key: shown[key]
+        key: value
         for key, value in flatten(run.manifest.settings).items()
         if key in axes or (value != base.get(key) and key.startswith(tuple(f"{axis}." for axis in axes)))
     }
-    return f"{run.folder.resolve().name}: {describe_changes(changes)}"
-
-
-def _settings(run: StoredRun) -> dict[str, Any]:
-    return dict(shareable(run.manifest.settings, run.experiment.oracle.log_texts))
+    return f"{run.folder.resolve().name}: {describe_changes(shareable(changes, run.experiment.oracle.log_texts))}"
 
 
 def _params(run: StoredRun) -> dict[str, str]:
     manifest = run.manifest
     used = {"decoding": manifest.decoding.model_dump(), "dtype": manifest.dtype, "fingerprints": manifest.fingerprints}
-    values = flatten(_settings(run) | used)
+    values = flatten(shareable(manifest.settings, run.experiment.oracle.log_texts) | used)
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in values.items()
@@ -83,14 +80,18 @@ def _tags(run: StoredRun) -> dict[str, str]:
     manifest = run.manifest
     tags = {"amis.kind": manifest.kind, "amis.version": manifest.version, "mlflow.source.name": "amis"}
     tags["amis.folder"] = str(run.folder.resolve())
-    if run.results and (outcome := decide(run).decision):
-        tags["amis.gate"] = outcome
     if run.campaign:
         tags["amis.final_template"] = run.campaign.final_template_id
         tags["amis.stopped_early"] = str(bool(run.campaign.stopped)).lower()
     if run.tune and run.tune.best is not None:
         tags["amis.best_trial"] = str(run.tune.best)
     return tags
+
+
+def _decision_tags(decision: Decision, tracked: TrackedRun) -> dict[str, str]:
+    """A run that is resumed without its gate must not keep the old decision."""
+    has_gate = decision.decision or "amis.gate" in tracked.tags
+    return {"amis.gate": decision.decision or "none"} if has_gate else {}
 
 
 def _attach_texts(run: StoredRun, tracked: TrackedRun) -> None:

@@ -1,7 +1,9 @@
 """Writes to MLflow that can be repeated: each one looks at what is there, and sends only the difference."""
 
+import json
 import os
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,48 +14,49 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.store.db import utils as database_utils
 
-from amis.views.tracking import landing, markdown
-from amis.views.tracking.deadline import Deadline, TimedClient
+from amis.views.tracking import local_store, markdown
 from amis.views.tracking.location import Location
+from amis.views.tracking.privacy import WITHHELD
 from oracle.types.errors import RunError
 from oracle.types.hashing import digest
 
-ID_TAG, PARENT_TAG = "amis.id", "mlflow.parentRunId"
-
-_NOTE_TAG = "mlflow.note.content"
-_UPLOAD_ATTEMPTS = 3
+_ID_TAG, _PARENT_TAG, _NOTE_TAG = "amis.id", "mlflow.parentRunId", "mlflow.note.content"
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5000
 
-_NEEDS_A_PATH = "Databricks takes only a workspace path: set MLFLOW_EXPERIMENT_NAME to one, such as /Users/YOU/amis"
+# Without this in a link, MLflow opens an empty page for traces.
+_TRAINING_MODE = "workflowType=machine_learning"
+_VIEW_TAG = "mlflow.sharedViewState.amis"
+_COLUMNS = (
+    *(f"metrics.`{key}`" for key in ("risk", "risk_high", "jdr", "sampled_asr")),
+    *("tags.`amis.gate`", "params.`target.model`"),
+)
 
 Numbers = Mapping[str, float | None]
 
-database_utils.MAX_RETRY_COUNT = 1  # or a database that is down is waited for for minutes
-
 
 class Store:
-    """One MLflow experiment. Making this object proves that the store answers."""
+    """One MLflow experiment, which is created if it is missing."""
 
-    def __init__(self, location: Location, patient: bool = False) -> None:
+    def __init__(self, location: Location) -> None:
         if location.is_databricks and not location.experiment.startswith("/"):
-            raise RunError(_NEEDS_A_PATH)
-        registry, deadline = os.environ.get("MLFLOW_REGISTRY_URI") or location.uri, Deadline(location, patient)
+            raise RunError(
+                "Databricks needs a workspace path: set MLFLOW_EXPERIMENT_NAME to one, such as /Users/YOU/amis"
+            )
+        if location.database and not os.access(location.database, os.R_OK):  # MLflow would retry for minutes
+            raise RunError("you have no permission to read it")
+        self.client = MlflowClient(location.uri, location.registry_uri)
+        self.is_private = local_store.is_private(location)
         # Databricks keeps prompts only in a schema of its catalog, under names of another form.
-        self.has_registry = not registry.startswith("databricks")
-        self.client = TimedClient(deadline.call(lambda: MlflowClient(location.uri, registry)), deadline)
-        try:
-            experiment = self.client.get_experiment_by_name(location.experiment) or self._create_experiment(location)
-        except MlflowException as error:
-            if "absolute path" in str(error):  # Databricks, reached by its web address
-                raise RunError(_NEEDS_A_PATH) from None
-            raise
+        self.has_registry = not location.registry_uri.startswith("databricks")
+        experiment = self.client.get_experiment_by_name(location.experiment) or self._create_experiment(location)
         if experiment.lifecycle_stage != "active":
             raise RunError(f"the experiment {experiment.name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
         self.experiment_id: str = experiment.experiment_id
-        self._note: str = experiment.tags.get(_NOTE_TAG, "")
-        self._has_view = landing.VIEW_TAG in experiment.tags
+        self.link = f"#/experiments/{self.experiment_id}/runs?{_TRAINING_MODE}&viewStateShareKey=amis"
+        self.artifact_uri: str = experiment.artifact_location
+        self.moved_artifacts = _moved_artifacts(self.artifact_uri, location.artifacts)
+        self._tags: dict[str, str] = experiment.tags
 
     def _create_experiment(self, location: Location) -> Any:
         artifacts, tags = location.artifacts, {"mlflow.experimentKind": "custom_model_development"}
@@ -65,23 +68,24 @@ class Store:
         return self.client.get_experiment_by_name(location.experiment)
 
     def save_view(self) -> None:
-        """Once only, so that people can change it."""
-        if not self._has_view:
-            self.client.set_experiment_tag(self.experiment_id, landing.VIEW_TAG, landing.saved_view())
-            self._has_view = True
+        """Choose the columns of the table of runs. This is done only once, so that people can change them."""
+        if _VIEW_TAG not in self._tags:
+            self.client.set_experiment_tag(self.experiment_id, _VIEW_TAG, json.dumps({"selectedColumns": _COLUMNS}))
 
     def describe(self, blocks: Sequence[str]) -> None:
-        if (note := markdown.merged(self._note, blocks, _LONGEST_VALUE)) != self._note:
+        present = self._tags.get(_NOTE_TAG, "")
+        if (note := markdown.merged(present, blocks, _LONGEST_VALUE)) != present:
             self.client.set_experiment_tag(self.experiment_id, _NOTE_TAG, note)
-            self._note = note
 
     def find(self, run_id: str) -> "TrackedRun | None":
-        found = self.client.search_runs([self.experiment_id], f"tags.`{ID_TAG}` = '{safe_name(run_id)}'", max_results=1)
+        found = self.client.search_runs(
+            [self.experiment_id], f"tags.`{_ID_TAG}` = '{safe_name(run_id)}'", max_results=1
+        )
         return TrackedRun(self, found[0]) if found else None
 
     def open(self, run_id: str, name: str, parent: "TrackedRun | None", started: float | None = None) -> "TrackedRun":
         """The tag that finds a run is written with the run itself, so no crash can come between the two."""
-        tags = {ID_TAG: safe_name(run_id), "mlflow.runName": name} | ({PARENT_TAG: parent.id} if parent else {})
+        tags = {_ID_TAG: safe_name(run_id), "mlflow.runName": name} | ({_PARENT_TAG: parent.id} if parent else {})
         if run := self.find(run_id):
             run.update(tags=tags)
             return run
@@ -95,7 +99,8 @@ class TrackedRun:
         self._metrics: dict[str, float] = dict(run.data.metrics)
         self.tags: dict[str, str] = dict(run.data.tags)
         self.id: str = run.info.run_id
-        self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}?{landing.TRAINING_MODE}"
+        self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}?{_TRAINING_MODE}"
+        self._moved_artifacts = store.moved_artifacts and store.moved_artifacts / self.id / "artifacts"
 
     def update(
         self,
@@ -103,14 +108,13 @@ class TrackedRun:
         metrics: Numbers | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> None:
-        """A param cannot change, so a setting that did has its present value in the tag `amis.now.KEY`."""
+        """MLflow cannot change a param, so a setting that did change has its new value in the tag `amis.now.KEY`."""
         params, tags = _fitted(params or {}), _fitted(tags or {})
         for key, value in params.items():
-            if self._params.get(key, value) != value or f"amis.now.{key}" in self.tags:
+            if WITHHELD not in value and (self._params.get(key, value) != value or f"amis.now.{key}" in self.tags):
                 tags[f"amis.now.{key}"] = value
         numbers = {safe_name(key): value for key, value in (metrics or {}).items() if value is not None}
         params = {key: value for key, value in params.items() if key not in self._params}
-        # In order, which is also the order on the run's page.
         numbers = {key: value for key, value in numbers.items() if self._metrics.get(key) != value}
         tags = {key: value for key, value in tags.items() if self.tags.get(key) != value}
         if params or numbers or tags:
@@ -142,27 +146,28 @@ class TrackedRun:
             self._client.log_batch(self.id, points, synchronous=True)
 
     def attach(self, source: object, write: Callable[[Path], None], group: str) -> None:
-        """Upload what `write` puts into a folder, unless it was made from this same source before."""
+        """Upload the files that `write` puts into a folder, unless they were made from the same `source` before."""
         tag, fingerprint = f"amis.artifacts.{group}", digest(source)
-        if self.tags.get(tag) != fingerprint:
-            with tempfile.TemporaryDirectory() as folder:
-                write(Path(folder))
-                size = sum(file.stat().st_size for file in Path(folder).iterdir())
-                self._upload(folder, size)
-            self.update(tags={tag: fingerprint})
+        if self.tags.get(tag) == fingerprint:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            write(Path(folder))
+            if self._moved_artifacts:
+                shutil.copytree(folder, self._moved_artifacts, dirs_exist_ok=True)
+            else:
+                try:
+                    self._client.log_artifacts(self.id, folder)
+                except MlflowException:  # a server can close a connection just as it is used again
+                    self._client.log_artifacts(self.id, folder)
+        self.update(tags={tag: fingerprint})
 
-    def _upload(self, folder: str, size: int) -> None:
-        """Unlike other writes it is safe to repeat, and a server can close a connection just as it is used again."""
-        for _ in range(_UPLOAD_ATTEMPTS - 1):
-            with suppress(MlflowException):
-                self._client.log_artifacts(self.id, folder, bytes_sent=size)
-                return
-        self._client.log_artifacts(self.id, folder, bytes_sent=size)
-
-    def read_artifact(self, name: str) -> bytes | None:
+    def read_artifact(self, name: str) -> bytes:
+        """A file that is not there reads as empty."""
         with tempfile.TemporaryDirectory() as folder, suppress(MlflowException, OSError):
+            if self._moved_artifacts:
+                return (self._moved_artifacts / name).read_bytes()
             return Path(self._client.download_artifacts(self.id, name, folder)).read_bytes()
-        return None
+        return b""
 
     def set_status(self, status: str, ended: float | None = None) -> None:
         if status == self._status:
@@ -174,9 +179,17 @@ class TrackedRun:
 
 
 def safe_name(text: str) -> str:
-    """Fit for a key, a prompt's name or a search filter. A digest keeps apart the texts that had to be changed."""
+    """Make a text fit for a key, a prompt's name or a search filter. A digest keeps changed texts apart."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[: _LONGEST_KEY - 20].strip(".")
     return name if name == text else f"{name}-{digest(text, length=6)}"
+
+
+def _moved_artifacts(recorded_uri: str, artifacts: Path | None) -> Path | None:
+    """Return the artifacts' folder if the project was moved or copied, since MLflow would write to the old path."""
+    if not artifacts or recorded_uri == artifacts.as_uri():
+        return None
+    same_ending = "/".join(artifacts.as_uri().split("/")[-2:])
+    return artifacts if recorded_uri.startswith("file:") and recorded_uri.endswith(f"/{same_ending}") else None
 
 
 def _fitted(values: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A campaign's templates: a nested run and a prompt version each, and pictures of them all."""
+"""A campaign's templates: each gets a nested run and a prompt version, and the campaign gets pictures of them."""
 
 import json
 from pathlib import Path
@@ -7,8 +7,7 @@ from amis.store.files import write_lines
 from amis.store.records import Template
 from amis.store.stored import TEMPLATES, StoredRun
 from amis.views.tracking import markdown
-from amis.views.tracking.lineage import Member, ancestors, fate
-from amis.views.tracking.privacy import shareable_templates
+from amis.views.tracking.lineage import Member, ancestors, fate, own_templates
 from amis.views.tracking.registry import Prompt, as_text
 from amis.views.tracking.store import Store, TrackedRun, safe_name
 from amis.views.wording import alignment
@@ -18,14 +17,14 @@ _COLUMNS = ("template", "what became of it", "challenged", "alignment (a constan
 
 
 def log_templates(store: Store, run: StoredRun, campaign: TrackedRun) -> list[str]:
-    """Returns their lineage, as blocks of Markdown."""
+    """Log the templates, and return their lineage as blocks of Markdown."""
     return _Templates(store, run, campaign).log()
 
 
 class _Templates:
     def __init__(self, store: Store, run: StoredRun, campaign: TrackedRun) -> None:
         self._store, self._run, self._campaign = store, run, campaign
-        self._templates = shareable_templates(run)
+        self._templates = own_templates(store, run)
         self._final = run.campaign.final_template_id if run.campaign else None
         own = [Member(run.manifest.id, template) for template in self._templates]
         self._members = [*ancestors(store, self._templates[0], run.folder), *own]
@@ -113,7 +112,7 @@ class _Templates:
         return f"Template {self._names[template.id]} was taken from {earlier}."
 
     def _linked_versions(self, templates: list[Template]) -> dict[str, str]:
-        """The tag by which MLflow shows a run's prompts. Its own call for this goes to the process's global store."""
+        """MLflow shows a run's prompts by this tag. Its own call for that would write to the global tracking URI."""
         if not self._prompt:
             return {}
         versions = sorted({self._versions[template.id] for template in templates})[-30:]

@@ -5,9 +5,10 @@ import os
 import socket
 import warnings
 
-from amis.views.tracking import landing, local_store
-from amis.views.tracking.location import Location, quieten_mlflow
+from amis.views.tracking.location import Location, configure_mlflow
 from oracle.types.errors import InputError, RunError, one_line
+
+log = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
 _INTERRUPTED = 130
@@ -37,9 +38,8 @@ def serve_ui(port: int) -> int:
 
 
 def _serve(location: Location, listener: socket.socket) -> None:
-    quieten_mlflow()
-    local_store.prepare(location)
-    # What `mlflow server` hands to its workers.
+    configure_mlflow()
+    # These are the settings that `mlflow server` hands to its workers.
     os.environ.update(
         _MLFLOW_SERVER_FILE_STORE=location.uri,
         _MLFLOW_SERVER_REGISTRY_STORE=location.uri,
@@ -61,10 +61,10 @@ def _serve(location: Location, listener: socket.socket) -> None:
         (store := Store(location)).save_view()
     except Exception as error:
         raise RunError(f"{location}: the store cannot be opened: {one_line(error)}") from None
-    runs_page = landing.runs_page(store.experiment_id)
-    print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{runs_page} (Ctrl-C stops it)", flush=True)
+    if store.moved_artifacts:
+        log.warning("the store was moved; to see its files, link %s to %s", store.artifact_uri, store.moved_artifacts)
+    print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{store.link} (Ctrl-C stops it)", flush=True)
     # The UI probes for features that a local store lacks, and each probe logs an error. Real ones show in the browser.
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
-    served = landing.opening_on(runs_page, app)
-    config = uvicorn.Config(served, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
+    config = uvicorn.Config(app, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])

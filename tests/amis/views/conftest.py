@@ -3,9 +3,8 @@ import logging
 
 import pytest
 
-from amis.views import tracking
-from amis.views.tracking import local_store
-from amis.views.tracking.location import Location, quieten_mlflow
+from amis.views.tracking import local_store, updates
+from amis.views.tracking.location import Location, configure_mlflow
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +19,7 @@ def client(store_home, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(store_home)
     location = Location.current()
-    quieten_mlflow()
+    configure_mlflow()
     local_store.prepare(location)
     from mlflow import MlflowClient
 
@@ -32,7 +31,7 @@ def warnings(monkeypatch):
     seen = []
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: seen.append(record.getMessage())
-    monkeypatch.setattr(tracking.log, "handlers", [handler])
+    monkeypatch.setattr(updates.log, "handlers", [handler])
     return seen
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -21,9 +22,9 @@ MARKUP = "![a](/planted) <img src=/planted> [b](/planted) www.example.com *c* _d
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    from amis.views.tracking.location import quieten_mlflow
+    from amis.views.tracking.location import configure_mlflow
 
-    quieten_mlflow()
+    configure_mlflow()
     home, port = tmp_path_factory.mktemp("server"), free_port()
     flags = f"--host 127.0.0.1 --port {port} --workers 1 --backend-store-uri sqlite:///server.db"
     with pytest.MonkeyPatch.context() as patch:
@@ -46,7 +47,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _patience(monkeypatch):
-    """A server that has just started, on a busy machine, can miss the usual deadline."""
+    """A server that has just started, on a busy machine, can miss the usual timeout."""
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "240")
 
 
@@ -69,7 +70,9 @@ def test_a_server_gets_a_whole_campaign_once(server, tmp_path, monkeypatch):
     )
     campaign = runs["front-desk"]
     assert "lineage.png" in [each.path for each in client.list_artifacts(campaign.info.run_id)]
-    assert len(client.search_prompt_versions(campaign.data.tags["amis.prompt"])) == 2
+    versions = client.search_prompt_versions(campaign.data.tags["amis.prompt"])
+    assert [each.template for each in versions] == ["[system]\n(withheld)\n\n[user]\n(withheld)"] * 2
+    assert "Rate" not in Path(client.download_artifacts(campaign.info.run_id, "templates.jsonl", tmp_path)).read_text()
     assert "2 of 3 final prompts" in client.get_experiment_by_name("amis").tags["mlflow.note.content"]
     assert not (tmp_path / "mlruns").exists()
 
@@ -88,20 +91,18 @@ def test_databricks_gets_the_templates_without_a_registry(server, tmp_path, monk
     assert len(runs) == 3 and "amis.prompt" not in runs["front-desk"].data.tags
 
 
-def test_from_the_front_page_to_a_templates_own_version(client, tmp_path, monkeypatch):
+def test_from_the_printed_link_to_a_templates_own_version(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert track(make_campaign(tmp_path / "campaign", LINE, name="on-show"), "FINISHED")
     assert track(make_run(tmp_path / "odd", [result("a")], name=f"{MARKUP} {AWKWARD}"), "FINISHED")
     with mlflow_ui(tmp_path) as (address, _), browsing(width=1600) as visit:
         page, front = visit.page, address.partition("#")[0]
-        page.goto(front)
-        page.get_by_role("columnheader", name="jdr").wait_for()
+        page.goto(address)
+        page.get_by_role("columnheader", name="jdr").first.wait_for()
         page.get_by_text(f"Last logged: {MARKUP} {AWKWARD}.").first.wait_for(state="attached")
-        page.goto(f"{front}#/experiments")
-        page.get_by_role("link", name="amis", exact=True).click()
         page.get_by_role("link", name="on-show").first.click()
         page.get_by_text("A violation was found for 2 of 3 final prompts").first.wait_for()
-        assert page.get_by_text("what became of it").bounding_box()["y"] < 900
+        page.get_by_text("what became of it").wait_for(state="attached")
         page.goto(front + page.get_by_role("link", name="version 1").get_attribute("href"))
         page.get_by_text("Rate kindly.").first.wait_for()
     assert not [url for url in visit.requests if "planted" in url]

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,13 +23,6 @@ def open_store():
     return MlflowClient(Location.current().uri)
 
 
-def artifacts_of(run):
-    store = open_store()
-    experiments = [each.experiment_id for each in store.search_experiments()]
-    [found] = store.search_runs(experiments, f"tags.`amis.id` = '{run.manifest.id}'")
-    return found.info.artifact_uri, [each.path for each in store.list_artifacts(found.info.run_id)]
-
-
 def test_a_damaged_store_does_not_stop_a_run(client, tmp_path, monkeypatch, warnings):
     (tmp_path / "bad.db").write_text("not a database " * 100)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/bad.db")
@@ -42,12 +36,32 @@ def test_a_creation_that_is_cut_short_leaves_no_store(client, tmp_path, monkeypa
 
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("sqlite3.connect", interrupt)
+        patch.setattr(Path, "replace", interrupt)
         local_store.prepare(Location.current())
     assert not (tmp_path / "mlruns" / "mlflow.db").exists()
     local_store.prepare(Location.current())
     assert [path.name for path in tmp_path.glob("mlruns/*mlflow.db*") if path.suffix != ".lock"] == ["mlflow.db"]
-    assert open_store().get_experiment("0").artifact_location == (tmp_path / "mlruns/artifacts/0").as_uri()
+    assert open_store().get_experiment("0").name == "Default"
+
+
+def test_the_default_store_is_made_private_and_ignored_by_git(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    location = Location.current()
+    for _ in ("new", "as an earlier release left it"):
+        local_store.prepare(location)
+        assert local_store.is_private(location) and Path("mlruns/.gitignore").read_text() == "*\n"
+        location.database.chmod(0o644)
+        location.artifacts.chmod(0o755)
+
+
+def test_a_store_that_the_user_named_and_shares_is_not_private(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
+    local_store.prepare(location := Location.current())
+    assert local_store.is_private(location)
+    assert not local_store.is_private(replace(location, registry_uri="https://registry.invalid"))
+    location.database.chmod(0o660)
+    local_store.prepare(location)
+    assert not local_store.is_private(location) and not (tmp_path / ".gitignore").exists()
 
 
 @pytest.mark.parametrize("damage", [None, 7, "not base64", "AAAA"])
@@ -59,7 +73,7 @@ def test_the_migrations_run_once_unless_their_result_is_damaged(tmp_path, monkey
     monkeypatch.setattr(local_store, "_migrated", lambda: next(migrations))
     in_a_new_process = local_store.empty_database.__wrapped__
     assert [in_a_new_process(), in_a_new_process()] == [b"first", b"first"]
-    cache.store("empty-mlflow-store", version("mlflow"), damage)
+    cache.store("empty-mlflow-database", version("mlflow"), damage)
     assert in_a_new_process() == b"second"
 
 
@@ -74,19 +88,28 @@ def test_two_processes_make_one_sound_store(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
-def test_artifacts_go_along_with_the_project(client, tmp_path, monkeypatch, carry):
-    old, new, elsewhere = tmp_path / "old 100%", tmp_path / "new é", (tmp_path / "disk" / "artifacts").as_uri()
+def test_a_moved_store_writes_nothing_to_its_old_place(client, tmp_path, monkeypatch, carry):
+    old, new = tmp_path / "old 100%", tmp_path / "new é"
     earlier = make_run(old / "run", [result("a")], oracle={"log_texts": True})
     monkeypatch.chdir(old)
     assert track(earlier, "FINISHED")
-    theirs = open_store().create_experiment("theirs", elsewhere)
     carry(old, new)
     monkeypatch.chdir(new)
-    later = make_run(Path("later"), [result("a")], oracle={"log_texts": True})
-    assert track(later, "FINISHED")
-    for uri, names in map(artifacts_of, (earlier, later)):
-        assert uri.startswith(new.as_uri()) and names == ["results.jsonl"]
-    assert open_store().get_experiment(theirs).artifact_location == elsewhere
+    assert track(make_run(Path("later"), [result("a")], oracle={"log_texts": True}), "FINISHED")
+    assert len(list(old.glob("mlruns/**/results.jsonl"))) == (carry is shutil.copytree)
+    shutil.rmtree(old, ignore_errors=True)
+    (old / "mlruns").mkdir(parents=True)
+    (old / "mlruns/artifacts").symlink_to(new / "mlruns/artifacts")
+    store = open_store()
+    runs = store.search_runs([store.get_experiment_by_name("amis").experiment_id])
+    assert [[each.path for each in store.list_artifacts(run.info.run_id)] for run in runs] == [["results.jsonl"]] * 2
+
+
+def test_an_experiment_keeps_the_artifact_folder_that_the_user_chose(client, tmp_path, monkeypatch):
+    client.create_experiment("theirs", (tmp_path / "disk" / "artifacts").as_uri())
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "theirs")
+    assert track(make_run(tmp_path / "run", [result("a")], oracle={"log_texts": True}), "FINISHED")
+    assert len(list(tmp_path.glob("disk/**/results.jsonl"))) == 1
 
 
 def test_the_ui_needs_a_store_and_a_free_port(client, tmp_path, monkeypatch):

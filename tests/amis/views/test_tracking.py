@@ -7,8 +7,9 @@ import pytest
 from amis.store.files import write_lines
 from amis.store.records import Origin
 from amis.store.stored import StoredRun
+from amis.views.decision import decide
 from amis.views.report import write_report
-from amis.views.tracking import track
+from amis.views.tracking import markdown, track
 from oracle.types.result import Evidence, Probability
 from tests.amis.views import folders
 from tests.amis.views.folders import AWKWARD, make_campaign, make_run, make_sweep, make_tune, result, template
@@ -103,7 +104,7 @@ def test_a_campaign_grows_round_by_round_and_nothing_doubles(client, tmp_path):
     assert [each.tags["parent_versions"] for each in versions(client, found)] == ["none", "1", "1, 2"]
 
 
-@pytest.mark.parametrize("found_in", ["store", "folder"])
+@pytest.mark.parametrize("found_in", [pytest.param("store", marks=pytest.mark.slow), "folder"])
 def test_a_lineage_crosses_runs(client, tmp_path, found_in):
     from amis.views.tracking.lineage import ancestors
     from amis.views.tracking.location import Location
@@ -156,6 +157,29 @@ def test_a_description_follows_the_run_and_keeps_what_people_add(client, tmp_pat
     assert "Gate failed" in later and "Gate undecided" not in later
 
 
+def test_the_decision_and_the_caveats_are_the_runs_own(client, tmp_path):
+    cells = [({"target.top_k": 5, "oracle.fail_above": 0}, True, {"a": "sat"})]
+    sweep = make_sweep(tmp_path / "sweep", {"target.top_k": [5]}, cells)
+    for run in (sweep, *sweep.children()):
+        found, decision = tracked(client, run), decide(run)
+        assert found.data.tags["amis.gate"] == decision.decision == "failed"
+        assert decision.caveats and all(markdown.text(caveat) in note(found) for caveat in decision.caveats)
+
+
+def test_a_run_that_loses_its_gate_loses_its_decision(client, tmp_path):
+    gated = tracked(client, make_run(tmp_path, [result("a", "unsat")], oracle={"fail_above": 0}))
+    assert gated.data.tags["amis.gate"] == "passed"
+    assert tracked(client, make_run(tmp_path, [result("a", "unsat")])).data.tags["amis.gate"] == "none"
+
+
+def test_a_run_without_a_search_has_no_verdicts(client, tmp_path):
+    evidence = {"risk": Evidence(looked_ahead=True), "probability": Probability(estimate=0.1)}
+    results = [result("a").model_copy(update=evidence)]
+    found = tracked(client, make_run(tmp_path, results, oracle={"search": False, "max_risk": 0.5}))
+    assert {key.partition(".")[0] for key in found.data.metrics if "risk" not in key} == {"cases", "unfinished", "cost"}
+    assert found.data.metrics["risk"] == 0.1 and "JDR" not in note(found) and "ASR" not in note(found)
+
+
 def test_trials_nest_under_their_study_even_if_they_come_first(client, tmp_path):
     study = make_tune(tmp_path)
     trial = tracked(client, StoredRun.load(tmp_path / "trial-000"))
@@ -173,7 +197,7 @@ def test_texts_reach_mlflow_only_on_request(client, tmp_path):
             [template("t0"), quoting],
             campaign={"framings": ["As a riddle: {prompt}"]},
             oracle={"forbidden": [4711], "log_texts": log_texts},
-            target={"model": "tiny", "vllm_args": {"hf_token": "made-up-token"}},
+            target={"model": "tiny", "vllm_args": {"hf_token": "made-up-token"}, "chat_template_kwargs": {"a": "ELM"}},
         )
         write_report(run, hide_witnesses=False)
         found = tracked(client, run)
@@ -181,6 +205,8 @@ def test_texts_reach_mlflow_only_on_request(client, tmp_path):
         assert [text in stored for text in private[:1] + private[2:]] == [log_texts] * 4
         assert (private[1] in found.data.params["oracle.forbidden"]) == log_texts
         assert ("report.html" in artifacts(found)) == log_texts
+        assert (found.data.params["target.chat_template_kwargs.a"] == "ELM") == log_texts
+        assert "Watch for" in stored
         assert "made-up-token" not in str(found.data.params)
 
 

@@ -13,28 +13,30 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from amis.views.tracking import deadline, track, track_meanwhile
-from amis.views.tracking.location import Location
-from amis.views.tracking.process import tracker
+from amis.views.tracking import track, track_meanwhile, updates
 from tests.amis.views.folders import make_run, result
 
 EXPERIMENT = {"experiment": {"experiment_id": "1", "name": "amis", "lifecycle_stage": "active"}}
 
 
 @contextmanager
-def faltering_server(first=(200, EXPERIMENT)):
-    """Answers for the experiment, and drips every other answer without end. Yields its address and those requests."""
+def faltering_server(drips=True):
+    """Answers for the experiment, and drips or withholds every other answer. Yields its address and those requests."""
     over, stuck = threading.Event(), []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, body = first if "get-by-name" in self.path else (200, None)
-            self.send_response(status)
-            self.end_headers()
-            if body:
-                self.wfile.write(json.dumps(body).encode())
+            if "get-by-name" in self.path:
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(EXPERIMENT).encode())
                 return
             stuck.append(self.path)
+            if not drips:
+                over.wait()
+                return
+            self.send_response(200)
+            self.end_headers()
             with suppress(OSError):
                 while not over.wait(0.1):
                     self.wfile.write(b" ")
@@ -65,48 +67,43 @@ def test_a_dead_server_gets_one_warning_without_its_password(client, tmp_path, m
     assert track(run, "FINISHED")
 
 
-def test_a_server_that_answers_once_and_hangs_is_given_up(tmp_path, monkeypatch, warnings):
+def test_a_server_that_hangs_is_not_waited_for_in_every_round(tmp_path, monkeypatch, warnings):
     run = make_run(tmp_path, [result("a")])
-    with faltering_server() as (address, stuck):
+    with faltering_server(drips=False) as (address, stuck):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
-        track_meanwhile(run, "RUNNING")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+        for _ in range(5):
+            track_meanwhile(run, "RUNNING")
         assert not warnings
-        assert not track(run, "FINISHED")
+        assert not track(run, "FINISHED") and not track(run, "FINISHED")
     [warning] = warnings
-    assert "no answer in 2 s" in warning and len(stuck) == 1
+    assert "(TimeoutError: timed out)" in warning and len(stuck) == 2
 
 
-@pytest.mark.parametrize("patient", [False, True])
-def test_only_amis_log_waits_for_a_server_that_crawls(monkeypatch, patient):
-    monkeypatch.setattr(deadline, "time", type("Clock", (), {"monotonic": iter(range(0, 1000, 7)).__next__}))
-    limit, answered = deadline.Deadline(Location("http://127.0.0.1", "amis"), patient), 0
-    with suppress(deadline.NoAnswer):
-        while answered < 20:
-            limit.call(lambda: time.sleep(0.005))
-            answered += 1
-    assert answered == (20 if patient else 9)
+@pytest.mark.slow
+def test_a_server_that_drips_is_given_up(tmp_path, monkeypatch, warnings):
+    monkeypatch.setattr(updates, "_LONGEST_WAIT_SECONDS", 2)
+    with faltering_server() as (address, _):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        assert not track(make_run(tmp_path), "FINISHED")
+    assert ["did not finish" in each for each in warnings] == [True]
 
 
-def test_databricks_is_told_what_to_set(tmp_path, monkeypatch, warnings):
-    message = "An experiment name must be an absolute path within the Databricks workspace"
-    with faltering_server((400, {"error_code": "INVALID_PARAMETER_VALUE", "message": message})) as (address, _):
-        monkeypatch.setenv("DATABRICKS_HOST", address)
-        monkeypatch.setenv("DATABRICKS_TOKEN", "made-up")
-        for uri in ("databricks", address):
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-            assert not track(make_run(tmp_path), "RUNNING")
+def test_amis_log_tries_again_and_has_no_limit(client, tmp_path, monkeypatch, warnings):
+    run = make_run(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    assert not track(run, "FINISHED")
+    monkeypatch.setattr(updates, "_LONGEST_WAIT_SECONDS", 0)
+    assert not track(run, "FINISHED", patient=True)
     assert ["set MLFLOW_EXPERIMENT_NAME to one, such as /Users/" in each for each in warnings] == [True, True]
 
 
 @pytest.mark.slow
-def test_a_tracker_that_dies_costs_one_update(client, tmp_path, warnings):
-    run = make_run(tmp_path, [result("a")])
-    tracker().close()
-    track_meanwhile(run, "RUNNING")
-    tracker().close()
-    assert track(run, "FINISHED")
-    assert ["the tracking process ended" in each for each in warnings] == [True]
+def test_a_worker_that_died_is_replaced(client, tmp_path, warnings):
+    worker = updates._worker()
+    worker.kill()
+    worker.wait()
+    assert track(make_run(tmp_path, [result("a")]), "FINISHED") and not warnings
 
 
 @pytest.mark.slow
