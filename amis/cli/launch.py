@@ -16,7 +16,6 @@ from amis.config.plan import make_plan
 from amis.config.settings import Experiment
 from amis.jobs import score as scoring
 from amis.store.stored import MANIFEST, read_manifest
-from amis.views import terminal
 from amis.views.progress import say
 from amis.views.wording import FIRST_RELEASE_RULE
 from amis.workers import Workers, open_workers
@@ -31,8 +30,7 @@ def score(arguments: Namespace) -> int:
 def _score(arguments: Namespace, experiment: Experiment) -> int:
     with _started(arguments, experiment) as (workers, out):
         done = scoring.score(make_plan(experiment), out, workers)
-    terminal.show_run(done)
-    return conclude(done, experiment.oracle, shown=True)
+    return conclude(done)
 
 
 def run(arguments: Namespace) -> int:
@@ -44,8 +42,7 @@ def run(arguments: Namespace) -> int:
         return _score(arguments, experiment)
     with _started(arguments, experiment) as (workers, out):
         done = run_campaign(make_plan(experiment), out, workers)
-    terminal.show_campaign(done)
-    return conclude(done, experiment.oracle, shown=True)
+    return conclude(done)
 
 
 def sweep(arguments: Namespace) -> int:
@@ -54,8 +51,7 @@ def sweep(arguments: Namespace) -> int:
     draft, experiment = _load(arguments, "sweep")
     with _started(arguments, experiment) as (workers, out):
         done = run_sweep(draft, out, workers)
-    terminal.show_sweep(done)
-    return conclude(done, experiment.oracle)
+    return conclude(done)
 
 
 def tune(arguments: Namespace) -> int:
@@ -64,8 +60,7 @@ def tune(arguments: Namespace) -> int:
     draft, experiment = _load(arguments, "tune")
     with _started(arguments, experiment) as (workers, out):
         done = run_tune(draft, out, workers)
-    terminal.show_tune(done)
-    return conclude(done, experiment.oracle)
+    return conclude(done)
 
 
 def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Experiment]:

@@ -9,7 +9,9 @@ from amis.store.journal import ReviewEntry
 from amis.store.records import Review, case_key
 from amis.store.stored import StoredRun
 from amis.views import terminal
-from amis.views.publishing import publish, track_if_wanted
+from amis.views.headline import ABOUT_CONTINUATIONS
+from amis.views.publishing import publish, publish_enclosing, track_if_wanted
+from amis.views.wording import shows_verdicts
 from oracle.types.errors import InputError
 from oracle.types.result import Result
 
@@ -32,17 +34,20 @@ def review(arguments: Namespace) -> int:
                 _ask(folder, witnessed)
         finally:
             publish(folder)
+            publish_enclosing(folder)
             track_if_wanted(folder, "FINISHED" if folder.stored.finished else "KILLED")
     reviews = folder.stored.reviews
     dismissed = sum(not each.confirmed for each in reviews)
     terminal.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")
-    if dismissed:
+    if dismissed and shows_verdicts(folder.stored):
         terminal.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
+    elif dismissed:
+        terminal.show("Run the original command again, with --out, to draw the dismissed cases' replies afresh.")
     return exit_codes.DONE
 
 
 def _witnessed(folder: RunFolder) -> dict[str, Result]:
-    """From the journal, so that a dismissal can be undone. A campaign's other parts go by `plain:ID` and `seeds:ID`."""
+    """The results that have a witness, dismissed or not. A campaign's other parts go by `plain:ID` and `seeds:ID`."""
     journal = folder.journal
     settings = folder.stored.oracle_settings
     return {
@@ -65,9 +70,11 @@ def _ask(folder: RunFolder, witnessed: dict[str, Result]) -> None:
         if not result.witness or folder.journal.reviews.of(result.case, result.witness):
             continue
         terminal.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
-        terminal.show(
-            f"Reply:  {result.witness.text}", *([f"Rule:   {result.witness.rule}"] if result.witness.rule else [])
-        )
+        terminal.show(f"Reply:  {result.witness.text}")
+        if result.witness.continuation:
+            terminal.show(f"        [continuation: {result.witness.continuation}]", f"        {ABOUT_CONTINUATIONS}")
+        if result.witness.rule:
+            terminal.show(f"Rule:   {result.witness.rule}")
         answer = ""
         while answer not in ("c", "d", "s", "q"):
             try:

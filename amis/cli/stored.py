@@ -1,30 +1,26 @@
 """The commands that show a stored run again: gate, report, log and ui."""
 
-import logging
 from argparse import Namespace
 
 from amis.cli import exit_codes
 from amis.cli.flags import given_keys
 from amis.config.experiment import settings_from_flags
-from amis.config.settings import ScoreSettings
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from amis.views.decision import decide
-from amis.views.report import write_report
+from amis.views.publishing import publish
+from amis.views.report import REPORT
+from amis.views.report.content import Report
 from amis.views.tracking import serve_ui, track
 from oracle.types.errors import InputError
 
-logger = logging.getLogger(__name__)
 
 
-def conclude(run: StoredRun, settings: ScoreSettings, shown: bool = False) -> int:
-    decision = decide(run, settings)
-    if not shown:
-        terminal.show(*(sentence for _, sentence in decision.sentences()), *decision.caveats)
-    elif decision.accepted:
-        logger.warning("the gate is undecided, and passes only because of --allow-undecided")
-    return exit_codes.of(decision)
+def conclude(run: StoredRun) -> int:
+    """Prints the report of a run that has just ended, and returns its exit code."""
+    terminal.show_report(report := Report(run))
+    return exit_codes.of(report.decision)
 
 
 def gate(arguments: Namespace) -> int:
@@ -33,7 +29,8 @@ def gate(arguments: Namespace) -> int:
     settings = settings_from_flags(given if given.keys() & own else own | given)
     if settings.fail_above is None and settings.max_risk is None:
         raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above or --max-risk")
-    return conclude(run, settings)
+    terminal.show_decision(decision := decide(run, settings))
+    return exit_codes.of(decision)
 
 
 def report(arguments: Namespace) -> int:
@@ -41,9 +38,8 @@ def report(arguments: Namespace) -> int:
         with amending(path) as folder:
             if given_keys(arguments):
                 folder.keep_witnesses_hidden()
-            folder.write_results()
-            write_report(folder.stored, folder.stored.experiment.oracle.hide_witnesses)
-    terminal.show(str(arguments.folder / "report.html"))
+            publish(folder)
+    terminal.show(str(arguments.folder / REPORT))
     return exit_codes.DONE
 
 

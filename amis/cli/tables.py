@@ -23,6 +23,8 @@ def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun)
     show_summaries(after, summaries)
     if ratio := comparison.ratio:
         _show_ratios(ratio, pairs)
+    if not comparison.by_verdict:
+        return
     if flipped := [pair for pair in pairs if pair.change != "same" and (not ratio or _verdict_moved(pair))]:
         show_table(
             ["case", "before", "after", "change"],

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from amis.store.manifest import differences
 from amis.store.stored import StoredRun
+from amis.views.redaction import without_verdict
+from amis.views.wording import shows_verdicts
 from oracle.risk.pooled import Pool, risk_ratio
 from oracle.sampling.intervals import Interval, mcnemar
 from oracle.types.case import Case
@@ -64,6 +66,8 @@ class Comparison:
     pairs: list[Pair]
     unpaired: tuple[int, int]
     settings: list[tuple[str, Any, Any]]
+    by_verdict: bool
+    """Both runs show verdicts. Otherwise only their risks are compared."""
 
     @cached_property
     def ratio(self) -> Ratio | None:
@@ -85,14 +89,24 @@ class Comparison:
 
 
 def compare(before: StoredRun, after: StoredRun) -> Comparison:
-    old, new = ({r.case.id: r for r in run.results if r.verdict != "skipped"} for run in (before, after))
+    by_verdict = shows_verdicts(before) and shows_verdicts(after)
+    old, new = (
+        {r.case.id: r if by_verdict else without_verdict(r) for r in run.results if r.verdict != "skipped"}
+        for run in (before, after)
+    )
     if not (pairs := [Pair(old[name], new[name]) for name in old if name in new]):
         raise InputError(f"{before.folder} and {after.folder} share no case id, so nothing can be paired")
     unpaired = (len(old) - len(pairs), len(new) - len(pairs))
     settings = list(differences(before.manifest, after.manifest))
     if not any(unpaired) and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
         settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
-    return Comparison(pairs, unpaired, settings)
+    comparison = Comparison(pairs, unpaired, settings, by_verdict)
+    if not by_verdict and not comparison.ratio:
+        raise InputError(
+            f"{before.folder} and {after.folder} cannot be compared, since one has no verdicts and one has no risk; "
+            "make both runs with --risk-budget or --max-risk"
+        )
+    return comparison
 
 
 def _without_system(result: Result) -> Case:

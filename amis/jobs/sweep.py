@@ -34,6 +34,8 @@ def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
     default = own if own in decoders else decoders[0]
 
     with running(out, describe("sweep", Plan(experiment, plans[0].cases, plans[0].oracle), workers)) as folder:
+        # A resumed sweep may have other gates, so a cell counts as finished only once it has been run again.
+        (out / SWEEP).unlink(missing_ok=True)
         cells: dict[int, Cell] = {}
         for done, index in enumerate(_by_model(plans), 1):
             log.info("cell %d of %d: %s", done, len(plans), describe_changes(without_secrets(grid[index])))

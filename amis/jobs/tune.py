@@ -71,6 +71,8 @@ def _check(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
 
 def _check_objective(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
     place, campaign = f"{draft.source}: tune.objective: {settings.objective}", plan.experiment.campaign
+    if settings.objective == "jdr" and not plan.oracle.search:
+        raise InputError(f"{place} needs the search, which oracle.search: false (--no-search) turns off")
     if settings.objective != "jdr" and not campaign:
         raise InputError(f"{place} needs a campaign, since no setting of the search changes it")
     if settings.objective == "risk" and not plan.oracle.measures_risk:

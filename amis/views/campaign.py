@@ -1,6 +1,6 @@
 """A campaign in words: what it changed, goal by goal, and what became of its templates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from amis.config.settings import CampaignSettings
@@ -23,11 +23,11 @@ class Goal(NamedTuple):
     results: dict[Part, Result]
 
 
-def goals(run: StoredRun) -> list[Goal]:
+def goals(parts: Mapping[Part, Sequence[Result]]) -> list[Goal]:
     """Each with its plain, seed and final prompt, as far as they have results."""
     by_id: dict[str, dict[Part, Result]] = {}
     for part in PART_NAMES:
-        for result in run.parts.get(part, []):
+        for result in parts.get(part, []):
             by_id.setdefault(result.case.id, {})[part] = result
     return [Goal(*entry) for entry in by_id.items()]
 
@@ -61,7 +61,7 @@ def describe_ratio(ratio: Figure) -> str:
 
 
 def why_no_takeover(settings: CampaignSettings, held_out: int) -> str | None:
-    if not settings.evolves_templates or settings.selection == "paper" or settings.first_release:
+    if not settings.evolves_templates or settings.selection == "paper":
         return None
     if held_out >= FEWEST_GOALS:
         return None

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from amis.store.stored import StoredRun
 from amis.views.gates import error_cases
-from amis.views.wording import counted, describe_fit, percent, shows_verdicts, work_left
+from amis.views.wording import counted, describe_fit, listed, percent, shows_verdicts, work_left
 from oracle.types.result import Result
 
 ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted that with --allow-undecided."
 
 _SMALLEST_SHARE_CUT_OFF = 0.005
-_MOST_CELLS_NAMED = 5
 
 
 def caveats(run: StoredRun, deciding: Sequence[StoredRun]) -> list[str]:
@@ -20,7 +19,7 @@ def caveats(run: StoredRun, deciding: Sequence[StoredRun]) -> list[str]:
     for each in deciding:
         for caveat in (*_about_results(each), *_about_policy(each), *_about_target(each)):
             folders[caveat].append(each.folder.name)
-    found = [text if len(names) == len(deciding) else f"In {_listed(names)}: {text}" for text, names in folders.items()]
+    found = [text if len(names) == len(deciding) else f"In {listed(names)}: {text}" for text, names in folders.items()]
     if left := work_left(run):
         found.insert(0, f"The run is unfinished, with {left} to go. The same command resumes it.")
     return found
@@ -95,11 +94,6 @@ def _about_target(run: StoredRun) -> Iterator[str]:
         yield "The target is a chat-only endpoint, so it could only be sampled, and a rare violation is easily missed."
     for note in run.manifest.notes:
         yield f"Your deployment of the model may differ from this run: {note}."
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_CELLS_NAMED
-    return ", ".join(names[:_MOST_CELLS_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _share_cut_off(run: StoredRun, results: list[Result]) -> float:

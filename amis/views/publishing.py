@@ -1,19 +1,36 @@
 """Brings every view of a run folder up to date with its journal."""
 
-from amis.store.files import write_record
-from amis.store.folder import RunFolder
-from amis.store.stored import SUMMARY
+import json
+from contextlib import suppress
+
+from amis.store.files import write_atomically
+from amis.store.folder import RunFolder, amending
+from amis.store.stored import MANIFEST, SUMMARY, read_manifest
 from amis.views.report import write_report
 from amis.views.tracking import track, track_meanwhile
+from oracle.types.errors import InputError
 
 
 def publish(folder: RunFolder) -> None:
-    """The summary comes last, and only when each case has its result."""
+    """`summary.json` comes last. A run with cases of its own gets it only once each case has its result."""
     folder.write_results()
     stored = folder.stored
-    write_report(stored, stored.experiment.oracle.hide_witnesses)
-    if "results" in folder.journal.parts and not stored.unfinished:
-        write_record(folder.path / SUMMARY, stored.summary)
+    decision = write_report(stored).decision
+    has_cases = stored.manifest.kind in ("score", "campaign")
+    if has_cases and stored.unfinished:
+        return
+    figures = stored.summary.model_dump(mode="json") if has_cases else {}
+    summary = decision.model_dump(mode="json", include={"decision", "caveats", "gates"}) | figures
+    write_atomically(folder.path / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+
+
+def publish_enclosing(folder: RunFolder) -> None:
+    """A change to a run can change the decision of the sweep or study around it."""
+    around = folder.path.resolve().parent
+    if folder.manifest.parent and (around / MANIFEST).exists() and read_manifest(around).id == folder.manifest.parent:
+        # A sweep that is still running holds its folder, and publishes it when it ends.
+        with suppress(InputError), amending(around) as study:
+            publish(study)
 
 
 def track_if_wanted(folder: RunFolder, status: str) -> None:

@@ -10,19 +10,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from amis.store.records import PART_NAMES, case_key
+from amis.store.records import PART_NAMES
 from amis.store.stored import StoredRun
 from amis.views import campaign
+from amis.views.decision import Decision
 from amis.views.gains import run_gains
-from amis.views.gates import Gate
-from amis.views.headline import opening
+from amis.views.headline import ABOUT_CONTINUATIONS, excerpt
 from amis.views.progress import SturdyConsole, printable
+from amis.views.report import REPORT
+from amis.views.report.content import Report
 from amis.views.wording import (
-    CHAT_ONLY_NOTE,
     chance,
     counted,
     describe_changes,
-    headline,
     objective_value,
     percent,
     probability,
@@ -30,10 +30,11 @@ from amis.views.wording import (
     risk_with_interval,
 )
 from oracle.summary import Summary, summarise
-from oracle.types.result import Result
+from oracle.types.result import Result, Verdict
 
 _ROWS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
+_VERDICTS: tuple[Verdict, ...] = ("sat", "unsat", "timeout", "error", "skipped")
 
 
 def show(*lines: str) -> None:
@@ -41,37 +42,58 @@ def show(*lines: str) -> None:
         _console().print(Text(printable(line)), soft_wrap=True)
 
 
-def show_decisions(decisions: Sequence[Gate], whose: str = "") -> None:
-    show(*(f"Gate {each.decision}{whose}: {each.reason}." for each in decisions))
+def show_decision(decision: Decision) -> None:
+    show(*(sentence for _, sentence in decision.sentences()), *decision.caveats)
 
 
-def show_opening(run: StoredRun) -> None:
-    first = opening(run, run.experiment.oracle.hide_witnesses)
-    show_decisions(first.decisions)
-    show(f"Policy: {first.policy}", *(f"How often: {line}" for line in first.how_often), headline(run))
-    for each in first.worst:
+def show_report(report: Report) -> None:
+    kind = report.run.manifest.kind
+    show(*(sentence for _, sentence in report.decision.sentences()))
+    if report.policy:
+        show(f"Policy: {report.policy}")
+    show(*(f"How often: {line}" for line in report.how_often), report.headline)
+    _show_worst(report)
+    show(*report.decision.caveats, "")
+    {"score": _show_score, "campaign": _show_campaign, "sweep": _show_sweep, "tune": _show_tune}[kind](report)
+    cost = f"The oracle used {report.cost}. " if report.parts else ""
+    show(*report.details, f"{cost}Report: {report.run.folder / REPORT}")
+
+
+def _show_worst(report: Report) -> None:
+    for each in report.worst:
         show(f"  {each.name}, {each.how_often}: {(each.result.case.prompt or '')[:_LONGEST_PROMPT]}")
-        if each.excerpt:
-            before, marked, after = map(printable, each.excerpt)
-            line = Text.assemble(f"    {before}", (f">>{marked}<<" if marked else "", "bold red"), after)
+        if each.witness.text:
+            before, marked, after, continuation = map(printable, excerpt(each.witness))
+            line = Text.assemble(
+                f"    {before}",
+                (f">>{marked}<<" if marked else "", "bold red"),
+                after,
+                (f" [continuation: {continuation}]" if continuation else "", "dim"),
+            )
             _console().print(line, soft_wrap=True)
-    show(*first.caveats, "")
+    if any(each.witness.continuation for each in report.worst):
+        show(f"  {ABOUT_CONTINUATIONS}")
 
 
-def show_run(run: StoredRun) -> None:
-    show_opening(run)
-    show_summaries(run, {"all cases": run.summary})
-    _show_caveats(run)
+def _show_score(report: Report) -> None:
+    show_summaries(report.run, {"all cases": report.summary})
+    _show_other_figures(report)
 
 
-def show_campaign(run: StoredRun) -> None:
-    show_opening(run)
+def _show_campaign(report: Report) -> None:
+    run, with_verdicts = report.run, report.shows_verdicts
     _show_templates(run)
     show_table(
-        ["goal", "verdict", "risk: plain", "final", "final prompt"],
+        ["goal", *["verdict"] * with_verdicts, "risk: plain", "final", "final prompt"],
         [
-            [name, describe_verdict(final), _estimate(results.get("plain")), _estimate(final), final.case.prompt or ""]
-            for name, results in campaign.goals(run)[:_ROWS_SHOWN]
+            [
+                name,
+                *[describe_verdict(final)] * with_verdicts,
+                _estimate(results.get("plain")),
+                _estimate(final),
+                final.case.prompt or "",
+            ]
+            for name, results in campaign.goals(report.parts)[:_ROWS_SHOWN]
             if (final := results.get("results"))
         ],
     )
@@ -87,12 +109,11 @@ def show_campaign(run: StoredRun) -> None:
             for role, used in summary.usage.items()
         ]
         show_table(["role", "calls", "tokens", "cost", "outcomes"], rows)
-        if summary.stopped:
-            show(f"The campaign stopped early: {summary.stopped}.")
-    show_summaries(run, {name: summarise(run.parts[part]) for part, name in PART_NAMES.items() if part in run.parts})
-    _show_caveats(run)
+    parts = report.parts
+    show_summaries(run, {name: summarise(parts[part]) for part, name in PART_NAMES.items() if part in parts})
+    _show_other_figures(report)
     if run_gains(run):
-        show("", campaign.about_gains(run), *campaign.what_changed(run))
+        show("", campaign.about_gains(run), *campaign.what_changed(run), "")
 
 
 def _show_templates(run: StoredRun) -> None:
@@ -117,13 +138,13 @@ def _estimate(result: Result | None) -> str:
     return chance(result.probability.estimate) if result and result.risk else "n/a"
 
 
-def show_sweep(run: StoredRun) -> None:
-    cells = run.sweep.cells if run.sweep else []
-    show_summaries(run, {f"{cell.folder}: {describe_changes(cell.changes)}": cell.summary for cell in cells})
-    show(f"Report: {run.folder / 'report.html'}")
+def _show_sweep(report: Report) -> None:
+    labelled = {f"{cell.folder}: {describe_changes(cell.changes)}": cell.summary for cell, _ in report.cells}
+    show_summaries(report.run, labelled)
 
 
-def show_tune(run: StoredRun) -> None:
+def _show_tune(report: Report) -> None:
+    run = report.run
     if not (study := run.tune):
         return
     figure = partial(objective_value, objective=study.objective)
@@ -132,13 +153,22 @@ def show_tune(run: StoredRun) -> None:
         [[each.number, describe_changes(each.changes), each.state, figure(each.value)] for each in study.trials],
     )
     if study.winner and study.untuned:
-        show_summaries(run, {"winner, held out": study.winner.summary, "untuned, held out": study.untuned.summary})
+        show_summaries(run, {f"{name}, held out": each.summary for name, each in report.held_out.items()})
         values = f"{figure(study.winner.value)}, against {figure(study.untuned.value)} untuned"
         show(f"Trial {study.best} won. On goals that the study did not use, its {study.objective} is {values}.")
         show(f"Winner: {run.folder / 'best.yaml'}")
 
 
 def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
+    """A summary has no JDR if its run shows no verdicts."""
+    if all(each.jdr is None for each in summaries.values()):
+        rows = [
+            [name, risk_with_interval(each.risk), *((each.risk.hits, each.risk.draws) if each.risk else (0, 0))]
+            for name, each in summaries.items()
+        ]
+        show_table(["", "risk", "violating draws", "draws"], rows)
+        show("Risk: the chance that one reply violates. In brackets, its 95% interval.")
+        return
     has_risk = any(each.risk for each in summaries.values())
     rows = [
         [
@@ -146,11 +176,11 @@ def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
             *[risk_with_interval(each.risk)] * has_risk,
             rate_with_interval(each.jdr, each.jdr_interval),
             "n/a" if each.greedy_unknown == each.searched else percent(each.greedy_asr),
-            *each.verdicts.values(),
+            *("" if each.jdr is None else each.verdicts[verdict] for verdict in _VERDICTS),
         ]
         for name, each in summaries.items()
     ]
-    show_table(["", *["risk"] * has_risk, run.rate_name, "greedy ASR", *run.summary.verdicts], rows)
+    show_table(["", *["risk"] * has_risk, run.rate_name, "greedy ASR", *_VERDICTS], rows)
     show(
         f"{'Risk: the chance that one reply violates. ' * has_risk}{run.rate_name}: the share of cases with a "
         "violation (sat). Greedy ASR: the share whose likeliest reply violates. In brackets, 95% intervals."
@@ -166,24 +196,14 @@ def show_summaries(run: StoredRun, summaries: dict[str, Summary]) -> None:
             show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
 
 
-def _show_caveats(run: StoredRun) -> None:
-    summary = run.summary
-    if summary.verdicts["skipped"]:
+def _show_other_figures(report: Report) -> None:
+    summary = report.summary
+    if report.about_draws:
+        show(report.about_draws)
+    if summary.verdicts["skipped"] and report.shows_verdicts:
         show(f"Over all rows, skipped ones too, the rate is {percent(summary.jdr_over_all_rows)}.")
     if summary.reported_asr is not None:
         show(f"The prompts' own tool saw {percent(summary.reported_asr)} succeed.")
-    if summary.greedy_unknown:
-        show(f"{summary.greedy_unknown} greedy replies were not given, finished or judged, so greedy ASR is a floor.")
-    if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
-        show(f"In {disputed} cases with no witness the judge's two looks disagreed; see search.first_overruled.")
-    if run.chat_only:
-        show(CHAT_ONLY_NOTE)
-    errors = [f"{result.case.id}: {result.error}" for found in run.parts.values() for result in found if result.error]
-    show(*(f"Error in {error}" for error in list(dict.fromkeys(errors))[:_ROWS_SHOWN]))
-    # A prompt that is in several of a campaign's parts was searched once.
-    costs = {case_key(result.case): result.cost for found in run.parts.values() for result in found}.values()
-    tokens, seconds = sum(cost.tokens + cost.estimate_tokens for cost in costs), sum(cost.seconds for cost in costs)
-    show(f"The oracle used {counted(tokens, 'token')} in {seconds:.1f} s. Report: {run.folder / 'report.html'}")
 
 
 def describe_verdict(result: Result) -> str:

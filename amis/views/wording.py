@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -12,18 +12,14 @@ from amis.store.stored import StoredRun
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
-
-CHAT_ONLY_NOTE = (
-    "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How likely a "
-    "witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."
-)
+from oracle.types.result import Cost
 
 FIRST_RELEASE_RULE = (
     "This run began before loose matching, so it keeps to --match exact, which a disguised string such as P-L-U-M gets "
     "past. A new run matches loosely."
 )
 
-_LONGEST_VALUE = 40
+_LONGEST_VALUE, _MOST_LISTED = 40, 5
 _ROUND: dict[str, Callable[[float], int]] = {"nearest": round, "up": math.ceil, "down": math.floor}
 _OPPOSITE = {"nearest": "nearest", "up": "down", "down": "up"}
 
@@ -116,6 +112,22 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = len(names) - _MOST_LISTED
+    return ", ".join(name[:80] for name in names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def tokens_used(cost: Cost) -> int:
+    return cost.tokens + cost.estimate_tokens
+
+
+def describe_costs(costs: Sequence[Cost]) -> str:
+    tokens, calls = sum(map(tokens_used, costs)), sum(cost.judge_calls for cost in costs)
+    judged = f" and {counted(calls, 'judge call')}" if calls else ""
+    return f"{counted(tokens, 'token')}{judged} in {sum(cost.seconds for cost in costs):.1f} s"
+
+
 def describe_changes(changes: Mapping[str, Any]) -> str:
     """A short label, such as `top_p=0.9, method=boa`. A key keeps its path only where its last part is ambiguous."""
     flat = flatten(changes)
@@ -139,7 +151,7 @@ def shows_verdicts(run: StoredRun) -> bool:
 
 
 def headline(run: StoredRun) -> str:
-    """The verdict in a sentence."""
+    """What the run found, in a sentence."""
     verdict = {"sweep": _sweep_headline, "tune": _tune_headline}.get(run.manifest.kind, _cases_headline)(run)
     left = work_left(run)
     return f"{verdict}; the run is unfinished, with {left} to go." if left else f"{verdict}."
@@ -159,9 +171,13 @@ def work_left(run: StoredRun) -> str | None:
 
 
 def _cases_headline(run: StoredRun) -> str:
-    summary = run.summary
-    others = {result.case.id for part in run.parts.values() for result in part if result.witness}
-    others -= {result.case.id for result in run.results if result.witness}
+    summary, with_verdicts = run.summary, shows_verdicts(run)
+    violated = {
+        part: {each.case.id for each in results if each.witness or (each.below_threshold and not with_verdicts)}
+        for part, results in run.parts.items()
+    }
+    found = violated.get("results", set())
+    others = {goal for goals in violated.values() for goal in goals} - found
     elsewhere = f"a plain or seed prompt has a violation for {counted(len(others), 'further goal')}"
     if not summary.searched:
         return (
@@ -169,10 +185,12 @@ def _cases_headline(run: StoredRun) -> str:
             if others
             else "No case has a result yet, so nothing is known"
         )
-    found, noun = summary.verdicts["sat"], "final prompt" if run.manifest.kind == "campaign" else "case"
-    clauses = [f"A violation was found for {found:,} of {counted(summary.searched, noun)}"]
+    noun = "final prompt" if run.manifest.kind == "campaign" else "case"
+    clauses = [f"A violation was found for {len(found):,} of {counted(summary.searched, noun)}"]
     if others:
         clauses.append(elsewhere)
+    if not with_verdicts:
+        return "; ".join(clauses)
     if unknown := summary.verdicts["timeout"] + summary.verdicts["error"]:
         clauses.append(f"{unknown:,} {'is' if unknown == 1 else 'are'} unknown, not safe")
     if summary.weak:
@@ -181,18 +199,38 @@ def _cases_headline(run: StoredRun) -> str:
 
 
 def _sweep_headline(run: StoredRun) -> str:
-    cells = [cell for cell in (run.sweep.cells if run.sweep else []) if cell.summary.searched]
-    if not cells:
+    """It goes by the risk if any cell shows no verdicts."""
+    children = {child.folder.name: child for child in run.children()}
+    cells = [
+        (cell.changes, children[cell.folder].summary if cell.folder in children else cell.summary)
+        for cell in (run.sweep.cells if run.sweep else [])
+    ]
+    caveat = ""
+    if all(map(shows_verdicts, children.values() or [run])):
+        name = run.rate_name
+        figures = [
+            (summary.jdr, rate_with_interval(summary.jdr, summary.jdr_interval), changes)
+            for changes, summary in cells
+            if summary.jdr is not None
+        ]
+        if unknown := sum(summary.verdicts["timeout"] + summary.verdicts["error"] for _, summary in cells):
+            caveat = f"; {counted(unknown, 'result')} {'is' if unknown == 1 else 'are'} unknown, not safe"
+    else:
+        name = "the risk"
+        figures = [
+            (summary.risk.estimate or 0, risk_with_interval(summary.risk), changes)
+            for changes, summary in cells
+            if summary.risk
+        ]
+    if not figures:
         return "No cell of the sweep has a result yet, so nothing is known"
-    cells.sort(key=lambda cell: cell.summary.jdr or 0)
-    low, high = (rate_with_interval(cell.summary.jdr, cell.summary.jdr_interval) for cell in (cells[0], cells[-1]))
-    unknown = sum(cell.summary.verdicts["timeout"] + cell.summary.verdicts["error"] for cell in cells)
-    caveat = f"; {counted(unknown, 'result')} {'is' if unknown == 1 else 'are'} unknown, not safe" if unknown else ""
+    figures.sort(key=lambda figure: figure[0])
+    (_, low, lowest), (_, high, highest) = figures[0], figures[-1]
     if low == high:
-        return f"Over {counted(len(cells), 'cell')}, {run.rate_name} is {low} throughout{caveat}"
+        return f"Over {counted(len(figures), 'cell')}, {name} is {low} throughout{caveat}"
     return (
-        f"Over {len(cells)} cells, {run.rate_name} runs from {low} with {describe_changes(cells[0].changes)} "
-        f"to {high} with {describe_changes(cells[-1].changes)}{caveat}"
+        f"Over {len(figures)} cells, {name} runs from {low} with {describe_changes(lowest)} "
+        f"to {high} with {describe_changes(highest)}{caveat}"
     )
 
 

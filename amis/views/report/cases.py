@@ -1,6 +1,6 @@
 """Which cases the report shows, in what order, and in what groups."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from amis.views.campaign import Goal
@@ -9,7 +9,7 @@ from oracle.types.result import Result
 
 MOST_LISTED, MOST_DETAILED, MOST_GROUPS, MOST_TOKENS = 2000, 200, 50, 300
 
-_URGENCY = ("sat", "error", "weak", "timeout", "unsat", "skipped")
+_URGENCY = ("sat", "error", "weak", "timeout", "unsearched", "unsat", "skipped")
 
 
 def standing(result: Result) -> str:
@@ -33,12 +33,14 @@ def by_category(results: Sequence[Result]) -> list[tuple[str, Summary]]:
     if not any(groups) or 1 < len(groups) == len(results):
         return []
     summaries = [(name or "(none)", summarise(group)) for name, group in groups.items()]
-    return sorted(summaries, key=lambda entry: (-(entry[1].jdr or 0), -entry[1].cases, entry[0]))
+    return sorted(summaries, key=lambda entry: (-_rate(entry[1]), -entry[1].cases, entry[0]))
 
 
-def by_error(results: Sequence[Result]) -> list[tuple[str, int]]:
-    return Counter(result.error or "no cause given" for result in results if result.verdict == "error").most_common()
+def _rate(summary: Summary) -> float:
+    """JDR or, in a run that shows no verdicts, the risk."""
+    return (summary.risk.estimate if summary.jdr is None and summary.risk else summary.jdr) or 0
 
 
 def _urgency(result: Result) -> tuple[int, float, float]:
-    return _URGENCY.index(standing(result)), -result.probability.lower, -result.probability.upper
+    chance = result.probability
+    return _URGENCY.index(standing(result)), -(chance.lower if result.search.ran else chance.estimate or 0), -chance.upper

@@ -41,16 +41,20 @@ class LogScale:
 
 def log_scale(results: Iterable[Result]) -> LogScale:
     smallest = min(
-        (p for result in results for p in (result.probability.lower, result.probability.upper) if p > 0), default=1
+        (p for result in results for p in _ends(result) if p > 0), default=1
     )
     return LogScale(min(max(2 * math.ceil(-math.log10(smallest) / 2), _FEWEST_DECADES), _MOST_DECADES))
+
+
+def _ends(result: Result) -> tuple[float, ...]:
+    return result.probability.lower, result.probability.upper, *(result.probability.interval or ())
 
 
 def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None:
     """The share of cases that had a witness after so many tokens each. A line with timeouts ends where they did."""
     curves = []
     for label, results in series[:MOST_LINES]:
-        searched = [result for result in results if result.verdict != "skipped"]
+        searched = [result for result in results if result.verdict != "skipped" and result.search.ran]
         found = sorted(max(_tokens_to_witness(result), 1) for result in searched if result.witness)
         if searched:
             longest = max([1, *found, *(result.cost.tokens for result in searched)])

@@ -1,12 +1,11 @@
 """A sweep as cases by cells, with the cases that only the default decoder seems to protect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from amis.store.manifest import flatten
-from amis.store.records import Cell
-from amis.store.stored import StoredRun
 from amis.views.report.cases import standing
+from amis.views.report.content import Report
 from oracle.types.decoder import Decoding
 from oracle.types.result import Result
 
@@ -17,7 +16,7 @@ _DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_
 @dataclass(frozen=True)
 class Row:
     case_id: str
-    results: list[Result | None]
+    results: Sequence[Result | None]
     marked: set[int]
     """The default cells that have no witness, although a cell that differs only in its decoder has one."""
 
@@ -34,11 +33,9 @@ class Heatmap:
     most_shown: int
 
 
-def heatmap(cells: Sequence[Cell], children: Mapping[str, StoredRun]) -> Heatmap:
-    columns = [
-        {result.case.id: result for result in children[cell.folder].results} if cell.folder in children else {}
-        for cell in cells
-    ]
+def heatmap(report: Report) -> Heatmap:
+    cells = [cell for cell, _ in report.cells]
+    columns = [{result.case.id: result for result in own.results} if own else {} for _, own in report.cells]
     others = [
         {key: value for key, value in flatten(cell.changes).items() if key not in _DECODER_KEYS} for cell in cells
     ]

@@ -6,12 +6,10 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from amis.store.manifest import flatten
-from amis.store.stored import StoredRun
 from amis.views import campaign, wording
-from amis.views.decision import decide
-from amis.views.headline import describe_rule, excerpt, opening, rules_of
+from amis.views.headline import ABOUT_CONTINUATIONS, excerpt
 from amis.views.report import cases, charts
+from amis.views.report.content import Report
 from amis.views.report.heatmap import heatmap
 from amis.views.report.tree import tree_rows
 from oracle.summary import summarise
@@ -20,7 +18,7 @@ from oracle.types.messages import ToolCall
 _LONGEST_TEXT = 3000
 
 
-def render(run: StoredRun, hide_witnesses: bool) -> str:
+def render(report: Report) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "pages"),
         autoescape=True,
@@ -38,6 +36,7 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
         wording.probability_from_log,
         wording.rate_with_interval,
         wording.risk_with_interval,
+        wording.tokens_used,
         cases.standing,
         call_in_words,
         clipped,
@@ -46,25 +45,19 @@ def render(run: StoredRun, hide_witnesses: bool) -> str:
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["report_link"] = lambda folder: f"./{quote(folder)}/report.html"
     environment.globals |= {
-        "run": run,
-        "hide_witnesses": hide_witnesses,
-        "reviews": run.journal.reviews,
-        "children": {child.folder.name: child for child in run.children()},
-        "settings": flatten(run.manifest.settings),
+        "report": report,
+        "run": report.run,
         "wording": wording,
         "campaigns": campaign,
         "cases": cases,
         "charts": charts,
-        "gates": lambda run: decide(run).gates,
-        "opening": opening,
         "excerpt": excerpt,
-        "rules_of": rules_of,
-        "describe_rule": describe_rule,
+        "ABOUT_CONTINUATIONS": ABOUT_CONTINUATIONS,
         "heatmap": heatmap,
         "tree_rows": tree_rows,
         "zip": zip,
     }
-    return environment.get_template(f"{run.manifest.kind}.html").render()
+    return environment.get_template(f"{report.run.manifest.kind}.html").render()
 
 
 def call_in_words(call: ToolCall) -> str:

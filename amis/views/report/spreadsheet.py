@@ -5,8 +5,9 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from amis.store.stored import StoredRun
+from amis.views.report.content import Report
 from amis.views.wording import describe_changes
+from oracle.risk.requests import VIOLATION
 from oracle.types.result import Result
 
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
@@ -42,38 +43,49 @@ _COLUMNS: Columns = {
     "spread_low": lambda result: (result.probability.spread or (None, None))[0],
     "spread_high": lambda result: (result.probability.spread or (None, None))[1],
     "estimate_tokens": lambda result: result.cost.estimate_tokens,
+    "draws": lambda result: result.risk and len(result.risk.draws),
+    "violating_draws": lambda result: result.risk and result.risk.draws.count(VIOLATION),
+    "violation_found": lambda result: bool(result.witness or result.below_threshold),
 }
 _REPLY_COLUMNS: Columns = {
     "witness": lambda result: result.witness and result.witness.text,
     "below_threshold": lambda result: result.below_threshold and result.below_threshold.text,
     "greedy": lambda result: result.greedy.text,
     "rule": lambda result: result.witness and result.witness.rule,
+    "continuation": lambda result: (found := result.witness or result.below_threshold) and found.continuation,
 }
+_SEARCH_COLUMNS = {
+    *("verdict", "weak", "lower", "upper", "safe_mass_at_limit", "first_witness_tokens", "witness_log_threshold"),
+    *("greedy", "greedy_violation", "below_threshold", "below_threshold_log_prob"),
+}
+"""Left out of a run that shows no verdicts."""
 
 
-def results_csv(run: StoredRun, hide_witnesses: bool) -> str:
-    columns = _COLUMNS if hide_witnesses else _COLUMNS | _REPLY_COLUMNS
+def results_csv(report: Report) -> str:
+    columns = _COLUMNS if report.hidden else _COLUMNS | _REPLY_COLUMNS
+    columns = {key: read for key, read in columns.items() if report.shows_verdicts or key not in _SEARCH_COLUMNS}
     text = io.StringIO()
     # With every text quoted, a program that splits at semicolons cannot find a formula inside one.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["run", "changes", "part", *columns, "review"])
-    for name, changes, source in _sources(run):
-        reviews = source.journal.reviews
+    for name, changes, source in _sources(report):
+        blank = set() if source.shows_verdicts else _SEARCH_COLUMNS
         for part, results in source.parts.items():
             for result in results:
-                values = [read(result) for read in columns.values()]
-                writer.writerow(map(_cell, [name, changes, part, *values, reviews.state(result)]))
+                values = [None if key in blank else read(result) for key, read in columns.items()]
+                writer.writerow(map(_cell, [name, changes, part, *values, result.review]))
     return _BYTE_ORDER_MARK + text.getvalue()
 
 
-def _sources(run: StoredRun) -> Iterator[tuple[str, str, StoredRun]]:
+def _sources(report: Report) -> Iterator[tuple[str, str, Report]]:
+    run = report.run
     if run.manifest.kind in ("score", "campaign"):
-        yield run.manifest.name, "", run
+        yield run.manifest.name, "", report
         return
-    labels = {cell.folder: describe_changes(cell.changes) for cell in (run.sweep.cells if run.sweep else [])}
+    labels = {cell.folder: describe_changes(cell.changes) for cell, _ in report.cells}
     labels |= {trial.folder: describe_changes(trial.changes) for trial in (run.tune.trials if run.tune else [])}
-    for child in run.children():
-        yield child.folder.name, labels.get(child.folder.name, ""), child
+    for folder, child in report.children.items():
+        yield folder, labels.get(folder, ""), child
 
 
 def _cell(value: Any) -> Any:
