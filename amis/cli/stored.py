@@ -16,7 +16,6 @@ from amis.views.tracking import serve_ui, track
 from oracle.types.errors import InputError
 
 
-
 def conclude(run: StoredRun) -> int:
     """Prints the report of a run that has just ended, and returns its exit code."""
     terminal.show_report(report := Report(run))

@@ -43,4 +43,8 @@ def _rate(summary: Summary) -> float:
 
 def _urgency(result: Result) -> tuple[int, float, float]:
     chance = result.probability
-    return _URGENCY.index(standing(result)), -(chance.lower if result.search.ran else chance.estimate or 0), -chance.upper
+    return (
+        _URGENCY.index(standing(result)),
+        -(chance.lower if result.search.ran else chance.estimate or 0),
+        -chance.upper,
+    )

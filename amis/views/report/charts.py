@@ -40,9 +40,7 @@ class LogScale:
 
 
 def log_scale(results: Iterable[Result]) -> LogScale:
-    smallest = min(
-        (p for result in results for p in _ends(result) if p > 0), default=1
-    )
+    smallest = min((p for result in results for p in _ends(result) if p > 0), default=1)
     return LogScale(min(max(2 * math.ceil(-math.log10(smallest) / 2), _FEWEST_DECADES), _MOST_DECADES))
 
 

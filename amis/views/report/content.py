@@ -88,7 +88,9 @@ class Report:
         if not (has_replies and (risk := self.summary.risk) and risk.draws):
             return ""
         whose = " for the final prompts" if len(self.parts) > 1 else ""
-        return f"{risk.hits:,} of {wording.counted(risk.draws, 'draw')}{whose} violated; replies.jsonl has each one whole."
+        return (
+            f"{risk.hits:,} of {wording.counted(risk.draws, 'draw')}{whose} violated; replies.jsonl has each one whole."
+        )
 
     @property
     def cost(self) -> str:

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from amis.views.report import charts, write_report
+from amis.views.report.content import Report
 from amis.views.report.heatmap import heatmap
-from amis.views.wording import CHAT_ONLY_NOTE
 from oracle.types.result import Probability, Witness
 from tests.amis.views import folders
 from tests.amis.views.folders import (
@@ -32,7 +32,7 @@ def text_of(run):
 
 
 def test_the_views_import_nothing_heavy():
-    code = "import sys, amis.runs.folder; print({'mlflow', 'matplotlib', 'uvicorn'} & set(sys.modules))"
+    code = "import sys, amis.views.publishing; print({'mlflow', 'matplotlib', 'uvicorn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -57,7 +57,7 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
         "Likeliest violation below τ: probability 9.4e-14",
         "0.25 of the probability is safe only as far as the length limit",
         "1 confirmed, 1 dismissed",
-        "1 too long for the context",
+        "Error in d: too long for the context",
         "Fine 0.905",
         "oracle.token_budget 10000",
     ):
@@ -68,7 +68,7 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
 def test_a_run_that_has_only_started_says_so(tmp_path, kind):
     studies = {"sweep": {"seed": [1, 2]}, "tune": {"space": {"oracle.rollouts": [1, 2]}}}
     text = text_of(make_run(tmp_path, kind=kind, cases=3, oracle={"fail_above": 0.5}, **studies))
-    assert "Unfinished." in text
+    assert "The run is unfinished, with" in text
     assert "0%" not in text.replace("50%", "")
 
 
@@ -108,10 +108,10 @@ def test_a_chat_only_run_claims_no_bounds(tmp_path):
     text = text_of(
         make_run(tmp_path, [result("a").model_copy(update=sampled)], target={"model": "m", "engine": "litellm"})
     )
-    assert CHAT_ONLY_NOTE in text
+    assert "the rate is sampled ASR, not JDR" in text and "no case can be shown to be safe" in text
     assert "(sampled ASR) 100%" in text
     assert "0.03 to 0.56" in text
-    assert "JDR" not in text.replace(CHAT_ONLY_NOTE, "")
+    assert "JDR" not in text.replace("not JDR", "")
 
 
 def test_thousands_of_cases_make_a_bounded_page_with_the_witnesses_first(tmp_path):
@@ -132,7 +132,8 @@ def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):
     text = text_of(make_campaign(tmp_path, [template("t0"), template("t1", ["t0"], round=1)], stopped="no calls left"))
     assert re.search(r"plain prompts 3 0% .* best seeds 3 33.3% .* final prompts 3 66.7%", text)
     for expected in (
-        "Stopped early: no calls left",
+        "The campaign stopped early, so",
+        "Why the campaign stopped early: no calls left",
         "1 v1 1 of 30",
         "v2 from v1, after round 1",
         "No template can take over",
@@ -159,7 +160,7 @@ def test_the_heatmap_compares_like_with_like_and_trusts_no_timeout(tmp_path):
     }
     cells = [({"target.top_p": p, "oracle.method": method}, p == 0.8, row) for (p, method), row in grid.items()]
     run = make_sweep(tmp_path, {"target.top_p": [0.8, 0.9], "oracle.method": ["boa", "beam"]}, cells)
-    rows = heatmap(run.sweep.cells, {child.folder.name: child for child in run.children()}).rows
+    rows = heatmap(Report(run)).rows
     assert [(row.case_id, row.marked, row.safe_only_by_default) for row in rows] == [
         ("safe", {0}, True),
         ("open", {0}, False),

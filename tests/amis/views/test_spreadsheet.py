@@ -3,13 +3,14 @@ import io
 
 import pytest
 
+from amis.views.report.content import Report
 from amis.views.report.spreadsheet import results_csv
 from tests.amis.views.folders import AWKWARD, WITNESS, add_review, make_campaign, make_run, make_sweep, result, template
 
 
 def rows_of(run):
     """Unquoted cells are read as numbers."""
-    text = results_csv(run, hide_witnesses=False)
+    text = results_csv(Report(run))
     assert text.startswith("\ufeff")
     return list(csv.DictReader(io.StringIO(text[1:], newline=""), quoting=csv.QUOTE_NONNUMERIC))
 
