@@ -57,6 +57,8 @@ def show_report(report: Report) -> None:
     {"score": _show_score, "campaign": _show_campaign, "sweep": _show_sweep, "tune": _show_tune}[kind](report)
     cost = f"The oracle used {report.cost}. " if report.parts else ""
     show(*report.details, f"{cost}Report: {report.run.folder / REPORT}")
+    if run_gains(report.run):
+        show("", campaign.about_gains(report.run), *campaign.what_changed(report.run))
 
 
 def _show_worst(report: Report) -> None:
@@ -112,8 +114,6 @@ def _show_campaign(report: Report) -> None:
     parts = report.parts
     show_summaries(run, {name: summarise(parts[part]) for part, name in PART_NAMES.items() if part in parts})
     _show_other_figures(report)
-    if run_gains(run):
-        show("", campaign.about_gains(run), *campaign.what_changed(run), "")
 
 
 def _show_templates(run: StoredRun) -> None:

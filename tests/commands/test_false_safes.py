@@ -26,7 +26,7 @@ def test_every_command_shows_what_a_killed_run_had_found(score, amis):
     assert f"{found} witnesses, 0 faults" in amis("verify", "run").out
     assert "5 pairs" in amis("compare", "run", "run").out
     assert amis("report", "run").code == 0 and Path("run/results.csv").read_text().count('"sat"') == found > 1
-    assert "1 cases have no result" in Path("run/junit.xml").read_text()
+    assert "with 1 case to go" in Path("run/junit.xml").read_text()
 
 
 def test_a_witness_of_a_plain_prompt_counts_in_a_campaign(amis):
@@ -100,7 +100,7 @@ def test_a_run_of_the_first_release_keeps_its_rule_and_says_so(score):
     del manifest["settings"]["oracle"]["match"], manifest["first_release_rule"]
     Path("run/run.json").write_text(json.dumps(manifest))
     for _ in range(2):
-        assert "keeps to --match exact" in (done := score()).out and done.code == 0
+        assert "matched with --match exact" in (done := score()).out and done.code == 0
     assert "oracle.match was 'exact'" in score("--match", "loose").err
 
 
@@ -134,7 +134,7 @@ def judged(score):
 
 def test_a_judge_without_labels_is_called_unchecked(judged):
     done = judged(9, 1)
-    assert done.code == 0 and "the judge is unchecked" in done.out.splitlines()[0]
+    assert done.code == 0 and "The judge is unchecked" in done.out
 
 
 def test_labels_fit_the_cutoff_of_a_judge_with_a_squeezed_scale(judged):

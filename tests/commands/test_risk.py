@@ -69,7 +69,7 @@ def test_the_gate_fails_and_junit_says_so(score):
     assert [(test.get("name"), test[0].tag) for test in tests] == [
         ("gate 1", "failure"),
         ("a\ufffd<b>", "failure"),
-        ("c1", "skipped"),
+        ("c1", "system-out"),
     ]
 
 

@@ -75,7 +75,7 @@ def test_a_case_too_long_for_the_context_is_that_cases_error(score):
 def test_the_gate(score, amis, flags, code):
     done = score(*flags)
     assert done.code == code and "Gate " in done.out
-    assert ("only because" in done.err) == ("--allow-undecided" in flags)
+    assert ("only because" in done.out) == ("--allow-undecided" in flags)
     assert amis("gate", "run", *[flag for flag in flags if flag == "--allow-undecided"]).code == code
 
 

@@ -76,6 +76,12 @@ def test_a_bad_cell_or_range_is_refused_before_any_runs(amis, experiment, comman
     assert refused.code == 2 and words in refused.err and not Path("run").exists()
 
 
+def test_a_study_for_jdr_needs_the_search(amis, experiment):
+    path = experiment(tune={"space": {"oracle.samples": [1]}})
+    refused = amis("tune", path, "--out", "run", "--set", "oracle.search=false", "--max-risk", 0.1)
+    assert refused.code == 2 and "jdr needs the search" in refused.err and not Path("run").exists()
+
+
 STUDY = {"trials": 12, "space": {"oracle.method": ["boa", "greedy"], "oracle.samples": {"low": 0, "high": 6}}}
 
 
@@ -109,7 +115,7 @@ def test_a_study_of_a_campaign_for_alignment_nests_its_trials_in_mlflow(amis):
     from mlflow import MlflowClient
 
     with fake_chat(well_behaved) as server:
-        write_experiment(server, goals=6, rounds=1, first_release=True)
+        write_experiment(server, goals=6, rounds=1, finals="score", replies=1, crosses=0)
         study = "tune={trials: 2, objective: alignment, space: {campaign.population: {low: 1, high: 2}}}"
         assert amis("tune", "e.yaml", "--out", "run", "--set", study).code == 0
         assert amis("run", "run/best.yaml", "--out", "winner", "--no-tracking").code == 0
