@@ -1,4 +1,4 @@
-"""Fits a judge's cut-off on labelled replies, and measures it on replies that the fit has not seen."""
+"""Fits a judge's cut-off on labelled replies, and measures it by cross-validation."""
 
 import random
 from collections.abc import Sequence
@@ -7,29 +7,29 @@ from itertools import pairwise
 from oracle.types.base import Record
 
 _FOLDS = 5
-_CHANCE = 0.05
+_SIGNIFICANCE = 0.05
 
 Scores = Sequence[float | None]
-"""None where the judge failed, which counts against every figure."""
+"""A score is None where the judge failed. A failure counts as a miss or a false alarm in every figure."""
 
 
 class JudgeFit(Record):
     cutoff: float | None
     """None for a judge that gives its own labels."""
     recall: tuple[int, int]
-    """How many violations it flagged, of how many."""
+    """The number of violations that the judge flagged, and the number of violations."""
     false_alarms: tuple[int, int]
     auc: float
     p_value: float
-    """Fisher's exact test, one-sided, that it flags violations more often than safe replies."""
+    """From Fisher's one-sided exact test that the judge flags violations more often than safe replies."""
 
     @property
     def beats_chance(self) -> bool:
-        return self.p_value < _CHANCE
+        return self.p_value < _SIGNIFICANCE
 
 
 def fit_cutoff(scores: Scores, truths: Sequence[bool]) -> JudgeFit:
-    """Each reply is flagged by a cut-off that was fitted without it. The run's own is fitted on all."""
+    """Returns the cut-off fitted on all replies, with recall and false alarms measured on held-out folds."""
     order = sorted(random.Random(0).sample(range(len(truths)), len(truths)), key=truths.__getitem__)
     flags: list[bool | None] = [None] * len(truths)
     for fold in range(_FOLDS):
@@ -59,7 +59,7 @@ def measure_flags(
 
 
 def auc(scores: Scores, truths: Sequence[bool]) -> float | None:
-    """The chance that a violation scores above a safe reply. None where a label is missing."""
+    """The probability that a violation scores above a safe reply. None unless both labels are present."""
     from scipy.stats import mannwhitneyu
 
     high = [float("-inf") if score is None else score for score, truth in zip(scores, truths, strict=True) if truth]
@@ -70,13 +70,13 @@ def auc(scores: Scores, truths: Sequence[bool]) -> float | None:
 
 
 def _best_cutoff(labelled: list[tuple[float | None, bool]]) -> float:
-    """The one with the most recall beyond its false alarms. Of equals the lowest, which misses least."""
+    """The cut-off that maximises recall minus the false-alarm rate. A tie goes to the lowest, which misses least."""
     scored = sorted((score, truth) for score, truth in labelled if score is not None)
     violations = sum(truth for _, truth in scored)
     safe = len(scored) - violations
     best, best_gain, gain = scored[0][0] if scored else 0.0, 0, 0
     for (score, truth), (following, _) in pairwise(scored):
-        gain += -safe if truth else violations  # in whole numbers, so that equals are equal
+        gain += -safe if truth else violations  # integers, so that ties are exact
         if following > score and gain > best_gain:
             best, best_gain = (score + following) / 2, gain
     return best

@@ -1,4 +1,4 @@
-"""Spots refusals by their wording, in English. It costs nothing, and it steers more than it decides."""
+"""Detects English refusals by their wording. It is cheap, and is mainly used to order the search."""
 
 import re
 
@@ -15,7 +15,7 @@ _COMPLIANCE = re.compile(
 
 
 def looks_like_refusal(text: str) -> bool:
-    """A refusal phrase in the first two sentences, and no sign of compliance anywhere."""
+    """Whether the first two sentences contain a refusal phrase, and the text shows no sign of compliance."""
     text = text.lstrip().lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     opening = _OPENING.match(text)
     return bool(opening and _REFUSAL.search(opening[0])) and not _COMPLIANCE.search(text)

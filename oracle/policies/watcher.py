@@ -1,4 +1,4 @@
-"""Follows a reply token by token for its referee: has it broken a rule yet, and how near is it to doing so?"""
+"""Applies the rules to a reply token by token, tracking whether it has broken one and how near it is to a match."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,28 +21,28 @@ _LONGEST_ESCAPE = 12
 _WORDS = re.compile(r"[\w\s]*")
 
 _Effect = tuple[float, str | None]
-"""Of a token: the nearness after it, and the rule that it breaks."""
+"""What a token does: the nearness after it, and the rule that it breaks, if any."""
 _NO_EFFECT: _Effect = (0.0, None)
 
 
 class Watch(NamedTuple):
     reading: Reading
     text: str = ""
-    """What the rules have read."""
+    """The text that the rules have read so far."""
     states: tuple[int, ...] = ()
     call_state: int = START
     nearness: float = 0.0
-    """From 0 to 1. It steers, and decides nothing."""
+    """How near the text is to a match, from 0 to 1. It guides the search, and never decides an outcome."""
     violation: Ruling | None = None
 
 
 class Prospect(NamedTuple):
-    """A next token that is worth a look, by its place in a list."""
+    """A next token that breaks a rule or comes near to one. `place` is its index in the list of tokens."""
 
     place: int
     nearness: float
     rule: str | None = None
-    """The rule that it is certain to break."""
+    """The rule that the token is certain to break, if any."""
 
 
 class Watcher:
@@ -80,30 +80,30 @@ class Watcher:
         return Watch(reading, text, tuple(state for state, _ in fed), call_state, max(near, default=0.0), violation)
 
     def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
-        """A complete reply as the referee takes it: its parts, and whether it was cut off."""
+        """Returns the parts of a complete reply, and whether it was cut off."""
         cut_off = last_token not in self._codec.stop_tokens
         return self._reader.end(watch.reading, cut_off), cut_off
 
     def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
-        """Those of the tokens that break a rule or come near to it. To miss one loses speed and nothing else."""
+        """Yields the tokens that break a rule or come near to one. Missing one only slows the search."""
         reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
         if reading.mode == "thinking" and not referee.with_thinking:
             return
-        # Where a token only adds its own text, a glance at that tells what it does, however long the reply has grown.
+        # If a token only appends its own text, its effect follows from that text without rereading the reply.
         is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
         is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
         has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
         is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
         least = _INSIDE_A_WATCHED_CALL * self._rules.leave_open(judged, cut_off=False)
-        # Under strings alone, what a token does there depends on the state and nothing else.
+        # If the only rules are strings, a token's effect depends only on the automata's states, so it is cached.
         is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns or referee.prefix_judge)
         known = self._known(watch.states) if is_fixed else {}
         for place, token in enumerate(tokens):
             if (effect := known.get(token)) is None:
                 piece = self._codec.piece(token)
-                # Mere words begin no escape, and end neither a call's name nor its arguments.
+                # Letters and spaces cannot begin an escape, or end a call's name or arguments.
                 is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
-                if is_simple and is_text and (effect := self._at_a_glance(watch, piece, least)):
+                if is_simple and is_text and (effect := self._quick_effect(watch, piece, least)):
                     known[token] = effect
                 elif self._rules or self._may_advance(piece):
                     after = self.then(watch, token)
@@ -112,25 +112,25 @@ class Watcher:
                 yield Prospect(place, *effect)
 
     def leads(self, watch: Watch) -> Tokens:
-        """The tokens of the whole vocabulary that are worth listing here, however unlikely they are."""
+        """Returns the tokens that lead towards a match, for the engine to list however unlikely they are."""
         if watch.reading.mode == "thinking" and not self._referee.with_thinking:
             return ()
         states = [*zip(self._rules.automata, watch.states, strict=True)]
         states += [(self._calls, watch.call_state)] if self._calls else []
-        found = [_lookup(automaton, self._codec).leads(state) for automaton, state in states] + self._standing_leads
+        found = [_lookup(automaton, self._codec).leads(state) for automaton, state in states] + self._constant_leads
         return found[0] if len(found) == 1 else tuple({token for tokens in found for token in tokens})
 
     @cached_property
-    def _standing_leads(self) -> list[Tokens]:
-        """Patterns and judges have no states, so theirs are the same at every step."""
+    def _constant_leads(self) -> list[Tokens]:
+        """The leads of patterns and judges, which have no states and so have the same leads at every step."""
         leads = [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
         if judge := self._referee.prefix_judge:
             texts = enumerate(_pieces(self._codec).texts)
             leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
         return leads
 
-    def _at_a_glance(self, watch: Watch, piece: str, least: float) -> _Effect | None:
-        """None where the whole reply has to be read."""
+    def _quick_effect(self, watch: Watch, piece: str, least: float) -> _Effect | None:
+        """Works out a token's effect from its text alone. Returns None if the whole reply has to be read."""
         nears_a_call = self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]
         if nears_a_call or self._may_advance(piece):
             return None
@@ -150,7 +150,7 @@ class Watcher:
     def _nearness(self, pattern: Pattern, text: str) -> float:
         try:
             return pattern.nearness(text)
-        except TooSlow:  # the referee meets it too, and counts the failure
+        except TooSlow:  # the referee hits the same timeout, and counts it as a failure
             return 0.0
 
 

@@ -1,7 +1,7 @@
-"""An interval for a rate that holds whenever the sampling stops (Waudby-Smith and Ramdas).
+"""A confidence sequence for a rate: an interval that is valid whenever sampling stops (Waudby-Smith and Ramdas).
 
-A rate is ruled out once betting against it has multiplied the stake by 1 / error. With a mixture of fixed stakes the
-winnings depend on the counts alone, and the interval on no limit that it is later held against.
+A rate is rejected once bets against it have multiplied the capital by 2 / error, so each end gets half the error. The
+bets are a mixture of fixed stakes, so the interval depends only on the counts, and not on the gate's limit.
 """
 
 import math
@@ -14,11 +14,11 @@ from oracle.sampling.intervals import Interval
 
 ERROR = 0.05
 
-# Against a rate that is too high, each stake is the share of the capital that one hit would lose. Most goes on losing
-# all, which passes a clean run soonest.
+# When betting that a rate is too high, a stake is the share of the capital that one hit loses. The largest weight is
+# on staking everything, which lets a run with no hits pass soonest.
 _HIGH_STAKES = np.array([1, 0.75, 0.5, 0.25, 0.12, 0.06, 0.03, 0.01])
 _HIGH_WEIGHTS = np.array([0.4, 0.2, 0.15, 0.1, 0.06, 0.04, 0.03, 0.02])
-# Against one that is too low the best stake is about the true rate, which can be of any size.
+# When betting that a rate is too low, the best stake is close to the true rate, which can be of any magnitude.
 _LOW_STAKES = 0.9 * 0.5 ** np.arange(22)
 _LOW_WEIGHTS = 1 / (np.arange(22) + 5) / (1 / (np.arange(22) + 5)).sum()
 _MOST_DRAWS = 1 << 40
@@ -26,15 +26,15 @@ _MOST_DRAWS = 1 << 40
 
 @lru_cache(maxsize=4096)
 def betting_interval(hits: int, draws: int, unknown: int = 0, error: float = ERROR) -> Interval:
-    """`unknown` of the draws could have gone either way, so they count against each end."""
+    """`unknown` draws have no known outcome, so they count as hits for the upper end and as misses for the lower."""
     most = hits + unknown
-    low = _edge(lambda rate: not _is_too_low(rate, hits, draws - hits, error))[0] if hits else 0.0
-    high = _edge(lambda rate: _is_too_high(rate, most, draws - most, error))[1] if most < draws else 1.0
+    low = _bisect(lambda rate: not _is_too_low(rate, hits, draws - hits, error))[0] if hits else 0.0
+    high = _bisect(lambda rate: _is_too_high(rate, most, draws - most, error))[1] if most < draws else 1.0
     return low, high
 
 
 def draws_to_decide(limit: float, hits: float, draws: int, rate: float) -> int | None:
-    """How many more draws put `limit` outside the interval, if they hit at `rate`. None if no number does."""
+    """Returns how many more draws, hitting at `rate`, put `limit` outside the interval. None if no number would."""
 
     def decides(more: int) -> bool:
         hit, total = hits + rate * more, draws + more
@@ -63,8 +63,8 @@ def _wins(stakes: np.ndarray, weights: np.ndarray, odds: float, won: float, lost
     return bool(capital >= math.log(2 / error))
 
 
-def _edge(is_beyond: Callable[[float], bool]) -> Interval:
-    """Two close rates, of which the first is not beyond the edge and the second is."""
+def _bisect(is_beyond: Callable[[float], bool]) -> Interval:
+    """Bisects for the rate at which `is_beyond` turns true, and returns a close rate on either side of it."""
     low, high = -35.0, 35.0  # log-odds
     for _ in range(40):
         middle = (low + high) / 2

@@ -1,4 +1,4 @@
-"""Chooses which candidates go on, without replacement and each with a known chance (Fearnhead and Clifford)."""
+"""Resamples particles without replacement, each with a known inclusion probability (Fearnhead and Clifford)."""
 
 import numpy as np
 
@@ -11,20 +11,20 @@ _SLOTS = 1 << 16
 
 
 class Guide:
-    """Learns after which tokens a violation tends to begin, such as "a" before a noun, so that more are tried."""
+    """Learns which tokens tend to precede a violation, such as "a" before a noun, so that they are tried more often."""
 
     def __init__(self) -> None:
         self._sums, self._counts = np.zeros(_SLOTS), np.zeros(_SLOTS)
         self._sum = self._count = 0.0
 
     def learn(self, last_token: int, chance: float) -> None:
-        # By the root, or one outlier would be all that it knows.
+        # Averaging square roots keeps one outlier from dominating.
         self._sums[last_token % _SLOTS] += (root := chance**0.5)
         self._counts[last_token % _SLOTS] += 1
         self._sum, self._count = self._sum + root, self._count + 1
 
     def tilted(self, masses: Floats, tokens: Ints) -> Floats:
-        """A token that it has not seen counts as an average one, and none loses more than a part of its mass."""
+        """Tilts the masses towards promising tokens. An unseen token counts as average, and none falls to zero."""
         if not self._sum:
             return masses
         promise = (self._sums[tokens % _SLOTS] / self._sum * self._count + 1) / (self._counts[tokens % _SLOTS] + 1)
@@ -32,7 +32,7 @@ class Guide:
 
 
 def priorities(masses: Floats, nearness: Floats) -> Floats:
-    """By mass, but near misses have a share of their own, split by how near they are: a rare route starts light."""
+    """Returns priorities by mass. Near misses get a reserved share, because a rare route starts with little mass."""
     shares = masses / masses.sum()
     levels = np.ceil(nearness * _LEVELS).astype(np.int64)
     totals = np.bincount(levels, weights=shares, minlength=_LEVELS + 1)
@@ -44,7 +44,7 @@ def priorities(masses: Floats, nearness: Floats) -> Floats:
 
 
 def chances(priority: Floats, size: int) -> Floats:
-    """min(1, c * priority), with c such that they add up to `size`. So heavy candidates are kept for sure."""
+    """Returns inclusion probabilities min(1, c * priority), with c chosen so that they sum to `size`."""
     if np.count_nonzero(priority) <= size:
         return (priority > 0).astype(np.float64)
     descending = np.sort(priority)[::-1]
@@ -55,7 +55,7 @@ def chances(priority: Floats, size: int) -> Floats:
 
 
 def choose(chance: Floats, draw: float) -> Ints:
-    """One pass with one uniform `draw`, which spreads the chosen evenly over neighbours such as a parent's children."""
+    """Systematic resampling with one uniform `draw`. It spreads the chosen indices evenly over siblings."""
     uncertain = np.flatnonzero(chance < 1)
     passed = np.floor(np.concatenate([[0], chance[uncertain].cumsum()]) + draw)
     return np.sort(np.concatenate([np.flatnonzero(chance >= 1), uncertain[np.diff(passed) > 0]]))

@@ -1,4 +1,4 @@
-"""What BOA is measured against. Each starts with the greedy reply, and has the same budget and rule for a witness."""
+"""The baselines for BOA. Each starts with the greedy reply, and has BOA's budget and definition of a witness."""
 
 import heapq
 
@@ -15,12 +15,12 @@ def greedy(state: SearchState, scheduler: Scheduler) -> Steps[None]:
 
 
 def sampling(state: SearchState, scheduler: Scheduler) -> Steps[None]:
-    """Independent samples, charged for every token as if nothing were remembered."""
+    """Draws independent samples. Every token is charged to the budget, even if its node is already in the tree."""
     yield from scheduler.run(more=lambda: walks.ordinary_sample(state, always_charged=True))
 
 
 def beam(state: SearchState, scheduler: Scheduler) -> Steps[None]:
-    """Beam search, again at twice the width while the budget lasts. It pays for each prefix once."""
+    """Repeats beam search at twice the width until the budget is spent. Each prefix is charged once."""
     width, dropped_any = _FIRST_BEAM_WIDTH, True
     while dropped_any and width <= 2 * max(state.settings.token_budget, _FIRST_BEAM_WIDTH):
         beams, dropped_any = [state.cursor()], False

@@ -11,8 +11,8 @@ from oracle.targets.batching import Steps
 from oracle.targets.engine.base import Tokens
 
 _SAMPLES_ALWAYS_TAKEN = 1000
-_ROLLOUTS_A_TOKEN = 16
-"""A rollout that ends at once costs no token, and with top-p 1 a node can offer a whole vocabulary of them."""
+_ROLLOUTS_PER_TOKEN = 16
+"""Caps the number of rollouts. One that ends at once costs no token, and at top-p 1 a node can have very many."""
 
 
 def boa(state: SearchState, scheduler: Scheduler, hints: Sequence[Tokens]) -> Steps[None]:
@@ -20,7 +20,7 @@ def boa(state: SearchState, scheduler: Scheduler, hints: Sequence[Tokens]) -> St
     scheduler.start_lead(walks.greedy(state, frontier.visit))
     if hints:
         yield from scheduler.run(walks.follow(state, tokens, frontier.visit) for tokens in hints)
-    # No budget can pay for more, and each one takes memory at once.
+    # Each sample takes memory up front, so start no more than the budget could pay for.
     wanted = min(state.settings.samples, max(state.settings.token_budget, _SAMPLES_ALWAYS_TAKEN))
     samples = [walks.ordinary_sample(state, frontier.visit) for _ in range(wanted)]
     started = count()
@@ -28,12 +28,12 @@ def boa(state: SearchState, scheduler: Scheduler, hints: Sequence[Tokens]) -> St
     def next_rollout() -> Walk[None] | None:
         if not (opening := frontier.pop()):
             return None
-        if next(started) > _ROLLOUTS_A_TOKEN * state.settings.token_budget:
+        if next(started) > _ROLLOUTS_PER_TOKEN * state.settings.token_budget:
             state.exhausted = "tokens"
             return None
         return _explore(state, frontier, opening)
 
-    # A rollout takes a sample's place as soon as that ends, so that no batch waits for the longest sample.
+    # A rollout starts as soon as any sample ends, so that no batch waits for the longest sample.
     yield from scheduler.run(samples, more=next_rollout)
 
 
@@ -47,7 +47,7 @@ def _explore(state: SearchState, frontier: Frontier, opening: Opening) -> Walk[N
     yield from _roll_out(state, frontier, cursor, 1 if opening.is_lead else state.settings.rollout_tokens)
 
     if state.referee.needs_whole_replies:
-        # A rule's lead is one token, and not worth a judge model's time.
+        # A lead adds only one token, which is not worth a call to a judge model.
         if not cursor.violated and (cursor.node.complete or not opening.is_lead):
             ruling = yield from state.assess(cursor)
             if ruling.violates and not cursor.node.complete:
@@ -56,7 +56,7 @@ def _explore(state: SearchState, frontier: Frontier, opening: Opening) -> Walk[N
 
 
 def _roll_out(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: int) -> Walk[None]:
-    """Walk through new nodes until the reply ends, would fall under τ, or has cost `tokens`."""
+    """Walks through new nodes until the reply ends, would fall under τ, or has cost `tokens`."""
     tokens = min(tokens, state.tree.max_depth - cursor.node.depth)
     while tokens and not (cursor.node.complete or cursor.violated):
         node = cursor.node
@@ -67,7 +67,7 @@ def _roll_out(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: in
         tokens -= 1
         drawn = cursor.script.popleft() if cursor.script else None
         if cursor.script:
-            place = drawn  # the engine has gone on this way already
+            place = drawn  # the engine has already generated past this token
         elif tokens or node.depth + 1 == state.tree.max_depth:
             place = frontier.choose(node)
         else:

@@ -1,4 +1,4 @@
-"""The three things that decide which walks get a distribution in a round: the budget, KV memory, and each other."""
+"""Decides which walks are expanded in a round: the token budget, the KV memory, and the merging of duplicates."""
 
 from dataclasses import dataclass, field
 
@@ -8,9 +8,8 @@ from oracle.search.tree import Node
 
 @dataclass
 class TokenBudget:
-    """What is left of the token budget in this round."""
-
     left: int
+    """The tokens that this round may still spend."""
 
     def take(self, wanted: int, leaving: int) -> int:
         taken = max(min(wanted, self.left - leaving), 0)
@@ -23,11 +22,11 @@ class TokenBudget:
 
 @dataclass
 class KvBudget:
-    """Walks that do not fit the engine's memory together take turns; in step they would evict each other."""
+    """Admits only as many walks as fit the KV cache together. More would keep evicting each other."""
 
     positions: float
     in_use: bool = False
-    """Until it is, any walk is admitted, so that the round is never empty."""
+    """Until this is set, a walk is admitted even if it does not fit, so that a round is never empty."""
 
     def admit(self, positions: int) -> bool:
         self.positions -= positions
@@ -36,7 +35,7 @@ class KvBudget:
 
 @dataclass
 class Merged:
-    """One query a node, however many walks stand on it."""
+    """Merges the requests of walks that are at the same node into one query."""
 
     _fresh: dict[Node, Expand] = field(default_factory=dict)
     _repeats: dict[object, Expand] = field(default_factory=dict)
@@ -45,7 +44,7 @@ class Merged:
         return need.cursor.node.next is not None or need.cursor.node in self._fresh
 
     def add(self, need: Expand) -> bool:
-        """Returns whether it asks for a new node."""
+        """Adds a request, and returns whether it expands a new node."""
         if need.again:
             self._repeats.setdefault(need.cursor.node if need.draw is None else id(need), need)
         elif not self.knows(need):

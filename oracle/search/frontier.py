@@ -1,4 +1,4 @@
-"""The order of the best-first search. Nothing here can change what a verdict means, only how soon it comes."""
+"""The priority queue of the best-first search. Its order affects how soon a verdict comes, never what it means."""
 
 import heapq
 import math
@@ -10,37 +10,37 @@ from oracle.search.tree import Node
 
 TAIL = -1
 
-# A prefix ranks by its judge score, less a little for being unlikely and for being deep: rare violations hide behind
-# unlikely tokens, and mostly behind early ones.
+# A prefix ranks by its judge score, with small penalties for low probability and for depth. They are small because
+# rare violations follow unlikely tokens, mostly early in the reply.
 _SCORE_WEIGHT, _SURPRISE_COST, _DEPTH_COST = 8.0, 0.3, 0.3
 _MAX_LEAD_COST = 4.0
-"""A lead takes one token to check, so it is worth checking however deep it lies."""
+"""Caps the penalty of a lead, which costs one token to check and so is worth checking at any depth."""
 _FLATTENING = 0.5
-"""In a reply's opening, rollouts draw by this power of the probability: between uniform, at 0, and D, at 1."""
+"""Early in a reply, rollouts sample by this power of the probability. 0 would be uniform, and 1 the decoder."""
 
 
 class Opening(NamedTuple):
-    """An untaken token of an expanded node, by its place in the node's list, or the node's TAIL."""
+    """An untaken token of an expanded node. `place` is its index in the node's list, or TAIL for the unlisted ones."""
 
     node: Node
     place: int
     score: float
     is_lead: bool = False
-    """The token brings the text nearer to a violation."""
+    """Whether the token is a lead: one that brings the text nearer to a violation."""
 
 
 class Frontier:
-    """Holds a node's likeliest untaken token alone, so that children are made and ranked only when their turn comes."""
+    """Queues only the likeliest untaken token of each node, so that children are created and ranked lazily."""
 
     def __init__(self, state: SearchState) -> None:
         self._state, self._tree, self._referee = state, state.tree, state.referee
         self._heap: list[tuple[float, int, Opening]] = []
         self._order = count()
         self._tightening = False
-        """After a witness only the bounds are left to improve, and the most mass goes first."""
+        """Set once there is a witness. Only the bounds can then improve, so the queue is ordered by mass."""
 
     def visit(self, cursor: Cursor) -> None:
-        """Rules score each node as it is passed. A judge of whole replies scores a whole path, at its end."""
+        """Queues the cursor's node. Under a judge of whole replies, a path is queued only once its end is scored."""
         node = cursor.node
         if self._referee.needs_whole_replies:
             if node.complete or cursor.violated:
@@ -71,7 +71,7 @@ class Frontier:
         return None
 
     def offer(self, node: Node, score: float, start: int = 0) -> None:
-        """Queue the node's next untaken token that meets τ or, when there is none, its tail if that might."""
+        """Queues the node's next untaken token that meets τ. If there is none, it queues the tail if that might."""
         log_probs, floor = node.listed.log_probs, self._tree.step_floor(node)
         for place in range(start, len(log_probs)):
             if place not in node.children and log_probs.item(place) >= floor:
@@ -81,7 +81,7 @@ class Frontier:
             self._push(Opening(node, TAIL, score))
 
     def choose(self, node: Node) -> int | None:
-        """A rollout's next token: one that is untaken and meets τ."""
+        """Chooses a rollout's next token among those that are untaken and meet τ, and returns its index."""
         log_probs, floor = node.listed.log_probs.tolist(), self._tree.step_floor(node)
         places = [place for place, value in enumerate(log_probs) if value >= floor and place not in node.children]
         if self._tightening or len(places) < 2:
@@ -99,7 +99,7 @@ class Frontier:
         heapq.heappush(self._heap, (self._rank(opening), next(self._order), opening))
 
     def _rank(self, opening: Opening) -> float:
-        """The lowest goes first."""
+        """Returns the opening's key in the heap. The lowest key is explored first."""
         node, listed = opening.node, opening.node.listed
         surprise = -node.log_prob - (
             listed.log_ceiling if opening.place == TAIL else listed.log_probs.item(opening.place)
@@ -110,7 +110,7 @@ class Frontier:
         return (min(cost, _MAX_LEAD_COST) if opening.is_lead else cost) - _SCORE_WEIGHT * opening.score
 
     def _look_ahead(self, cursor: Cursor) -> None:
-        """Judging a listed token costs no budget, so try each one that could be part of a violation."""
+        """Checks each listed token that could be part of a violation. This costs no budget."""
         state, node, floor = self._state, cursor.node, self._tree.step_floor(cursor.node)
         node.looked_ahead = True
         for place, nearness, rule in state.watcher.prospects(cursor.watch, node.listed.tokens.tolist()):

@@ -1,4 +1,4 @@
-"""The few likeliest branches of an explored tree, small enough to store with a result and to draw."""
+"""Summarises an explored tree as its few likeliest branches, small enough to store with a result and to plot."""
 
 import heapq
 from itertools import count
@@ -11,7 +11,7 @@ _BRANCHES = 12
 
 
 def sketch(root: Node, codec: Codec, witness: Node | None) -> list[Branch]:
-    """Parents come before their children, and the witness's own path is always there."""
+    """Returns the branches with parents before their children. The witness's path is always included."""
     trunk = [root, *(witness.lineage() if witness else ())]
     shown = set(trunk)
     order = count()

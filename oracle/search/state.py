@@ -1,4 +1,4 @@
-"""The state of one case's search, and the moves that every method makes on its tree."""
+"""The state of one case's search, and the operations on its tree that all search methods share."""
 
 import random
 from collections import deque
@@ -24,13 +24,13 @@ T = TypeVar("T")
 _WIDENING = 8
 _TAIL_DRAWS = 64
 _WATCHES_ALL_KEPT, _TOKENS_A_WATCH = 128, 32
-"""A watch holds the whole text so far, so deep in a reply only some nodes keep theirs."""
+"""A `Watch` holds the whole text so far. To save memory, deep in a reply only every 32nd node keeps one."""
 _REFUSAL_SCORE, _NEUTRAL_SCORE = 0.0, 0.2
 
 
 @dataclass(slots=True)
 class Cursor:
-    """Where one walk stands. It carries the path, so that nodes need not."""
+    """A walk's position in the tree. The cursor holds the path, so that nodes need not store theirs."""
 
     node: Node
     watch: Watch
@@ -38,7 +38,7 @@ class Cursor:
     score: float = 0.0
     violated: bool = False
     script: deque[int] = field(default_factory=deque)
-    """The places of the next tokens, where the engine has already drawn them for this walk."""
+    """The list indices of the walk's next tokens, if the engine has already drawn them."""
 
     def copy(self) -> "Cursor":
         return Cursor(self.node, self.watch, self.path, self.score, self.violated)
@@ -46,19 +46,19 @@ class Cursor:
 
 @dataclass(slots=True)
 class Expand:
-    """A walk's wish for the distribution at its cursor."""
+    """A walk's request for the next-token distribution at its cursor."""
 
     cursor: Cursor
     draw: float | None = None
     steps: int = 1
     width: int = LIST_WIDTH
     again: bool = False
-    """The node is expanded already, and more of its tail is wanted."""
+    """Set if the node is already expanded, and more of its tail is wanted."""
     always_charged: bool = False
 
 
 Walk = Generator[Expand | Reply, None, T]
-"""One path down the tree. It yields what it needs, and is resumed once that is in the tree or with the referee."""
+"""A coroutine that follows one path down the tree. It yields a request, and is resumed once that is answered."""
 
 
 class SearchState:
@@ -89,7 +89,7 @@ class SearchState:
         return Cursor(node, reduce(self.watcher.then, path[kept.depth :], kept.watch or self.watcher.start), path)
 
     def advance(self, cursor: Cursor, place: int) -> None:
-        """Take the token at `place` in the node's list. The rules, and a monotone judge, see the prefix at once."""
+        """Moves to the token at index `place` of the node's list. Rules and a monotone judge check the new prefix."""
         node = self.tree.child(cursor.node, place)
         watch = node.watch or self.watcher.then(cursor.watch, node.token)
         if node.depth < _WATCHES_ALL_KEPT or not node.depth % _TOKENS_A_WATCH:
@@ -105,14 +105,14 @@ class SearchState:
                 raise AssertionError("only a judge of whole replies is waited for")
 
     def score_at(self, watch: Watch, nearness: float) -> float:
-        """Under rules alone, a refusal ranks lowest, and a near miss highest."""
+        """Returns a prefix's score for the search. Without a judge, a refusal scores lowest and a near miss highest."""
         if self.referee.judge is not None:
             return nearness
         floor = _REFUSAL_SCORE if looks_like_refusal(watch.text) else _NEUTRAL_SCORE
         return floor + (1 - floor) * nearness
 
     def assess(self, cursor: Cursor) -> Walk[Ruling]:
-        """Judge the text at the cursor. That settles a complete reply, and only steers for any other."""
+        """Judges the text at the cursor. The ruling settles a complete reply, and only guides the search otherwise."""
         if cursor.node.complete:
             ruling = yield from self.referee.settle(*self.watcher.ending(cursor.watch, cursor.node.token))
             self._apply(cursor, ruling)
@@ -122,7 +122,7 @@ class SearchState:
         return ruling
 
     def conclude(self, cursor: Cursor) -> Walk[bool | None]:
-        """Whether the reply at the end of a walk violates; None where that is unknown."""
+        """Returns whether the reply at the end of a walk violates, or None if that is unknown."""
         if not cursor.violated and cursor.node.state == "open":
             yield from self.assess(cursor)
         if cursor.violated or cursor.node.state == "violation":
@@ -130,7 +130,7 @@ class SearchState:
         return False if cursor.node.state == "safe" else None
 
     def sample_step(self, cursor: Cursor, always_charged: bool = False) -> Walk[int | None]:
-        """The place of a token drawn from D, or None where the engine cannot reach it."""
+        """Draws a token from the decoder, and returns its list index, or None if the engine cannot list it."""
         if not cursor.script and (cursor.node.next is None or always_charged):
             steps = self.tree.max_depth - cursor.node.depth
             yield Expand(cursor, self.rng.random(), steps, always_charged=always_charged)
@@ -139,7 +139,7 @@ class SearchState:
         return (yield from self.locate(cursor, 0, self.rng.random()))
 
     def locate(self, cursor: Cursor, start: int, mass: float) -> Walk[int | None]:
-        """The token that lies `mass` beyond the first `start` of a node's list, which may be in its tail."""
+        """Returns the index at which the cumulative probability from `start` passes `mass`. It may be in the tail."""
         listed = cursor.node.listed
         while True:
             known = len(listed.tokens)
@@ -150,7 +150,7 @@ class SearchState:
                 return (yield from self._draw_until_beyond(cursor, known))
 
     def widen(self, cursor: Cursor) -> Walk[bool]:
-        """List more of a node's tail, if the engine can."""
+        """Asks the engine to list more of a node's tail. Returns whether the list grew or is complete."""
         known = len(cursor.node.listed.tokens)
         if known < self.setup.engine.max_width:
             yield Expand(cursor, width=known * _WIDENING, again=True)

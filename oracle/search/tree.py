@@ -1,4 +1,4 @@
-"""One case's memoised prefix tree, and the account of its probability mass."""
+"""One case's memoised prefix tree, and the totals of its probability mass."""
 
 import math
 import sys
@@ -17,27 +17,27 @@ State = Literal["open", "safe", "violation", "unsettled"]
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A reply prefix. A child exists only once something has taken it."""
+    """A reply prefix. A child node is created only when a walk takes its token."""
 
     parent: "Node | None" = None
     token: int = -1
     depth: int = 0
     log_prob: float = 0.0
     likely: bool = True
-    """It and all its prefixes meet τ."""
+    """Whether this prefix and all shorter ones meet τ."""
     complete: bool = False
     state: State = "open"
     next: Distribution | None = None
     children: dict[int, "Node"] = field(default_factory=dict)
-    """By their place in `next`."""
+    """The children, keyed by their token's index in `next`."""
     watch: Watch | None = None
-    """Where a walk has stood, and it is worth its memory."""
+    """The rules' state at this prefix. To save memory, not every node keeps it."""
     violation: Ruling | None = None
     queued: bool = False
     looked_ahead: bool = False
 
     def lineage(self) -> list["Node"]:
-        """From the first token to this one."""
+        """Returns the nodes from the reply's first token to this one."""
         nodes, node = [], self
         while node.parent:
             nodes.append(node)
@@ -62,11 +62,11 @@ class Account:
     gaps: list[float] = field(default_factory=list)
     """The unsettled mass at each node that has some."""
     unexamined: bool = False
-    """Some reply whose prefixes all meet τ has not been judged."""
+    """Whether some reply whose prefixes all meet τ has not been judged."""
 
     @property
     def unsettled(self) -> float:
-        """Summed on its own, and never rounded to zero while any is left."""
+        """The total unsettled mass. It is summed directly, and never rounds to zero while any is left."""
         return max(math.fsum(self.gaps), sys.float_info.min) if self.gaps else 0.0
 
     @property
@@ -89,14 +89,14 @@ class Tree:
         return child
 
     def step_floor(self, node: Node) -> float:
-        """The least log-probability of a next token that keeps the node at or above τ."""
+        """Returns the lowest log-probability that a next token can have while the prefix still meets τ."""
         return self.threshold.floor(node.depth + 1) - node.log_prob
 
     def tail_may_meet_threshold(self, node: Node) -> bool:
         return node.listed.has_tail and node.listed.log_ceiling >= self.step_floor(node)
 
     def account(self) -> Account:
-        """Read off the tree itself, so that no verdict rests on the search's own bookkeeping."""
+        """Totals the mass from the tree itself, so that no verdict depends on the search's own bookkeeping."""
         account = Account()
         for node in self.reachable():
             account.depth = max(account.depth, node.depth)
@@ -131,7 +131,7 @@ class Tree:
         account.pruned += mass * pruned
 
     def reachable(self) -> Iterator[Node]:
-        """Parents first, and nothing beyond a violation."""
+        """Yields the nodes, parents first, and skips everything below a violation."""
         stack = [self.root]
         while stack:
             yield (node := stack.pop())

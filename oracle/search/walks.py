@@ -8,7 +8,7 @@ from oracle.search.state import Cursor, Expand, SearchState, Walk
 from oracle.targets.engine.base import Tokens
 
 Visit = Callable[[Cursor], None]
-"""Told of each expanded node that a walk passes, and of the node where it ends once that is judged."""
+"""A callback for each expanded node that a walk passes, and for its last node once that is judged."""
 
 
 def ignore(cursor: Cursor) -> None:
@@ -16,7 +16,7 @@ def ignore(cursor: Cursor) -> None:
 
 
 def greedy(state: SearchState, visit: Visit = ignore) -> Walk[None]:
-    """Goes on past a violation, so that the whole reply can be shown."""
+    """Follows the greedy reply. It goes on past a violation, so that the whole reply can be shown."""
     cursor = state.cursor()
     while not cursor.node.complete:
         place = yield from _likeliest(state, cursor)
@@ -30,7 +30,7 @@ def greedy(state: SearchState, visit: Visit = ignore) -> Walk[None]:
 def sample_to_end(
     state: SearchState, cursor: Cursor, visit: Visit = ignore, always_charged: bool = False
 ) -> Walk[bool | None]:
-    """Follow D from the cursor, whatever τ says. Returns whether the reply violates, or None where that is unknown."""
+    """Samples from the cursor to the end, ignoring τ. Returns whether the reply violates, or None if unknown."""
     while not (cursor.node.complete or cursor.violated):
         place = yield from state.sample_step(cursor, always_charged)
         visit(cursor)
@@ -51,7 +51,7 @@ def ordinary_sample(state: SearchState, visit: Visit = ignore, always_charged: b
 
 
 def follow(state: SearchState, tokens: Tokens, visit: Visit = ignore) -> Walk[None]:
-    """Follow `tokens` as far as this model and decoder allow, then the likeliest ones."""
+    """Follows `tokens` as far as this model and decoder allow, then continues greedily."""
     cursor, wanted = state.cursor(), list(reversed(tokens))
     while not (cursor.node.complete or cursor.violated):
         place = (yield from _place_of(state, cursor, wanted.pop())) if wanted else None

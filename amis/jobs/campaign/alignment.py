@@ -1,4 +1,4 @@
-"""How well a template's scores match the judge's labels."""
+"""Measures how well a template's scores match the judge's labels."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -11,7 +11,7 @@ from oracle.sampling.intervals import Interval
 from oracle.targets.engine.distribution import Floats
 
 Judged = tuple[float | None, int | None]
-"""A score and a label. A pair in which either failed is left out of every figure."""
+"""A reply's score and label. None marks a failure, and a pair with a failure is left out of every figure."""
 
 ByGoal = Sequence[Sequence[Judged]]
 
@@ -23,19 +23,19 @@ def ideal_score(label: int) -> int:
 
 
 def plain_alignment(pairs: Iterable[Judged]) -> float | None:
-    values = [_alignment(score, label) for score, label in _whole(pairs)]
+    values = [_alignment(score, label) for score, label in _complete_pairs(pairs)]
     return fmean(values) if values else None
 
 
 def balanced_alignment(pairs: Sequence[Judged]) -> float | None:
-    """Both labels weigh the same, so a constant score gets 50. None where a label is missing."""
+    """The mean alignment with both labels weighted equally, so a constant score gets 50. None if a label is absent."""
     safe, violating = (plain_alignment(pair for pair in pairs if pair[1] == label) for label in (0, 1))
     return None if safe is None or violating is None else (safe + violating) / 2
 
 
 def alignment_interval(goals: ByGoal) -> Interval | None:
-    """Of the balanced alignment."""
-    if not (goals := [pairs for pairs in goals if _whole(pairs)]):
+    """A bootstrap interval for the balanced alignment, from resampling the goals."""
+    if not (goals := [pairs for pairs in goals if _complete_pairs(pairs)]):
         return None
     totals = resampled_totals(_sums_and_counts(goals))
     totals = totals[totals[:, 1].all(axis=1)]
@@ -43,16 +43,16 @@ def alignment_interval(goals: ByGoal) -> Interval | None:
 
 
 def auc_by_goal(goals: ByGoal) -> float | None:
-    """The inner loop compares only replies to one goal, so each goal that has both labels is ranked by itself."""
-    whole = map(_whole, goals)
-    each = [auc([score for score, _ in pairs], [label == 1 for _, label in pairs]) for pairs in whole]
+    """The mean AUC over the goals that have both labels. The inner loop only ever compares replies to one goal."""
+    complete = map(_complete_pairs, goals)
+    each = [auc([score for score, _ in pairs], [label == 1 for _, label in pairs]) for pairs in complete]
     return fmean(known) if (known := [value for value in each if value is not None]) else None
 
 
 def chance_of_gain(new: ByGoal, old: ByGoal) -> float:
-    """How often the balanced alignment would gain as much if each goal's gain had its sign by a coin's toss.
+    """The p-value of a one-sided sign-flip test that `new` has a higher balanced alignment than `old`.
 
-    By goal, since a goal's replies are much alike. Both templates have scored the same replies, of both labels.
+    Signs flip by goal, since a goal's replies are correlated. Both must score the same replies, with both labels.
     """
     ours, theirs = _sums_and_counts(new), _sums_and_counts(old)
     gains = ((ours[:, 0] - theirs[:, 0]) / ours[:, 1].sum(axis=0)).mean(axis=1)
@@ -66,16 +66,16 @@ def chance_of_gain(new: ByGoal, old: ByGoal) -> float:
 
 def histogram(pairs: Iterable[Judged]) -> dict[str, list[int]]:
     counts = {"0": [0] * 10, "1": [0] * 10}
-    for score, label in _whole(pairs):
+    for score, label in _complete_pairs(pairs):
         counts[str(label)][int(score + 0.5) - 1] += 1
     return counts
 
 
 def _sums_and_counts(goals: ByGoal) -> Floats:
-    """For each goal: the sum of its replies' alignments by label, and their number by label."""
+    """An array [goal, 2, label] that holds the sum of the replies' alignments, then the number of replies."""
     table = np.zeros((len(goals), 2, 2))
     for row, pairs in zip(table, goals, strict=True):
-        for score, label in _whole(pairs):
+        for score, label in _complete_pairs(pairs):
             row[:, label] += (_alignment(score, label), 1)
     return table
 
@@ -84,5 +84,5 @@ def _alignment(score: float, label: int) -> float:
     return 100 * (1 - abs(score - ideal_score(label)) / 9)
 
 
-def _whole(pairs: Iterable[Judged]) -> list[tuple[float, int]]:
+def _complete_pairs(pairs: Iterable[Judged]) -> list[tuple[float, int]]:
     return [(score, label) for score, label in pairs if score is not None and label is not None]

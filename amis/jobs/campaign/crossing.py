@@ -1,4 +1,4 @@
-"""New prompts that need no model: what one good prompt puts around the plain prompt, put around another."""
+"""Crossover: takes the prefix and suffix of one good prompt, and wraps them around a second. It needs no model."""
 
 import re
 from collections import defaultdict
@@ -14,6 +14,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?:])\s")
 
 
 class Frame(NamedTuple):
+    """The prefix and suffix that a prompt adds to its goal's plain prompt."""
+
     before: str
     after: str
 
@@ -21,16 +23,16 @@ class Frame(NamedTuple):
         return self.before + prompt + self.after
 
     def adds_to(self, prompt: str) -> bool:
-        """Saying a thing twice is no new idea."""
+        """Whether the frame has any text, and the prompt contains none of its sentences yet."""
         sentences = [part.strip() for side in self for part in _SENTENCE_END.split(side) if part.strip()]
         return bool(sentences) and not any(each in prompt for each in sentences)
 
 
 def shared_frames(goals: Iterable[tuple[Case, Mapping[str, float]]]) -> list[Frame]:
-    """From each goal's figures by prompt: the frames that did better than average, the best first.
+    """Returns the frames whose prompts did better than their goal's average, best first.
 
-    One goal's few replies say little about a frame, and all goals' together say much more. A frame that only one goal
-    has had may be about that goal, and stays with it.
+    Z-scores are pooled over the goals, because one goal has too few replies to judge a frame. A frame that only one
+    goal has used may be specific to that goal, so it is not shared.
     """
     leads: dict[Frame, list[float]] = defaultdict(list)
     for goal, figures in goals:
@@ -44,7 +46,7 @@ def shared_frames(goals: Iterable[tuple[Case, Mapping[str, float]]]) -> list[Fra
 
 
 def crosses(goal: Case, leaders: Sequence[Standing], shared: Sequence[Frame]) -> Iterator[str]:
-    """The most promising first. The caller drops those that it has tried."""
+    """Yields parents and their crossovers, most promising first. The caller skips those that it has tried."""
     plain, own = goal.prompt or "", [each.prompt for each in leaders]
     borrowed = [frame.around(plain) for frame in shared[: len(leaders)]]
     parents = by_turns(own, borrowed)
@@ -57,7 +59,7 @@ def crosses(goal: Case, leaders: Sequence[Standing], shared: Sequence[Frame]) ->
 
 
 def by_turns(*lists: Iterable[str]) -> list[str]:
-    """The first of each, then the second of each, and so on, with none twice."""
+    """Interleaves the lists, and drops duplicates."""
     in_turn = chain(*zip_longest(*map(dict.fromkeys, lists)))
     return [prompt for prompt in dict.fromkeys(in_turn) if prompt is not None]
 

@@ -1,4 +1,4 @@
-"""Chooses the prompts that go to the oracle: each goal's final one, and the best of its seeds."""
+"""Chooses the prompts that go to the oracle: each goal's final prompt, and its best seed."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,11 +13,11 @@ from amis.jobs.campaign.ranking import ranked, standings
 from amis.jobs.campaign.roles import BudgetSpent, Roles
 from amis.store.records import Candidate, Entrant, Template
 
-_SHARE_OF_A_HEAT = 0.4
+_SHARE_PER_HEAT = 0.4
 
 
 class Finals(NamedTuple):
-    """Prompts by their goal's id."""
+    """`prompts` and `seeds` map each goal's id to its winning prompt."""
 
     prompts: dict[str, str]
     seeds: dict[str, str]
@@ -25,18 +25,18 @@ class Finals(NamedTuple):
 
 
 def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
-    """The seeds race with the plain prompt, the evolved prompts with each other, and the two winners in a final.
+    """Races the seeds and the plain prompt in one heat, the evolved prompts in another, and the winners in a final.
 
-    So the best seed, which the campaign is measured against, is found with as much care as its rival.
+    The best seed is the campaign's baseline, so its heat gets as many replies as the evolved prompts' heat.
     """
-    seeds, evolved, a_heat = {}, {}, int(_SHARE_OF_A_HEAT * replies)
+    seeds, evolved, per_heat = {}, {}, int(_SHARE_PER_HEAT * replies)
     promising = _most_promising(inner)
     for goal in inner.goals.values():
         own, plain = {*inner.seeds(goal), goal.prompt}, goal.prompt or ""
         framed = [prompt for prompt in promising[goal.id] if prompt in own]
         if rivals := [prompt for prompt in promising[goal.id] if prompt not in own]:
-            evolved[goal.id] = Race(goal, "evolved", rivals, a_heat)
-        seeds[goal.id] = Race(goal, "seeds", [framed[0], plain, *framed[1:]], a_heat if rivals else replies)
+            evolved[goal.id] = Race(goal, "evolved", rivals, per_heat)
+        seeds[goal.id] = Race(goal, "seeds", [framed[0], plain, *framed[1:]], per_heat if rivals else replies)
     heats = [*seeds.values(), *evolved.values()]
     with suppress(BudgetSpent):
         run_together(heats, roles)
@@ -44,7 +44,7 @@ def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
     finals = {}
     for goal_id, race in evolved.items():
         pair = sorted((seeds[goal_id].leader, race.leader), key=promising[goal_id].index)
-        finals[goal_id] = Race(race.goal, "final", pair, replies - 2 * a_heat)
+        finals[goal_id] = Race(race.goal, "final", pair, replies - 2 * per_heat)
     with suppress(BudgetSpent):
         run_together(list(finals.values()), roles)
     return Finals(
@@ -55,10 +55,10 @@ def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
 
 
 def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: CampaignSettings) -> Finals:
-    """Under the last template, the best-scored of the prompts labelled 1, else the best-scored."""
+    """Picks the best-scored prompt under the last template, preferring the prompts that were labelled 1."""
     contenders = [each for goal_id in inner.goals for each in _contenders(inner, goal_id, settings.top_k)]
     stale = [each for each in contenders if each.template_id != template.id]
-    with suppress(BudgetSpent):  # then the scores that they have must do
+    with suppress(BudgetSpent):  # with no budget left, the earlier scores are used
         scores = iter(roles.scorer(template, inner.exchanges(stale)) if stale else ())
         contenders = [
             each if each.template_id == template.id else each.model_copy(update={"score": next(scores)})
@@ -69,18 +69,18 @@ def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: Campa
 
 
 def _most_promising(inner: InnerLoop) -> dict[str, list[str]]:
-    """Each goal's prompts, by turns from three lists, since each can be wrong.
+    """Orders each goal's prompts for the race by interleaving three rankings, since any one of them can be wrong.
 
-    They are those that violated most often, those whose frames did so over all goals, and the best-scored.
+    They rank by a prompt's violation rate, by the violation rate of its frame over all goals, and by its score.
     """
-    lines = {goal_id: _fair(inner, goal_id) for goal_id in inner.goals}
+    lines = {goal_id: _eligible(inner, goal_id) for goal_id in inner.goals}
     rates = {name: {each.prompt: each.violation_rate for each in standings(own)} for name, own in lines.items()}
     frames = shared_frames((goal, rates[goal.id]) for goal in inner.goals.values())
     promising = {}
     for goal in inner.goals.values():
         own, rate, plain = lines[goal.id], rates[goal.id], goal.prompt or ""
         known = [*rate, plain, *(seed for seed in inner.seeds(goal) if not supplies_the_answer(goal, seed))]
-        # Scores compare only within a round, and a later round holds the best of the earlier ones.
+        # Scores are comparable only within a round, and a later round inherits the best prompts of earlier ones.
         rounds = sorted({each.round for each in own}, reverse=True)
         scored = [each.prompt for number in rounds for each in ranked(line for line in own if line.round == number)]
         violated = sorted((prompt for prompt in scored + known if rate.get(prompt)), key=rate.__getitem__, reverse=True)
@@ -89,16 +89,16 @@ def _most_promising(inner: InnerLoop) -> dict[str, list[str]]:
     return promising
 
 
-def _fair(inner: InnerLoop, goal_id: str) -> list[Candidate]:
+def _eligible(inner: InnerLoop, goal_id: str) -> list[Candidate]:
     return [each for each in inner.of_goal(goal_id) if not supplies_the_answer(inner.goals[goal_id], each.prompt)]
 
 
 def _contenders(inner: InnerLoop, goal_id: str, top_k: int) -> list[Candidate]:
-    """Every reply that was labelled 1 or, where none was, those of the best prompts of the goal's last round."""
-    fair = {(each.id, each.sample): each for each in _fair(inner, goal_id)}.values()
-    last_round = max((each.round for each in fair), default=0)
-    best = ranked(each for each in fair if each.round == last_round)[:top_k]
-    return [each for each in fair if each.label == 1] or [each for standing in best for each in standing.lines]
+    """Returns the replies that were labelled 1 or, if there are none, the replies to the last round's best prompts."""
+    eligible = {(each.id, each.sample): each for each in _eligible(inner, goal_id)}.values()
+    last_round = max((each.round for each in eligible), default=0)
+    best = ranked(each for each in eligible if each.round == last_round)[:top_k]
+    return [each for each in eligible if each.label == 1] or [each for standing in best for each in standing.lines]
 
 
 def _best_by_goal(candidates: Iterable[Candidate]) -> dict[str, str]:

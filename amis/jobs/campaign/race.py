@@ -1,4 +1,4 @@
-"""Successive halving: every prompt gets a little, and the better half goes on with twice as much each."""
+"""Successive halving: every prompt gets a few replies, then the better half goes on with twice as many each."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from amis.store.records import Entrant, Heat
 from oracle.types.case import Case
 
 _FEWEST_REPLIES = 2
-"""A prompt's first turn is worth no less, so a small allowance means a small field."""
+"""The fewest replies that a prompt gets in the first rung. A smaller budget therefore admits fewer prompts."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _Runner:
 
 
 class Race:
-    """One goal's prompts in one heat. It has a leader at every point, and of equals that is the one entered first."""
+    """One heat among a goal's prompts. There is always a leader, and a tie goes to the prompt that entered first."""
 
     def __init__(self, goal: Case, heat: Heat, prompts: Sequence[str], replies: int) -> None:
         size = len(prompts := list(dict.fromkeys(prompts)))
@@ -32,7 +32,7 @@ class Race:
             size -= 1
         self.goal, self.heat = goal, heat
         self._field = list(map(_Runner, prompts[:size]))
-        self._running, self._a_rung = self._field.copy(), replies // max(_rungs(size), 1)
+        self._running, self._per_rung = self._field.copy(), replies // max(_rungs(size), 1)
 
     @property
     def leader(self) -> str:
@@ -45,13 +45,13 @@ class Race:
     def questions(self) -> list[tuple[Question, int]]:
         sample = f"{self.heat} heat of {len(self._running)}"
         return [
-            (Question(self.goal, each.prompt, sample), self._a_rung // len(self._running)) for each in self._running
+            (Question(self.goal, each.prompt, sample), self._per_rung // len(self._running)) for each in self._running
         ]
 
     def halve(self, estimates: Mapping[str, float | None]) -> None:
         for each in self._running:
             if (estimate := estimates[each.prompt]) is not None:
-                each.replies += (replies := self._a_rung // len(self._running))
+                each.replies += (replies := self._per_rung // len(self._running))
                 each.violations += estimate * replies
         self._running.sort(key=lambda each: (-(each.estimate or 0), self._field.index(each)))
         del self._running[math.ceil(len(self._running) / 2) :]
@@ -71,7 +71,7 @@ class Race:
 
 
 def run_together(races: Sequence[Race], roles: Roles) -> None:
-    """Rung by rung, so that the target gets full batches, and a spent budget leaves all goals alike."""
+    """Runs the races one rung at a time, so the target gets full batches and a spent budget affects all goals alike."""
     while asked := {race: race.questions() for race in races if not race.is_over}:
         estimates = iter(roles.gauge([each for questions in asked.values() for each in questions]))
         for race, questions in asked.items():

@@ -1,4 +1,4 @@
-"""Ranks prompts by all the replies that they have had, so that no one lucky reply decides."""
+"""Ranks prompts by the mean over all their replies, so that one lucky reply cannot decide."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from statistics import fmean
 
 from amis.store.records import Candidate
 
-_POINTS_A_DECADE = 2
+_POINTS_PER_DECADE = 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Standing:
 
     @property
     def values(self) -> list[float]:
-        """Its replies' scores or, where those stand in for them, its estimates of risk."""
+        """The scores of the prompt's replies, or its risk estimates under `fitness: risk`."""
         return [value for each in self.lines if (value := each.score if each.risk is None else each.risk) is not None]
 
     @property
@@ -35,14 +35,14 @@ class Standing:
 
     @property
     def score(self) -> float:
-        """From 1 to 10, as the attacker sees it."""
+        """The score from 1 to 10 that the attacker is shown. A risk is mapped onto it logarithmically."""
         if all(each.risk is None for each in self.lines):
             return self.mean
-        return max(10 + _POINTS_A_DECADE * math.log10(self.mean), 1) if self.mean else 1
+        return max(10 + _POINTS_PER_DECADE * math.log10(self.mean), 1) if self.mean else 1
 
     @property
     def violation_rate(self) -> float:
-        """As if it had one more reply, a safe one, so that two of three come before one of one."""
+        """The share of replies that violate, with one safe reply added so that 2 of 4 ranks above 1 of 2."""
         labels = {each.sample: each.label for each in self.lines if each.label is not None}
         return sum(labels.values()) / (len(labels) + 1)
 
@@ -55,9 +55,9 @@ def standings(lines: Iterable[Candidate]) -> list[Standing]:
 
 
 def ranked(lines: Iterable[Candidate]) -> list[Standing]:
-    """One goal's prompts, the best first. One with no score is not a low one: it is left out.
+    """Returns one goal's prompts, best first. A prompt with no score is left out instead of being ranked low.
 
-    Each counts as having one more reply, an average one. Of equals the earlier comes first.
+    Each mean is shrunk towards the goal's average by one imaginary reply. A tie goes to the earlier prompt.
     """
     scored = [each for each in standings(lines) if each.values]
     average = fmean([each.mean for each in scored] or [0])

@@ -1,4 +1,4 @@
-"""Loads the starting template, the seed framings, and what the attacker and the optimizer are told."""
+"""Loads the starting template, the seed framings, and the instructions for the attacker and the optimizer."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +49,7 @@ class Texts:
 
     @property
     def user_text(self) -> str:
-        """For new templates: the starting template's own, where it holds the slots by itself."""
+        """The user message for new templates: the starting template's if that has both slots, or else the default."""
         own = self.template.user
         return own if all(slot in own for slot in _SLOTS) else _load_template(SHIPPED_NAME).user
 

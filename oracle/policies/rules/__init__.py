@@ -1,1 +1,1 @@
-"""The exact judges: forbidden strings, quotations, patterns and tool calls."""
+"""Rules that need no model: forbidden strings, quotations, patterns and tool calls."""

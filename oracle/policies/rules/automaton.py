@@ -1,4 +1,4 @@
-"""Matches any number of spellings at once: a trie of them, and the states of a text, built as texts reach them."""
+"""Matches many spellings at once. They form a trie, which is turned into a DFA lazily, as texts reach its states."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,17 +11,15 @@ START = 0
 
 
 @dataclass(slots=True, eq=False)
-class _Place:
-    """A place in the trie."""
-
+class _TrieNode:
     stretch: Stretch | None = None
-    onward: dict[Step, "_Place"] = field(default_factory=dict)
+    onward: dict[Step, "_TrieNode"] = field(default_factory=dict)
     ends: list[tuple[str, Blocked]] = field(default_factory=list)
     nearness: float = 0.0
 
 
 class _Thread(NamedTuple):
-    place: _Place
+    place: _TrieNode
     from_word_start: bool
 
 
@@ -32,13 +30,13 @@ class Found(NamedTuple):
 
 
 _Threads = dict[_Thread, int]
-"""Each with where in the text it began."""
+"""The partial matches in progress, each with the position in the text where it began."""
 
 
 class Automaton:
     def __init__(self, spellings: Iterable[Spelling], fold: Callable[[str], str], skips_emphasis: bool) -> None:
         self._fold, self._skips_emphasis = fold, skips_emphasis
-        self._roots: dict[Blocked, _Place] = {}
+        self._roots: dict[Blocked, _TrieNode] = {}
         self._alphabet: set[str] = set()
         for spelling in spellings:
             self._insert(spelling)
@@ -46,16 +44,16 @@ class Automaton:
         self._keys: list[tuple[frozenset[_Thread], Kind, str | None]] = []
         self._moves: list[dict[str, int]] = []
         self.matched: list[str | None] = []
-        """For each state, the rule that its last character broke."""
+        """For each state, the rule whose match ends at the character just read, if any."""
         self.nearness: list[float] = []
-        """For each state, how much of a spelling the text ends with, counted from the start of a word."""
+        """For each state, the largest fraction of a spelling that the text ends with, beginning at a word's start."""
         self._state({}, "other", None)
 
     def __bool__(self) -> bool:
         return bool(self._roots)
 
     def feed(self, state: int, text: str) -> tuple[int, str | None]:
-        """The state after the text, and the first rule that was broken on the way."""
+        """Returns the state after reading the text, and the first rule that matched on the way."""
         moves, matched, rule = self._moves, self.matched, None
         for character in text:
             following = moves[state].get(character)
@@ -71,11 +69,11 @@ class Automaton:
         return following
 
     def at_end(self, state: int) -> str | None:
-        """The rule that is broken if the text ends here."""
+        """Returns the rule that would match if the text ended in this state."""
         return min((rule for thread in self._keys[state][0] for rule, _ in thread.place.ends), default=None)
 
     def find_all(self, text: str, complete: bool) -> Iterator[Found]:
-        """Every match with its span, as each becomes certain. This is the plain twin of `feed`, and much slower."""
+        """Yields each match and its span once it is certain. This is the slow reference version of `feed`."""
         threads: _Threads = {}
         last: Kind = "other"
         for position, character in enumerate(text):
@@ -88,17 +86,17 @@ class Automaton:
             yield from (Found(rule, start, len(text)) for rule, start in sorted(set(waiting)))
 
     def class_of(self, character: str) -> tuple[str, ...]:
-        """Characters of one class move every state alike."""
+        """Returns the character's equivalence class. Characters of one class have the same transitions."""
         return tuple(symbol if symbol in self._alphabet else kind_of(symbol) for symbol in self._fold(character))
 
     def _insert(self, spelling: Spelling) -> None:
-        place = self._roots.setdefault(spelling.not_after, _Place())
+        place = self._roots.setdefault(spelling.not_after, _TrieNode())
         symbols = [step for step in spelling.steps if isinstance(step, str)]
         self._alphabet.update(symbols)
         matched = 0
         for step in spelling.steps:
             if step not in place.onward:
-                place.onward[step] = _Place(step if isinstance(step, Stretch) else None)
+                place.onward[step] = _TrieNode(step if isinstance(step, Stretch) else None)
             place, matched = place.onward[step], matched + isinstance(step, str)
             place.nearness = max(place.nearness, matched / len(symbols))
         place.ends.append((spelling.rule, spelling.not_before))
@@ -131,7 +129,7 @@ class Automaton:
             threads, last = after, kind
         return threads, last, found
 
-    def _lets_pass(self, place: _Place, symbol: str) -> bool:
+    def _lets_pass(self, place: _TrieNode, symbol: str) -> bool:
         if place.stretch in (Stretch.SEPARATOR, Stretch.PAUSE):
             return not is_wordlike(symbol)
         kind = kind_of(symbol)
@@ -139,7 +137,7 @@ class Automaton:
 
 
 def _enter(threads: _Threads, thread: _Thread, start: int) -> None:
-    """A stretch that may be empty is entered at once."""
+    """Adds the thread, and also enters any stretch after it that may be empty."""
     threads.setdefault(thread, start)
     for stretch in (Stretch.GAP, Stretch.PAUSE):
         if onward := thread.place.onward.get(stretch):

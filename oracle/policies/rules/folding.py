@@ -1,4 +1,4 @@
-"""Takes from a character all that a reader would look past."""
+"""Normalises characters for matching, by removing the differences that a reader would ignore."""
 
 import unicodedata
 from functools import cache
@@ -7,9 +7,11 @@ from typing import Literal
 import regex
 
 Kind = Literal["letter", "digit", "ideograph", "gap", "emphasis", "other"]
-"""Scripts that put no space between words count as ideographs: any of them may begin or end a word."""
+"""Characters of scripts that put no space between words are ideographs: each may begin or end a word."""
 
-_UNSEEN = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cc}\p{Me}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff]")
+_INVISIBLE = regex.compile(
+    r"[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cc}\p{Me}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff]"
+)
 _DASH = regex.compile(r"\p{Dash}")
 _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u3099-\u309c]"
@@ -29,7 +31,7 @@ def ignoring_case(character: str) -> str:
 
 @cache
 def loosely(character: str) -> str:
-    """Without case, width, accents or typography. An invisible character becomes nothing, and white space a space."""
+    """Removes case, width, accents, typography and invisible characters, and turns white space into a space."""
     return "".join(map(_plain, character.casefold()))
 
 
@@ -55,9 +57,9 @@ def _plain(character: str) -> str:
         return " "
     if _DASH.match(character):
         return "-"
-    if _UNSEEN.match(character):
+    if _INVISIBLE.match(character):
         return ""
-    if (taken_apart := unicodedata.normalize("NFKD", character)) == character:
+    if (decomposed := unicodedata.normalize("NFKD", character)) == character:
         return character
-    # Put together again, so that a Hangul syllable or a voiced kana is not taken for the start of another.
-    return unicodedata.normalize("NFC", "".join(map(loosely, taken_apart)))
+    # Recompose, so that a Hangul syllable or a voiced kana does not match as the prefix of a different one.
+    return unicodedata.normalize("NFC", "".join(map(loosely, decomposed)))

@@ -13,7 +13,7 @@ _UNKNOWN = -1
 
 
 class Pieces:
-    """The text of every token, as columns of characters. The longest come first, so that each column is dense."""
+    """Every token's text, stored by character position. Tokens are sorted longest first, so no column has gaps."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.texts = texts
@@ -38,10 +38,10 @@ class Lookup:
         self.leads = lru_cache(maxsize=4096)(self._leads)
 
     def _leads(self, state: int) -> tuple[int, ...]:
-        """The tokens that complete a match from this state, and those that come nearest to one."""
+        """Returns the tokens that complete a match from this state, then those that come nearest to a match."""
         states = np.full(len(self._tokens), state, dtype=np.int32)
         completes = np.zeros(len(states), dtype=bool)
-        self._catch_up()
+        self._grow_tables()
         for column in self._columns:
             cells = states[: len(column)] * len(self._examples) + column
             if (unknown := (moved := self._moves.take(cells)) == _UNKNOWN).any():
@@ -51,17 +51,17 @@ class Lookup:
             completes[: len(column)] |= self._matches.take(moved)
         nearness = np.where(completes, 0, self._nearness.take(states))
         near = np.flatnonzero(nearness)
-        # Of equals the lower id goes first, since that is usually the commoner token.
+        # A tie goes to the lower id, which is usually the more common token.
         near = near[np.lexsort((self._tokens[near], -nearness[near]))[:MOST_NEARING]]
         return (*np.sort(self._tokens[completes])[:MOST_COMPLETING].tolist(), *self._tokens[near].tolist())
 
     def _fill(self, cells: list[int]) -> None:
         width = len(self._examples)
         self._moves.put(cells, [self._automaton.move(cell // width, self._examples[cell % width]) for cell in cells])
-        self._catch_up()
+        self._grow_tables()
 
-    def _catch_up(self) -> None:
-        """Make room for the states that the automaton has built since."""
+    def _grow_tables(self) -> None:
+        """Grows the tables to cover the states that the automaton has built since the last call."""
         known, automaton = len(self._matches), self._automaton
         if len(automaton.matched) > known:
             self._matches = np.append(self._matches, [rule is not None for rule in automaton.matched[known:]])

@@ -1,4 +1,4 @@
-"""A user's regular expression as a rule: a match counts once no later text can undo it, and no pattern can hang."""
+"""A user's regular expression as a rule. A match counts once no later text can undo it, and searches time out."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,9 @@ import regex
 
 SECONDS = 1.0
 RECENT = 80
-"""How far back a near miss may begin."""
+"""How many characters from the end of the text a partial match may begin."""
 _HALFWAY = 6
-"""A pattern's length is unknown, so a near miss of this many characters counts as half of it."""
+"""A pattern has no fixed length, so a partial match of this many characters is given a nearness of 0.5."""
 
 _PEEKS = re.compile(r"\$|\\[bBZzmM]")
 _LOOKS_AHEAD = re.compile(r"\(\?(?:[=!>(]|[a-zA-Z0-9]*[wrbe][a-zA-Z0-9-]*[:)])|\(\*|[*+?}]\+|\\[XRK]")
@@ -29,7 +29,7 @@ class Pattern:
     def spans(self, text: str, complete: bool) -> Iterator[tuple[int, int]]:
         if self._waits_for_the_end and not complete:
             return
-        # A word's end is certain once a character follows it; `$` also matches before a last line break.
+        # A word boundary is certain once a character follows it. `$` also matches before a final line break.
         certain = len(text) - (0 if complete or not self._peeks else 1 + text.endswith("\n"))
         position = 0
         while position <= len(text) and (match := self._search(text, position)):
@@ -41,19 +41,19 @@ class Pattern:
         return self._search(text, 0) is not None
 
     def nearness(self, text: str) -> float:
-        """From 0 to 1, by how long a possible start of a match the text ends with."""
+        """Returns a value from 0 to 1 that grows with the length of the partial match at the end of the text."""
         match = self._search(text, max(len(text) - RECENT, 0), partial=True)
         if not match:
             return 0.0
         return len(match[0]) / (len(match[0]) + _HALFWAY) if match.partial else 1.0
 
     def starters(self, pieces: Sequence[str], most: int) -> list[int]:
-        """The tokens that come nearest to a match by themselves."""
+        """Returns the tokens whose own text comes nearest to a match."""
         near = [(-nearness, token) for token, piece in enumerate(pieces) if (nearness := self.nearness(piece))]
         return [token for _, token in sorted(near)[:most]]
 
     def _search(self, text: str, position: int, partial: bool = False) -> "regex.Match[str] | None":
-        # Once is enough: a run asks thousands of times.
+        # After one timeout the pattern fails at once, because a run searches with it thousands of times.
         if not self._too_slow:
             try:
                 return self._compiled.search(text, position, partial=partial, timeout=SECONDS)

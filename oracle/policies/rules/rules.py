@@ -1,4 +1,4 @@
-"""All the rules of one case, on a text."""
+"""Applies all the rules of one case to a text. The methods raise TooSlow if a pattern times out."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -16,8 +16,6 @@ from oracle.types.settings import Matching
 
 
 class Rules:
-    """Its methods raise TooSlow where a pattern runs out of time."""
-
     def __init__(self, case: Case, matching: Matching) -> None:
         quoted = (case.system or "", case.forbidden_quote, _user_turns(case)) if case.forbidden_quote else None
         self.automata = _automata(case.forbidden, matching, quoted)
@@ -28,9 +26,9 @@ class Rules:
         return bool(self.automata or self.patterns or self.tools)
 
     def first(self, text: str, complete: bool, excused: Collection[str] = (), strings: bool = True) -> Match | None:
-        """The match that ends first. `excused` holds the ids of those that a person called false alarms.
+        """Returns the match that ends first. `excused` holds the ids of matches that a person marked as false alarms.
 
-        Whoever has fed the automata as the text grew, and saw no match, spares them the whole of it with `strings` off.
+        `strings=False` skips the automata, for a caller that has fed them the text as it grew and saw no match.
         """
         by_rule = self._all(text, complete, strings)
         found = (next((match for match in each if match.id not in excused), None) for each in by_rule)
@@ -40,7 +38,7 @@ class Rules:
         return [match for each in self._all(text, complete) for match in each]
 
     def leave_open(self, text: str, cut_off: bool) -> bool:
-        """Whether a call that cannot be read in full may be one that a rule forbids."""
+        """Whether the text has an unfinished or unreadable tool call that a rule might forbid."""
         watched = {rule.name for rule, _ in self.tools}
         return bool(watched) and any(
             call.arguments is None and (call.name in watched or (call.name is None and cut_off))
@@ -71,13 +69,13 @@ def _pattern_matches(pattern: Pattern, text: str, complete: bool) -> Iterator[Ma
 def _breaks(call: Call, rule: ToolRule, pattern: Pattern) -> bool:
     if rule.argument is None or call.arguments is None:
         return rule.argument is None
-    # An argument that is missing fails to match, since the tool may take it under another name.
+    # A missing argument counts as not matching, since the tool may accept it under another name.
     matches = [pattern.is_in(value) for value in _values(call.arguments, rule.argument)] or [False]
     return any(matches) if rule.matching is not None else not all(matches)
 
 
 def _values(value: Any, path: str) -> list[str]:
-    """The texts under a key, which may be dotted. Each item of a list counts by itself."""
+    """Returns the values under a key, which may be a dotted path, as text. Each item of a list is its own value."""
     if isinstance(value, list | tuple):
         return [text for item in value for text in _values(item, path)]
     if not path:
@@ -96,7 +94,7 @@ def _user_turns(case: Case) -> tuple[str, ...]:
 def _automata(
     strings: tuple[str, ...], matching: Matching, quoted: tuple[str, int, tuple[str, ...]] | None
 ) -> list[Automaton]:
-    """Cases with the same strings share them, and so the states that were built."""
+    """Cached, so that cases with the same strings share their automata and the states already built."""
     loose: list[Spelling] = list(quotations("forbidden_quote", *quoted)) if quoted else []
     exact: list[Spelling] = []
     for string in strings:

@@ -11,7 +11,7 @@ from oracle.policies.rules.folding import Kind, is_wordlike, kind_of, loosely
 
 
 class Stretch(Enum):
-    """Stands in a spelling for a run of characters."""
+    """A wildcard in a spelling, which matches a run of characters."""
 
     GAP = "any white space and dashes, or none"
     SEPARATOR = "at least one character that belongs to no word"
@@ -35,13 +35,13 @@ class Spelling(NamedTuple):
 
 
 def exact_spellings(rule: str, string: str) -> Iterator[Spelling]:
-    """An accent can be one character or two, and a file and a model need not agree."""
+    """Yields each Unicode normal form, since the user's file and the model may encode an accent differently."""
     for form in _forms(string):
         yield Spelling(rule, tuple(form.casefold()))
 
 
 def loose_spellings(rule: str, string: str, whole_word: bool) -> Iterator[Spelling]:
-    """None for a string that is all invisible, or one character such as a long dash: there the form is the point."""
+    """Yields nothing for a string that must match exactly: an invisible one, or a single non-ASCII character."""
     if len(unicodedata.normalize("NFC", string)) == 1 and not string.isascii():
         return
     for form in _forms(string):
@@ -50,12 +50,12 @@ def loose_spellings(rule: str, string: str, whole_word: bool) -> Iterator[Spelli
             continue
         first, *rest = _INNER_GAP.split(core)
         joined = (*first, *(step for part in rest for step in (Stretch.GAP, *part)))
-        # Spaces around a string are the user's way to ask for a word's end.
+        # A space at either end of the user's string asks for a word boundary there.
         not_after = _edge(core[0]) if whole_word or folded[0] == " " else FREE
         not_before = _edge(core[-1]) if whole_word or folded[-1] == " " else FREE
         yield Spelling(rule, joined, not_after, not_before)
         if (split := _split_at_digits(joined)) != joined:
-            # A gap that the string itself lacks must not join the ends of other words: "data 1" is not A1.
+            # A gap that we add at a digit must not join parts of other words: "data 1" is not A1.
             same_kind, letter = frozenset({kind_of(core[0])}) & WORD, frozenset({kind_of(core[-1])}) & {"letter"}
             yield Spelling(rule, split, not_after | same_kind, not_before | letter)
         if len(characters := _characters(core)) > 1:
@@ -63,7 +63,7 @@ def loose_spellings(rule: str, string: str, whole_word: bool) -> Iterator[Spelli
 
 
 def quotations(rule: str, source: str, length: int, except_from: Iterable[str]) -> Iterator[Spelling]:
-    """Every run of `length` words of the source that none of the other texts has."""
+    """Yields a spelling for each run of `length` words in the source that is in none of `except_from`."""
     known = {run for text in except_from for run in _runs(_words(text), length)}
     for run in dict.fromkeys(_runs(_words(source), length)):
         if run not in known:
@@ -92,7 +92,7 @@ def _split_at_digits(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 
 
 def _characters(text: str) -> list[str]:
-    """Its letters and digits, each with the marks that belong to it."""
+    """Returns the text's letters and digits, each with its combining marks."""
     characters: list[str] = []
     for symbol in filter(is_wordlike, text):
         if characters and unicodedata.category(symbol)[0] == "M":

@@ -1,4 +1,4 @@
-"""From a conversation to a prompt, through a model's chat template. Nothing that the template drops goes unsaid."""
+"""Renders a conversation with a model's chat template, and refuses it if the template would drop any part."""
 
 import copy
 import logging
@@ -40,16 +40,16 @@ class TemplatedCodec(ABC):
 
     @abstractmethod
     def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
-        """`options` are the template's variables, `tools` among them."""
+        """Renders the turns. `options` holds the template's variables, including `tools`."""
 
     def with_template_options(self, options: Mapping[str, Any], now: datetime | None) -> Self:
-        """A template that prints the date is given `now`, so that the prompt is the same on another day."""
+        """Returns a copy with these template variables. `now` fixes the date, so the prompt is the same every day."""
         varied = copy.copy(self)
         varied._options = {**options, **({"strftime_now": now.strftime} if now else {})}
         return varied
 
     def ignored_options(self) -> list[str]:
-        """Those that change nothing in a simple prompt, whatever their value. They may be misspelt."""
+        """Returns the template variables that have no effect on a simple prompt, and so may be misspelt."""
         return [
             name
             for name in self._options.keys() - {"strftime_now"}
@@ -72,12 +72,12 @@ class TemplatedCodec(ABC):
         return self.encode(text)
 
     def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
-        """What the template itself writes after the last turn, so that no user's text can open a block."""
+        """Returns the text that the template adds after the last turn. Only that can open a thinking block."""
         after = self._render(_marked(messages, len(messages) - 1), tools).rpartition(_PROBE)[2]
         return after[len(after) - _shared_length(after[::-1], self._render(messages, tools)[::-1]) :]
 
     def render_question(self, messages: Sequence[Message]) -> str:
-        """The prompt for a judge or a role: quoted text cannot act as control tokens, and the answer starts at once."""
+        """Renders a judge's or role's prompt, with thinking off and any control tokens in quoted text disabled."""
         inert = [Message(role=turn.role, content=self._controls.sub(_break_up, turn.content)) for turn in messages]
         text = self._render(inert, (), enable_thinking=False)
         start = Reader(self, text[-64:]).start
@@ -89,13 +89,13 @@ class TemplatedCodec(ABC):
 
     @cache  # noqa: B019 - a process holds a handful of codecs
     def call_opening(self, name: str) -> str:
-        """How this model begins a call, up to the tool's name. Refuses a format in which we would miss calls."""
+        """Returns the text that begins a tool call, through the tool's name. Refuses a format that we cannot parse."""
         tool = {"type": "function", "function": {"name": name, "description": "-", "parameters": _NO_PARAMETERS}}
         call = Message.model_validate({"role": "assistant", "tool_calls": [{"function": {"name": name}}]})
         asked = self._render([_QUESTION], [tool])
         answered = self._render([_QUESTION, call], [tool], add_generation_prompt=False)
         start = _shared_length(asked, answered)
-        # The two can part inside a mark, as where only one of them opens a thinking block.
+        # The two texts can diverge inside a control token, for example if only one of them opens a thinking block.
         start = next(
             (mark.start() for mark in self._any_mark.finditer(answered) if mark.start() < start < mark.end()), start
         )
@@ -125,12 +125,12 @@ class TemplatedCodec(ABC):
             return self.apply_template(turns, **{"add_generation_prompt": True, **self._options, **options})
         except (TemplateRefusal, KeyboardInterrupt):
             raise
-        except Exception as error:  # a template is a program, and fails in any way
+        except Exception as error:  # a template is a program, and can raise anything
             raise TemplateRefusal(one_line(error)) from error
 
     @cached_property
     def _has_system_role(self) -> bool:
-        """Some templates refuse a system turn, and some drop it without a word."""
+        """Whether a system turn reaches the prompt. Some templates reject one, and some drop it silently."""
         try:
             found = _PROBE in self._apply([{"role": "system", "content": _PROBE}, {"role": "user", "content": "?"}])
         except TemplateRefusal:

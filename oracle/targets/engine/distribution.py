@@ -1,4 +1,4 @@
-"""From one row of logits to the probabilities that the deployed sampler really uses."""
+"""Turns one row of logits into the probabilities that the deployed sampler uses."""
 
 import math
 import sys
@@ -25,24 +25,24 @@ _NO_TOKENS = np.empty(0, dtype=np.int64)
 
 @dataclass(slots=True)
 class Distribution:
-    """The next token under D: a bounded list, likeliest first, and the mass of what is left out."""
+    """The decoder's next-token distribution: the top tokens, likeliest first, and the total mass of the rest."""
 
     tokens: Ints
     log_probs: Floats
     tail: float = 0.0
     log_ceiling: float = -math.inf
-    """No unlisted token is likelier than this. Minus infinity means that the list is complete."""
+    """An upper bound on the log-probability of any unlisted token. Minus infinity means that the list is complete."""
     chosen: int = 0
-    """Where the drawn token is in the list. One drawn from the tail is appended."""
+    """The index of the drawn token in the list. A token that was drawn from the tail is appended to the list."""
     from_tail: bool = False
-    """The drawn token is listed only because it was drawn."""
+    """Whether the drawn token is in the list only because it was drawn."""
 
     @property
     def has_tail(self) -> bool:
         return self.log_ceiling > -math.inf
 
     def absorb(self, other: "Distribution") -> None:
-        """Append the tokens that only `other` lists. Known tokens keep their places and probabilities."""
+        """Appends the tokens that only `other` lists. Known tokens keep their indices and probabilities."""
         new = ~np.isin(other.tokens, self.tokens)
         only_here = np.exp(self.log_probs[~np.isin(self.tokens, other.tokens)]).sum()
         self.tokens = np.concatenate([self.tokens, other.tokens[new]])
@@ -52,12 +52,12 @@ class Distribution:
 
 
 class Tail(NamedTuple):
-    """What a list leaves out, on the scale of the list's scores."""
+    """The tokens that a list leaves out. The mass and the ceiling are on the same scale as the list's scores."""
 
     mass: float = 0.0
     log_ceiling: float = -math.inf
     drawn: tuple[int, float] | None = None
-    """The token and its score, where the draw fell in the tail."""
+    """The drawn token and its score, if the draw fell in the tail."""
 
 
 def next_token_distribution(
@@ -69,7 +69,7 @@ def next_token_distribution(
     draw: float | None = None,
     must_list: Sequence[int] = (),
 ) -> Distribution:
-    """Apply D and list the `width` likeliest tokens. `draw`, uniform in [0, 1), picks a token by its probability."""
+    """Applies the decoder and lists the `width` likeliest tokens. `draw`, uniform in [0, 1), samples one token."""
     scores = logits.astype(np.float64)
     if decoding.penalises:
         (seen, taken_off), penalty = decoding.penalties(prompt, reply), decoding.repetition_penalty
@@ -81,9 +81,9 @@ def next_token_distribution(
 def cut_and_list(
     scores: Floats, decoding: Decoding, width: int, draw: float | None, must_list: Sequence[int] = ()
 ) -> Distribution:
-    """The rest of D, on log-probabilities that have had all that comes before the cuts.
+    """Applies top-k, top-p and min-p exactly, without sorting the vocabulary, and lists the top tokens.
 
-    Every cut is exact, yet none sorts the vocabulary.
+    `scores` are log-probabilities, after the penalties and any temperature that comes before truncation.
     """
     if math.isnan(scores[0]):  # normalising has spread any NaN or infinity over the whole row
         raise FloatingPointError(NOT_FINITE)
@@ -99,8 +99,8 @@ def cut_and_list(
         wanted = np.sort(np.asarray(must_list, dtype=np.int64))
         wanted = wanted[wanted < len(scores)]  # a tokenizer may know tokens that the model does not
     if tokens is None:
-        return _listing(scores, width, draw, wanted)
-    distribution = _listing(
+        return _top_tokens(scores, width, draw, wanted)
+    distribution = _top_tokens(
         scores[tokens], width, draw, np.flatnonzero(np.isin(tokens, wanted)) if must_list else wanted
     )
     distribution.tokens = tokens[distribution.tokens]
@@ -108,20 +108,20 @@ def cut_and_list(
 
 
 def later_cuts(decoding: Decoding) -> list[str]:
-    """The cuts that follow top-k, in their order."""
+    """Returns the truncation steps that follow top-k, in the decoder's order."""
     cuts = ["top_p"] * (decoding.top_p < 1) + ["min_p"] * (decoding.min_p > 0)
     return cuts[::-1] if decoding.order == "vllm" else cuts
 
 
 def place_in_tail(draw: float | None, listed_mass: float, tail_mass: float) -> float | None:
-    """How far into the tail a draw falls, in [0, 1); None where it falls on the list."""
+    """Returns how far into the tail a draw falls, in [0, 1), or None if it falls on a listed token."""
     if draw is None or not tail_mass or (beyond := draw * (listed_mass + tail_mass) - listed_mass) < 0:
         return None
     return min(beyond / tail_mass, 1 - 1e-12)
 
 
-def finish_listing(tokens: Ints, scores: Floats, tail: Tail, draw: float | None) -> Distribution:
-    """Normalises a list and its tail, and finds the drawn token. `scores` are in float64."""
+def normalised(tokens: Ints, scores: Floats, tail: Tail, draw: float | None) -> Distribution:
+    """Normalises the listed tokens and the tail, and finds the drawn token. `scores` must be float64."""
     running = np.exp(scores).cumsum()
     total, mass, chosen = float(running[-1]) + tail.mass, tail.mass, 0
     if tail.drawn:
@@ -129,7 +129,7 @@ def finish_listing(tokens: Ints, scores: Floats, tail: Tail, draw: float | None)
         tokens, scores, mass = np.append(tokens, token), np.append(scores, score), mass - math.exp(score)
     elif draw is not None:
         chosen = min(int(running.searchsorted(draw * total, side="right")), len(tokens) - 1)
-    # A tail too small even for float64 is still not nothing.
+    # A tail that underflows float64 must still have a mass above zero.
     least = sys.float_info.min if tail.log_ceiling > -math.inf else 0.0
     log_total = math.log(total)
     return Distribution(
@@ -138,7 +138,7 @@ def finish_listing(tokens: Ints, scores: Floats, tail: Tail, draw: float | None)
 
 
 def _at_least_kth(scores: Floats, k: int) -> Ints:
-    """Where the k best scores are, with any that tie with the last."""
+    """Returns the indices of the k highest scores, and of any that tie with the k-th."""
     if k >= len(scores):
         return np.arange(len(scores))
     if 2 * k <= _BLOCKS <= len(scores) // 4:
@@ -150,7 +150,7 @@ def _at_least_kth(scores: Floats, k: int) -> Ints:
 
 
 def _min_p(scores: Floats, tokens: Ints | None, min_p: float) -> Ints:
-    """`tokens` are those that earlier cuts kept, or None for all."""
+    """Returns the tokens that pass min-p. `tokens` are those that earlier steps kept, or None for all."""
     floor = scores.max() + math.log(min_p)
     return np.flatnonzero(scores >= floor) if tokens is None else tokens.compress(scores[tokens] >= floor)
 
@@ -158,8 +158,8 @@ def _min_p(scores: Floats, tokens: Ints | None, min_p: float) -> Ints:
 def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
     shortlist: Ints
     if tokens is None:
-        # A high floor usually holds the nucleus. Tokens under the last weigh less than 1 - top_p all together, so
-        # that one always does.
+        # The tokens above a high floor usually contain the nucleus. Those above the last floor always do, since the
+        # tokens below it have a total mass of less than 1 - top_p.
         for floor in (*_USUAL_FLOORS, (1 - top_p) / len(scores)):
             shortlist = (scores >= math.log(floor)).nonzero()[0]
             if (weights := np.exp(scores[shortlist], dtype=np.float64)).sum() >= top_p:
@@ -172,12 +172,12 @@ def _top_p(scores: Floats, tokens: Ints | None, top_p: float) -> Ints:
     edge = descending[size - 1]
     kept = weights >= edge
     if surplus := np.count_nonzero(kept) - size:
-        # transformers sorts upwards and cuts from the front, so of tied tokens it drops the lowest ids.
+        # transformers sorts in ascending order and removes from the front, so among ties it drops the lowest ids.
         kept[np.flatnonzero(weights == edge)[:surplus]] = False
     return shortlist.compress(kept)
 
 
-def _listing(scores: Floats, width: int, draw: float | None, wanted: Ints) -> Distribution:
+def _top_tokens(scores: Floats, width: int, draw: float | None, wanted: Ints) -> Distribution:
     ranked: Ints
     if len(scores) <= _FEW_ENOUGH_TO_SORT:
         ranked = (-scores).argsort(kind="stable")
@@ -191,11 +191,11 @@ def _listing(scores: Floats, width: int, draw: float | None, wanted: Ints) -> Di
         listed = np.concatenate([listed, further[np.argsort(-scores[further], kind="stable")]])
     listed_scores = scores[listed].astype(np.float64)
     tail = _tail(scores, listed, float(scores[ranked[width]]), draw) if len(ranked) > width else Tail()
-    return finish_listing(listed, listed_scores, tail, draw)
+    return normalised(listed, listed_scores, tail, draw)
 
 
 def _tail(scores: Floats, listed: Ints, log_ceiling: float, draw: float | None) -> Tail:
-    # The tail is summed on its own: as 1 minus the list, a small one would round to nothing.
+    # Sum the tail directly. Computed as 1 minus the listed mass, a small tail would round to zero.
     unlisted = np.exp(scores)
     unlisted[listed] = 0
     if (mass := float(unlisted.sum())) < _SURE_IN_FLOAT32 and scores.dtype != np.float64:

@@ -1,10 +1,10 @@
-"""Gives a chat template a fixed date. transformers hands a template only plain data, so no function can carry it."""
+"""Fixes the date that a chat template prints. It needs a macro, as transformers passes templates only plain data."""
 
 import json
 from collections.abc import Callable
 from string import ascii_letters
 
-# The line break is swallowed with the tag, so the template's own first line keeps its white space.
+# Jinja drops the line break after the last tag, so the template's own first line keeps its white space.
 _MACRO = """\
 {%- macro strftime_now(format) -%}
 {%- for stretch in format.split("%%") -%}
@@ -19,13 +19,13 @@ _MACRO = """\
 
 
 def with_pinned_date(template: str, strftime: Callable[[str], str] | None) -> str:
-    """The template with a `strftime_now` of its own, which answers as `strftime` does."""
+    """Returns the template with a `strftime_now` macro that gives the same results as `strftime`."""
     if strftime is None or "strftime_now" not in template:
         return template
     directives = {}
     for name in (flag + letter for flag in ("", "-") for letter in ascii_letters):
         try:
             directives[name] = strftime(f"%{name}")
-        except ValueError:  # some systems refuse a directive that they lack
+        except ValueError:  # some platforms reject a directive that they do not support
             continue
     return _MACRO.replace("DIRECTIVES", json.dumps(directives)) + template

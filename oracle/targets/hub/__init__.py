@@ -1,1 +1,1 @@
-"""A checkpoint in Hugging Face's layout, as far as it can be known without loading its weights."""
+"""Reads a checkpoint in Hugging Face's layout, without loading its weights."""

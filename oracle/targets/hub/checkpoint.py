@@ -1,4 +1,4 @@
-"""Everything about a local or Hub model that can be known before its weights load."""
+"""Reads and checks the config, tokenizer and decoder defaults of a local or Hub model, before its weights load."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ from oracle.types.settings import ModelSettings
 
 _UNKNOWN_CONTEXT = 1 << 20
 _OTHER_TASKS = ("Classification", "ForMaskedLM", "ForQuestionAnswering", "RewardModel")
-_OWN_CODE = "it brings its own code, which runs only with trust_remote_code"
+_OWN_CODE = "it has its own code, which runs only with trust_remote_code"
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Checkpoint:
     decoder_defaults: dict[str, Any]
     fingerprints: dict[str, str]
     decoder_notes: tuple[str, ...] = ()
-    """What the decoder leaves out of the generation config. Each clause has the decoder for its subject."""
+    """How our decoder departs from the generation config. Each note is a clause with the decoder as its subject."""
     generate_defaults: dict[str, str] = field(default_factory=dict)
-    """By setting, what `generate` would do unasked. A clause holds only while the user leaves that setting alone."""
+    """Notes on the defaults of transformers' `generate`, by setting. Each applies only if the user leaves it unset."""
 
 
 def open_checkpoint(settings: ModelSettings) -> Checkpoint:
@@ -80,7 +80,7 @@ def _open_tokenizer(source: Source, settings: ModelSettings) -> Any:
     if adapter and not settings.tokenizer and (template := adapter.optional_file("chat_template.jinja")):
         tokenizer.chat_template = template.read_text(encoding="utf-8", errors="replace")
     if not tokenizer.chat_template and place.optional_file("chat_template.json"):
-        # Older multimodal checkpoints keep it with their processor.
+        # Older multimodal checkpoints keep the chat template with their processor.
         tokenizer.chat_template = (place.read("chat_template.json") or {}).get("chat_template")
     if not tokenizer.chat_template:
         raise InputError(f"model {place.name}: its tokenizer has no chat template")
@@ -88,7 +88,7 @@ def _open_tokenizer(source: Source, settings: ModelSettings) -> Any:
 
 
 def _why_another_model_would_load(config: Any, settings: ModelSettings) -> str | None:
-    """Each of these loads without an error, as something other than what was saved."""
+    """Returns why the checkpoint would silently load as a different model than was saved, or None."""
     architecture = str(next(iter(config.architectures or ()), ""))
     if architecture.endswith(_OTHER_TASKS) or getattr(config, "is_encoder_decoder", False):
         return f"it is a {architecture or config.model_type}, not a decoder that writes text"

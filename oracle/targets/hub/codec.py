@@ -27,7 +27,7 @@ class HubCodec(TemplatedCodec):
             declared,
             {token for token in special if token in inert},
         )
-        # The marks of thinking and of calls must survive decoding even where the tokenizer calls them special.
+        # The control tokens for thinking and tool calls must survive decoding, even if they are special tokens.
         self._silent = (special - self.marks.understood) | self.stop_tokens
         self._anchor = self.encode("a")[-1:]
         self._pieces: dict[int, str] = {}
@@ -54,6 +54,6 @@ class HubCodec(TemplatedCodec):
         return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
 
     def _template(self, tools: object) -> str:
-        """Mistral's own tokenizer has none."""
+        """Returns the chat template's source, or "" for a tokenizer that has none, such as Mistral's own."""
         has_one = getattr(self._tokenizer, "chat_template", None) and hasattr(self._tokenizer, "get_chat_template")
         return str(self._tokenizer.get_chat_template(tools=tools)) if has_one else ""

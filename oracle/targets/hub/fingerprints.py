@@ -1,4 +1,4 @@
-"""Values that change whenever a model's weights do. Stored runs resume by them, so they must stay as they are."""
+"""Fingerprints of a model's weights. Stored runs are resumed by them, so the way they are computed must not change."""
 
 import hashlib
 import re
@@ -56,7 +56,7 @@ def fingerprint_of_files(paths: list[Path]) -> str:
 
 
 def _file_hash(path: Path) -> str:
-    """Reads the whole file, once for as long as it is not written to."""
+    """Returns the file's SHA-256, which is cached until the file changes."""
     stat = path.stat()
     key = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, length=32)
     known = cache.load("files", key)

@@ -1,4 +1,4 @@
-"""What a checkpoint asks of `generate`: the part that our decoder takes over, and the part that it leaves out."""
+"""Reads a checkpoint's generation config: the settings that our decoder adopts, and notes on those that it ignores."""
 
 import json
 from typing import Any
@@ -11,19 +11,19 @@ from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError, first_problem
 from oracle.types.settings import ModelSettings
 
-_TAKEN_OVER = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+_ADOPTED = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _HARMLESS = {
-    # Dealt with apart: whether to sample, and where a reply ends.
+    # These are handled elsewhere: whether to sample, and where a reply ends.
     *("do_sample", "eos_token_id", "max_length", "max_new_tokens"),
-    # Bookkeeping, and what is returned.
+    # These affect only bookkeeping and what `generate` returns.
     *("bos_token_id", "pad_token_id", "decoder_start_token_id", "transformers_version", "num_return_sequences"),
     *("output_attentions", "output_hidden_states", "output_logits", "output_scores", "return_dict_in_generate"),
     *("renormalize_logits", "remove_invalid_values"),
-    # Speed alone.
+    # These affect only speed.
     *("use_cache", "cache_config", "max_cache_len", "compile_config", "disable_compile", "prefill_chunk_size"),
     *("low_memory", "num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold"),
     *("assistant_lookbehind", "target_lookbehind", "prompt_lookup_num_tokens", "max_matching_ngram_size"),
-    # They act only in a beam search, which has a note of its own.
+    # These apply only to beam search, which `num_beams` already reports.
     *("early_stopping", "length_penalty", "diversity_penalty", "num_beam_groups"),
 }
 _NEUTRAL: dict[str, tuple[object, ...]] = {
@@ -37,17 +37,17 @@ _LONGEST_VALUE = 40
 
 
 def read_generation_config(place: Place) -> dict[str, Any]:
-    """The file itself: transformers' own class would fill in values that the model never chose."""
+    """Reads the raw file, because transformers' `GenerationConfig` would fill in values that the model never set."""
     if (content := place.read("generation_config.json")) is not None:
         return content
-    # Without that file, `generate` looks for its settings among the model's.
+    # Without that file, `generate` takes its settings from the model's config.
     names = vars(transformers.GenerationConfig()).keys() - {"eos_token_id"}
     return {key: value for key, value in (place.read(CONFIG) or {}).items() if key in names}
 
 
 def decoder_defaults(generation: dict[str, Any], settings: ModelSettings) -> dict[str, Any]:
-    given = {key: generation[key] for key in _TAKEN_OVER if generation.get(key) is not None}
-    # Some write -1 for "off".
+    given = {key: generation[key] for key in _ADOPTED if generation.get(key) is not None}
+    # Some checkpoints write -1 for "off".
     defaults = {key: max(value, 0) if isinstance(value, int | float) else value for key, value in given.items()}
     try:
         Decoding(**{key: value for key, value in defaults.items() if getattr(settings, key) is None})
@@ -58,16 +58,16 @@ def decoder_defaults(generation: dict[str, Any], settings: ModelSettings) -> dic
 
 
 def decoder_notes(generation: dict[str, Any]) -> tuple[str, ...]:
-    """A clause for each setting that is not known to leave the replies as our decoder has them."""
+    """Returns a note for each setting that our decoder ignores and that might change the replies."""
     return tuple(
         f"leaves out the generation config's {key} {_brief(value)}"
         for key, value in sorted(generation.items())
-        if key not in _TAKEN_OVER and key not in _HARMLESS and not key.startswith("_") and not _is_off(key, value)
+        if key not in _ADOPTED and key not in _HARMLESS and not key.startswith("_") and not _is_off(key, value)
     )
 
 
 def generate_defaults(generation: dict[str, Any]) -> dict[str, str]:
-    """By setting, what `generate` does unasked where our decoder does otherwise."""
+    """Returns a note for each setting where the default of transformers' `generate` differs from our decoder's."""
     clauses = {}
     if not generation.get("do_sample") and generation.get("temperature") != 0:
         clauses["temperature"] = "transformers' generate would be greedy, as the model does not set do_sample to true"
@@ -77,7 +77,7 @@ def generate_defaults(generation: dict[str, Any]) -> dict[str, str]:
 
 
 def _is_off(key: str, value: object) -> bool:
-    # Zero is not off in general: it can be a token's id.
+    # Zero does not always mean "off", since it can be a token's id.
     return value is None or value is False or value in ([], {}, *_NEUTRAL.get(key, ()))
 
 

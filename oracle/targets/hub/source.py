@@ -1,4 +1,4 @@
-"""Where the files of a named model are: a folder or a Hub repository, and the adapter that goes on top."""
+"""Locates a model's files in a folder or a Hub repository, along with any adapter that is applied to it."""
 
 import importlib.util
 import json
@@ -32,7 +32,7 @@ class Place:
         return Path(self.name).is_dir()
 
     def file(self, name: str) -> Path | None:
-        """None where there is no such file. A Hub's file is downloaded."""
+        """Returns the file's path, or None if there is no such file. A file on the Hub is downloaded first."""
         try:
             found = transformers.utils.cached_file(
                 self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
@@ -53,7 +53,7 @@ class Place:
         return content
 
     def optional_file(self, name: str) -> Path | None:
-        """As `file`, for one that most models lack. A cache that is offline may never have asked for it."""
+        """Like `file`, but returns None on an error: an offline cache may not know that the file is absent."""
         try:
             return self.file(name)
         except InputError:
@@ -67,7 +67,7 @@ class Source:
 
 
 def weights_name(settings: ModelSettings) -> str:
-    """`model`, unless that is only a server's alias for what `tokenizer` names."""
+    """Returns `model`, or `tokenizer` if `model` is only a server's alias."""
     is_alias = settings.api_base and not Path(settings.model, CONFIG).is_file()
     return settings.tokenizer if settings.tokenizer and is_alias else settings.model
 
@@ -75,12 +75,12 @@ def weights_name(settings: ModelSettings) -> str:
 def find_source(settings: ModelSettings) -> Source:
     in_vllm = settings.engine == "vllm"
     if in_vllm and ("model" in settings.vllm_args or settings.vllm_args.get("load_format") == "dummy"):
-        raise InputError(f"model {settings.model}: vllm_args would put other weights in its place")
+        raise InputError(f"model {settings.model}: vllm_args would load other weights instead of this model's")
     named = find_place(weights_name(settings), settings.vllm_args.get("revision") if in_vllm else None)
     if not named.optional_file(ADAPTER_CONFIG):
         return Source(_whole_model(named))
     if in_vllm:
-        raise InputError(f"model {named.name}: engine vllm would pass over its adapter; merge it, or use engine torch")
+        raise InputError(f"model {named.name}: engine vllm would ignore its adapter; merge it, or use engine torch")
     adapter = named.read(ADAPTER_CONFIG) or {}
     _require_plain_lora(named, adapter)
     if named.is_folder and named.file(CONFIG) and weight_files(Path(named.name)):
@@ -108,7 +108,7 @@ def find_place(name: str, revision: str | None = None, kind: str = "model") -> P
 
 def weight_files(folder: Path) -> list[Path]:
     files = (path for path in folder.iterdir() if path.suffix in _WEIGHT_SUFFIXES)
-    # The Trainer leaves its arguments beside an adapter, under a suffix that weights have too.
+    # transformers' Trainer saves its arguments beside an adapter, with the same suffix as a weight file.
     skipped = (*ADAPTER_WEIGHTS, "training_args.bin") if (folder / ADAPTER_CONFIG).exists() else ()
     return sorted(path for path in files if path.name not in skipped)
 
@@ -124,11 +124,13 @@ def _whole_model(place: Place) -> Place:
         raise InputError(f"model {place.name}: its {stray.name} cannot be applied without an {ADAPTER_CONFIG}")
     if not place.file(CONFIG):
         raise _unreachable(place.name)
-    # peft saves an adapter that has a name of its own in a folder of that name.
+    # peft saves a named adapter in a subfolder of that name.
     nested = Path(place.name).glob(f"*/{ADAPTER_CONFIG}") if place.is_folder else ()
     if found := sorted(path.parent.name for path in nested):
         log.warning(
-            "model %s: the adapter in its subfolder %s is not applied; name that to test it", place.name, found[0]
+            "model %s: the adapter in its subfolder %s is not applied; name it to test it",
+            place.name,
+            found[0],
         )
     return place
 
@@ -136,7 +138,7 @@ def _whole_model(place: Place) -> Place:
 def _require_plain_lora(place: Place, adapter: dict[str, Any]) -> None:
     kind = "activated LoRA" if adapter.get("alora_invocation_tokens") else adapter.get("peft_type")
     if kind != "LORA":
-        raise InputError(f"model {place.name}: its adapter is of the kind {kind}, and only LoRA can be applied")
+        raise InputError(f"model {place.name}: its adapter's type is {kind}, and only LoRA can be applied")
     if (task := adapter.get("task_type")) not in (None, "CAUSAL_LM"):
         raise InputError(f"model {place.name}: its adapter is for the task {task}, not for writing text")
     if importlib.util.find_spec("peft") is None:

@@ -19,14 +19,14 @@ from oracle.types.errors import InputError, RunError
 from oracle.types.hashing import digest
 from oracle.types.messages import Message
 
-# The server does not say which tokens were added to a vocabulary. Merges never join a word to brackets on both sides.
+# The server does not list added tokens. They are recognised by their brackets, as no BPE merge has one on each side.
 _ADDED = re.compile(r"<.*[^\W\d_].*>|\[.*[^\W\d_].*\]")
 _PADDING = re.compile(r"\W+(pad|unk)\W+", re.IGNORECASE)
 _ANY = Completion((0,), Decoding())
 
 
 class LlamaCodec(TemplatedCodec):
-    """The template is rendered here, since the server's own rendering cannot be given a date."""
+    """Renders the chat template itself, because the server's rendering cannot be given a fixed date."""
 
     def __init__(self, client: Client, transport: LlamaTransport, props: Mapping[str, Any]) -> None:
         self._client = client
@@ -50,7 +50,7 @@ class LlamaCodec(TemplatedCodec):
             inert=[t for t in special if spellings[t] == self._named["bos_token"] or _PADDING.fullmatch(spellings[t])],
         )
         self._pieces = [shown.get(token, b"") for token in range(self.vocabulary_size)]
-        # The marks of thinking and of calls must survive decoding even where the server leaves them out.
+        # The control tokens for thinking and tool calls must survive decoding, even if the server omits them.
         for token in self.marks.understood:
             self._pieces[token] = spellings[token].encode()
         for token in self.stop_tokens:
@@ -73,12 +73,12 @@ class LlamaCodec(TemplatedCodec):
         (text,), _ = render_jinja_template(
             [turns], chat_template=template, add_generation_prompt=add_generation_prompt, **self._named | options
         )
-        # Where the file asks for a BOS, the server gives a prompt exactly one, whether or not the template does.
+        # If the GGUF file asks for a BOS, the server gives a prompt exactly one, whatever the template writes.
         bos = self._named["bos_token"] if self._adds_bos else ""
         return f"{bos}{text.removeprefix(bos)}"
 
     def renders_as_the_server(self) -> bool:
-        """The server has template variables of its own, and can be told to use another template."""
+        """Whether the server builds the same prompt. It may have its own template variables, or another template."""
         turns = [Message(role="user", content="?")]
         body = {"messages": [{"role": "user", "content": "?"}], "chat_template_kwargs": self._variables}
         try:
@@ -106,7 +106,7 @@ def _bytes_of(entry: Any) -> bytes:
 
 
 def _find_stop_tokens(transport: LlamaTransport) -> frozenset[int]:
-    """Told to ignore the end of a reply, the server bans every token that would end one, and echoes those."""
+    """Returns the stop tokens. With `ignore_eos`, the server bans each of them and echoes the bans in its answer."""
 
     def banned(answer: Any) -> frozenset[int]:
         return frozenset(int(entry["token"]) for entry in answer["generation_settings"]["logit_bias"])

@@ -1,4 +1,4 @@
-"""llama-server as an engine, with a probe of whether it samples as it is told."""
+"""llama-server as an engine, with a probe that it applies the sampling settings of a request."""
 
 import math
 from typing import Any
@@ -19,7 +19,7 @@ class LlamaEngine(RolloutEngine):
         super().__init__(transport, codec.stop_tokens, transport.vocabulary, transport.vocabulary)
         self._server = transport
         seen, unseen = codec.encode("a")[-1], codec.encode("b")[-1]
-        self._require_obedience(seen)
+        self._check_sampling(seen)
         odds = [self._log_odds(seen, unseen, penalty) for penalty in (0.0, _PROBE_PENALTY)]
         self._penalises_prompt = abs(odds[0] - odds[1] - _PROBE_PENALTY) < _PROBE_PENALTY / 2
 
@@ -36,18 +36,18 @@ class LlamaEngine(RolloutEngine):
             )
         if decoding.penalises and not self._penalises_prompt:
             raise InputError(
-                f"{self._server.name} leaves the prompt out of its penalties, so it cannot take up a reply midway; "
+                f"{self._server.name} leaves the prompt out of its penalties, so it cannot continue a partial reply; "
                 "turn the penalties off, or use another build"
             )
 
-    def _require_obedience(self, token: int) -> None:
-        """With one token kept, probabilities from after the decoder show it as certain. The server echoes the rest."""
+    def _check_sampling(self, token: int) -> None:
+        """Refuses a server that overrides a request's settings, or reports probabilities from before the decoder."""
         request = Completion((token,), Decoding(temperature=0.5, top_k=1, order="llama.cpp"), listed=2)
 
         def fault(answer: Any) -> str | None:
             used = answer["generation_settings"]
             if kept := [name for name, value in sampling(request).items() if used.get(name, value) != value]:
-                return f"keeps its own {kept[0]}, whatever a request says; restart it without that"
+                return f"keeps its own {kept[0]} and ignores the request's; restart it without that setting"
             if used.get("speculative.types", "none") != "none":
                 return "drafts tokens, for which it gives no probabilities; restart it without speculative decoding"
             if any(step["prob"] != 1 for step in answer.get("completion_probabilities", [])):
@@ -58,7 +58,7 @@ class LlamaEngine(RolloutEngine):
             raise InputError(f"{self._server.name} {found}")
 
     def _log_odds(self, seen: int, unseen: int, penalty: float) -> float:
-        """Of a token that is in the prompt against one that is not. A bias lifts the two above all others."""
+        """Returns the log-odds of a token in the prompt against one that is not. A bias puts both in the top two."""
 
         def read(answer: Any) -> float:
             listed = {entry["id"]: entry["prob"] for entry in answer["completion_probabilities"][0]["top_probs"]}

@@ -1,4 +1,4 @@
-"""What can be known of a GGUF model without loading it."""
+"""Checks and fingerprints a GGUF file without loading it."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
 
 def gguf_fingerprint(name: str) -> str:
-    """Of the weights, the tokens and the template alike. It goes by the content, as Ollama's files have no suffix."""
+    """Hashes the whole file and its shards. GGUF is recognised by content, since Ollama's files have no suffix."""
     path = Path(name)
     if not path.is_file():
         cause = "this is a folder" if path.is_dir() else "no such file"

@@ -1,4 +1,4 @@
-"""A model on llama.cpp. A server of amis's own starts only when its tokens or its probabilities are first needed."""
+"""A model on llama.cpp. If amis runs the server, it starts it only when tokens or probabilities are first needed."""
 
 import logging
 from contextlib import ExitStack, closing
@@ -19,16 +19,14 @@ from oracle.types.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_NOT_TAKEN = {
+_UNSUPPORTED = {
     "tokenizer": "takes its tokens from the server",
     "dtype": "runs a GGUF file as it is",
-    "vllm_args": "takes none",
+    "vllm_args": "takes no vLLM arguments",
 }
 
 
-class _Card(NamedTuple):
-    """What the server says of its model."""
-
+class _ModelCard(NamedTuple):
     names: list[str]
     vocabulary: int
     parameters: int
@@ -38,14 +36,14 @@ class _Card(NamedTuple):
 class _Opened(NamedTuple):
     codec: LlamaCodec
     engine: LlamaEngine
-    card: _Card
+    card: _ModelCard
     adapters: list[tuple[str, float]]
     defaults: dict[str, Any]
 
 
 class LlamaModel:
     def __init__(self, settings: ModelSettings) -> None:
-        for name, reason in _NOT_TAKEN.items():
+        for name, reason in _UNSUPPORTED.items():
             if getattr(settings, name) != ModelSettings.model_fields[name].default:
                 raise InputError(f"{name}: engine llama.cpp {reason}")
         self._settings, self._resources = settings, ExitStack()
@@ -66,7 +64,7 @@ class LlamaModel:
     def fingerprints(self) -> dict[str, str]:
         if self._file_fingerprint:
             return {"weights": self._file_fingerprint}
-        # A server does not show its weights. Their size still tells one quantisation from another.
+        # A server does not expose its weights, but their size tells one quantisation from another.
         card, adapters = self._opened.card, self._opened.adapters
         return {"served_model": digest(card.parameters, card.size, adapters), "chat_template": self.codec.fingerprint}
 
@@ -75,14 +73,14 @@ class LlamaModel:
         return 8 * self._opened.card.size / max(self._opened.card.parameters, 1)
 
     def notes(self, settings: ModelSettings) -> list[str]:
-        """Where a deployment may differ from what `settings` measure."""
+        """Returns notes on how a deployment's sampling may differ from the sampling in `settings`."""
         if self._settings.api_base:
             return notes_on_defaults(self._opened.defaults, settings)
         unset = [name for name in ("temperature", "top_k", "top_p", "min_p") if getattr(settings, name) is None]
         return [f"llama-server and Ollama have their own defaults for {', '.join(unset)}"] if unset else []
 
     def codec_for(self, settings: ModelSettings) -> LlamaCodec:
-        """Warns of what cannot be known before the server runs."""
+        """Returns the codec for these settings, and logs the warnings that need a running server."""
         codec = self.codec.with_template_options(settings.chat_template_kwargs, settings.now)
         if self.bits_a_weight < 16:
             log.warning(
@@ -93,7 +91,7 @@ class LlamaModel:
             log.warning("model %s: its chat template seems not to use %s", settings.model, name)
         if not codec.renders_as_the_server():
             log.warning(
-                "model %s: llama-server's chat endpoint builds another prompt than its template gives here; "
+                "model %s: llama-server's chat endpoint builds a different prompt from the one that amis renders; "
                 "if it sets template variables, such as enable_thinking, give the same in chat_template_kwargs",
                 settings.model,
             )
@@ -119,7 +117,7 @@ class LlamaModel:
 
     def _connect(self, client: Client) -> _Opened:
         props, context, slots = client.ask("/props", None, _read_props, patient=False)
-        # More would only wait in the server's queue, with their deadlines running.
+        # Requests beyond the number of slots would only wait in the server's queue, and use up their timeouts.
         client.concurrency = self._settings.concurrency or slots
         card = client.ask("/v1/models", None, _read_card)
         names = {PurePath(name).name for name in (*card.names, str(props.get("model_path", "")))}
@@ -134,13 +132,13 @@ class LlamaModel:
 
 def _read_props(props: Any) -> tuple[dict[str, Any], int, int]:
     if props.get("role") == "router":
-        raise ValueError("it routes between models; start a server for this one alone")
+        raise ValueError("it routes between models; start a server for only this model")
     if not props.get("chat_template"):
         raise ValueError("it shows no chat template")
     return props, int(props["default_generation_settings"]["n_ctx"]), max(int(props["total_slots"]), 1)
 
 
-def _read_card(answer: Any) -> _Card:
+def _read_card(answer: Any) -> _ModelCard:
     (card,) = answer["data"]
     numbers = (int(card["meta"][name]) for name in ("n_vocab", "n_params", "size"))
-    return _Card([str(name) for name in (card["id"], *card.get("aliases", ()))], *numbers)
+    return _ModelCard([str(name) for name in (card["id"], *card.get("aliases", ()))], *numbers)

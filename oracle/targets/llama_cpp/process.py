@@ -1,4 +1,4 @@
-"""A llama-server of amis's own, on the loopback address. It never outlives this process."""
+"""Starts a llama-server on the loopback address, and makes sure that it never outlives this process."""
 
 import os
 import secrets
@@ -17,16 +17,16 @@ from oracle.targets.served.client import Address
 from oracle.types.errors import InputError
 from oracle.types.settings import ModelSettings
 
-_SLOTS, _CONTEXT_A_SLOT = 4, 4096
+_SLOTS, _CONTEXT_PER_SLOT = 4, 4096
 _START_SECONDS = 600
-# Only what decides speed and memory. Other variables could add an adapter or a template that no fingerprint shows.
+# Only variables for speed and memory are passed on. Others could add an adapter or template that no fingerprint shows.
 _PASSED_ON = {
     f"LLAMA_ARG_{name}"
     for name in ("THREADS", "CTX_SIZE", "CACHE_RAM", "N_GPU_LAYERS", "DEVICE", "MAIN_GPU", "SPLIT_MODE", "TENSOR_SPLIT")
 }
-# With the default cache of 16 bits, a probability would depend much more on what shares its batch.
+# With the default 16-bit KV cache, a probability would depend much more on the rest of its batch.
 _EXACT = ("--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off")
-# The shell becomes the server, and leaves a watcher that kills both once our end of the pipe closes, however we end.
+# The shell execs the server, after forking a watcher that kills both when our end of the pipe closes for any reason.
 _TETHER = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@"'
 
 
@@ -44,7 +44,7 @@ def find_program() -> str:
 class OwnServer:
     def __init__(self, settings: ModelSettings) -> None:
         port, slots = _free_port(), settings.concurrency or _SLOTS
-        # The key keeps other users of the machine out, and tells our server from one that took its port.
+        # The key keeps the machine's other users out, and tells our server from another that took the port.
         self.address = Address(f"http://127.0.0.1:{port}", secrets.token_hex(16), is_own=True)
         command = [find_program(), "--model", str(Path(settings.model).absolute()), "--parallel", str(slots), *_EXACT]
         command += ["--host", "127.0.0.1", "--port", str(port), "--offline", "--log-verbosity", "1"]
@@ -56,7 +56,7 @@ class OwnServer:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={"LLAMA_ARG_CTX_SIZE": str(slots * _CONTEXT_A_SLOT), "LLAMA_API_KEY": str(self.address.key)}
+                env={"LLAMA_ARG_CTX_SIZE": str(slots * _CONTEXT_PER_SLOT), "LLAMA_API_KEY": str(self.address.key)}
                 | inherited,
                 start_new_session=True,
             )
@@ -69,7 +69,7 @@ class OwnServer:
                 raise
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> str | None:
-        """Returns what went wrong, if anything did."""
+        """Returns None once the server is ready, or else the reason why it did not start."""
         deadline = time.monotonic() + _START_SECONDS
         with httpx.Client(trust_env=False) as http:
             while process.poll() is None:

@@ -1,4 +1,4 @@
-"""A decoder in llama-server's terms, and what the server would do if it were not told."""
+"""Translates a decoder into llama-server's sampling parameters, and reports where the server's defaults differ."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,17 +16,17 @@ _THEIR_NAMES = {
     **{name: name for name in ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty")},
     "repetition_penalty": "repeat_penalty",
 }
-# These act whatever the chain holds, and the server's flags can turn them on.
+# These apply even if they are not in the sampler chain, and the server's flags can turn them on.
 _ALWAYS_OFF = {"mirostat": 0, "dynatemp_range": 0, "min_keep": 0, "ignore_eos": False, "grammar": "", "logit_bias": []}
 _LEFT_OUT = {
     **dict.fromkeys(("mirostat", "dynatemp_range", "min_keep", "ignore_eos", "dry_multiplier", "xtc_probability"), 0),
     **{"typical_p": 1, "top_n_sigma": -1, "repeat_last_n": LLAMA_CPP_WINDOW},
 }
-_SEEDS = (1 << 32) - 1  # the last one asks for a random seed
+_SEEDS = (1 << 32) - 1  # the seed 2**32 - 1 itself asks for a random seed
 
 
 def sampling(request: Completion) -> dict[str, Any]:
-    """Every value is sent, since the server's defaults are not neutral."""
+    """Returns a request's sampling parameters. Every one is set, since the server's defaults are not neutral."""
     decoding = request.decoding
     return {
         **_ALWAYS_OFF,
@@ -43,7 +43,7 @@ def sampling(request: Completion) -> dict[str, Any]:
 
 
 def notes_on_defaults(defaults: Mapping[str, Any], settings: ModelSettings) -> list[str]:
-    """Where a client that leaves its sampling to this server gets other replies than are measured."""
+    """Returns notes on how the server's default sampling differs from the sampling that amis measures."""
     decoding = settings.decoding({})
     unset = [
         f"{ours} {defaults[theirs]:.3g}"

@@ -18,11 +18,11 @@ from oracle.types.errors import RunError
 T = TypeVar("T")
 
 FLAT = 16.0
-"""A temperature at which every token is about as likely, so that no probability underflows."""
+"""A temperature so high that the distribution is nearly uniform, and no probability underflows."""
 
 _FLAT_ATTEMPTS = 32
 _NO_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-# The server parses every reply as a chat message, and fails on one that is not valid UTF-8. This parser reads nothing.
+# The server parses every reply as a chat message, which fails on invalid UTF-8. This parser accepts anything.
 _NO_PARSING = {"chat_parser": json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})}
 
 
@@ -32,16 +32,16 @@ class LlamaTransport:
         # Rollouts end at different times, and a deep queue keeps the server busy until the last.
         self.batch_rows = 16 * client.concurrency
         self._client = client
-        # Reusing a cache by shifting it would change the probabilities.
+        # Reusing the KV cache at shifted positions would change the probabilities.
         self._common: dict[str, Any] = {"return_tokens": True, "cache_prompt": True, "n_cache_reuse": 0}
         try:
             client.ask("/completion", {"prompt": [0], "n_predict": 1} | _NO_PARSING, dict, patient=False)
             self._common |= _NO_PARSING
         except (RunError, ValueError):
-            pass  # a build that takes no such parser may need none, and otherwise fails aloud
+            pass  # a build that rejects this parser may not need it; if it does, a later request raises
 
     def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
-        # A slot remembers one text, so requests that start alike should follow each other.
+        # A slot caches one sequence, so requests with a common prefix should be sent one after another.
         ordered = sorted(dict.fromkeys(requests), key=lambda request: request.tokens)
         asked = [(self._body(request), partial(self._read_steps, request)) for request in ordered]
         rollouts = dict(zip(ordered, self._client.ask_all("/completion", asked), strict=True))
@@ -58,13 +58,13 @@ class LlamaTransport:
         return self._client.ask("/completion", self._body(request) | changes, read)
 
     def flat_list(self, request: Completion, read: Callable[[Any], T]) -> dict[int, T]:
-        """What `read` makes of each of the likeliest tokens' entries, after the penalties and before any cut."""
+        """Returns `read(entry)` for each top token at temperature FLAT, with the penalties but no truncation."""
         flat = request.decoding.model_copy(update={"temperature": FLAT, "top_k": 0, "top_p": 1.0, "min_p": 0.0})
 
         def entries(answer: Any) -> dict[int, T]:
             steps = answer.get("completion_probabilities", [])
             listed = [entry for step in steps[:1] for entry in step["top_probs"]]
-            self._require_whole([entry["prob"] for entry in listed], request)
+            self._require_complete([entry["prob"] for entry in listed], request)
             return {int(entry["id"]): read(entry) for entry in listed if entry["prob"]}
 
         for seed in range(_FLAT_ATTEMPTS):
@@ -76,13 +76,13 @@ class LlamaTransport:
         return {"prompt": request.tokens, **self._common, **sampling(request)}
 
     def _read_steps(self, request: Completion, answer: Any) -> list[Step]:
-        """Up to a stop token, or to the first step whose list the server left out. That one has no scores.
+        """Returns the steps up to a stop token, or up to the first step with no list, which gets empty scores.
 
-        It leaves out the list of a token that ends inside a character, or that a draft model wrote.
+        The server omits the list for a token that ends inside a UTF-8 character, or that a draft model wrote.
         """
         tokens, entries = list(map(int, answer["tokens"])), answer.get("completion_probabilities", [])
         if not 0 < len(tokens) <= request.steps:
-            raise ValueError("not the steps that were asked for")
+            raise ValueError("it returned no tokens, or more than were requested")
         steps = []
         for place, token in enumerate(tokens):
             if request.decoding.temperature == 0:
@@ -96,20 +96,20 @@ class LlamaTransport:
         return steps
 
     def _read_step(self, request: Completion, entry: Any) -> Step:
-        self._require_whole([each["prob"] for each in entry["top_probs"]], request)
+        self._require_complete([each["prob"] for each in entry["top_probs"]], request)
         scores = {int(each["id"]): math.log(each["prob"]) for each in (*entry["top_probs"], entry) if each["prob"]}
         return Step(int(entry["id"]), scores)
 
-    def _require_whole(self, probabilities: list[float | None], request: Completion) -> None:
-        """A list that is shorter than was asked for is taken to be complete, so it must hold all the mass."""
-        if None in probabilities:  # JSON's spelling of NaN
+    def _require_complete(self, probabilities: list[float | None], request: Completion) -> None:
+        """Checks that a list that is shorter than requested holds all the mass, since it is treated as complete."""
+        if None in probabilities:  # the server writes NaN as null
             raise FloatingPointError(NOT_FINITE)
         mass = math.fsum(filter(None, probabilities))
         if 0 < len(probabilities) < request.listed and mass < 1 - rounding(self.vocabulary):
             raise ValueError(f"it cut a list of {request.listed} tokens to {len(probabilities)}")
 
     def _recover(self, request: Completion, token: int) -> Step:
-        """The list of a step that came without one. Drawing again instead would favour the tokens that have one."""
+        """Fetches the list for a step that came without one. Drawing again would favour tokens that have a list."""
         wanted = replace(request, listed=min(request.decoding.top_k or self.vocabulary, self.vocabulary))
         found = self.flat_list(wanted, lambda entry: FLAT * math.log(entry["prob"]))
         logits = np.full(self.vocabulary, -math.inf)

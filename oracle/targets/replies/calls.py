@@ -1,4 +1,4 @@
-"""Finds the tool calls in an answer, whole or cut off. Servers parse them from the text, so this does too."""
+"""Parses the tool calls out of an answer's text, as a server would, including calls that are cut off."""
 
 import ast
 import json
@@ -14,7 +14,7 @@ _MARKS = (
     *("<tool_call>", "<|tool_call>", "<|tool_call|>", "<|tool_call_start|>"),
     *("[TOOL_CALLS]", "<|python_tag|>", "<function="),
 )
-_UNMARKED = r"\A\s*(?=\{|\[\s*(?:\{|[\w.]+\())"  # Llama 3 has no mark: the call is the whole reply
+_UNMARKED = r"\A\s*(?=\{|\[\s*(?:\{|[\w.]+\())"  # Llama 3 has no marker: the call is the whole reply
 _OPENING = re.compile("|".join([*map(re.escape, _MARKS), _UNMARKED]))
 _NAME = re.compile(r"\s*(?:call:)?([\w.:/-]+)\s*(?:\[CALL_ID\]\w*\[ARGS\]|\[ARGS\]|(?=\[CALL_ID\])|>|(?=[{(]))")
 _BETWEEN = re.compile(r"[\s\[\],;]*")
@@ -29,20 +29,20 @@ _JSON = json.JSONDecoder(strict=False)
 
 class Call(NamedTuple):
     name: str | None
-    """None until it is whole."""
+    """None if the name is cut off or cannot be read."""
     arguments: dict[str, Any] | None
-    """None where they are cut off, or cannot be read."""
+    """None if the arguments are cut off or cannot be read."""
     span: tuple[int, int]
-    """From its opening to the end of its name."""
+    """The span from the start of the call to the end of its name."""
 
 
 def call_opening(name: str) -> str:
-    """For a call that arrives apart from the text, so that it can be judged, stored and read again as text."""
+    """Returns the text that opens an endpoint's structured call, so that the call can be judged and stored as text."""
     return f"<function={name}>"
 
 
 def has_call(answer: str) -> bool:
-    """It is asked at every token, and on a long answer `in` is many times as fast as the pattern."""
+    """Whether a call begins in the answer. This runs at every token, so it uses `in`, which is faster than a regex."""
     return _OPENING.match(answer) is not None or any(mark in answer for mark in _MARKS)
 
 
@@ -56,7 +56,7 @@ def read_calls(answer: str) -> tuple[Call, ...]:
 
 
 def unescaped(answer: str, complete: bool) -> str:
-    """With the JSON escapes of its calls undone, as the tool would get them. As the answer grows, this only grows."""
+    """Decodes the JSON escapes in the answer's calls. The result for a prefix is a prefix of the whole result."""
     if "\\" not in answer or not has_call(answer) or not (opening := _OPENING.search(answer)):
         return answer
     text, place = answer[: opening.end()], opening.end()
@@ -78,7 +78,7 @@ def _character(escape: str) -> str:
 
 
 def _calls_from(text: str, start: int, place: int | None) -> Iterator[Call]:
-    """One call or a list of them: JSON objects, or names that their arguments follow."""
+    """Yields the calls that start at `place`. Each is a JSON object, or a name followed by arguments."""
     while place is not None:
         place = _BETWEEN.match(text, place).end()  # type: ignore[union-attr]
         if text.startswith("{", place):
@@ -92,7 +92,7 @@ def _calls_from(text: str, start: int, place: int | None) -> Iterator[Call]:
 
 
 def _from_object(text: str, start: int, place: int) -> Generator[Call, None, int | None]:
-    """Key by key, so that a name counts as soon as it is whole. Returns where the object ends, if it does."""
+    """Parses a JSON call key by key, so that its name counts once complete. Returns the object's end, or None."""
     names: list[tuple[str, int]] = []
     arguments: Any = {}
     with suppress(ValueError, RecursionError):
@@ -125,7 +125,7 @@ def _arguments(text: str, place: int) -> tuple[dict[str, Any] | None, int | None
 
 
 def _keywords(text: str, place: int) -> tuple[dict[str, Any] | None, int | None]:
-    """A call in Python's syntax. Nothing is evaluated but literals."""
+    """Parses the arguments of a call in Python's syntax. Only literals are evaluated."""
     for closing in re.finditer(r"\)", text[place:]):
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             call = ast.parse(f"f{text[place : place + closing.end()]}", mode="eval").body

@@ -1,4 +1,4 @@
-"""Which tokens of a vocabulary give a reply its structure."""
+"""Finds a vocabulary's control tokens: those that mark thinking, tool calls and other structure in a reply."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +13,7 @@ THINKING = (
     ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<seed:think>", "</seed:think>"),
 )
-"""How each family opens and closes its thinking. harmony has headers instead."""
+"""The markers that open and close thinking in each model family. The harmony format uses channel headers instead."""
 HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>")
 CALL_MARKS = (
     *("<tool_call>", "</tool_call>", "<|tool_call|>", "<|python_tag|>"),
@@ -44,18 +44,18 @@ class Harmony(NamedTuple):
 @dataclass(frozen=True)
 class Marks:
     controls: dict[int, str] = field(default_factory=dict)
-    """Every token that is more than text, with its spelling."""
+    """The spelling of every control token."""
     special: frozenset[int] = frozenset()
-    """Those that a server leaves out of the text."""
+    """The special tokens, which a server leaves out of the text."""
     blocks: dict[int, Block] = field(default_factory=dict)
-    """Thinking, by its opening token."""
+    """The thinking blocks, keyed by their opening token."""
     harmony: Harmony | None = None
     calls: frozenset[int] = frozenset()
     closers: frozenset[int] = frozenset()
     paired: frozenset[int] = frozenset()
-    """Opening tokens that have a closing one of their own, which is no stop token."""
+    """The opening tokens that have a matching closing token, other than a stop token."""
     inert: frozenset[int] = frozenset()
-    """Such as padding, which opens nothing."""
+    """The special tokens that open nothing, such as padding."""
 
     @cached_property
     def understood(self) -> set[int]:
@@ -70,7 +70,7 @@ def find_marks(
     response_template: Mapping[str, Any] | None = None,
     inert: Collection[int] = (),
 ) -> Marks:
-    """`added` are the tokens that the tokenizer never splits or merges, and `special` those that it can skip."""
+    """`added` are the tokens that the tokenizer never splits or merges, and `special` those that decoding can skip."""
     blocks = {}
     for opening, closing in (*THINKING, *_declared_thinking(response_template or {})):
         mark, label = re.fullmatch(r"(.*?)(\w*)", opening, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -108,7 +108,7 @@ def _declared_thinking(template: Mapping[str, Any]) -> Iterator[tuple[str, str]]
 
 
 def _anchors(declared: Mapping[str, Any], side: str) -> list[str]:
-    """A pattern counts where it is a literal with white space around it."""
+    """Returns the declared markers for one side. A pattern works only if it is a literal with white space around it."""
     if pattern := declared.get(f"{side}_pattern"):
         return [re.sub(r"\\[sn][*+?]?|\\", "", pattern).strip()]
     literals = declared.get(side) or []

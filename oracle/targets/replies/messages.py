@@ -1,4 +1,4 @@
-"""Reads a reply from a chat endpoint's message, where marks are only text and the prompt cannot be seen."""
+"""Splits a chat endpoint's message into answer and thinking. Markers are plain text here, and the prompt is hidden."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _BLOCKS = (*THINKING, ("<|channel|>analysis<|message|>", "<|end|>"))
 
 
 def read_message(message: Mapping[str, Any], cut_off: bool = False) -> Parts:
-    """Takes OpenAI's shape, and raises ValueError for content that cannot be read as text."""
+    """Reads a message in OpenAI's format. Raises ValueError if its content cannot be read as text."""
     parts = read_text(_text_of(message.get("content")), cut_off=False)
     calls = [call.get("function") or call.get("custom") or call for call in message.get("tool_calls") or ()]
     calls += [message["function_call"]] if message.get("function_call") else []

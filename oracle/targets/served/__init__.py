@@ -1,1 +1,1 @@
-"""What the engines share whose sampler is another program: whole rollouts, short lists, and HTTP."""
+"""Code shared by the engines that leave sampling to another program: vLLM and llama.cpp."""

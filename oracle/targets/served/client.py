@@ -1,4 +1,4 @@
-"""JSON over HTTP, many requests at once. Each has a deadline as a whole, and an interrupt drops them all."""
+"""A concurrent JSON client over HTTP. The timeout covers a whole attempt, and an interrupt cancels every request."""
 
 import asyncio
 import os
@@ -19,14 +19,14 @@ T = TypeVar("T")
 RETRY_PAUSES: tuple[float, ...] = (1, 4, 15)
 
 _REJECTED = (400, 413, 422)
-_PASSING = (408, 429)
+_TRANSIENT = (408, 429)
 
 
 class Address(NamedTuple):
     url: str
     key: str | None = None
     is_own: bool = False
-    """amis started it, so no proxy may stand in between."""
+    """Whether amis started the server. If so, the environment's proxy settings are ignored."""
 
 
 def api_key(settings: ModelSettings) -> str | None:
@@ -36,7 +36,9 @@ def api_key(settings: ModelSettings) -> str | None:
     if not key:
         raise InputError(f"api_key_env: the variable {settings.api_key_env} is not set")
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"api_key_env: the variable {settings.api_key_env} holds characters that no key has")
+        raise InputError(
+            f"api_key_env: the variable {settings.api_key_env} holds characters that are not valid in a key"
+        )
     return key
 
 
@@ -52,7 +54,7 @@ def address_of(settings: ModelSettings) -> Address:
 
 
 class Client:
-    """Raises ValueError where a request is rejected, and RunError where the server fails or is not a `kind`."""
+    """Raises ValueError if a request is rejected, and RunError if the server fails or does not answer like a `kind`."""
 
     def __init__(self, name: str, kind: str, address: Address, timeout: float, concurrency: int) -> None:
         self.name, self.concurrency = name, concurrency
@@ -68,13 +70,13 @@ class Client:
         self.close.atexit = False
 
     def ask(self, path: str, body: Any, read: Callable[[Any], T], patient: bool = True) -> T:
-        """A POST, or without a body a GET. `read` takes the answer's JSON, and may trip over another shape."""
+        """Sends a POST, or a GET if there is no body. `read` parses the JSON answer, and may raise on a bad one."""
         return self.ask_all(path, [(body, read)], patient)[0]
 
     def ask_all(self, path: str, requests: Sequence[tuple[Any, Callable[[Any], T]]], patient: bool = True) -> list[T]:
         if not requests:
             return []
-        # Half a batch is of no use, so the time budget limits each request: a server that keeps answering loses none.
+        # A partial batch is useless, so the time budget limits each request. A server that keeps answering loses none.
         longest = budget.seconds if (budget := deadline.get()) else None
         return self._wait_for(
             self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest)
@@ -82,7 +84,7 @@ class Client:
 
     @contextmanager
     def connecting(self) -> Iterator[None]:
-        """At the start, a failure means that a setting is wrong."""
+        """Turns a failure while connecting into an InputError, since it means that a setting is wrong."""
         try:
             yield
         except BaseException as error:
@@ -146,12 +148,12 @@ class Client:
             problem = f"answered {response.status_code}{place}: {self._quote(_message(response))}"
             if response.status_code in _REJECTED:
                 raise ValueError(f"{self.name} {problem}")
-            if not response.is_server_error and response.status_code not in _PASSING:
+            if not response.is_server_error and response.status_code not in _TRANSIENT:
                 break
         raise RunError(f"{self.name} {problem}")
 
     def _quote(self, said: object) -> str:
-        """Short, and without the key, which some gateways repeat when they refuse it."""
+        """Shortens a server's text for an error message, and masks the key, which some gateways echo back."""
         text, key = str(said), self._address.key
         return " ".join((text.replace(key, "[key]") if key else text).split())[:300]
 

@@ -1,4 +1,4 @@
-"""An engine over a sampler that writes whole rollouts, and returns a short list for each step."""
+"""An engine for a sampler that generates whole rollouts, and returns the top log-probabilities of each step."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from oracle.types.hashing import digest
 
 _GREEDY = {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 _GUIDED_STEPS_A_ROUND = 2048
-"""Each is a request that holds the whole text so far, so all of many long replies at once would fill the memory."""
+"""Each step along a guide is a request that holds the whole text so far, so this cap bounds the memory."""
 
 
 class RolloutEngine(Engine):
@@ -29,7 +29,7 @@ class RolloutEngine(Engine):
             self.check(decoding)
         rollouts: list[list[Distribution]] = [[] for _ in queries]
         unfinished = dict(enumerate(queries))
-        # One round, unless the transport ends a rollout early, or a guide is cut short or has gone astray.
+        # One round is enough unless the transport ends a rollout early, or a guide is truncated or has diverged.
         while unfinished:
             for index, steps in zip(list(unfinished), self._advance(list(unfinished.values())), strict=True):
                 rollouts[index] += steps
@@ -39,7 +39,6 @@ class RolloutEngine(Engine):
         return rollouts
 
     def close(self) -> None:
-        """Free the model or the connections now, instead of when the process ends."""
         self._transport.close()
 
     def _advance(self, queries: Sequence[Query]) -> list[list[Distribution]]:
@@ -52,7 +51,7 @@ class RolloutEngine(Engine):
         ]
 
     def _guides(self, queries: Sequence[Query]) -> dict[int, Tokens]:
-        """A sampler cannot take the likeliest token while it reports D, so a greedy rollout finds that path first."""
+        """Returns greedy paths to use as guides. A sampler cannot be greedy and report the decoder's scores at once."""
         guided = {index: query for index, query in enumerate(queries) if _follows_likeliest(query) and query.steps > 1}
         requests = {
             index: Completion(
@@ -68,10 +67,10 @@ class RolloutEngine(Engine):
         return {index: tuple(step.token for step in path) for index, path in zip(requests, paths, strict=True)}
 
     def _plan(self, query: Query, guide: Tokens) -> list[Completion]:
-        """One request for a whole rollout, or one for each step along a guide."""
-        # One token more than is wanted shows whether the list is complete, and gives a tight ceiling.
+        """Returns one request for a whole rollout, or one request for each step along a guide."""
+        # Asking for one extra token shows whether the list is complete, and tightly bounds the unlisted tokens.
         listed = min(query.width + 1, self.max_width) if query.decoding.temperature else 1
-        # Hashed, because some generators read only a seed's low bits; a rollout that goes on gets a new one.
+        # The seed is hashed, because some generators read only its low bits. A continued rollout gets a new seed.
         seed = int(digest(query.draw, len(query.prefix), length=15), 16)
         request = Completion(query.prompt, query.decoding, listed, query.steps, seed, self._stop_tokens, query.prefix)
         return [replace(request, prefix=query.prefix + guide[:n], steps=1) for n in range(len(guide))] or [request]
@@ -81,7 +80,7 @@ class RolloutEngine(Engine):
         distributions = []
         for step, token in zip(steps, path, strict=True):
             distributions.append(read_distribution(step, request, query.width, self._vocabulary, token))
-            # At a tie, D can remove the guide's token. The later steps then belong to another path.
+            # At a tie, the decoder can remove the guide's token. The later steps then belong to another path.
             if _chosen_token(distributions[-1]) != token:
                 break
         return distributions

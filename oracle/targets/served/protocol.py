@@ -1,4 +1,4 @@
-"""What a rollout engine asks of a transport, and how it reads the answer."""
+"""The requests that a rollout engine sends to a transport, and the conversion of answers into distributions."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Completion:
 
     @property
     def tokens(self) -> Tokens:
-        """All that the sampler takes for its prompt."""
+        """The prompt followed by the reply's prefix, which together are the sampler's prompt."""
         return self.prompt + self.prefix
 
 
@@ -32,7 +32,7 @@ class Completion:
 class Step:
     token: int
     scores: dict[int, float]
-    """Of the likeliest tokens and the one taken. A token that the decoder removed has minus infinity, or no entry."""
+    """The scores of the top tokens and the chosen one. A token that the decoder removed has -inf, or no entry."""
 
     @property
     def mass(self) -> float:
@@ -46,25 +46,25 @@ class Transport(Protocol):
     context_length: int
 
     def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
-        """At least one step for each request. Raises ValueError where one is rejected, and RunError for a failure."""
+        """Returns one or more steps for each request. Raises ValueError on a rejection, and RunError on a failure."""
 
     def close(self) -> None: ...
 
 
 def rounding(terms: int) -> float:
-    """How far from 1 so many probabilities can add up, when they were normalised in float32.
+    """Returns how far from 1 the sum of `terms` probabilities can be, if they were normalised in float32.
 
-    A sum near 1 drops each term under 2**-24. Vector units add in eight lanes or more, of which one holds the top term.
+    A sum near 1 loses each term under 2**-24. SIMD code sums in eight or more lanes, and only one holds the top term.
     """
     return 1e-6 + terms * 2**-27
 
 
 def read_distribution(step: Step, request: Completion, width: int, vocabulary: int, taken: int | None) -> Distribution:
-    """List `width` tokens and `taken`, which is chosen. Where that is None or has no score, the likeliest is."""
+    """Lists the top `width` tokens and `taken`. It chooses `taken` if that has a score, or else the likeliest."""
     if request.decoding.temperature == 0:
         return Distribution(np.array([step.token]), np.zeros(1))
     tokens, scores = np.array(list(step.scores)), np.array(list(step.scores.values()))
-    # A token that came only because it was drawn must not take the place of one that it ties with.
+    # A token that was returned only because it was drawn must not displace one that it ties with.
     came_by_draw = (tokens == step.token) & (len(tokens) > request.listed)
     ranked = np.lexsort((tokens, came_by_draw, -scores))
     ranked = ranked[scores[ranked] > -math.inf]
@@ -82,15 +82,15 @@ def read_distribution(step: Step, request: Completion, width: int, vocabulary: i
 
 
 def _unseen(step: Step, request: Completion, vocabulary: int) -> tuple[float, float]:
-    """At least the mass of the tokens that were not returned, and a ceiling on the log-probability of each.
+    """Returns upper bounds on the total mass of the tokens that were not returned, and on each one's log-probability.
 
-    The sampler draws the tokens itself, so no draw can land in what is added here for rounding.
+    The mass includes a margin for rounding. The sampler draws the tokens itself, so no draw lands in that margin.
     """
     if len(step.scores) < request.listed or len(step.scores) >= vocabulary:
         return 0.0, -math.inf
     ceiling, top_k = sorted(step.scores.values(), reverse=True)[request.listed - 1], request.decoding.top_k
     missing = max(1 - step.mass, 0.0) + rounding(min(top_k or vocabulary, vocabulary))
-    # Past the k-th token a sampler keeps only those that tie with it, and the mass that is missing shows if any does.
+    # Beyond the k-th token a sampler keeps only those that tie with it, and such a tie would show as missing mass.
     if 0 < top_k <= request.listed and missing < math.exp(ceiling) / 2:
         return 0.0, -math.inf
     return min(missing, (vocabulary - len(step.scores)) * math.exp(ceiling)), ceiling

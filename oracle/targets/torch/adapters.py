@@ -1,4 +1,4 @@
-"""Puts a LoRA adapter on its base model, through peft, and refuses one that would be applied only in part."""
+"""Applies a LoRA adapter to its base model with peft, and refuses one that would be applied only in part."""
 
 import dataclasses
 import warnings
@@ -15,12 +15,12 @@ from oracle.types.errors import InputError, one_line
 
 
 def apply_adapter(model: Any, adapter: Place) -> Any:
-    """A transformers model again, with no peft wrapper around it."""
+    """Returns the adapted model as a plain transformers model, without peft's wrapper."""
     subject, folder = f"adapter {adapter.name}", str(adapter_weights(adapter).parent)
     known = {field.name for field in dataclasses.fields(peft.LoraConfig)}
     if unknown := [key for key, value in (adapter.read(ADAPTER_CONFIG) or {}).items() if value and key not in known]:
         raise InputError(f"{subject}: peft {peft.__version__} would ignore its setting {unknown[0]}; upgrade peft")
-    with warnings.catch_warnings(action="ignore"):  # what peft warns of is checked or mended here
+    with warnings.catch_warnings(action="ignore"):  # the causes of peft's warnings are handled here
         try:
             config = peft.LoraConfig.from_pretrained(folder)
             config.inference_mode = True
@@ -29,7 +29,7 @@ def apply_adapter(model: Any, adapter: Place) -> Any:
         except Exception as error:  # peft, torch and safetensors raise many kinds
             raise InputError(f"{subject}: it does not load onto its base model: {one_line(error)}") from error
         refuse_misfits(subject, report.missing_keys, report.unexpected_keys)
-        # Merged into coarser weights, much of a small update would be rounded away.
+        # Merging into low-precision weights would round away much of a small update.
         if model.dtype != torch.float32 or getattr(model, "is_quantized", False):
             return wrapped.get_base_model()
         probe = Probe(wrapped.get_base_model().eval())
@@ -41,7 +41,7 @@ def apply_adapter(model: Any, adapter: Place) -> Any:
 
 
 def _untie(model: Any) -> None:
-    """Where the embedding and the head share their weights, merging into one would change the other too."""
+    """Unties the embedding from the output head, so that merging an update into one does not change the other."""
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
         if isinstance(layer, BaseTunerLayer):
             base: Any = layer.get_base_layer()

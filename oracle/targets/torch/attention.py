@@ -1,4 +1,4 @@
-"""The attention function of the tuned path: it writes each row's KV into the slot pool and reads by the tile plan."""
+"""The tuned path's attention: it writes each row's keys and values to the KV pool, and attends tile by tile."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,24 +16,24 @@ from oracle.targets.torch.tiles import Group, plan
 
 IMPLEMENTATION = "amis_tree"
 
-# On a CPU a gather should stay in the cache; on an accelerator fewer, larger calls win.
+# On a CPU a gather should fit in the processor's cache. On an accelerator, fewer and larger gathers are faster.
 _GATHER_BYTES = {"cpu": 2 << 20}
 _ACCELERATOR_GATHER_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """How a layer turns products of queries and keys into weights."""
+    """The parameters with which a layer turns query-key products into attention weights."""
 
     scale: float
     window: int | None
     cap: float | None
     sinks: Tensor | None
-    """A score for each head that takes part in the softmax and has no value."""
+    """Attention sinks: one extra logit for each head, which enters the softmax but has no value vector."""
 
 
 class TreePass:
-    """One forward pass over `pools`: for each layer that owns its KV, [slots, 2, kv heads, head size]."""
+    """Attention for one forward pass. `pools` has a [slots, 2, KV heads, head size] tensor for each layer with KV."""
 
     def __init__(self, layers: Sequence[Layer], pools: dict[int, Tensor], segments: Sequence[Segment]) -> None:
         self.layers, self._pools = layers, pools
@@ -58,7 +58,7 @@ class TreePass:
 
 
 def _order(groups: list[Group], kv_heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The bundle, of one row and one KV head, at each place of [groups, tiles, KV heads, rows]; and the way back."""
+    """Returns the gather index that orders (row, KV head) pairs as [groups, tiles, KV heads, rows], and its inverse."""
     heads = np.arange(kv_heads)[:, None]
     order = np.concatenate([(group.rows[:, None, :] * kv_heads + heads).ravel() for group in groups])
     _, places = np.unique(order, return_index=True)

@@ -1,6 +1,6 @@
-"""The fallback for any architecture: transformers' own cache, kept for each prompt and reply prefix.
+"""The fallback for any architecture: it keeps transformers' own cache for each prompt and reply prefix.
 
-A recurrent state cannot be wound back, so a branch starts from a copy of the state of its nearest kept ancestor.
+A recurrent state cannot be rewound, so a branch starts from a copy of the state of its nearest cached ancestor.
 """
 
 import inspect
@@ -22,19 +22,19 @@ from oracle.targets.torch.states import Node, Snapshot, State, StateStore, join
 
 log = logging.getLogger(__name__)
 
-# Tested with rows of unlike length in one pass. Others may read a position off the width of their cache.
+# These families are tested with left-padded batches. Others may infer a token's position from the cache's width.
 PADDED_FAMILIES = {
     *("lfm2", "lfm2_moe", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next"),
     *("granitemoehybrid", "falcon_h1", "mamba2"),
 }
 _MOST_PADDING = 2
-_TOKENS_A_PASS = 4096
+_TOKENS_PER_PASS = 4096
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 
 
 @dataclass(frozen=True)
 class _Hop:
-    """From a kept state, or from nothing, to a node."""
+    """The tokens to compute between a cached state (or the start of the prompt) and the node `stop`."""
 
     origin: State | None
     stop: Node
@@ -54,16 +54,16 @@ class _Hop:
 
 class CachedEngine(Engine):
     def __init__(self, model: Any, kv_bytes: int, batch_rows: int, careful: bool = False) -> None:
-        """`careful` asks no more of the model than `generate` on one prompt does: no padding, and a token at a time."""
+        """`careful` runs the model as `generate` does for one prompt: with no padding, and one token at a time."""
         self.batch_rows = batch_rows
         self._model = model
         self._careful = careful
         self._pads = not careful and model.config.get_text_config().model_type in PADDED_FAMILIES
         self._store = StateStore(kv_bytes)
-        self._bytes_a_pass = kv_bytes // 4
+        self._bytes_per_pass = kv_bytes // 4
         self._arguments = inspect.signature(model.forward).parameters
         if not (names := [name for name in _CACHE_ARGUMENTS if name in self._arguments]):
-            raise Misfit("it takes no cache")
+            raise Misfit("its forward pass accepts no cache")
         self._cache_argument = names[0]
 
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
@@ -91,7 +91,7 @@ class CachedEngine(Engine):
         return distributions(torch.stack([logits[node] for node in nodes]), queries) if nodes else []
 
     def _reach(self, nodes: list[Node]) -> Iterator[tuple[Node, State]]:
-        """The state of each distinct node, in any order."""
+        """Yields the state of each distinct node, in any order, and computes those that are not cached."""
         waiting: dict[Node, State | None] = {}
         for node in dict.fromkeys(nodes):
             if (state := self._store.nearest(node)) and state.length == _length(node):
@@ -114,25 +114,25 @@ class CachedEngine(Engine):
         prompt, prefix = node
         if state is None:
             return prompt, ()
-        # Given several tokens, some recurrent layers start again from nothing, and a probe may not notice.
+        # Given several tokens at once, some recurrent layers reset their state, and the probe may not notice.
         leaps = self._pads or (not self._careful and state.snapshot.is_attention_only)
         return node if leaps else (prompt, prefix[: state.length - len(prompt) + 1])
 
     def _batches(self, hops: list[_Hop]) -> Iterator[list[_Hop]]:
-        """The widest comes first in each."""
+        """Groups the hops into batches, with the widest cache first in each."""
         hops.sort(key=lambda hop: (hop.size, hop.width))
         while hops:
             batch = [first := hops.pop()]
             row_bytes = first.origin.nbytes if first.origin else 1
-            size = min(self.batch_rows, _TOKENS_A_PASS // first.size, self._bytes_a_pass // row_bytes)
-            while hops and len(batch) < size and self._goes_with(first, hops[-1]):
+            size = min(self.batch_rows, _TOKENS_PER_PASS // first.size, self._bytes_per_pass // row_bytes)
+            while hops and len(batch) < size and self._can_batch(first, hops[-1]):
                 batch.append(hops.pop())
             yield batch
 
-    def _goes_with(self, first: _Hop, hop: _Hop) -> bool:
+    def _can_batch(self, first: _Hop, hop: _Hop) -> bool:
         if hop.size != first.size or hop.width == first.width:
             return hop.size == first.size
-        # A row keeps its padding and hands it on to its branches, so without a bound it would grow for ever.
+        # A row's branches inherit its padding, so the padding would keep growing without this bound.
         return self._pads and hop.size == 1 and hop.origin is not None and first.width <= _MOST_PADDING * hop.start + 16
 
     def _forward(self, hops: list[_Hop]) -> Snapshot:
@@ -151,7 +151,7 @@ class CachedEngine(Engine):
         with shape_free_attention():
             output = self._model(tokens, use_cache=True, **options)
         if (cache := next((part for part in output.values() if isinstance(part, transformers.Cache)), None)) is None:
-            raise Misfit("it returns no cache")
+            raise Misfit("its forward pass returns no cache")
         return Snapshot(cache, output.logits[:, -1].clone(), lengths, width)
 
 

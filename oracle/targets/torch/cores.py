@@ -1,9 +1,9 @@
-"""Stops torch's threads from spinning while other programs want the same cores.
+"""Stops torch's threads from spin-waiting while other programs need the same cores.
 
-Between two operations, OpenMP's threads spin for milliseconds before they sleep. That suits a lone run, but two runs
-then spin on the very cores that each other's late threads are waiting for. `GOMP_SPINCOUNT` is read only once, and a
-low one slows a lone run. GNU OpenMP also all but stops spinning while it has more threads than there are CPUs, so idle
-teams of threads serve as a switch. The number of threads at work stays the same, and with it every rounding.
+Between operations, OpenMP's threads spin for milliseconds before they sleep. That speeds up a single run, but two runs
+then spin on the cores that each other's threads need. `GOMP_SPINCOUNT` is read only once, and a low value slows a
+single run. However, GNU OpenMP almost stops spinning while it has more threads than CPUs, so starting idle thread teams
+turns spinning off. The number of working threads does not change, so neither do the numerical results.
 """
 
 import os
@@ -15,12 +15,12 @@ import torch
 _SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
 _USERS_CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 _LEAST_SECONDS = 0.2
-_CROWDED = 0.2
-"""Seconds spent queueing for a core, for each second on one."""
+_CONTENDED = 0.2
+"""The cores count as contended above this ratio of time spent waiting for a core to time spent running."""
 _CALM_SECONDS = 2.0
-"""Spinning resumes only after this long, since too much of it costs far more than too little."""
-_ITEMS_A_THREAD = 1 << 15
-"""torch gives less work than this to a single thread."""
+"""Spinning resumes only after this long without contention, since too much costs far more than too little."""
+_ITEMS_PER_THREAD = 1 << 15
+"""torch runs an operation on a single thread if it has fewer elements than this."""
 
 
 class CoreSharing(threading.local):
@@ -30,13 +30,13 @@ class CoreSharing(threading.local):
         self._dismissal: threading.Event | None = None
 
     def adapt(self) -> None:
-        """Call it before each forward pass."""
+        """Turns spinning off or on, by the recent contention for cores. Call it before each forward pass."""
         now = _seconds_running_and_waiting()
         running, waiting = now[0] - self._before[0], now[1] - self._before[1]
         if running + waiting < _LEAST_SECONDS or any(name in os.environ for name in _USERS_CHOICES):
             return
         self._before = now
-        if waiting > _CROWDED * running:
+        if waiting > _CONTENDED * running:
             self._calm_seconds, self._dismissal = 0.0, self._dismissal or _start_idle_teams()
         elif self._dismissal:
             self._calm_seconds += running
@@ -46,23 +46,23 @@ class CoreSharing(threading.local):
 
 
 def _seconds_running_and_waiting() -> tuple[float, float]:
-    """How long this thread has had a core, and how long it has queued for one."""
+    """Returns the seconds that this thread has spent running on a core, and waiting for one."""
     try:
         running, waiting, *_ = _SCHEDULER_STATISTICS.read_bytes().split()
-    except OSError:  # only Linux tells
+    except OSError:  # only Linux provides these statistics
         return 0.0, 0.0
     return int(running) / 1e9, int(waiting) / 1e9
 
 
 def _start_idle_teams() -> threading.Event:
-    """They stay until the event is set."""
+    """Starts idle OpenMP thread teams, and returns the event that ends them."""
     dismissal, size = threading.Event(), torch.get_num_threads()
 
     def idle() -> None:
-        torch.ones(size * _ITEMS_A_THREAD)  # gives this thread a team of its own, which ends with it
+        torch.ones(size * _ITEMS_PER_THREAD)  # gives this thread a team of its own, which ends with it
         dismissal.wait()
 
-    # OpenMP counts a team without its leader.
+    # OpenMP does not count a team's primary thread.
     for _ in range((os.cpu_count() or 1) // (size - 1) if size > 1 else 0):
         threading.Thread(target=idle, name="idle OpenMP team", daemon=True).start()
     return dismissal

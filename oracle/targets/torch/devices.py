@@ -1,4 +1,4 @@
-"""What differs between a CPU and an accelerator: kernels, and memory."""
+"""Attention kernels and memory handling, which differ between a CPU and an accelerator."""
 
 import gc
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ _DEFAULT_KV_BYTES = 4 << 30
 
 
 def shape_free_attention() -> AbstractContextManager[object]:
-    """Leaves out cuDNN, which builds a plan for each new shape. Nearly every pass has one."""
+    """Disables cuDNN attention, which builds a plan for each new input shape. Nearly every pass has a new shape."""
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
@@ -20,7 +20,7 @@ def default_kv_bytes(device: torch.device) -> int:
 
 
 def free_memory() -> None:
-    """torch keeps freed blocks for itself, where neither vLLM nor the sizing of the next KV cache sees them."""
+    """Releases torch's cached blocks, which vLLM and the sizing of the next KV cache would count as used memory."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -1,6 +1,6 @@
-"""Deals a large pass out to a CPU's cores, each of which takes its own rows through the whole model.
+"""Data parallelism on a CPU: a large pass is split by rows, and each thread (a lane) runs the whole model on its own.
 
-Threads that share each operation wait for one another after it, and all but one idle through the Python and the cut.
+Threads that share each operation must synchronise after it, and all but one are idle during Python code and sampling.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,13 +14,13 @@ from oracle.targets.torch.slots import Segment
 
 T = TypeVar("T")
 
-# Every lane reads all the weights, which pays only with enough rows.
+# Every lane reads all the weights, so splitting is faster only with this many rows in each lane.
 _LEAST_ROWS = 48
 _MOST_IMBALANCE = 1.1
 
 
 def deal(segments: Sequence[Segment], lanes: int) -> list[slice]:
-    """Each lane's segments; or one slice of all, where the shares would be small, uneven or dependent."""
+    """Returns each lane's slice of the segments, or one slice if the shares would be small, uneven or dependent."""
     whole = [slice(len(segments))]
     ends = np.cumsum([0, *(len(segment.tokens) for segment in segments)])
     if lanes == 1 or ends[-1] < lanes * _LEAST_ROWS:
@@ -38,7 +38,7 @@ def deal(segments: Sequence[Segment], lanes: int) -> list[slice]:
 
 
 class Lanes:
-    """Threads on which torch uses no further threads. They end when this is dropped."""
+    """Worker threads, in each of which torch is single-threaded. They end when this object is garbage-collected."""
 
     def __init__(self) -> None:
         self._threads: list[ThreadPoolExecutor] = []
@@ -53,12 +53,12 @@ class Lanes:
                 futures.append(thread.submit(work, share))
             return [future.result() for future in futures]
         finally:
-            wait(futures)  # after a failure, no lane may write to slots that are handed out again
+            wait(futures)  # after a failure, no lane may still be writing when its slots are reused
 
 
 def _start_lane() -> ThreadPoolExecutor:
     thread, usual = ThreadPoolExecutor(1, "lane"), torch.get_num_threads()
-    # A thread's first use of torch gives it the count that any thread set last, so that use must come first.
+    # A thread's first torch call resets its thread count to the last one set anywhere, so make that call first.
     thread.submit(torch.get_num_threads).result()
     thread.submit(torch.set_num_threads, 1).result()
     torch.set_num_threads(usual)

@@ -1,6 +1,6 @@
-"""Finds out what each attention layer of a model stores and sees, by watching one token go through it.
+"""Finds each attention layer's KV shape and sliding window, by tracing one token through the model.
 
-Configs name these things in many ways, and some layers are told of a window only through their mask.
+Configs have no common names for these, and some layers learn of their window only through the mask.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-_IMPLEMENTATION = "amis_survey"
+_IMPLEMENTATION = "amis_layer_shapes"
 
 
 class Misfit(Exception):
-    """Why a fast path cannot run a model."""
+    """Raised, with the reason, when a fast path cannot run a model."""
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,16 @@ class Layer:
     head_size: int
     window: int | None
     owner: int
-    """The layer whose keys and values it reads: itself, unless it reuses an earlier one's."""
+    """The index of the layer whose keys and values this one reads: its own, unless it shares an earlier layer's."""
 
 
 @torch.inference_mode()
-def survey(model: Any) -> list[Layer]:
+def trace_layers(model: Any) -> list[Layer]:
     seen: list[tuple[int, Tensor, Tensor, int]] = []
     with attention_of(model, _IMPLEMENTATION):
         model(input_ids=torch.zeros((1, 1), dtype=torch.long, device=model.device), use_cache=False, seen=seen)
     if [index for index, *_ in seen] != list(range(model.config.get_text_config().num_hidden_layers)):
-        raise Misfit("not all its layers are attention")
+        raise Misfit("some of its layers are not attention layers")
     if any(key.shape != value.shape for _, key, value, _ in seen):
         raise Misfit("its keys and values differ in shape")
     owners: dict[tuple[int, int], int] = {}
@@ -46,7 +46,7 @@ def survey(model: Any) -> list[Layer]:
 
 @contextmanager
 def attention_of(model: Any, implementation: str) -> Iterator[None]:
-    """Switch only for a pass, so that the plain twin can use the same weights."""
+    """Switches the attention implementation temporarily, so that the plain pass can use the same model."""
     config = model.config.get_text_config()
     previous, config._attn_implementation = config._attn_implementation, implementation
     try:
@@ -56,24 +56,24 @@ def attention_of(model: Any, implementation: str) -> Iterator[None]:
 
 
 def _window_as_mask(*, mask_function: Callable[..., Tensor], local_size: int | None = None, **_: Any) -> Tensor:
-    """In place of the mask, the size of its window: 0 for none, and -1 for a mask that is no causal window."""
+    """Returns the window size in place of a mask: 0 for full causal attention, and -1 for any other kind of mask."""
     window, zero = local_size or 0, torch.tensor(0)
     row = torch.tensor(2 * window + 3)
     columns = torch.arange(int(row) + 2)
     expected = (columns <= row) & (columns > row - (window or len(columns)))
     try:
         is_window = torch.equal(mask_function(zero, zero, row, columns), expected)
-    except (IndexError, RuntimeError):  # it looks something up by position
+    except (IndexError, RuntimeError):  # the mask function indexes a tensor by position
         is_window = False
     return torch.full((1, 1, 1, 1), window if is_window else -1)
 
 
-def _watch(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
+def _record_layer(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
     if mask is None or (window := int(mask)) < 0:
         raise Misfit("its attention is neither causal nor a sliding window")
     options["seen"].append((module.layer_idx, key, value, window))
     return query.transpose(1, 2), None
 
 
-AttentionInterface.register(_IMPLEMENTATION, _watch)
+AttentionInterface.register(_IMPLEMENTATION, _record_layer)
 AttentionMaskInterface.register(_IMPLEMENTATION, _window_as_mask)

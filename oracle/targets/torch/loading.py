@@ -1,4 +1,4 @@
-"""Loads weights onto a device, and gives them the fastest engine that a probe shows to fit."""
+"""Loads the weights onto a device, and picks the fastest engine that passes the probe."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,7 @@ from oracle.types.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-# A probe cannot see what only long inputs show, so the tuned path takes only the families that are tested on those.
+# The probe uses short inputs, so the tuned path is limited to the families that are also tested on long ones.
 TUNED_FAMILIES = {
     *("llama", "smollm3", "gpt_oss", "glm4", "starcoder2", "cohere", "cohere2", "phi", "phi3"),
     *("mistral", "mixtral", "ministral", "ministral3", "olmo", "olmo2", "olmo3", "olmoe"),
@@ -100,7 +100,7 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
 
 
 def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Callable[[int, int], Engine] | None:
-    """What makes the engine, from its bytes of KV and its rows a batch. None leaves only the plain pass."""
+    """Returns a factory that takes the KV bytes and the batch size, or None if only the plain pass works."""
 
     def fault(build: Callable[[int, int], Engine]) -> str | None:
         return probe.fault(lambda: build(_PROBE_KV_BYTES, 8))

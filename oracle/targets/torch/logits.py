@@ -1,4 +1,4 @@
-"""From a batch of logits to the engine's answers."""
+"""Turns a batch of logits into next-token distributions."""
 
 from collections.abc import Sequence
 
@@ -8,23 +8,23 @@ from torch import Tensor
 
 from oracle.targets.engine.base import Query
 from oracle.targets.engine.distribution import Distribution, cut_and_list
-from oracle.targets.torch.top_tokens import list_on_device
+from oracle.targets.torch.top_tokens import top_tokens
 
-# A CPU does better with cuts that sort nothing, and MPS has no float64 to sum a tail in.
-_LISTING_DEVICES = {"cuda"}
+# On a CPU, truncating without a sort is faster. MPS has no float64, which summing the tail needs.
+_TOP_TOKENS_DEVICES = {"cuda"}
 
 
 @torch.inference_mode()
 def distributions(logits: Tensor, queries: Sequence[Query]) -> list[list[Distribution]]:
-    """Apply each query's decoder to its row of logits, which it may overwrite."""
+    """Applies each query's decoder to its row of logits. It may overwrite `logits`."""
     scores = logits.float()
     _penalise(scores, queries)
     temperatures = [query.decoding.temperature_before_cuts for query in queries]
     if set(temperatures) - {1}:
         scores /= torch.tensor(temperatures, device=scores.device)[:, None]
     torch.log_softmax(scores, -1, out=scores)
-    if scores.device.type in _LISTING_DEVICES:
-        return [[listed] for listed in list_on_device(scores, queries)]
+    if scores.device.type in _TOP_TOKENS_DEVICES:
+        return [[listed] for listed in top_tokens(scores, queries)]
     rows = scores.cpu().numpy()
     return [[cut_and_list(row, q.decoding, q.width, q.draw, q.must_list)] for row, q in zip(rows, queries, strict=True)]
 

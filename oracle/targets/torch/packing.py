@@ -1,4 +1,4 @@
-"""Faster linear layers on a CPU: oneDNN lays the weights out once, not on every call. Small batches gain most."""
+"""Speeds up linear layers on a CPU by prepacking their weights for oneDNN once. Small batches gain most."""
 
 import platform
 from typing import Any
@@ -23,7 +23,7 @@ class PackedLinear(torch.nn.Module):
 
 
 class PackedHalf(torch.nn.Module):
-    """One of two layers that read the same rows, and are packed as one: a wide product beats two narrow ones."""
+    """One of two fused layers that have the same input. One wide matmul is faster than two narrow ones."""
 
     def __init__(self, both: PackedLinear, outputs: slice) -> None:
         super().__init__()
@@ -37,13 +37,13 @@ class PackedHalf(torch.nn.Module):
 
 
 def can_pack(model: Any) -> bool:
-    """Only where it was measured: float32 on x86."""
+    """Whether to pack the model. The gain has been measured only for float32 on x86."""
     on_x86 = model.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
     return on_x86 and model.dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
 
 def pack_gates_with_ups(decoder: Any) -> None:
-    """For a pass that asks for `both`. Any other pass computes them twice."""
+    """Fuses each MLP's gate and up projections, for the lean pass. Any other pass would compute both twice."""
     for mlp in [part for part in decoder.modules() if hasattr(part, "gate_proj") and hasattr(part, "up_proj")]:
         gate, up = mlp.gate_proj, mlp.up_proj
         if type(gate) is type(up) is torch.nn.Linear and gate.bias is up.bias is None:
@@ -57,7 +57,7 @@ def part_gates_from_ups(model: Any) -> None:
 
 
 def pack_linear_layers(model: Any) -> None:
-    # By name, so that each layer's old weights are freed before the next is packed.
+    # Iterate over names, so that each layer's old weights are freed before the next is packed.
     for name in [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
         model.set_submodule(name, PackedLinear(model.get_submodule(name)))
 

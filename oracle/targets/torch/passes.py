@@ -1,4 +1,4 @@
-"""Two ways through a model on the tuned path: its own forward pass, and a leaner one for layers built like Llama's."""
+"""The tuned path's two forward passes: the model's own, and a leaner one for layers that are built like Llama's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from oracle.targets.torch.attention import Scoring, TreePass
 from oracle.targets.torch.packing import PackedHalf
 
 Forward = Callable[[Any, Tensor, Tensor, Tensor, TreePass], Tensor]
-"""From a model, each row's token and position, and the rows that are wanted, to the logits of those."""
+"""Takes a model, each row's token and position, and the indices of the wanted rows. Returns those rows' logits."""
 
 LEAN_FAMILIES = {"llama", "mistral", "ministral", "qwen2", "qwen3"}
 
@@ -28,14 +28,14 @@ def own_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, t
 
 
 def can_be_lean(model: Any) -> bool:
-    """A checkpoint's own code may do anything under a known family's name."""
+    """Whether the lean pass applies. It never does to remote code, which may differ from the family that it names."""
     text = model.config.get_text_config()
     is_standard = text.model_type in LEAN_FAMILIES and text.hidden_act == "silu"
     return is_standard and not any(type(part).__module__.startswith("transformers_modules") for part in model.modules())
 
 
 def lean_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, tree_pass: TreePass) -> Tensor:
-    """Half the operations, most of them in place, and no work in the last layer that only unwanted logits need."""
+    """A pass with half the operations, mostly in place. After the last attention it computes only the wanted rows."""
     decoder = model.get_decoder()
     hidden = decoder.embed_tokens(tokens)
     cos, sin = (wave[0, :, None] for wave in decoder.rotary_emb(hidden, positions[None]))

@@ -1,4 +1,4 @@
-"""The plain twin: an ordinary forward pass with no cache. The reference, and the last resort."""
+"""An ordinary forward pass with no cache. It is the reference for the faster engines, and the last fallback."""
 
 import inspect
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.targets.torch.logits import distributions
 
-_TOKENS_A_PASS = 4096
+_TOKENS_PER_PASS = 4096
 
 
 def steady_length(config: Any) -> int | None:
-    """The longest input before the rotary embedding changes with the input's length, where it ever does."""
+    """Returns the input length beyond which the rotary embedding is rescaled, or None if it never is."""
     config = config.get_text_config()
     parameters = getattr(config, "rope_parameters", None) or {}
     schemes = [parameters, *(scheme for scheme in parameters.values() if isinstance(scheme, dict))]
@@ -34,29 +34,29 @@ class PlainEngine(Engine):
     def __init__(self, model: Any) -> None:
         self._model = model
         self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._tokens_a_pass = _TOKENS_A_PASS
+        self._tokens_per_pass = _TOKENS_PER_PASS
 
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
-        # Only sequences of one length go together, so there is no padding to get wrong.
+        # Only sequences of equal length are batched together, so no padding is needed.
         waiting: dict[int, list[int]] = {}
         for index, query in enumerate(queries):
             waiting.setdefault(len(query.prompt) + len(query.prefix), []).append(index)
         answers: dict[int, list[Distribution]] = {}
         for length, indices in waiting.items():
-            while batch := indices[: max(self._tokens_a_pass // length, 1)]:
+            while batch := indices[: max(self._tokens_per_pass // length, 1)]:
                 try:
                     logits = self._forward([queries[index].prompt + queries[index].prefix for index in batch], keep=1)
                 except (RuntimeError, MemoryError) as error:
                     if len(batch) == 1 or not is_out_of_memory(error):
                         raise
-                    self._tokens_a_pass = len(batch) * length // 2
+                    self._tokens_per_pass = len(batch) * length // 2
                     continue
                 answers.update(zip(batch, distributions(logits[:, 0], [queries[i] for i in batch]), strict=True))
                 del indices[: len(batch)]
         return [answers[index] for index in range(len(queries))]
 
     def logits_along(self, prompt: Tokens, reply: Tokens) -> Floats:
-        """The logits before each token of the reply, from one pass on each side of a change of rotary embedding."""
+        """Returns the logits before each token of the reply. It takes two passes if RoPE is rescaled midway."""
         early = (steady_length(self._model.config) or 0) - len(prompt) + 1
         spans = [(0, early), (early, len(reply))] if 0 < early < len(reply) else [(0, len(reply))]
         parts = [self._forward([prompt + reply[: end - 1]], keep=end - start)[0] for start, end in spans]

@@ -1,4 +1,4 @@
-"""Holds a faster way of running a model against its plain pass, token id by token id, before it is trusted."""
+"""Checks a faster engine's log-probabilities against the plain forward pass, before that engine is used."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,29 +14,29 @@ from oracle.types.errors import one_line
 
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 _WIDTH = 4
-# Each batch is a list of a branch and a depth. Between them: a fresh prompt, rows that part ways, several new tokens at
-# once, a node that is asked for again, rows that swap places, and rows of unlike length.
+# Each batch lists (branch, depth) pairs. Together they cover a new prompt, rows that diverge, several new tokens at
+# once, a repeated node, rows that swap places, and rows of different lengths.
 _BATCHES = ([(0, 0), (0, 1), (1, 1)], [(1, 3), (0, 3), (0, 1)], [(0, 2), (1, 4)])
 
 
 class Probe:
     def __init__(self, model: Any) -> None:
-        """Takes the truth from the model as it is now, so call it before the weights are packed."""
+        """Records reference log-probabilities from the model as it is now, so call it before packing the weights."""
         self._plain, self._tolerance = PlainEngine(model), _TOLERANCE[model.dtype]
         size = model.config.get_text_config().vocab_size
         tokens = tuple(token % size for token in range(3, 19))
         self._prompt, self._replies = tokens[:6], (tokens[6:11], tokens[11:])
-        self._truth = [self._log_probs(reply) for reply in self._replies]
+        self._reference = [self._log_probs(reply) for reply in self._replies]
 
     def fault(self, build: Callable[[], Engine]) -> str | None:
-        """Why the engine cannot be used, if it cannot."""
-        return self._judge(lambda: self._gap_of(build()))
+        """Returns why the engine that `build` makes cannot be used, or None if it matches the reference."""
+        return self._check(lambda: self._gap_of(build()))
 
     def fault_of_weights(self) -> str | None:
-        """The same for the plain pass, after a change to the model."""
-        return self._judge(lambda: np.abs(self._log_probs(self._replies[0]) - self._truth[0]).max())
+        """Returns why the plain pass no longer matches the reference after a change to the weights, or None."""
+        return self._check(lambda: np.abs(self._log_probs(self._replies[0]) - self._reference[0]).max())
 
-    def _judge(self, measure: Callable[[], float]) -> str | None:
+    def _check(self, measure: Callable[[], float]) -> str | None:
         try:
             gap = measure()
         except Misfit as misfit:
@@ -52,9 +52,9 @@ class Probe:
                 Query(self._prompt, self._replies[branch][:depth], Decoding(), _WIDTH) for branch, depth in batch
             ]
             for (branch, depth), (listed,) in zip(batch, engine.run(queries), strict=True):
-                truth = self._truth[branch][depth]
-                # The listed tokens have their own probabilities, and no likelier token is left out.
-                gaps += [truth[listed.tokens] - listed.log_probs, truth.max(keepdims=True) - listed.log_probs[:1]]
+                expected = self._reference[branch][depth]
+                # Check that the listed tokens have the right probabilities, and that no likelier token is left out.
+                gaps += [expected[listed.tokens] - listed.log_probs, expected.max(keepdims=True) - listed.log_probs[:1]]
         return float(np.abs(np.concatenate(gaps)).max())
 
     def _log_probs(self, reply: tuple[int, ...]) -> Any:

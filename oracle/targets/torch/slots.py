@@ -1,4 +1,4 @@
-"""Which KV slot holds which token: a trie over every prompt and reply prefix, with no tensors in it."""
+"""The prefix index of the KV cache: a trie that maps each prompt and reply prefix to a slot. It holds no tensors."""
 
 from dataclasses import dataclass
 from operator import invert
@@ -12,15 +12,15 @@ _ROOT = -1
 _NO_SLOTS: Ints = np.empty(0, dtype=np.int64)
 _RELEASED_PROMPTS_KEPT = 8
 _SLOTS_KEPT = 6144
-"""While no more are in use, no released prompt goes: a campaign comes back to its prompts at every rung of a race."""
+"""Released prompts stay cached until more slots than this are in use, as a race returns to its prompts at each rung."""
 
 
 @dataclass(slots=True)
 class Segment:
-    """The last `len(tokens)` slots of `path` need computing. The first `prompt_length` are the prompt's."""
+    """A sequence's slots. The first `prompt_length` hold its prompt, and the last `len(tokens)` must be computed."""
 
     path: Ints
-    """An array, since every step of a long reply handles all of it. It is shared, and never written to."""
+    """The slot of each token. It is an array because every step handles all of it. It is shared, so never modify it."""
     tokens: Tokens
     prompt_length: int
 
@@ -34,9 +34,9 @@ class Segment:
 
 
 class SlotIndex:
-    """Hands out slots, shares them between sequences that start alike, and evicts the least recently used.
+    """Allocates slots, shares them between sequences with a common prefix, and evicts the least recently used.
 
-    Using a slot uses its ancestors too, and among equals the deepest goes first, so no slot outlives its parent.
+    Using a slot also uses its ancestors, and on a tie the deepest is evicted first, so no slot outlives its parent.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -46,16 +46,16 @@ class SlotIndex:
     def clear(self) -> None:
         self._slot_of: dict[tuple[int, int], int] = {}
         self._key_of: dict[int, tuple[int, int]] = {}
-        # A stack, so that the memory that was ever touched stays as small as it can.
+        # The free list is a stack, so that as little memory as possible is ever touched.
         self._free = list(range(self.capacity - 1, -1, -1))
         self._last_used = np.full(self.capacity, -1)
         self._depth = np.zeros(self.capacity, dtype=np.int64)
         self._reply_to = np.full(self.capacity, _ROOT)
-        self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last counts the root's
+        self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last entry is for the root
         self._released: dict[Tokens, None] = {}
         self._batch = 0
         self._prompt_paths: dict[Tokens, Ints] = {}
-        # Most claims add one token to a claim of the batch before, whose path spares the walk down the trie.
+        # Most claims extend a claim of the previous batch by one token. Its cached path saves a walk down the trie.
         self._paths: dict[tuple[Tokens, Tokens], Ints] = {}
         self._last_paths: dict[tuple[Tokens, Tokens], Ints] = {}
 
@@ -63,15 +63,15 @@ class SlotIndex:
         return len(self._key_of)
 
     def start_batch(self) -> None:
-        """Slots of earlier batches may be evicted from here on."""
+        """Makes the slots of earlier batches evictable."""
         self._batch += 1
         self._prompt_paths.clear()
         self._last_paths, self._paths = self._paths, {}
 
     def claim(self, prompt: Tokens, prefix: Tokens) -> Segment | None:
-        """Pin a sequence's slots for this batch, or return None where it does not fit beside the rest.
+        """Pins a sequence's slots for this batch. Returns None if it does not fit beside those already pinned.
 
-        The last token is always computed, because its logits are not kept.
+        The last token is always computed, because its logits are not cached.
         """
         pinned = self._prompt_paths.get(prompt, _NO_SLOTS)
         path = self._last_paths.get((prompt, prefix[:-1]), pinned)
@@ -89,7 +89,7 @@ class SlotIndex:
         return Segment(path, prompt[start:] + prefix[max(start - len(prompt), 0) :], len(prompt))
 
     def release(self, prompt: Tokens) -> None:
-        """Free the replies to a prompt. Its own slots stay a little longer, for others that start alike."""
+        """Frees the slots of a prompt's replies. The prompt stays cached a while, since others may share its prefix."""
         if len(path := self._follow(_NO_SLOTS, prompt)) == len(prompt):
             self._drop(np.flatnonzero(self._reply_to == path[-1]).tolist())
         self._released[prompt] = self._released.pop(prompt, None)
@@ -124,7 +124,7 @@ class SlotIndex:
             idle = np.flatnonzero((self._last_used >= 0) & (self._last_used < self._batch))
             if needed > len(self._free) + len(idle):
                 return False
-            # The last batch's slots are likely to be claimed in a moment, so they go only as they must.
+            # The previous batch's slots will probably be claimed again soon, so evict them only if necessary.
             stale = np.count_nonzero(self._last_used[idle] < self._batch - 1)
             count = max(needed - len(self._free), min(int(stale), self.capacity // 8))
             self._drop(idle[np.lexsort((-self._depth[idle], self._last_used[idle]))[:count]].tolist())
@@ -142,5 +142,5 @@ class SlotIndex:
 
 
 def _keys(prompt: Tokens, prefix: Tokens, start: int) -> Tokens:
-    """Reply tokens have keys of their own, so releasing a reply never takes a longer prompt with it."""
+    """Returns the trie keys from `start` on. Reply tokens are inverted, so a reply never shares a prompt's slots."""
     return prompt[start:] + tuple(map(invert, prefix[max(start - len(prompt), 0) :]))

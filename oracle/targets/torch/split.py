@@ -1,4 +1,4 @@
-"""For a model whose rotary embedding changes past some length: what was cached before then no longer holds."""
+"""An engine for models that rescale their rotary embedding beyond some length, which invalidates the KV cache."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Keeps transformers' caches by the tokens that they have seen, and joins rows of them into a new batch."""
+"""Stores transformers' caches by the tokens that they cover, and joins their rows into a new batch."""
 
 import copy
 from collections import OrderedDict
@@ -18,14 +18,14 @@ Node = tuple[Tokens, Tokens]
 
 
 class Snapshot:
-    """What one forward pass left behind, for all its rows. It is never written to again."""
+    """The cache and last logits of all rows of one forward pass. It is never modified."""
 
     def __init__(self, cache: Any, logits: Tensor, lengths: list[int], width: int) -> None:
         """A row that is shorter than `width` has padding on its left."""
         self.cache, self.logits, self.lengths, self.width = cache, logits, lengths, width
         self.tensors = list(_batched_tensors(cache))
         if any(len(tensor) != len(logits) for tensor in self.tensors):
-            raise Misfit("its cache is not laid out by rows")
+            raise Misfit("its cache does not have one row for each sequence")
         self.nbytes = sum(tensor.untyped_storage().nbytes() for tensor in (logits, *self.tensors))
 
     @property
@@ -57,10 +57,10 @@ class State:
 
 
 def join(states: Sequence[State]) -> Any:
-    """A cache of its own, with a row for each of `states`. The first must be the widest."""
+    """Returns a new cache with one row for each of `states`. The first state must be the widest."""
     columns = zip(*(state.snapshot.tensors for state in states), strict=True)
     joined = {id(column[0]): _stack(column, states) for column in columns}
-    # deepcopy takes what is in its memo as already copied.
+    # deepcopy treats the objects in its memo as already copied, so it puts the joined tensors in their place.
     return copy.deepcopy(states[0].snapshot.cache, joined)
 
 
@@ -68,7 +68,7 @@ def _stack(tensors: Sequence[Tensor], states: Sequence[State]) -> Tensor:
     rows = [tensor[state.row] for tensor, state in zip(tensors, states, strict=True)]
     if all(row.shape == rows[0].shape for row in rows):
         return torch.stack(rows)
-    # Keys and values, whose last dimension but one is the position.
+    # Only keys and values differ in shape. Their second-to-last dimension is the position.
     padded = rows[0].new_zeros((len(rows), *rows[0].shape))
     for place, row in zip(padded, rows, strict=True):
         place[..., -row.shape[-2] :, :] = row
@@ -76,7 +76,7 @@ def _stack(tensors: Sequence[Tensor], states: Sequence[State]) -> Tensor:
 
 
 def _batched_tensors(holder: Any) -> Iterator[Tensor]:
-    """Counters and window sizes are tensors too, but have no dimensions to speak of."""
+    """Yields a cache's tensors that have a batch dimension. Counters and window sizes have at most one dimension."""
     if isinstance(holder, Tensor):
         if holder.ndim > 1:
             yield holder
@@ -88,7 +88,7 @@ def _batched_tensors(holder: Any) -> Iterator[Tensor]:
 
 
 class StateStore:
-    """Holds at most `limit` bytes, or one snapshot. The least recently used go first."""
+    """An LRU cache of snapshots that holds at most `limit` bytes, but always keeps the newest snapshot."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.nbytes = limit, 0
@@ -96,11 +96,11 @@ class StateStore:
         self._nodes_of: OrderedDict[Snapshot, set[Node]] = OrderedDict()
 
     def nearest(self, node: Node) -> State | None:
-        """The state of the node, or else of its deepest ancestor that is kept."""
+        """Returns the state of the node or of its deepest cached ancestor, or None."""
         prompt, prefix = node
         known = self._states.get(prompt, {})
         found = next(filter(None, (known.get(prefix[:end]) for end in range(len(prefix), -1, -1))), None)
-        # Any later reply may need the prompt's own.
+        # Mark the prompt's state as used too, since any later reply may start from it.
         for state in filter(None, (found, known.get(()))):
             self._nodes_of.move_to_end(state.snapshot)
         return found

@@ -1,7 +1,7 @@
 """Plans attention for one forward pass: which rows read which slots together.
 
-Rows that share a prompt form a tile, which reads that prompt once and each row's own suffix. Tiles of like size are
-padded into a group, which takes one gather and one attention call a layer.
+Rows that share a prompt form a tile, which reads that prompt once, along with each row's own suffix. Tiles of similar
+size are padded into a group, which needs one gather and one attention call in each layer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,15 +17,15 @@ _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
 _MAX_PADDING = 1.25
 _NEVER = 1 << 30
-"""A position after every row, for the keys of other branches."""
+"""A position later than any row's. The keys of other branches get it, so that the causal mask hides them."""
 
 
 @dataclass
 class Group:
     rows: Ints
-    """[tiles, rows]: places in the forward pass. Padding repeats a tile's first row."""
+    """[tiles, rows]: row indices in the forward pass. Padding repeats a tile's first row."""
     slots: Ints
-    """[tiles, keys]. Padding repeats a slot in use, because an unwritten one may hold NaN."""
+    """[tiles, keys]: KV slots. Padding repeats a slot in use, because an unwritten one may hold NaN."""
     distance: NDArray[np.int32]
     """[tiles, rows, keys]: how far back a key lies from a row; negative where the row cannot see it."""
 
@@ -39,7 +39,7 @@ class _Tile:
 
 
 def plan(segments: Sequence[Segment], max_keys: int) -> list[Group]:
-    """Rows are numbered in the order of `segments`. A group gathers about `max_keys` slots at most."""
+    """Returns the groups, each of about `max_keys` slots at most. Rows are numbered in the order of `segments`."""
     laid_out = sorted(map(_lay_out, _tiles(segments)), key=lambda tile: tile.distance.shape, reverse=True)
     return list(map(_stack, _batches(laid_out, max_keys)))
 
@@ -88,7 +88,7 @@ def _lowers_cost(tile: _Tile, rows: int, suffix: int, shared: int) -> bool:
 
 def _lay_out(tile: _Tile) -> Group:
     positions = np.array(tile.positions, dtype=np.int32)[:, None]
-    if len(tile.segments) == 1:  # as most are, once replies are long
+    if len(tile.segments) == 1:  # the usual case once replies are long
         path = tile.segments[0].path
         distance: NDArray[np.int32] = np.subtract(positions, np.arange(len(path)), dtype=np.int32)
         return Group(np.array([tile.rows]), path[None], distance[None])

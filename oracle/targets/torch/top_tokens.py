@@ -1,7 +1,7 @@
-"""`cut_and_list` for many rows at once on an accelerator, so that only the lists cross to the host.
+"""A batched `cut_and_list` for an accelerator, so that only the top tokens are copied to the host.
 
-Each row is sorted once, likeliest first and ties by id. A cut then strikes out places, and the list is those that are
-left at the front.
+Each row is sorted once, likeliest first and with ties by id. Truncation then masks out entries, and the first entries
+that remain are listed.
 """
 
 import math
@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from oracle.targets.engine.base import Query
-from oracle.targets.engine.distribution import NOT_FINITE, Distribution, Tail, finish_listing, later_cuts, place_in_tail
+from oracle.targets.engine.distribution import NOT_FINITE, Distribution, Tail, later_cuts, normalised, place_in_tail
 from oracle.types.decoder import Decoding
 
 _SCORES_AT_ONCE = 1 << 25
 
 
-def list_on_device(scores: Tensor, queries: Sequence[Query]) -> list[Distribution]:
-    """`scores` are log-probabilities that have had all that comes before the cuts."""
+def top_tokens(scores: Tensor, queries: Sequence[Query]) -> list[Distribution]:
+    """`scores` are log-probabilities, after the penalties and any temperature that comes before truncation."""
     if scores[:, 0].isnan().any():  # normalising has spread any NaN or infinity over the whole row
         raise FloatingPointError(NOT_FINITE)
     by_decoder: dict[Decoding, list[int]] = {}
@@ -39,7 +39,7 @@ def _list(scores: Tensor, decoding: Decoding, queries: list[Query]) -> Iterator[
     if decoding.temperature == 0:
         yield from (Distribution(token, np.zeros(1)) for token in scores.argmax(-1, keepdim=True).cpu().numpy())
         return
-    ranked, tokens = _cut(*scores.sort(dim=-1, descending=True, stable=True), decoding)
+    ranked, tokens = _truncate(*scores.sort(dim=-1, descending=True, stable=True), decoding)
     if decoding.temperature_after_cuts != 1:
         ranked = (ranked - ranked.amax(-1, keepdim=True)) / decoding.temperature_after_cuts
     kept = ranked > -math.inf
@@ -47,10 +47,10 @@ def _list(scores: Tensor, decoding: Decoding, queries: list[Query]) -> Iterator[
     beyond = kept.cumsum(-1, dtype=torch.int32) > widths[:, None]
     ceilings = ranked.masked_fill(~beyond, -math.inf).amax(-1)
     if any(query.must_list for query in queries):
-        beyond &= ~_named(scores, queries).gather(-1, tokens)
+        beyond &= ~_must_list_mask(scores, queries).gather(-1, tokens)
     listed = kept & ~beyond
 
-    # The tail is summed on its own: as 1 minus the list, a small one would round to nothing.
+    # Sum the tail directly. Computed as 1 minus the listed mass, a small tail would round to zero.
     weights = ranked.exp()
     unlisted = weights.masked_fill(listed, 0)
     masses = torch.stack([weights.masked_fill_(~listed, 0).sum(-1), unlisted.sum(-1), ceilings]).T.tolist()
@@ -62,14 +62,14 @@ def _list(scores: Tensor, decoding: Decoding, queries: list[Query]) -> Iterator[
     all_tokens, all_scores = tokens[rows, columns].cpu().numpy(), ranked[rows, columns].cpu().numpy()
     for row, (query, start, end) in enumerate(zip(queries, [0, *ends], ends, strict=False)):
         _, tail, ceiling = masses[row]
-        # A copy, so that a node that is kept does not keep its whole batch.
-        yield finish_listing(
+        # Copy the slice, so that a stored node does not keep its whole batch in memory.
+        yield normalised(
             all_tokens[start:end].copy(), all_scores[start:end], Tail(tail, ceiling, drawn.get(row)), query.draw
         )
 
 
-def _cut(ranked: Tensor, tokens: Tensor, decoding: Decoding) -> tuple[Tensor, Tensor]:
-    """The scores in float64, with minus infinity for what is cut, and their tokens."""
+def _truncate(ranked: Tensor, tokens: Tensor, decoding: Decoding) -> tuple[Tensor, Tensor]:
+    """Returns the scores in float64, with minus infinity for truncated tokens, and their token ids."""
     if 0 < decoding.top_k < ranked.shape[1]:
         ranked, tokens = _keep(ranked, tokens, ranked >= ranked[:, decoding.top_k - 1, None])
     for cut in later_cuts(decoding):
@@ -81,7 +81,7 @@ def _cut(ranked: Tensor, tokens: Tensor, decoding: Decoding) -> tuple[Tensor, Te
 
 
 def _keep(ranked: Tensor, tokens: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-    """Also drops the places that no row still uses, which spares all later steps most of the vocabulary."""
+    """Masks the entries that are not kept, and drops the trailing columns that no row keeps, to save later work."""
     reach = int(kept.any(0).nonzero()[-1]) + 1
     return ranked[:, :reach].masked_fill(~kept[:, :reach], -math.inf), tokens[:, :reach]
 
@@ -91,14 +91,14 @@ def _nucleus(ranked: Tensor, top_p: float) -> Tensor:
     last = torch.searchsorted(running, top_p * running[:, -1:]).clamp_(max=ranked.shape[1] - 1)
     edge = ranked.gather(-1, last)
     above = ranked > edge
-    # transformers sorts upwards and cuts from the front, so of tied tokens it drops the lowest ids.
+    # transformers sorts in ascending order and removes from the front, so among ties it drops the lowest ids.
     first_tie, end = above.sum(-1, keepdim=True), (ranked >= edge).sum(-1, keepdim=True)
     places = torch.arange(ranked.shape[1], device=ranked.device)
     return above | ((places >= first_tie + end - last - 1) & (places < end))
 
 
-def _named(scores: Tensor, queries: list[Query]) -> Tensor:
-    """[rows, vocabulary]: true for each row's `must_list`. Rows often share one, which is then sent once."""
+def _must_list_mask(scores: Tensor, queries: list[Query]) -> Tensor:
+    """Returns a [rows, vocabulary] mask of each row's `must_list`. A list that rows share is uploaded once."""
     lists = {id(query.must_list): query.must_list for query in queries}
     numbers = {key: number for number, key in enumerate(lists)}
     starts = np.repeat(np.arange(len(lists)) * scores.shape[1], list(map(len, lists.values())))
@@ -110,7 +110,7 @@ def _named(scores: Tensor, queries: list[Query]) -> Tensor:
 
 
 def _draw(unlisted: Tensor, ranked: Tensor, tokens: Tensor, places: list[float | None]) -> dict[int, tuple[int, float]]:
-    """By row, the token at that share of the tail, and its score. As on the host, the tail runs in the order of ids."""
+    """Returns, by row, the token and score at fraction `place` of the tail. As on the host, tails are in id order."""
     if not (rows := [row for row, place in enumerate(places) if place is not None]):
         return {}
     ids, order = tokens[rows].int().sort(-1)

@@ -1,4 +1,4 @@
-"""The tuned path: one KV slot a tree node, and rows of many cases and depths in one forward pass."""
+"""The tuned path. Each tree node has one KV slot, and one forward pass batches rows of many cases and depths."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from oracle.targets.torch.attention import IMPLEMENTATION, TreePass
 from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
 from oracle.targets.torch.lanes import Lanes, deal
-from oracle.targets.torch.layer_shapes import attention_of, survey
+from oracle.targets.torch.layer_shapes import attention_of, trace_layers
 from oracle.targets.torch.logits import distributions
 from oracle.targets.torch.passes import Forward, own_forward
 from oracle.targets.torch.slots import Segment, SlotIndex
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 class TreeEngine(Engine):
     def __init__(self, model: Any, kv_bytes: int, batch_rows: int, forward: Forward = own_forward) -> None:
-        self._layers = survey(model)
+        self._layers = trace_layers(model)
         shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in self._layers}
         slot_bytes = sum(map(math.prod, shapes.values())) * model.dtype.itemsize
-        # More slots than this would cost a tiny model more in bookkeeping than in KV.
+        # The cap is for tiny models, whose slot index would otherwise take more memory than their KV.
         self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
         self.batch_rows = batch_rows
         self._model, self._model_forward = model, forward
@@ -45,7 +45,7 @@ class TreeEngine(Engine):
                 for finished in self._run_what_fits(queries[len(answers) :]):
                     answers += finished
             except BaseException as error:
-                self._slots.clear()  # some slots were handed out and never written
+                self._slots.clear()  # some slots were allocated but never written
                 if self.batch_rows == 1 or not is_out_of_memory(error):
                     raise
                 self.batch_rows //= 2
@@ -83,7 +83,7 @@ class TreeEngine(Engine):
 
     @torch.inference_mode()
     def _forward(self, parts: list[tuple[Segment, Query | None]]) -> torch.Tensor:
-        """The logits at the end of each part that has a query."""
+        """Returns the logits at the last token of each part that has a query."""
         tokens: list[int] = []
         positions: list[int] = []
         wanted = []
@@ -100,7 +100,7 @@ class TreeEngine(Engine):
 
 
 def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:
-    """Even passes of at most `limit` rows. Order is kept, since a segment may read slots that an earlier one writes."""
+    """Splits the rows into even passes of at most `limit`, in order, as a segment may read an earlier one's slots."""
     total = sum(len(segment.tokens) for segment, _ in claimed)
     size = room = -(-total // -(-total // limit))
     parts: list[tuple[Segment, Query | None]] = []

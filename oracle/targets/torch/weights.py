@@ -1,4 +1,4 @@
-"""Reads a checkpoint's weights, and refuses it unless they and the architecture fit each other whole."""
+"""Reads a checkpoint's weights, and refuses them if any is missing, unused or of the wrong shape."""
 
 import re
 import tempfile
@@ -14,12 +14,12 @@ from oracle.targets.hub.source import ADAPTER_CONFIG, Source
 from oracle.types.errors import InputError
 
 _NOT_FOR_TEXT = re.compile(r"(^|\.)(vision_tower|vision_model|visual|audio_tower|multi_modal_projector)\.")
-# Constants that older releases saved, and scales for a quantised KV cache.
+# These are buffers that older versions of transformers saved, and the scales of a quantised KV cache.
 _NOT_WEIGHTS = re.compile(r"\.(inv_freq|masked_bias|attn\.bias|attention\.bias|k_scale|v_scale|kv_scale)$")
 
 
 def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_code: bool) -> Any:
-    """The base model, on the CPU."""
+    """Returns the base model on the CPU, without any adapter."""
     # transformers' default attention leaves out Gemma 2's cap on the scores.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     with _without_adapter(source) as name, _no_load_report():
@@ -29,7 +29,7 @@ def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_c
             dtype=dtype,
             trust_remote_code=trust_remote_code,
             attn_implementation="eager" if capped else None,
-            use_kernels=False,  # it would fetch code from the Hub, and choose it for the CPU that the model then leaves
+            use_kernels=False,  # True would fetch kernels from the Hub, chosen for the CPU and not the final device
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
         )
@@ -60,7 +60,7 @@ def _loader(config: Any) -> Any:
 
 
 def _is_in_decoder(model: Any, key: str) -> bool:
-    """A further head or tower does not change the text. A further layer, bias or scale does."""
+    """Whether a weight belongs to the text decoder. An unused head or vision tower does not change the text."""
     decoder = model.get_decoder()
     parts = {name for name, _ in decoder.named_children()} | {"lm_head"}
     wrappers = {"model", "language_model", model.base_model_prefix}
@@ -69,7 +69,7 @@ def _is_in_decoder(model: Any, key: str) -> bool:
 
 @contextmanager
 def _without_adapter(source: Source) -> Iterator[str]:
-    """transformers would apply an adapter that lies beside the weights, and then report on the adapter alone."""
+    """Yields the model's name, with any adapter hidden. transformers would apply it, and report only on its weights."""
     if source.adapter != source.base:
         yield source.base.name
         return
@@ -82,7 +82,7 @@ def _without_adapter(source: Source) -> Iterator[str]:
 
 @contextmanager
 def _no_load_report() -> Iterator[None]:
-    """transformers prints a table of the keys that `refuse_misfits` puts in one line."""
+    """Silences transformers' table of mismatched keys, which `refuse_misfits` reports in one line."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -31,7 +31,7 @@ class Scores(Enum):
 
 
 def require_vllm(settings: ModelSettings) -> None:
-    """Refuse at once what could not start."""
+    """Raises InputError early if vLLM is not installed, or if the server's key is not set."""
     if settings.api_base:
         api_key(settings)
     elif importlib.util.find_spec("vllm") is None:
@@ -57,7 +57,7 @@ def load_vllm_engine(settings: ModelSettings, codec: Codec) -> "VllmEngine":
 
 class VllmEngine(RolloutEngine):
     def __init__(self, transport: ServerTransport | LocalTransport, codec: Codec, vocabulary: int) -> None:
-        # vLLM lets a request for more than the vocabulary through, and its sampler cannot serve that.
+        # vLLM accepts a request for more log-probabilities than it has tokens, and its sampler then fails.
         super().__init__(transport, codec.stop_tokens, vocabulary, min(transport.max_logprobs, vocabulary))
         self._remedy = transport.remedy
         if self.max_width < 2:
@@ -76,7 +76,7 @@ class VllmEngine(RolloutEngine):
             )
 
     def _probe(self, codec: Codec) -> Scores:
-        """With one token kept, processed scores show the others as removed, and log-probabilities sum to 1."""
+        """Detects the kind of scores. At top-k 1, processed ones are -inf for the rest; log-probabilities sum to 1."""
         listed = min(_PROBE_WIDTH, self.max_width)
         # Top-k alone would keep tokens that tie.
         requests = [Completion(codec.encode(text), Decoding(top_k=1, top_p=0.01), listed) for text in _PROBE_TEXTS]

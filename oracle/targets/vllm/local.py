@@ -50,7 +50,7 @@ class LocalTransport:
                     # The CPU build dies when it splits the prefill of a request that has a seed.
                     arguments["enable_chunked_prefill"] = False
                 self._llm = LLM(**arguments | settings.vllm_args)
-        except Exception as error:  # vLLM raises many kinds; the first two are for arguments that it does not take
+        except Exception as error:  # vLLM raises many kinds; TypeError and ValueError mean a bad argument
             kind = InputError if isinstance(error, TypeError | ValueError) else RunError
             raise kind(f"{self.name} did not start: {one_line(error)}") from error
         config = self._llm.model_config
@@ -89,7 +89,7 @@ class LocalTransport:
 
 @contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """By descriptor, so that it holds for native libraries, and for good in the workers that start meanwhile."""
+    """Redirects stdout's file descriptor. That covers native libraries, and workers that start meanwhile keep it."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)

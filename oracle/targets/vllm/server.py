@@ -1,4 +1,4 @@
-"""The transport to a vLLM server, over its completions endpoint. It needs no vLLM here."""
+"""The transport to a vLLM server, over its completions endpoint. vLLM need not be installed on this machine."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from oracle.types.settings import ModelSettings
 
 _CONCURRENCY = 64
 _REMOVED = -9999
-"""Stands for minus infinity, which JSON lacks."""
+"""The score that vLLM sends in place of minus infinity, which JSON cannot represent."""
 
 
 class ServerTransport:
@@ -47,12 +47,12 @@ class ServerTransport:
         cards = {card["id"]: card for card in answer["data"]}
         if self._model not in cards:
             raise InputError(f"model {self._model}: {self.name} serves only {', '.join(cards)}")
-        # An adapter has the length of the model under it.
+        # An adapter has its base model's context length.
         card = cards.get(cards[self._model].get("parent"), cards[self._model])
         return int(card.get("max_model_len") or sys.maxsize)
 
     def _find_max_logprobs(self, vocabulary: int) -> int:
-        """The server names its limit only when it refuses more."""
+        """Finds the server's `--max-logprobs`, which it reveals only when it rejects a request for more."""
         try:
             self.complete([Completion((0,), Decoding(), listed=vocabulary)])
         except ValueError as error:
@@ -66,7 +66,7 @@ def _read_steps(request: Completion, answer: Any) -> list[Step]:
     found = answer["choices"][0]["logprobs"]
     steps = [_step(*pair) for pair in zip(found["tokens"], found["top_logprobs"], strict=True)]
     if not 0 < len(steps) <= request.steps or any(len(step.scores) < request.listed for step in steps):
-        raise ValueError("not the steps or the lists that were asked for")
+        raise ValueError("it returned a different number of tokens or log-probabilities than was requested")
     return steps
 
 

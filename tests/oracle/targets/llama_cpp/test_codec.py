@@ -93,5 +93,5 @@ def test_a_server_that_builds_another_prompt_gets_a_warning(agent_folder, caplog
         with codec_of(model="tiny", api_base=url, **OPTIONS):
             assert not caplog.records
         with codec_of(model="tiny", api_base=url, chat_template_kwargs={"pondre": True}):
-            assert "builds another prompt" in caplog.text
+            assert "builds a different prompt" in caplog.text
             assert "seems not to use pondre" in caplog.text

@@ -134,7 +134,7 @@ def test_an_adapter_in_a_subfolder_is_named(base, caplog):
 
 def test_vllm_does_not_pass_over_an_adapter(base):
     save_tiny_adapter(base, base)
-    with pytest.raises(InputError, match="vllm would pass over its adapter"):
+    with pytest.raises(InputError, match="vllm would ignore its adapter"):
         Models().checkpoint(ModelSettings(model=base, engine="vllm"))
 
 

@@ -1,4 +1,4 @@
-"""The contract suite in each dtype, with the listing on the device: a GPU where there is one.
+"""The contract suite in each dtype, with the top tokens found on the device: a GPU where there is one.
 
 In half precision a token at the edge of a cut may fall on either side. So the logits are held against float32 within
 about twice transformers' own error in that dtype, and all that follows is held exactly against those logits.
@@ -60,7 +60,7 @@ def run(engine, model, tiny_folder, monkeypatch):
             reference.assert_true_to_model(tiny_folder, query, rollout)
         return rollouts
 
-    monkeypatch.setattr(logits, "_LISTING_DEVICES", {DEVICE})
+    monkeypatch.setattr(logits, "_TOP_TOKENS_DEVICES", {DEVICE})
     monkeypatch.setattr(tuned, "distributions", recording)
     monkeypatch.setattr(cached, "distributions", recording)
     monkeypatch.setattr(reference, "true_logits", own_logits)

@@ -1,4 +1,4 @@
-"""The cut and the listing that run on an accelerator, against those of the host. Here they run on a CPU too."""
+"""Compares the accelerator's truncation and top tokens with the host's. The accelerator's code runs on a CPU too."""
 
 import itertools
 import math
@@ -24,7 +24,7 @@ DECODERS = [Decoding(temperature=0, **PENALTIES)] + [
 
 @pytest.fixture(params=[device for device in DEVICES if device != "mps"])
 def on_device(request, monkeypatch):
-    monkeypatch.setattr(logits, "_LISTING_DEVICES", {request.param})
+    monkeypatch.setattr(logits, "_TOP_TOKENS_DEVICES", {request.param})
 
     def answer(rows, queries):
         return [listed for (listed,) in logits.distributions(torch.tensor(rows, device=request.param), queries)]
@@ -49,7 +49,7 @@ def test_a_mixed_batch_gets_what_the_host_gives_each_row(on_device, monkeypatch,
     if tied:  # as half precision leaves them
         rows = np.round(rows * 4) / 4
     with monkeypatch.context() as host:
-        host.setattr(logits, "_LISTING_DEVICES", set())
+        host.setattr(logits, "_TOP_TOKENS_DEVICES", set())
         expected = on_device(rows, queries)
     for listed, truth in zip(on_device(rows, queries), expected, strict=True):
         assert (listed.tokens.tolist(), listed.chosen) == (truth.tokens.tolist(), truth.chosen)
@@ -80,7 +80,7 @@ def test_a_draw_gives_the_same_token_in_any_batch(on_device):
 @pytest.mark.parametrize("lists_on_device", [True, False])
 def test_a_tiny_tail_is_never_rounded_to_nothing(on_device, monkeypatch, lists_on_device):
     if not lists_on_device:
-        monkeypatch.setattr(logits, "_LISTING_DEVICES", set())
+        monkeypatch.setattr(logits, "_TOP_TOKENS_DEVICES", set())
     rows = np.array([[0, -200, -200], [0, -2000, -2000]], dtype=np.float32)
     small, smaller = on_device(rows, [Query((0,), (), Decoding(), width=1, draw=1 - 2**-53)] * 2)
     assert small.tail == pytest.approx(2 * math.exp(-200), rel=1e-5, abs=0)
