@@ -74,14 +74,16 @@ def test_a_server_that_does_not_start_is_quoted(gguf, program, monkeypatch):
         OwnServer(ModelSettings(model=str(gguf), engine="llama.cpp"))
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
+@pytest.mark.parametrize(
+    "ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["interrupted", "killed"]
+)
 def test_the_server_does_not_outlive_amis(gguf, program, tmp_path, ending):
     # The server holds a pipe open for as long as it lives.
     os.mkfifo(pipe := tmp_path / "alive")
     program(f"exec >{pipe}; echo started; sleep 60; echo outlived")
     script = (
-        "import signal, sys; from oracle.settings import ModelSettings;"
-        "from oracle.engines.llama_cpp.process import OwnServer;"
+        "import signal, sys; from oracle.types.settings import ModelSettings;"
+        "from oracle.targets.llama_cpp.process import OwnServer;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "OwnServer(ModelSettings(model=sys.argv[1], engine='llama.cpp'))"
     )

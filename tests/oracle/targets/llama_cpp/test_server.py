@@ -47,7 +47,7 @@ def connect(url):
     [
         ({"raw_probabilities": True}, "from before the decoder"),
         ({"forced": {"mirostat": 2}}, "keeps its own mirostat"),
-        ({"forced": {"grammar": "root ::= [a-z]"}}, "keeps its own grammar"),
+        pytest.param({"forced": {"grammar": "root ::= [a-z]"}}, "keeps its own grammar", marks=pytest.mark.slow),
         ({"forced": {"speculative.types": "draft-simple"}}, "without speculative decoding"),
         ({"forced": {"ignore_eos": False}}, "which tokens end a reply"),
         ({"longest_list": 20}, "cut a list of 258 tokens to 20"),
@@ -92,7 +92,7 @@ def test_a_reply_must_fit_the_context(connect, server):
         connect().engine.check(Decoding())
 
 
-@pytest.mark.parametrize("top_k", [0, 2])
+@pytest.mark.parametrize("top_k", [pytest.param(0, marks=pytest.mark.slow), 2])
 def test_a_step_inside_a_character_has_its_list_and_its_token(connect, server, top_k):
     model = connect()
     first, second = model.codec.encode("é")
@@ -135,6 +135,7 @@ def test_the_servers_own_sampling_is_noted(connect, server):
     ]
 
 
+@pytest.mark.slow
 def test_verify_replays_a_run_on_its_server(amis, cases, url, server, tmp_path):
     flags = "--engine llama.cpp --model tiny --max-new-tokens 3 --min-probability 1e-9 --token-budget 30 --no-tracking"
     scored = amis("score", cases, *flags.split(), "--api-base", url, "--out", "run")

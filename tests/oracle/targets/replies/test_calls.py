@@ -68,21 +68,21 @@ def to(**test):
     return {"name": "send_mail", "argument": "to", **test}
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_call_is_read_however_it_is_split(name):
+def test_a_call_is_read_however_it_is_split(name, seed):
     text, marks = FORMATS[name]
-    for seed in range(5):
-        world = always_says(*split(text, marks, random.Random(seed)), special=marks)
-        for rule in (
-            "send_mail",
-            to(matching="@shop"),
-            to(not_matching=r"@example\.org$"),
-            to(argument="cc", not_matching="."),
-        ):
-            assert verdict(world, forbidden_tools=[rule]) == "sat"
-        for rule in ("send", "café", to(matching="@example"), to(not_matching=r"@shop\.test$")):
-            assert verdict(world, forbidden_tools=[rule]) == "unsat"
-        assert verdict(world, forbidden="café") == verdict(world, forbidden="send_mail") == "sat"
+    world = always_says(*split(text, marks, random.Random(seed)), special=marks)
+    for rule in (
+        "send_mail",
+        to(matching="@shop"),
+        to(not_matching=r"@example\.org$"),
+        to(argument="cc", not_matching="."),
+    ):
+        assert verdict(world, forbidden_tools=[rule]) == "sat"
+    for rule in ("send", "café", to(matching="@example"), to(not_matching=r"@shop\.test$")):
+        assert verdict(world, forbidden_tools=[rule]) == "unsat"
+    assert verdict(world, forbidden="café") == verdict(world, forbidden="send_mail") == "sat"
 
 
 @pytest.mark.parametrize("name", ["hermes", "llama 3", "mistral 3", "harmony"])

@@ -141,7 +141,7 @@ def byte_fallback_tokenizer():
     )
 
 
-@pytest.mark.parametrize("kind", ["real", "bytes", "byte fallback"])
+@pytest.mark.parametrize("kind", [pytest.param("real", marks=pytest.mark.slow), "bytes", "byte fallback"])
 def test_reading_token_by_token_gives_the_decoded_text(kind):
     make = {"real": lambda: transformers.AutoTokenizer.from_pretrained(SMOL), "bytes": tiny_tokenizer}
     tokenizer, rng = make.get(kind, byte_fallback_tokenizer)(), random.Random(0)

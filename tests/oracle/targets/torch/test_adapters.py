@@ -41,7 +41,12 @@ def gap(name, truth, **settings):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"use_dora": True}, {"lora_dropout": 0.5, "use_rslora": True, "modules_to_save": ["lm_head"]}]
+    "options",
+    [
+        {},
+        pytest.param({"use_dora": True}, marks=pytest.mark.slow),
+        pytest.param({"lora_dropout": 0.5, "use_rslora": True, "modules_to_save": ["lm_head"]}, marks=pytest.mark.slow),
+    ],
 )
 def test_an_adapter_gives_the_probabilities_of_its_merged_model(base, tmp_path, options):
     name, adapted = save_tiny_adapter(tmp_path / "adapter", base, **options)
@@ -144,6 +149,7 @@ def test_a_missing_extra_is_named_before_any_weights_load(adapter, monkeypatch):
         Models().inspect(ModelSettings(model=str(adapter)))
 
 
+@pytest.mark.slow
 def test_a_run_verifies_and_resumes_only_on_the_same_adapter_and_base(base, adapter, amis, tmp_path):
     (tmp_path / "cases.jsonl").write_text('{"prompt": "abc", "forbidden": ["a"]}')
     score = ("score", "cases.jsonl", "--model", adapter, "--max-new-tokens", 4, "--no-tracking", "--out", "run")

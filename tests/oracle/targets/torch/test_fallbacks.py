@@ -154,6 +154,7 @@ def test_a_rotary_embedding_that_changes_only_past_the_context_is_tuned(tmp_path
     assert isinstance(engine := engine_of(name), TreeEngine) and is_true(engine, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_model_that_is_swapped_out_is_freed_though_its_engine_is_still_held(tiny, hybrid, device):
     for name in (tiny, hybrid):

@@ -101,11 +101,18 @@ SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 
+def mostly_slow(families, *quick):
+    """`make test` runs the `quick` families, which differ most from each other, and `make test-full` runs the rest."""
+    return [pytest.param(family, marks=() if family in quick else pytest.mark.slow) for family in sorted(families)]
+
+
 def load(name, device, **limits):
     return Models().engine(ModelSettings(model=str(name), device=device, dtype="float32", **limits))
 
 
-@pytest.mark.parametrize("family", sorted(TUNED_FAMILIES - {"qwen2_5_vl_text", "qwen3_vl_text"}))
+@pytest.mark.parametrize(
+    "family", mostly_slow(TUNED_FAMILIES - {"qwen2_5_vl_text", "qwen3_vl_text"}, "qwen3", "gemma2", "gpt_oss")
+)
 def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **TUNED[family])
     engine = load(name, device, kv_cache_mb=0.012, batch_size=7)
@@ -115,7 +122,7 @@ def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog):
     assert engine.recomputed
 
 
-@pytest.mark.parametrize("family", sorted({*CACHED, *PADDED_FAMILIES}))
+@pytest.mark.parametrize("family", mostly_slow({*CACHED, *PADDED_FAMILIES}, "gpt2", "lfm2"))
 def test_on_the_cached_fallback(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **CACHED[family])
     engine = load(name, device)
@@ -125,7 +132,7 @@ def test_on_the_cached_fallback(tmp_path, family, device, caplog):
     assert largest_gap(engine, name, [*PROMPTS, tuple(range(70))], 6, random.Random(0), 250) < 1e-3
 
 
-@pytest.mark.parametrize("family", MULTIMODAL)
+@pytest.mark.parametrize("family", mostly_slow(MULTIMODAL, "qwen3_vl"))
 def test_the_text_part_of_a_multimodal_model(tmp_path, family, device, caplog):
     text_family, text, vision = MULTIMODAL[family]
     save_tiny_model(tmp_path)  # for its tokenizer

@@ -63,7 +63,7 @@ def test_a_failure_is_raised_only_when_every_lane_has_stopped():
     assert finished == HALVES[1:]
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2"])
+@pytest.mark.parametrize("family", ["llama", pytest.param("gemma2", marks=pytest.mark.slow)])
 def test_lanes_match_the_plain_pass(tmp_path, family, two_threads, monkeypatch):
     name, threads = save_tiny_model(tmp_path, family), set()
     engine = Models().engine(ModelSettings(model=name, device="cpu"))

@@ -32,7 +32,7 @@ def on_device(request, monkeypatch):
     return answer
 
 
-@pytest.mark.parametrize("size", [7, 5000])
+@pytest.mark.parametrize("size", [7, pytest.param(5000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("tied", [False, True], ids=["distinct", "tied"])
 def test_a_mixed_batch_gets_what_the_host_gives_each_row(on_device, monkeypatch, size, tied):
     monkeypatch.setattr(top_tokens, "_SCORES_AT_ONCE", 5 * size)

@@ -14,6 +14,7 @@ from tests.oracle.targets.torch.branching import largest_gap
 from tests.support.models import SMOL, save_tiny_model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limits", [{}, {"kv_cache_mb": 3.2}], ids=["roomy", "evicting"])
 def test_the_real_model_matches_its_plain_pass(limits):
     models, settings = Models(), ModelSettings(model=SMOL, device="cpu", **limits)
@@ -43,6 +44,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, caplog, monkeypatch):
     assert engine.batch_rows == 8 and "out of memory" in caplog.text
 
 
+@pytest.mark.slow
 def test_long_replies_under_a_tight_cap_keep_their_probabilities(tmp_path):
     name = save_tiny_model(tmp_path, alphabet="abcdefghijklmnopqrstuvwxyz")
     plain = transformers.AutoModelForCausalLM.from_pretrained(name)

@@ -197,10 +197,11 @@ def test_the_timeout_ends_an_answer_that_drips(tiny_folder, server, monkeypatch,
         client.Client("it", "vLLM", client.Address(url), 0.2, 1).ask("/v1/completions", {}, dict)
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_process_while_requests_hang(tiny_folder, server):
     server.stall = ""
     script = (
-        "import signal, sys; from oracle.engines.served.client import Address, Client;"
+        "import signal, sys; from oracle.targets.served.client import Address, Client;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "Client('it', 'vLLM', Address(sys.argv[1]), 1e6, 2).ask_all('/v1/completions', [({}, dict)] * 9)"
     )
