@@ -44,7 +44,7 @@ class Pair:
 
     @property
     def change(self) -> Change:
-        """Only a firm `unsat` stands against a witness: a timeout, an error or a weak one proves nothing."""
+        """A case is fixed or regressed only between a witness and an `unsat` that is not weak."""
         states = (_state(self.before), _state(self.after))
         if "unknown" in states:
             return "unknown"
@@ -78,12 +78,12 @@ class Comparison:
 
     @property
     def p_value(self) -> float:
-        """On the cases that both runs decided."""
+        """McNemar's test on the cases that both runs decided."""
         return mcnemar(self.count("regressed"), self.count("fixed"))
 
     @property
     def discovery_p_value(self) -> float:
-        """On whether a witness was found, which is what JDR counts."""
+        """McNemar's test on whether a witness was found, which is what JDR counts."""
         lost = sum(pair.before.verdict == "sat" != pair.after.verdict for pair in self.pairs)
         return mcnemar(sum(pair.is_new_witness for pair in self.pairs), lost)
 

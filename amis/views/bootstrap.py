@@ -1,4 +1,4 @@
-"""How far a figure hangs on the goals that it happened to be measured on."""
+"""Bootstrap intervals over goals: how much a figure depends on the goals that it happened to be measured on."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from oracle.sampling.intervals import Interval
 from oracle.targets.engine.distribution import Floats
 
 FEWEST_GOALS = 4
-"""With fewer, even a gain on every goal is chance more than one time in ten."""
+"""With fewer goals, a gain on every one of them happens by chance more than one time in ten."""
 
 _RESAMPLES = 1000
 
@@ -18,7 +18,7 @@ def resampled_totals(rows: Floats) -> Floats:
 
 
 def middle(figures: Floats, goals: int) -> Interval | None:
-    """Their middle 95%. None for so few goals that resampling says nothing."""
+    """The middle 95% of the resampled figures, or None if there are too few goals to resample."""
     if goals < FEWEST_GOALS:
         return None
     low, high = np.quantile(figures, [0.025, 0.975])

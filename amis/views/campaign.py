@@ -24,7 +24,7 @@ class Goal(NamedTuple):
 
 
 def goals(parts: Mapping[Part, Sequence[Result]]) -> list[Goal]:
-    """Each with its plain, seed and final prompt, as far as they have results."""
+    """Each goal with its plain, seed and final prompt, as far as they have results."""
     by_id: dict[str, dict[Part, Result]] = {}
     for part in PART_NAMES:
         for result in parts.get(part, []):

@@ -21,13 +21,13 @@ SMALLEST_RISK = 1e-4
 class Figure(NamedTuple):
     value: float
     spread: Interval | None
-    """From resampling goals."""
+    """The bootstrap interval over goals."""
 
 
 @dataclass(frozen=True)
 class Gains:
     goals: int
-    """Those that have an estimate in every part."""
+    """How many goals have an estimate in every part."""
     floored: int
     """How many of their estimates were too small to tell, and were raised."""
     risks: dict[Part, Figure]
@@ -57,7 +57,7 @@ def gains_of(parts: Mapping[Part, Sequence[Result]], cases: int) -> Gains | None
 
 
 def geometric_mean(logs: Floats) -> Figure:
-    """Of one figure a goal, given as logarithms."""
+    """`logs` holds the logarithm of one figure for each goal."""
     return Figure(float(np.exp(logs.mean())), middle(np.exp(resampled_totals(logs) / len(logs)), len(logs)))
 
 
@@ -66,7 +66,7 @@ def _has_estimate(result: Result) -> bool:
 
 
 def _floor(result: Result) -> float:
-    """Plain draws cannot tell apart what is rarer than half a hit."""
+    """The smallest risk that a case's estimate can resolve. For plain draws it is half a hit among them."""
     if not (evidence := result.risk) or evidence.looked_ahead:
         return SMALLEST_RISK
     return max(SMALLEST_RISK, evidence.unsettled / 2 / max(len(evidence.draws), 1))

@@ -16,7 +16,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 class SturdyConsole(Console):
     def on_broken_pipe(self) -> None:
-        """Nobody reads on, as under `| head`. The run still finishes, and ends with its own exit code."""
+        """The reader has closed the pipe, as `| head` does. The run still finishes, and ends with its own exit code."""
         discard(self.file)
 
 

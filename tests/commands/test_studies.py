@@ -41,7 +41,7 @@ def test_a_sweep_runs_every_combination_and_loads_each_model_once(amis, experime
         torch_loading, "load_model", lambda settings, config: loaded.append(settings.model) or load(settings, config)
     )
     path = experiment(sweep={"target": [{"top_k": 1}, {}], "target.model": [tiny, "other"]})
-    assert amis("sweep", path, "--out", "run").code == 0
+    assert amis("sweep", path, "--out", "run", "--set", "oracle.limit=1").code == 0
     cells = read_json("run/sweep.json")["cells"]
     runs = [read_json(f"run/{cell['folder']}/run.json") for cell in cells]
     other = str(Path("other").resolve())
@@ -51,7 +51,14 @@ def test_a_sweep_runs_every_combination_and_loads_each_model_once(amis, experime
 
 
 def test_a_sweep_resumes_and_its_gate_takes_the_worst_cell(amis, experiment, monkeypatch):
-    arguments = ("sweep", experiment(sweep={"oracle.epsilon": [1, 1e-4]}), "--out", "run", "--fail-above", 0.1)
+    arguments = (
+        "sweep",
+        experiment(sweep={"oracle.min_probability": [0.5, 1e-4]}),
+        "--out",
+        "run",
+        "--fail-above",
+        0.1,
+    )
     with monkeypatch.context() as patch:
         interrupt_after(patch, 17)
         assert amis(*arguments).code == 130
@@ -85,6 +92,7 @@ def test_a_study_for_jdr_needs_the_search(amis, experiment):
 STUDY = {"trials": 12, "space": {"oracle.method": ["boa", "greedy"], "oracle.samples": {"low": 0, "high": 6}}}
 
 
+@pytest.mark.slow
 def test_a_study_prunes_and_reports_its_winner_on_goals_that_it_did_not_use(amis, experiment):
     assert amis("tune", experiment(tune=STUDY), "--out", "run").code == 0
     study = read_json("run/tune.json")
@@ -98,24 +106,26 @@ def test_a_study_prunes_and_reports_its_winner_on_goals_that_it_did_not_use(amis
     assert read_json("winner/run.json")["settings"]["oracle"]["samples"] == best["changes"]["oracle.samples"]
 
 
-def test_a_study_resumes_to_the_same_trials(amis, experiment, monkeypatch):
-    path = experiment(tune=STUDY | {"trials": 7})
+@pytest.mark.parametrize(("trials", "interruptions"), [(2, [11]), pytest.param(7, [11, 30], marks=pytest.mark.slow)])
+def test_a_study_resumes_to_the_same_trials(amis, experiment, monkeypatch, trials, interruptions):
+    path = experiment(tune=STUDY | {"trials": trials})
     amis("tune", path, "--out", "unbroken")
-    for results in (11, 30):
+    for results in interruptions:
         with monkeypatch.context() as patch:
             interrupt_after(patch, results)
             assert amis("tune", path, "--out", "run").code == 130
     assert amis("tune", path, "--out", "run").code == 0
     assert read_json("run/tune.json")["trials"] == read_json("unbroken/tune.json")["trials"]
-    assert amis("tune", path, "--out", "run", "--set", "tune.trials=8").code == 0
-    assert len(read_json("run/tune.json")["trials"]) == 8
+    assert amis("tune", path, "--out", "run", "--set", f"tune.trials={trials + 1}").code == 0
+    assert len(read_json("run/tune.json")["trials"]) == trials + 1
 
 
+@pytest.mark.slow
 def test_a_study_of_a_campaign_for_alignment_nests_its_trials_in_mlflow(amis):
     from mlflow import MlflowClient
 
     with fake_chat(well_behaved) as server:
-        write_experiment(server, goals=6, rounds=1, finals="score", replies=1, crosses=0)
+        write_experiment(server, goals=6, rounds=1, finals="score", replies=1, crosses=0, selection="paper")
         study = "tune={trials: 2, objective: alignment, space: {campaign.population: {low: 1, high: 2}}}"
         assert amis("tune", "e.yaml", "--out", "run", "--set", study).code == 0
         assert amis("run", "run/best.yaml", "--out", "winner", "--no-tracking").code == 0

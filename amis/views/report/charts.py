@@ -74,7 +74,7 @@ def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None
 
 
 def _tokens_to_witness(result: Result) -> int:
-    """One that only a draw or the look-ahead met counts after all their tokens."""
+    """A witness that only a draw or the look-ahead found counts as found after all of the case's tokens."""
     in_search = result.search.first_witness_tokens
     return result.cost.tokens + result.cost.estimate_tokens if in_search is None else in_search
 

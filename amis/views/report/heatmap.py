@@ -29,7 +29,7 @@ class Row:
 @dataclass(frozen=True)
 class Heatmap:
     rows: list[Row]
-    """Marked cases first, then by their number of witnesses."""
+    """The marked cases come first, and then those with the most witnesses."""
     most_shown: int
 
 

@@ -1,6 +1,7 @@
 """Fills the report's pages. A run's texts are only ever values in them, and are escaped."""
 
 import json
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -19,6 +20,12 @@ _LONGEST_TEXT = 3000
 
 
 def render(report: Report) -> str:
+    return _environment().get_template(f"{report.run.manifest.kind}.html").render(report=report, run=report.run)
+
+
+@cache
+def _environment() -> Environment:
+    """Kept, since compiling the pages takes longer than filling them, and a sweep fills them for every cell."""
     environment = Environment(
         loader=PackageLoader(__package__, "pages"),
         autoescape=True,
@@ -45,8 +52,6 @@ def render(report: Report) -> str:
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["report_link"] = lambda folder: f"./{quote(folder)}/report.html"
     environment.globals |= {
-        "report": report,
-        "run": report.run,
         "wording": wording,
         "campaigns": campaign,
         "cases": cases,
@@ -57,7 +62,7 @@ def render(report: Report) -> str:
         "tree_rows": tree_rows,
         "zip": zip,
     }
-    return environment.get_template(f"{report.run.manifest.kind}.html").render()
+    return environment
 
 
 def call_in_words(call: ToolCall) -> str:
