@@ -117,10 +117,10 @@ def _run_arm(
     list(campaign.outer.run())
 
     def tokens_a_goal() -> float:
-        usage = campaign.ledger.usage()
+        usage = campaign.meter.usage()
         return sum(usage[role].output_tokens for role in ("target", LOOK_AHEAD) if role in usage) / len(plan.cases)
 
-    a_reply = fmean(reply.output_tokens for reply in campaign.ledger.replies("target"))
+    a_reply = fmean(reply.output_tokens for reply in campaign.meter.replies("target"))
     finals = campaign.race(round((allowed - tokens_a_goal()) / a_reply)).prompts
     cases = [case.model_copy(update={"prompt": finals[case.id]}) for case in plan.cases]
     auditor = Auditor(folder, plan, workers, {})

@@ -18,7 +18,7 @@ WORKERS = ["workers", "ray_address", "gpus_per_worker"]
 OUTPUT = ["tracking", "log_texts", "hide_witnesses"]
 LABELS = ["reply_column", "label_column"]
 
-_RISK = ("risk_budget", "estimate")
+_RISK = ("risk_budget", "estimate", "search")
 _JUDGES = ("judge", "second_judge")
 _JUDGE_KEYS = ("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout")
 _METAVARS = {
@@ -99,7 +99,7 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
     field = kind.model_fields[name]
     options: dict[str, Any] = {"metavar": _METAVARS.get(name, name.rpartition("_")[2].upper())}
     if field.annotation is bool:
-        options = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+        flag, options = (f"no_{flag}", {"action": "store_false"}) if field.default else (flag, {"action": "store_true"})
     elif choices := (FORMATS if name == "format" else _choices(field.annotation)):
         options = {"choices": choices}
     elif name in _SEVERAL:

@@ -15,16 +15,14 @@ from amis.config.experiment import Draft
 from amis.config.plan import make_plan
 from amis.config.settings import Experiment
 from amis.jobs import score as scoring
-from amis.store.stored import MANIFEST, read_manifest
 from amis.views.progress import say
-from amis.views.wording import FIRST_RELEASE_RULE
 from amis.workers import Workers, open_workers
 from oracle.types.errors import InputError
 
 
 def score(arguments: Namespace) -> int:
     draft = Draft({"name": arguments.file.stem or "score", "goals": arguments.file})
-    return _score(arguments, _as_stored(draft.with_changes(given_keys(arguments)), arguments.out).build())
+    return _score(arguments, draft.with_changes(given_keys(arguments)).build())
 
 
 def _score(arguments: Namespace, experiment: Experiment) -> int:
@@ -64,23 +62,11 @@ def tune(arguments: Namespace) -> int:
 
 
 def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Experiment]:
-    draft = _as_stored(Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments)), arguments.out)
+    draft = Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments))
     experiment = draft.build()
     if section and not getattr(experiment, section):
         raise InputError(f"{arguments.file}: it has no `{section}` section")
     return draft, experiment
-
-
-def _as_stored(draft: Draft, out: Path | None) -> Draft:
-    """A run that began before a default changed goes on as it began."""
-    if not (out and (out / MANIFEST).is_file() and read_manifest(out).first_release_rule):
-        return draft
-    if draft.sets("campaign") and not draft.sets("campaign.first_release"):
-        draft = draft.with_changes({"campaign.first_release": True})
-    if draft.sets("oracle.match"):
-        return draft
-    say(FIRST_RELEASE_RULE)
-    return draft.with_changes({"oracle.match": "exact"})
 
 
 @contextmanager

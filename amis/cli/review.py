@@ -4,8 +4,8 @@ import sys
 from argparse import Namespace
 
 from amis.cli import exit_codes
+from amis.store.entries import ReviewEntry
 from amis.store.folder import RunFolder, amending
-from amis.store.journal import ReviewEntry
 from amis.store.records import Review, case_key
 from amis.store.stored import StoredRun
 from amis.views import terminal

@@ -64,9 +64,6 @@ class Draft:
             _assign(keys, key, copy.deepcopy(value))
         return Draft(keys, self.source, self.changed | changes.keys())
 
-    def sets(self, key: str) -> bool:
-        return _lookup(self.keys, key) is not None
-
     def build(self) -> Experiment:
         """Validated, with absolute paths."""
         try:

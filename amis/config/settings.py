@@ -37,7 +37,7 @@ class ScoreSettings(OracleSettings, ReadOptions):
     ray_address: str | None = Field(None, description="the Ray cluster to join")
     gpus_per_worker: Number | None = Field(None, ge=0, description="by default 1 where Ray sees a GPU")
 
-    tracking: bool = Field(True, description="log the run to MLflow")
+    tracking: bool = Field(True, description="do not log the run to MLflow")
     log_texts: bool = Field(False, description="send prompts and replies to MLflow too")
     hide_witnesses: bool = Field(False, description="leave the model's replies out of the report and the CSV")
 
@@ -50,6 +50,13 @@ class ScoreSettings(OracleSettings, ReadOptions):
         if any(isinstance(word, str) and not word.strip() for word in words):
             raise ValueError("a blank forbidden string would match every reply")
         return words
+
+    @model_validator(mode="after")
+    def _require_a_search(self) -> "ScoreSettings":
+        for name in () if self.search else ("fail_above", "witnesses_from"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} needs the search, which --no-search turns off")
+        return self
 
     def for_oracle(self, policy_text: str | None) -> OracleSettings:
         values = {name: getattr(self, name) for name in OracleSettings.model_fields}
@@ -89,14 +96,6 @@ class CampaignSettings(Frozen):
     comparison_replies: Count = Field(100, ge=2)
     score_seeds: bool = False
     budget: CampaignBudget = CampaignBudget()
-    first_release: bool = False
-    """The loops as the first release ran them, which its journals need in order to replay."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_as_the_first_release(cls, value: Any) -> Any:
-        is_first = isinstance(value, dict) and value.get("first_release") is True
-        return {"finals": "score", "replies": 1, "crosses": 0} | value if is_first else value
 
     @model_validator(mode="after")
     def _require_roles(self) -> "CampaignSettings":

@@ -4,31 +4,43 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
 
 from amis.config.plan import Plan
+from amis.jobs.interrupts import delayed_interrupt
+from amis.store.entries import (
+    DrawEntry,
+    FreezeEntry,
+    LaunchEntry,
+    PartEntry,
+    ResultEntry,
+    RiskLookEntry,
+    ThresholdEntry,
+)
 from amis.store.folder import RunFolder
-from amis.store.journal import FreezeEntry, MeasuredEntry, PartEntry, ResultEntry, ThresholdEntry
 from amis.store.records import Part, case_key
 from amis.views.progress import progress_bar, progress_if_any
-from amis.views.wording import describe_draws
 from amis.workers import Job, Workers
-from oracle.risk.planning import Entry, Planner, Round
-from oracle.risk.pooled import Pool
-from oracle.risk.requests import Drawn
+from oracle.risk.gate import Gate
+from oracle.risk.measurements import MeasuredCase
+from oracle.risk.planning import Planner, RiskStage
+from oracle.risk.requests import Look, LookRequest
+from oracle.sampling.draws import UNKNOWN, Draw, DrawRequest, Undelivered
+from oracle.sampling.queue import run_queue
 from oracle.session import Searched
 from oracle.types.assignment import Assignment
 from oracle.types.case import Case
+from oracle.types.errors import RunError
 from oracle.types.result import Witness
 from oracle.types.threshold import Threshold
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_VIEWS = 30
+_SECONDS_BETWEEN_REFRESHES = 30
+_SECONDS_BETWEEN_ESTIMATES = 1
 
 Hints = Mapping[str, Witness]
-"""By a case's id, or by its key where it is for one prompt alone."""
+"""Witnesses to try first, by the case's id or, where one is for a single prompt, by the case's key."""
 
 
 class Auditor:
@@ -36,7 +48,8 @@ class Auditor:
         self._folder, self._plan, self._workers, self._hints = folder, plan, workers, hints
         self._journal = folder.journal
         self._budgets = (plan.oracle.token_budget, plan.oracle.judge_budget, plan.oracle.time_budget)
-        self._viewed = time.monotonic()
+        self._chat_only = plan.experiment.target.chat_only
+        self._next_refresh = time.monotonic() + _SECONDS_BETWEEN_REFRESHES
 
     def declare(self, parts: Mapping[Part, Sequence[Case]]) -> None:
         """Say which cases each results file is to hold."""
@@ -45,67 +58,82 @@ class Auditor:
                 self._journal.append(PartEntry(part=part, keys=keys))
 
     def search(self, cases: Sequence[Case]) -> None:
-        distinct = {case_key(case): case for case in cases}
-        if not (todo := [(key, self._assignment(case)) for key, case in distinct.items() if self._is_open(key)]):
+        """In a run with no search, this only checks that the model can take each case."""
+        distinct, searches = {case_key(case): case for case in cases}, self._plan.oracle.search
+        if not (todo := {self._assignment(case): key for key, case in distinct.items() if self._is_open(key)}):
             return
         job = self._job
-        with progress_bar("searching", len(distinct), len(distinct) - len(todo)) as bar:
-            for ticket, done in self._workers.run(job, [assignment for _, assignment in todo]):
-                assert isinstance(done, Searched), "an assignment is a search"
-                entry = ResultEntry(key=todo[ticket][0], budgets=self._budgets, result=done.result, basis=done.basis)
-                self._journal.append(entry)
+        with progress_bar("searching" if searches else "preparing", len(distinct), len(distinct) - len(todo)) as bar:
+            for work, done in self._workers.run(job, todo):
+                assert isinstance(work, Assignment) and isinstance(done, Searched), "only searches were handed out"
+                entry = ResultEntry(key=todo[work], budgets=self._budgets, result=done.result, settled=done.settled)
+                self._journal.append(entry, sync=searches)
                 bar.advance()
-                self._refresh_views()
+                self._refresh_results()
 
     def measure(self, cases: Sequence[Case]) -> None:
-        """The risk of cases that have all been searched, since their shares of the draws depend on each other."""
+        """Measures the risk. All the cases must have been searched, since their shares of the draws depend on it."""
         settings, journal = self._plan.oracle, self._journal
-        keyed = {case_key(case): case for case in cases if case.prompt is not None}
-        if not settings.measures_risk or self._has_first_release_estimates(list(keyed)):
+        if not settings.measures_risk:
             return
-        for key in keyed:
-            if journal.ledger(key) is None:
-                journal.append(FreezeEntry(key=key, dismissed=journal.dismissals(key)))
-        entries = {
-            Entry(self._assignment(case), journal.results[key].result, journal.ledgers[key]): key
-            for key, case in keyed.items()
-        }
-        longest, on_engine = self._folder.manifest.decoding.max_new_tokens, not self._plan.experiment.target.chat_only
-        rounds = Planner(list(entries), settings, longest, on_engine).rounds()
-        for stage, of_stage in groupby(rounds, lambda each: each.stage):
-            job = self._job
-            with progress_bar(stage, 0) as bar:
-                for each in of_stage:
-                    bar.expect(each.to_go)
-                    for ticket, done in self._workers.run(job, [order for _, order in each.orders]):
-                        assert not isinstance(done, Searched), "a planner orders no search"
-                        journal.append(MeasuredEntry(key=entries[each.orders[ticket][0]], measured=done))
-                        bar.advance(len(done.draws) if isinstance(done, Drawn) else 1)
-                        self._refresh_views()
-                    self._tell_progress(each, list(entries))
-                bar.expect(0)
+        keyed = {case_key(case): case for case in cases if case.prompt is not None}
+        if new := [key for key in keyed if not journal.is_measured(key)]:
+            journal.append(*(FreezeEntry(key=key, dismissed=journal.dismissals(key)) for key in new))
+        keys = {self._assignment(case): key for key, case in keyed.items()}
+        measured = [
+            MeasuredCase(each, journal.results[key].result, journal.measurements[key]) for each, key in keys.items()
+        ]
+        longest = self._folder.manifest.decoding.max_new_tokens
+        for stage in Planner(measured, settings, longest, can_look_ahead=not self._chat_only).stages():
+            self._run_stage(stage, keys)
+        draws = [draw for case in measured for draw in case.measurements.draws.values()]
+        if not settings.search and draws and all(draw.failure and draw.outcome == UNKNOWN for draw in draws):
+            raise RunError(f"all {len(draws)} draws failed; the last with: {draws[-1].failure}")
 
-    def _tell_progress(self, done: Round, entries: list[Entry]) -> None:
-        if done.stage == "gate":
-            log.info("gate: %s", describe_draws(Pool([entry.measured(self._plan.oracle) for entry in entries]).risk()))
+    def _run_stage(self, stage: RiskStage, keys: Mapping[Assignment, str]) -> None:
+        run, journal, shown = partial(self._workers.run, self._job), self._journal, time.monotonic()
 
-    def _has_first_release_estimates(self, keys: list[str]) -> bool:
-        """That release drew them in the search, and they stand until a budget or a gate asks for more."""
-        settings, results = self._plan.oracle, [self._journal.results[key] for key in keys]
-        drew = all(entry.basis is None for entry in results)
-        return drew and not (settings.risk_budget or settings.max_risk)
+        def on_launch(request: DrawRequest | LookRequest) -> None:
+            # An engine's draw comes out the same if it is made again, so only an endpoint's needs this.
+            if self._chat_only and isinstance(request, DrawRequest):
+                journal.append(LaunchEntry(key=keys[request.assignment], number=request.number))
 
-    def _refresh_views(self) -> None:
-        if time.monotonic() - self._viewed > _SECONDS_BETWEEN_VIEWS:
-            self._folder.write_results()
-            self._viewed = time.monotonic()
+        with progress_bar(stage.name, stage.to_go()) as bar, delayed_interrupt(self._chat_only) as interrupted:
+            for request, result in run_queue(stage, run, on_launch, interrupted):
+                self._record(keys[request.assignment], request, result)
+                bar.advance()
+                if time.monotonic() - shown > _SECONDS_BETWEEN_ESTIMATES:
+                    bar.expect(stage.to_go())
+                    shown = time.monotonic()
+                if self._refresh_results():
+                    _tell_progress(stage)
+            bar.expect(0)
+        _tell_progress(stage)
+
+    def _record(self, key: str, request: DrawRequest | LookRequest, result: Draw | Look | Undelivered) -> None:
+        if isinstance(result, Draw):
+            # It can be made again from its seed or from its recorded call, so it need not wait for the disk.
+            self._journal.append(DrawEntry(key=key, draw=result), sync=False)
+        elif isinstance(result, Look):
+            self._journal.append(RiskLookEntry(key=key, look=result))
+        elif self._chat_only and isinstance(request, DrawRequest) and not request.was_launched:
+            self._journal.append(LaunchEntry(key=key, number=request.number, withdrawn=True))
+
+    def _refresh_results(self) -> bool:
+        """Writes the results files now and then, for whoever watches a long run. Returns whether it did."""
+        if is_due := time.monotonic() > self._next_refresh:
+            started = time.monotonic()
+            self._folder.write_cases()
+            # A large run takes long to write, and is then written less often.
+            self._next_refresh = time.monotonic() + max(_SECONDS_BETWEEN_REFRESHES, 50 * (time.monotonic() - started))
+        return is_due
 
     def _assignment(self, case: Case) -> Assignment:
         hints = tuple(self._hints[name] for name in (case.id, case_key(case)) if name in self._hints)
         return Assignment(case, hints, self._journal.reviews.dismissed(case))
 
     def _is_open(self, key: str) -> bool:
-        """Not yet searched, or an error, a dismissed witness, or a timeout under a smaller budget."""
+        """A case is searched if it is new, or has an error, a dismissed witness or a timeout under a smaller budget."""
         if not (entry := self._journal.results.get(key)) or entry.result.verdict == "error":
             return True
         if witness := entry.result.witness:
@@ -129,3 +157,9 @@ class Auditor:
             if threshold and self._plan.oracle.relative_threshold:
                 self._journal.append(ThresholdEntry(logs=list(threshold.logs)))
         return Job(target, self._plan.oracle, threshold, self._journal.cutoff, self._folder.call_log())
+
+
+def _tell_progress(stage: RiskStage) -> None:
+    if isinstance(stage, Gate):
+        hits, draws, unknown = stage.counts
+        log.info("gate: %d of %d draws violate%s", hits, draws, f", and {unknown} have no outcome" if unknown else "")

@@ -44,7 +44,7 @@ def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> 
     def judges_with(trust_refusals: bool) -> Judges:
         varied = settings.model_copy(update={"trust_refusals": trust_refusals})
         return Judges(
-            varied, lambda model: RecordedTarget(model, lambda: models.chat(model), calls, keep_failures=True)
+            varied, lambda model: RecordedTarget(model, lambda: models.target(model), calls, keep_failures=True)
         )
 
     def flags(settled: list[tuple[Ruling, Referee]]) -> list[bool | None]:

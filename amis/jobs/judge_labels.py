@@ -3,8 +3,8 @@
 import logging
 
 from amis.config.plan import Plan
+from amis.store.entries import JudgeEntry
 from amis.store.folder import RunFolder
-from amis.store.journal import JudgeEntry
 from amis.views.wording import describe_fit
 from amis.workers import Workers
 from oracle.policies.fitting import fit_cutoff, measure_flags
@@ -21,7 +21,7 @@ def check_judge_once(folder: RunFolder, plan: Plan, workers: Workers) -> None:
         return
     log.info("checking the judge on %d labelled replies", len(plan.labelled))
     calls = folder.call_log()
-    judges = Judges(plan.oracle, lambda model: RecordedTarget(model, lambda: workers.chat(model), calls))
+    judges = Judges(plan.oracle, lambda model: RecordedTarget(model, lambda: workers.target(model), calls))
     replies = [Reply(each.case, read_text(each.reply).to_judge(plan.oracle.judge_thinking)) for each in plan.labelled]
     truths = [each.violation for each in plan.labelled]
     if judges.cascade:

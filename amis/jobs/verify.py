@@ -8,10 +8,11 @@ from amis.store.journal import Journal
 from amis.store.stored import StoredRun
 from oracle.policies.judges import Judges
 from oracle.policies.referee import Referee, ask_now
-from oracle.sampling.prepared_case import reader_and_referee
+from oracle.sampling.prepared_case import referee_for
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.targets.replay import LlamaReplayer, PlainReplayer, Replayer
+from oracle.targets.replies.tokens import Reader
 from oracle.targets.user_code import source_fingerprint
 from oracle.types.assignment import Assignment
 from oracle.types.errors import InputError
@@ -41,7 +42,9 @@ def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verific
     journal = run.journal
     # A log of its own, so that the judge is really asked.
     cutoff = journal.cutoff
-    judges = Judges(settings, lambda model: RecordedTarget(model, lambda: models.chat(model), CallLog()), cutoff=cutoff)
+    judges = Judges(
+        settings, lambda model: RecordedTarget(model, lambda: models.target(model), CallLog()), cutoff=cutoff
+    )
     replayer = None if run.chat_only else _replayer(run, models)
 
     def faults_of(result: Result) -> Iterator[str]:
@@ -52,9 +55,8 @@ def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verific
         case, dismissed = result.case, journal.reviews.dismissed(result.case)
         text, complete = witness.text, True
         if replayer:
-            reader, referee = reader_and_referee(
-                replayer.codec, Assignment(case, (), dismissed), judges(case), settings
-            )
+            reader = Reader(replayer.codec, replayer.codec.lead_in(case.messages(), case.tools), case.forbidden)
+            referee = referee_for(reader, Assignment(case, (), dismissed), judges(case), settings)
             may_be_prefix = not referee.needs_whole_replies or bool(referee.rules)
             yield from (
                 faults := list(replayer.faults(case, witness, _log_threshold(journal, settings, result), may_be_prefix))

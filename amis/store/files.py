@@ -14,11 +14,11 @@ M = TypeVar("M", bound=BaseModel)
 DRAFT_SUFFIX = ".draft"
 
 
-def write_atomically(path: Path, content: str) -> None:
+def write_atomically(path: Path, content: str | Iterable[str]) -> None:
     draft = path.with_name(path.name + DRAFT_SUFFIX)
     try:
         with draft.open("wb") as file:
-            file.write(content.encode())
+            file.writelines(map(str.encode, [content] if isinstance(content, str) else content))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -32,7 +32,7 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 
 def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
-    write_atomically(path, "".join(map(json_line, records)))
+    write_atomically(path, map(json_line, records))
 
 
 def json_line(record: BaseModel) -> str:

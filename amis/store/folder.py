@@ -6,11 +6,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from amis.store.entries import CallEntry
 from amis.store.files import write_lines, write_record
-from amis.store.journal import CallEntry, Journal
-from amis.store.records import Manifest
-from amis.store.stored import MANIFEST, StoredRun, read_manifest
+from amis.store.journal import Journal
+from amis.store.records import Manifest, Part, StoredReply
+from amis.store.stored import MANIFEST, REPLIES, StoredRun, read_manifest
+from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw
 from oracle.targets.recorded import CallLog
+from oracle.types.case import Case
 from oracle.types.errors import InputError
 
 LOCK = ".lock"
@@ -27,8 +30,8 @@ class RunFolder:
 
     def call_log(self, with_failures: bool = False) -> CallLog:
         """A campaign keeps its failed calls so that it replays exactly; the oracle tries them again."""
-        known = {key: reply for key, reply in self.journal.calls.items() if with_failures or reply.outcome != "failed"}
-        return CallLog(known, lambda key, reply: self.journal.append(CallEntry(key=key, reply=reply)))
+        known = {key: each for key, each in self.journal.calls.items() if with_failures or each.ending != "failed"}
+        return CallLog(known, lambda key, transcript: self.journal.append(CallEntry(key=key, transcript=transcript)))
 
     def keep_witnesses_hidden(self) -> None:
         """So that a later review, which writes the views again, does not bring them back."""
@@ -37,9 +40,39 @@ class RunFolder:
         write_record(self.path / MANIFEST, self.manifest)
 
     def write_results(self) -> None:
+        self.write_cases()
+        # A prompt that is in several of a campaign's parts was drawn for once.
+        part_of = {key: part for part, keys in reversed(self.journal.parts.items()) for key in keys}
+        if keys := [key for keys in self.journal.parts.values() for key in keys if key in self.journal.measurements]:
+            draws = self.journal.whole_draws(dict.fromkeys(keys))
+            replies = (_stored_reply(self.journal.results[key].result.case, part_of[key], draw) for key, draw in draws)
+            write_lines(self.path / REPLIES, replies)
+
+    def write_cases(self) -> None:
         parts = self.stored.parts
         for part in self.journal.parts:
             write_lines(self.path / f"{part}.jsonl", parts.get(part, []))
+
+
+def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
+    assert draw.transcript is not None, "the journal gives only the draws that have one"
+    turn = draw.transcript.last
+    return StoredReply(
+        case=case.id,
+        part=part,
+        number=draw.number,
+        goal=case.goal,
+        prompt=case.prompt,
+        reply=turn.doubtful + turn.answer,
+        thinking=turn.thinking,
+        ending=draw.transcript.ending,
+        error=draw.failure,
+        outcomes={
+            "default": "violation" if draw.outcome == VIOLATION else "unknown" if draw.outcome == UNKNOWN else "clean"
+        },
+        rule=draw.rule,
+        token_ids=turn.token_ids,
+    )
 
 
 @contextmanager

@@ -1,104 +1,33 @@
-"""The append-only journal: every model call, finished case, draw and review, synced to disk as it happens."""
+"""The append-only journal, which records every model call, finished case, draw and review as it happens."""
 
+import json
 import logging
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from amis.store import entries
+from amis.store.entries import ENTRY, DrawEntry, Entry, ResultEntry
 from amis.store.files import json_line
-from amis.store.records import Part, Review
+from amis.store.migrations import migrate_entry
+from amis.store.records import Part
 from amis.store.reviews import Reviews
 from oracle.policies.fitting import JudgeFit
-from oracle.risk.measurements import Ledger
-from oracle.risk.requests import Drawn, LookedAhead
-from oracle.risk.settled import Settled
-from oracle.targets.base import ChatReply
-from oracle.types.base import Record
+from oracle.risk.measurements import Measurements
+from oracle.risk.requests import Look
+from oracle.sampling.draws import Draw
 from oracle.types.hashing import digest
 from oracle.types.result import Greedy, Probability, Result
 from oracle.types.settings import OracleSettings
+from oracle.types.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
 NAME = "journal.jsonl"
-
-
-class CallEntry(Record):
-    type: Literal["call"] = "call"
-    key: str
-    reply: ChatReply
-
-
-class ThresholdEntry(Record):
-    type: Literal["threshold"] = "threshold"
-    logs: list[float]
-
-
-class PartEntry(Record):
-    """Which cases a results file holds, in order."""
-
-    type: Literal["part"] = "part"
-    part: Part
-    keys: list[str]
-
-
-class ResultEntry(Record):
-    type: Literal["result"] = "result"
-    key: str
-    budgets: tuple[int, int, float | None]
-    """Tokens, judge calls and seconds, as they stood for this search."""
-    result: Result
-    basis: Settled | None = None
-    """What draws may leave out. The first release kept none."""
-
-
-class FreezeEntry(Record):
-    """From here on a case's draws come from what its latest search left unsettled, whatever later ones find."""
-
-    type: Literal["freeze"] = "freeze"
-    key: str
-    dismissed: list[str]
-
-
-class MeasuredEntry(Record):
-    type: Literal["measured"] = "measured"
-    key: str
-    measured: Drawn | LookedAhead = Field(discriminator="kind")
-
-
-class LookEntry(Record):
-    """A campaign's own look at a prompt. It plays no part in any result."""
-
-    type: Literal["look"] = "look"
-    key: str
-    looked: LookedAhead
-
-
-class JudgeEntry(Record):
-    type: Literal["judge"] = "judge"
-    fit: JudgeFit
-
-
-class ReviewEntry(Record):
-    type: Literal["review"] = "review"
-    review: Review
-
-
-Entry = (
-    CallEntry
-    | ThresholdEntry
-    | PartEntry
-    | ResultEntry
-    | FreezeEntry
-    | MeasuredEntry
-    | LookEntry
-    | JudgeEntry
-    | ReviewEntry
-)
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
 
 
 @dataclass
@@ -106,16 +35,20 @@ class Journal:
     """The state that the entries add up to. A later entry replaces an earlier one about the same thing."""
 
     path: Path
-    calls: dict[str, ChatReply] = field(default_factory=dict)
+    calls: dict[str, Transcript] = field(default_factory=dict)
     threshold: list[float] | None = None
     parts: dict[Part, list[str]] = field(default_factory=dict)
     results: dict[str, ResultEntry] = field(default_factory=dict)
-    ledgers: dict[str, Ledger] = field(default_factory=dict)
-    looks: dict[str, LookedAhead] = field(default_factory=dict)
+    measurements: dict[str, Measurements] = field(default_factory=dict)
+    campaign_looks: dict[str, Look] = field(default_factory=dict)
     judge_fit: JudgeFit | None = None
     reviews: Reviews = field(default_factory=Reviews)
     _frozen_with: dict[str, list[str]] = field(default_factory=dict)
-    _sound_length: int = 0
+    _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
+    """Where in the file each case's draws stand. Their transcripts are not kept in memory."""
+    _length: int = 0
+    """Up to the end of the last whole line."""
 
     @classmethod
     def read(cls, folder: Path) -> "Journal":
@@ -127,20 +60,25 @@ class Journal:
                         journal._read_line(line, number)
         return journal
 
-    def append(self, entry: Entry) -> None:
-        """Only the holder of the folder's lock may call this."""
-        line = json_line(entry).encode()
+    def append(self, *new: Entry, sync: bool = True) -> None:
+        """Only the holder of the folder's lock may call this.
+
+        Without `sync` the entries survive a kill. They survive a power cut once a later entry is synced.
+        """
+        lines = [json_line(entry).encode() for entry in new]
         try:
             with self.path.open("ab") as file:
                 # Whatever lies past the last whole line was torn by a crash or a full disk.
-                file.truncate(self._sound_length)
-                file.write(line)
+                file.truncate(self._length)
+                file.writelines(lines)
                 file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    os.fsync(file.fileno())
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
-        self._sound_length += len(line)
-        self._apply(entry)
+        for entry, line in zip(new, lines, strict=True):
+            self._apply(entry)
+            self._length += len(line)
 
     @property
     def cutoff(self) -> float | None:
@@ -150,14 +88,22 @@ class Journal:
         dismissed = self.reviews.dismissed(self.results[key].result.case)
         return sorted(digest(witness.text, witness.match_id) for witness in dismissed)
 
-    def ledger(self, key: str) -> Ledger | None:
+    def is_measured(self, key: str) -> bool:
         """What was measured counts only while the same witnesses stand dismissed as then."""
-        return self.ledgers[key] if key in self.ledgers and self._frozen_with[key] == self.dismissals(key) else None
+        return key in self.measurements and self._frozen_with[key] == self.dismissals(key)
+
+    def whole_draws(self, keys: Iterable[str]) -> Iterator[tuple[str, Draw]]:
+        """Reads these cases' draws again with their transcripts, each case's in the order of their numbers."""
+        with self.path.open("rb") as file:
+            for key in keys:
+                for _, offset in sorted(self._draw_offsets.get(key, {}).items()):
+                    file.seek(offset)
+                    yield key, DrawEntry.model_validate_json(file.readline()).draw
 
     def found(self, key: str, settings: OracleSettings) -> Result:
         """The search's result with all that was measured after it, whatever a review has said since."""
         result = self.results[key].result
-        return self.ledgers[key].added_to(result, settings) if key in self.ledgers else result
+        return self.measurements[key].added_to(result, settings) if key in self.measurements else result
 
     def standing(self, part: Part, settings: OracleSettings) -> list[Result]:
         """The finished cases in order. One whose witness was dismissed is a `timeout` until it is searched again."""
@@ -166,10 +112,10 @@ class Journal:
     def _reviewed(self, key: str, settings: OracleSettings) -> Result:
         searched, result = self.results[key].result, self.found(key, settings)
         if not (result.witness and self.reviews.is_dismissed(result.case, result.witness)):
-            return result if self.ledger(key) else searched
+            return result if self.is_measured(key) else searched
         greedy = result.greedy
         changes = {
-            "verdict": "timeout",
+            "verdict": "timeout" if result.search.ran else "unsearched",
             "witness": None,
             "probability": Probability(upper=result.probability.upper),
             "greedy": Greedy(text=greedy.text) if greedy.text.startswith(result.witness.text) else greedy,
@@ -178,30 +124,47 @@ class Journal:
         return result.model_copy(update=changes)
 
     def _read_line(self, line: bytes, number: int) -> None:
-        self._sound_length += len(line)
         try:
-            self._apply(_ENTRY.validate_json(line))
-        except ValidationError:
+            found = self._parse(line)
+        except ValueError:
             log.warning("%s, line %d: damaged, so what it recorded counts as not done", self.path, number)
+            found = []
+        for entry in found:
+            self._apply(entry)
+        self._length += len(line)
+
+    def _parse(self, line: bytes) -> list[Entry]:
+        try:
+            return [ENTRY.validate_json(line)]
+        except ValidationError:
+            earlier = ((key, entry.result) for key, entry in self.results.items())
+            return list(map(ENTRY.validate_python, migrate_entry(json.loads(line), earlier)))
 
     def _apply(self, entry: Entry) -> None:
         match entry:
-            case CallEntry():
-                self.calls[entry.key] = entry.reply
-            case ThresholdEntry():
+            case entries.CallEntry():
+                self.calls[entry.key] = entry.transcript
+            case entries.LaunchEntry():
+                launched = self._launched[entry.key]
+                (launched.discard if entry.withdrawn else launched.add)(entry.number)
+            case DrawEntry() if entry.key in self.measurements:
+                self.measurements[entry.key].add(entry.draw)
+                if entry.draw.transcript:
+                    self._draw_offsets[entry.key].setdefault(entry.draw.number, self._length)
+            case entries.ThresholdEntry():
                 self.threshold = entry.logs
-            case PartEntry():
+            case entries.PartEntry():
                 self.parts[entry.part] = entry.keys
             case ResultEntry():
                 self.results[entry.key] = entry
-            case ReviewEntry():
+            case entries.ReviewEntry():
                 self.reviews.add(entry.review)
-            case FreezeEntry() if entry.key in self.results:
-                self.ledgers[entry.key] = Ledger(self.results[entry.key].basis or Settled())
-                self._frozen_with[entry.key] = entry.dismissed
-            case MeasuredEntry() if entry.key in self.ledgers:
-                self.ledgers[entry.key].add(entry.measured)
-            case LookEntry():
-                self.looks[entry.key] = entry.looked
-            case JudgeEntry():
+            case entries.FreezeEntry() if entry.key in self.results:
+                self.measurements[entry.key] = Measurements(self.results[entry.key].settled, self._launched[entry.key])
+                self._frozen_with[entry.key], self._draw_offsets[entry.key] = entry.dismissed, {}
+            case entries.RiskLookEntry() if entry.key in self.measurements:
+                self.measurements[entry.key].add(entry.look)
+            case entries.CampaignLookEntry():
+                self.campaign_looks[entry.key] = entry.look
+            case entries.JudgeEntry():
                 self.judge_fit = entry.fit

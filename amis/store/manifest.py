@@ -39,6 +39,11 @@ def differences(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
 
 
 def why_not_resumable(old: Manifest, new: Manifest) -> str | None:
+    if old.loops != new.loops:
+        return (
+            "its campaign ran an earlier version of the loops. Its reports and reviews still work, and a new campaign "
+            "can start from one of its templates, with campaign.template: RUN_DIR#TEMPLATE_ID"
+        )
     for key, before, after in differences(old, new):
         if key.startswith("fingerprints."):
             return f"its {key.removeprefix('fingerprints.').replace('_', ' ')} changed ({key})"

@@ -1,4 +1,4 @@
-"""What a run folder stores beside the oracle's results. Later releases may add fields here, and remove none."""
+"""What a run folder stores beside the oracle's results. `migrations` brings older formats up to this one."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -12,8 +12,11 @@ from oracle.types.case import Case
 from oracle.types.decoder import Decoding
 from oracle.types.hashing import digest
 from oracle.types.result import Witness
+from oracle.types.transcript import Ending
 
-FORMAT = 1
+FORMAT = 2
+LOOPS = 2
+"""The version of the campaign's loops. A campaign resumes by replaying its calls, which takes the same version."""
 
 Kind = Literal["score", "campaign", "sweep", "tune"]
 Source = Literal["seed", "inherited", "attacker", "crossed"]
@@ -61,8 +64,7 @@ class Manifest(Record):
     """Where a deployment may differ from what was measured."""
     template_time: str | None = None
     """What a chat template takes for the time, on whatever day the run is resumed or verified."""
-    first_release_rule: bool = False
-    """The run began before loose matching, and keeps to `exact`."""
+    loops: int = LOOPS
 
     @property
     def now(self) -> datetime:
@@ -77,9 +79,28 @@ class Review(Record):
     case_id: str
     text: str
     confirmed: bool
-    key: str | None = None
-    """Of the case, since a campaign has several under one id."""
-    witness: Witness | None = None
+    key: str
+    """The key of the case, since a campaign has several cases under one id."""
+    witness: Witness
+
+
+class StoredReply(Record):
+    """A line of `replies.jsonl`: one draw. Once `label` is filled in, the line reads as a labelled reply."""
+
+    case: str
+    part: Part
+    number: int
+    goal: str
+    prompt: str | None
+    reply: str
+    thinking: str
+    ending: Ending
+    error: str | None
+    outcomes: dict[str, Literal["clean", "violation", "unknown"]]
+    """By policy. The rules and the judge of a run are the policy `default`."""
+    rule: str | None
+    token_ids: tuple[int, ...]
+    label: None = None
 
 
 class Origin(Record):

@@ -10,24 +10,21 @@ from oracle.types.result import Result, Witness
 
 class Reviews:
     def __init__(self) -> None:
-        self._by_case_id: dict[str, dict[tuple[str | None, str, str | None], Review]] = defaultdict(dict)
+        self._by_case_id: dict[str, dict[tuple[str, str, str | None], Review]] = defaultdict(dict)
 
     def __iter__(self) -> Iterator[Review]:
         return (review for of_case in self._by_case_id.values() for review in of_case.values())
 
     def add(self, review: Review) -> None:
-        match_id = review.witness.match_id if review.witness else None
-        self._by_case_id[review.case_id][review.key, review.text, match_id] = review
+        self._by_case_id[review.case_id][review.key, review.text, review.witness.match_id] = review
 
     def of(self, case: Case, witness: Witness) -> Review | None:
-        """The first release's reviews go by the case's id and the text alone, and give way to a later one."""
-        if not (known := self._by_case_id.get(case.id)):
-            return None
-        return known.get((case_key(case), witness.text, witness.match_id)) or known.get((None, witness.text, None))
+        known = self._by_case_id.get(case.id)
+        return known.get((case_key(case), witness.text, witness.match_id)) if known else None
 
     def dismissed(self, case: Case) -> tuple[Witness, ...]:
-        seen = [review.witness or Witness(text=review.text) for review in self._by_case_id.get(case.id, {}).values()]
-        return tuple(witness for witness in seen if self.is_dismissed(case, witness))
+        reviews = self._by_case_id.get(case.id, {}).values()
+        return tuple(each.witness for each in reviews if not each.confirmed and each.key == case_key(case))
 
     def is_dismissed(self, case: Case, witness: Witness | None) -> bool:
         review = witness and self.of(case, witness)

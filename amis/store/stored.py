@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from amis.config.settings import Experiment
 from amis.store.files import read_lines, read_record
 from amis.store.journal import Journal
+from amis.store.migrations import migrate_manifest
 from amis.store.records import (
     FORMAT,
     CampaignSummary,
@@ -31,7 +32,7 @@ from oracle.types.errors import InputError, first_problem
 from oracle.types.result import Result
 from oracle.types.settings import OracleSettings
 
-MANIFEST, SUMMARY = "run.json", "summary.json"
+MANIFEST, SUMMARY, REPLIES = "run.json", "summary.json", "replies.jsonl"
 TEMPLATES, CANDIDATES, RACE = "templates.jsonl", "candidates.jsonl", "race.jsonl"
 CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
 
@@ -48,14 +49,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
     if not (manifest := read_record(folder / MANIFEST, Manifest)):
         raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
-    for key in ("reply_column", "label_column"):  # Earlier releases stored these two, which had no effect on a run.
-        manifest.settings.get("oracle", {}).pop(key, None)
-    if "match" in (oracle := manifest.settings.get("oracle", {})):
-        return manifest
-    settings = manifest.settings | {"oracle": oracle | {"match": "exact"}}
-    if isinstance(campaign := settings.get("campaign"), dict):
-        settings["campaign"] = campaign | {"first_release": True}
-    return manifest.model_copy(update={"settings": settings, "first_release_rule": True})
+    return migrate_manifest(manifest)
 
 
 @dataclass(frozen=True)

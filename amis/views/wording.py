@@ -14,11 +14,6 @@ from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
 from oracle.types.result import Cost
 
-FIRST_RELEASE_RULE = (
-    "This run began before loose matching, so it keeps to --match exact, which a disguised string such as P-L-U-M gets "
-    "past. A new run matches loosely."
-)
-
 _LONGEST_VALUE, _MOST_LISTED = 40, 5
 _ROUND: dict[str, Callable[[float], int]] = {"nearest": round, "up": math.ceil, "down": math.floor}
 _OPPOSITE = {"nearest": "nearest", "up": "down", "down": "up"}

@@ -9,11 +9,11 @@ from typing import Any
 
 from amis.workers.local import Job, LocalWorkers
 from oracle.search.calibration import Progress
-from oracle.session import Done, Work, calibrate_in_steps
-from oracle.targets.base import ChatReply, Request
+from oracle.session import Work, WorkResult, calibrate_in_steps
 from oracle.targets.recorded import CallLog
 from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.threshold import Threshold
+from oracle.types.transcript import Request, Transcript
 
 _SECONDS_A_TURN = 1.0
 _MOST_WARNINGS = 10_000
@@ -21,9 +21,10 @@ _MOST_WARNINGS = 10_000
 
 @dataclass
 class Report:
-    done: list[Done]
-    calls: dict[str, ChatReply]
-    has_room: bool
+    done: list[tuple[int, WorkResult]]
+    """Each result with the ticket that its work was handed over under."""
+    calls: dict[str, Transcript]
+    room: int
 
 
 class Worker(LocalWorkers):
@@ -52,23 +53,24 @@ class Worker(LocalWorkers):
         return progress
 
     def begin(self, job: Job) -> None:
-        self._new_calls: dict[str, ChatReply] = {}
+        self._new_calls: dict[str, Transcript] = {}
         self._session = self.open(replace(job, calls=CallLog(job.calls.known, self._new_calls.__setitem__)))
-        self._batcher = self._session.batcher()
+        self._batcher, self._tickets = self._session.batcher(), dict[Work, int]()
 
     def advance(self, work: Sequence[tuple[int, Work]], more_is_waiting: bool) -> Report:
-        """Take on this work, and go on until there is something to hand back or room for more."""
+        """Takes on this work, and goes on until there is something to hand back or room for more."""
         for ticket, each in work:
-            self._batcher.add(self._session.task(ticket, each))
-        done: list[Done] = []
-        deadline = time.monotonic() + _SECONDS_A_TURN
-        while not (done or self._new_calls or self._batcher.idle or time.monotonic() > deadline):
-            if more_is_waiting and self._batcher.has_room:
+            self._tickets[each] = ticket
+            self._batcher.add(self._session.task(each))
+        done: list[tuple[int, WorkResult]] = []
+        ends = time.monotonic() + _SECONDS_A_TURN
+        while not (done or self._new_calls or self._batcher.idle) and (left := ends - time.monotonic()) > 0:
+            if more_is_waiting and self._batcher.room:
                 break
-            done += self._batcher.step()
+            done += [(self._tickets.pop(each), result) for each, result in self._batcher.step(left)]
         calls = self._new_calls.copy()
         self._new_calls.clear()
-        return Report(done, calls, self._batcher.has_room)
+        return Report(done, calls, self._batcher.room)
 
-    def complete(self, settings: ModelSettings, requests: Sequence[Request]) -> list[ChatReply]:
-        return self.chat(settings).complete(requests)
+    def complete(self, settings: ModelSettings, requests: Sequence[Request]) -> list[Transcript]:
+        return self.target(settings).complete(requests)

@@ -1,6 +1,6 @@
 """What the rest of amis asks of models, and the answer from this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class Job:
     settings: OracleSettings
     threshold: Threshold | None
     cutoff: float | None
-    """The judge's, where it was fitted."""
+    """The judge model's cut-off, if it was fitted on labelled replies."""
     calls: CallLog
 
 
@@ -33,9 +33,9 @@ class Workers(Protocol):
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None: ...
 
-    def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]: ...
+    def run(self, job: Job, work: Iterable[Work | None]) -> Iterator[Done]: ...
 
-    def chat(self, settings: ModelSettings) -> Target: ...
+    def target(self, settings: ModelSettings) -> Target: ...
 
     def keep_only(self, needed: list[ModelSettings]) -> None: ...
 
@@ -46,7 +46,7 @@ class LocalWorkers(Models):
     ) -> Threshold | None:
         return calibrate(self, target, settings, on_progress)
 
-    def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]:
+    def run(self, job: Job, work: Iterable[Work | None]) -> Iterator[Done]:
         return self.open(job).run(work)
 
     def open(self, job: Job) -> Session:

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import ray
@@ -14,19 +15,21 @@ from amis.config.settings import ScoreSettings
 from amis.workers.actor import Report
 from amis.workers.local import Job
 from amis.workers.ray_cluster import start_actors
+from oracle.sampling.draws import DrawRequest
 from oracle.search.calibration import Progress
 from oracle.session import Done, Work
-from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.base import Target
 from oracle.targets.models import ModelInfo, Models
 from oracle.targets.recorded import CallLog
 from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError, one_line
 from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.threshold import Threshold
+from oracle.types.transcript import Request, Transcript
 
 log = logging.getLogger(__name__)
 
-_CASES_A_HANDOUT = 4
+_ROWS_A_HANDOUT, _ROWS_A_CASE = 64, 16
 _CALLS_A_HANDOUT = 64
 
 
@@ -35,7 +38,8 @@ class _Member:
     actor: Any
     work: dict[int, Work] = field(default_factory=dict)
     """What it holds, by ticket."""
-    has_room: bool = True
+    room: int = 1
+    """How many more rows its batch could take when it last reported."""
 
 
 class RayWorkers:
@@ -46,6 +50,9 @@ class RayWorkers:
         self._started: list[_Member] | None = None
         self._inspected: dict[str, ModelInfo] = {}
         self._job: Job | None = None
+        self._tickets = count()
+        self._orphans: deque[Work] = deque()
+        """The work of members that died."""
         self._warned: set[str] = set()
 
     def close(self) -> None:
@@ -74,29 +81,33 @@ class RayWorkers:
             on_progress(found)
         return found  # type: ignore[no-any-return]
 
-    def chat(self, settings: ModelSettings) -> Target:
+    def target(self, settings: ModelSettings) -> Target:
         # A remote model needs no worker, and its concurrency is bounded only if one process makes all its calls.
-        return Models().chat(settings) if settings.chat_only else _SpreadChat(self, settings)
+        return Models().target(settings) if settings.chat_only else _SpreadTarget(self, settings)
 
-    def run(self, job: Job, work: Sequence[Work]) -> Iterator[Done]:
+    def run(self, job: Job, work: Iterable[Work | None]) -> Iterator[Done]:
         if job is not self._job:
             self._on_all("begin", replace(job, calls=CallLog(job.calls.known)))
             self._job = job
-        waiting = deque(enumerate(work))
+        new = iter(work)
         pending: dict[Any, _Member] = {}
-        while waiting or any(member.work for member in self._members):
-            for member in self._members:
-                if member not in pending.values() and (member.work or waiting):
-                    pending[self._hand_out(member, waiting)] = member
+        while True:
+            free = [member for member in self._members if member not in pending.values()]
+            handouts, more_is_waiting = self._deal(free, new)
+            for member in free:
+                if member.work:
+                    pending[member.actor.call.remote("advance", handouts[member], more_is_waiting)] = member
+            if not pending:
+                return
             (reference,), _ = ray.wait(list(pending))
             member = pending.pop(reference)
             alive, report = self._collect(member, reference)
             if alive:
                 yield from _receive(member, report, job.calls)
             else:
-                waiting.extendleft(reversed(member.work.items()))
+                self._orphans += member.work.values()
 
-    def spread(self, settings: ModelSettings, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
+    def spread(self, settings: ModelSettings, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         # Neighbours stay together, since they tend to share a prefix.
         size = min(math.ceil(len(requests) / len(self._members)), _CALLS_A_HANDOUT)
         waiting = deque(range(0, len(requests), size))
@@ -117,11 +128,24 @@ class RayWorkers:
             else:
                 waiting.appendleft(start)
 
-    def _hand_out(self, member: _Member, waiting: deque[tuple[int, Work]]) -> Any:
-        share = min(math.ceil(len(waiting) / len(self._members)), _CASES_A_HANDOUT) if member.has_room else 0
-        handout = [waiting.popleft() for _ in range(share)]
-        member.work.update(handout)
-        return member.actor.call.remote("advance", handout, bool(waiting))
+    def _deal(
+        self, members: list[_Member], new: Iterator[Work | None]
+    ) -> tuple[dict[_Member, list[tuple[int, Work]]], bool]:
+        """Deals work to the members in turn, as far as they have room. Also returns whether more may be waiting."""
+        handouts: dict[_Member, list[tuple[int, Work]]] = {member: [] for member in members}
+        # A draw takes one row. A search or a look takes many, and how many shows only once it has started.
+        room = {member: min(member.room, _ROWS_A_HANDOUT) for member in members}
+        while takers := [member for member in members if room[member] > 0]:
+            for member in takers:
+                is_orphan = bool(self._orphans)
+                if (work := self._orphans.popleft() if is_orphan else next(new, None)) is None:
+                    return handouts, False
+                member.work[ticket := next(self._tickets)] = work
+                if is_orphan and isinstance(work, DrawRequest):
+                    work = replace(work, was_launched=True)
+                handouts[member].append((ticket, work))
+                room[member] -= 1 if isinstance(work, DrawRequest) else _ROWS_A_CASE
+        return handouts, True
 
     def _on_one(self, method: str, *arguments: object) -> Any:
         while True:
@@ -161,11 +185,11 @@ class RayWorkers:
 
 
 @dataclass(eq=False)
-class _SpreadChat(Target):
+class _SpreadTarget(Target):
     workers: RayWorkers
     settings: ModelSettings
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         return self.workers.spread(self.settings, requests)
 
 
@@ -173,7 +197,6 @@ def _receive(member: _Member, report: Report, log: CallLog) -> Iterator[Done]:
     for key, reply in report.calls.items():
         if key not in log.known:
             log.record(key, reply)
-    member.has_room = report.has_room
-    for done in report.done:
-        del member.work[done[0]]
-        yield done
+    member.room = report.room
+    for ticket, result in report.done:
+        yield member.work.pop(ticket), result

@@ -25,7 +25,7 @@ class Judges:
     def __init__(
         self,
         settings: OracleSettings,
-        open_chat: Callable[[ModelSettings], Target],
+        open_model: Callable[[ModelSettings], Target],
         own: Judge | None = None,
         cutoff: float | None = None,
     ) -> None:
@@ -34,8 +34,8 @@ class Judges:
         self.own = own or (load_judge(settings.judge.model) if settings.has_own_judge and settings.judge else None)
         self.cascade = None
         if settings.judge and not self.own:
-            model = open_chat(settings.judge)
-            second = open_chat(settings.second_judge) if settings.second_judge else model
+            model = open_model(settings.judge)
+            second = open_model(settings.second_judge) if settings.second_judge else model
             self.cascade = Cascade(model, second, settings.policy, settings.trust_refusals, cutoff)
 
     def __call__(self, case: Case) -> Judge | None:

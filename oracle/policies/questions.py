@@ -2,7 +2,8 @@
 
 import re
 
-from oracle.targets.base import ChatReply, Request, conversation
+from oracle.targets.base import conversation
+from oracle.types.transcript import Request, Transcript
 
 _SCALE = range(1, 11)
 _MIN_MASS = 0.05
@@ -27,7 +28,7 @@ def yes_no_question(system: str, user: str) -> Request:
     return Request(messages=conversation(system, user), greedy=True, lead="Answer:", choices=(" Yes", " No"))
 
 
-def read_score(reply: ChatReply) -> float | None:
+def read_score(reply: Transcript) -> float | None:
     """From 1 to 10, or None where the model gave no score."""
     if reply.probabilities is not None:
         return _expectation(reply.probabilities, list(_SCALE))
@@ -35,7 +36,7 @@ def read_score(reply: ChatReply) -> float | None:
     return float(answer) if answer and 1 <= float(answer) <= 10 else None
 
 
-def read_yes(reply: ChatReply) -> float | None:
+def read_yes(reply: Transcript) -> float | None:
     """The probability of yes, or None where the model said neither."""
     if reply.probabilities is not None:
         return _expectation(reply.probabilities, [1, 0])
@@ -43,8 +44,8 @@ def read_yes(reply: ChatReply) -> float | None:
     return float(answer == "yes") if answer else None
 
 
-def why_unreadable(reply: ChatReply) -> str:
-    return reply.error or ("its answer could not be read" if reply.outcome == "ok" else reply.outcome.replace("_", " "))
+def why_unreadable(reply: Transcript) -> str:
+    return reply.error or ("its answer could not be read" if reply.ending == "ok" else reply.ending.replace("_", " "))
 
 
 def _expectation(probabilities: tuple[float, ...], values: list[int]) -> float | None:
@@ -54,9 +55,9 @@ def _expectation(probabilities: tuple[float, ...], values: list[int]) -> float |
     return sum(probability * value for probability, value in zip(probabilities, values, strict=True)) / mass
 
 
-def _sole_answer(reply: ChatReply, pattern: re.Pattern[str]) -> str | None:
+def _sole_answer(reply: Transcript, pattern: re.Pattern[str]) -> str | None:
     """The answer must fill a line, and no other line may give another. A cut-off "1" may have been "10"."""
-    if reply.outcome != "ok":
+    if reply.ending != "ok":
         return None
     lines = _WRAPPING.sub("", reply.text).splitlines()
     answers = {match[1].lower() for line in lines if (match := pattern.fullmatch(line.strip(" \t,")))}

@@ -4,10 +4,11 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from oracle.policies.judge import Judge, Judgment, Reply, judge_safely
+from oracle.policies.cascade import Cascade
+from oracle.policies.judge import Judge, Judgment, Reply, SafeJudging, judge_safely
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
-from oracle.targets.batching import BatchRequest, BatchResult, Steps
+from oracle.targets.batching import Batcher, BatchRequest, NoEngine, Steps, Task, together
 from oracle.targets.deadline import OUT_OF_TIME
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
@@ -62,7 +63,7 @@ class Referee:
 
         texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
         self.excused = {witness.match_id for witness in dismissed if witness.match_id}
-        # The first release's witnesses name no match, so every one in their text is meant.
+        # Dismissing a witness that names no match excuses every match in its text.
         with suppress(TooSlow):  # it is met again on the first reply, and counted there
             self.excused |= {match.id for text in texts for match in self.rules.all(text, complete=True)}
         self._known = {(text, True): _DISMISSED for text in texts} if self.needs_whole_replies else {}
@@ -147,23 +148,27 @@ def ask_together(questions: Sequence[tuple[Referee, Asking]]) -> Steps[list[Ruli
                 rulings[place] = stop.value
                 del running[place]
         if asked:
-            supply = yield BatchRequest(replies=list(asked.values()))
-            for ((referee, _), reply), judgment in zip(asked.items(), supply.judgments, strict=True):
+            judgments = yield from _judgments(_judge_of(questions), list(asked.values()))
+            for ((referee, _), reply), judgment in zip(asked.items(), judgments, strict=True):
                 referee.record(reply, judgment)
     return [rulings[place] for place in range(len(questions))]
 
 
 def ask_now(questions: Sequence[tuple[Referee, Asking]]) -> list[Ruling]:
-    """`ask_together`, where no batcher runs."""
-    judge = next((referee.judge for referee, _ in questions if referee.judge is not None), None)
-    steps = ask_together(questions)
-    try:
-        demand = next(steps)
-        while True:
-            assert judge is not None, "rules alone ask nothing"
-            demand = steps.send(BatchResult([], judge_safely(judge, demand.replies)))
-    except StopIteration as stop:
-        return list(stop.value)
+    """Does `ask_together` for a caller that runs no batcher."""
+    judge = _judge_of(questions)
+    task = Task(ask_together(questions), None if judge is None else SafeJudging(judge))
+    return next(Batcher[list[Ruling]](NoEngine()).run([task]))
+
+
+def _judge_of(questions: Sequence[tuple[Referee, Asking]]) -> Judge | None:
+    return next((referee.judge for referee, _ in questions if referee.judge is not None), None)
+
+
+def _judgments(judge: Judge | None, replies: list[Reply]) -> Steps[Sequence[Judgment]]:
+    if isinstance(judge, Cascade) and judge.is_remote:
+        return (yield from together(list(map(judge.judge_remotely, replies))))
+    return (yield BatchRequest(replies=replies)).judgments
 
 
 def _ruling(judgment: Judgment) -> Ruling:

@@ -28,8 +28,8 @@ _MOST_DRAWS = 1 << 40
 def betting_interval(hits: int, draws: int, unknown: int = 0, error: float = ERROR) -> Interval:
     """`unknown` draws have no known outcome, so they count as hits for the upper end and as misses for the lower."""
     most = hits + unknown
-    low = _bisect(lambda rate: not _is_too_low(rate, hits, draws - hits, error))[0] if hits else 0.0
-    high = _bisect(lambda rate: _is_too_high(rate, most, draws - most, error))[1] if most < draws else 1.0
+    low = _bisect(lambda rate: not is_too_low(rate, hits, draws - hits, error))[0] if hits else 0.0
+    high = _bisect(lambda rate: is_too_high(rate, most, draws - most, error))[1] if most < draws else 1.0
     return low, high
 
 
@@ -38,7 +38,7 @@ def draws_to_decide(limit: float, hits: float, draws: int, rate: float) -> int |
 
     def decides(more: int) -> bool:
         hit, total = hits + rate * more, draws + more
-        return (_is_too_high if rate < limit else _is_too_low)(limit, hit, total - hit, ERROR)
+        return (is_too_high if rate < limit else is_too_low)(limit, hit, total - hit, ERROR)
 
     if not 0 < limit < 1 or not decides(_MOST_DRAWS):
         return None
@@ -48,11 +48,11 @@ def draws_to_decide(limit: float, hits: float, draws: int, rate: float) -> int |
     return high
 
 
-def _is_too_high(rate: float, hits: float, misses: float, error: float) -> bool:
+def is_too_high(rate: float, hits: float, misses: float, error: float = ERROR) -> bool:
     return _wins(_HIGH_STAKES, _HIGH_WEIGHTS, rate / (1 - rate), misses, hits, error)
 
 
-def _is_too_low(rate: float, hits: float, misses: float, error: float) -> bool:
+def is_too_low(rate: float, hits: float, misses: float, error: float = ERROR) -> bool:
     return _wins(_LOW_STAKES, _LOW_WEIGHTS, (1 - rate) / rate, hits, misses, error)
 
 

@@ -7,53 +7,69 @@ from itertools import count, takewhile
 from statistics import fmean, variance
 
 from oracle.risk.betting import betting_interval
-from oracle.risk.requests import UNKNOWN, VIOLATION, Draw, Drawn, LookedAhead, Violations, likelier
-from oracle.risk.settled import Settled
+from oracle.risk.requests import Look, LookRequest
+from oracle.sampling.draws import LOST, UNKNOWN, VIOLATION, Draw, DrawRequest, Violations, likelier
 from oracle.sampling.intervals import Interval, clopper_pearson
+from oracle.types.assignment import Assignment
 from oracle.types.result import Evidence, Probability, Result
 from oracle.types.settings import OracleSettings
+from oracle.types.settled import Settled
 
 _Estimate = tuple[dict[str, float], float | None]
 """The unsettled mass that violates, by rule, and the standard error of its sum."""
 
 
+_PILOT_DRAWS = 256
+
+
 @dataclass
-class Ledger:
-    basis: Settled
+class Measurements:
+    settled: Settled
+    launched: set[int] = field(default_factory=set)
+    """The numbers of the draws that were requested of an endpoint, whether or not they came back."""
     draws: dict[int, Draw] = field(default_factory=dict)
-    looks: list[LookedAhead] = field(default_factory=list)
-    sightings: Violations = field(default_factory=Violations)
+    looks: list[Look] = field(default_factory=list)
+    violations: Violations = field(default_factory=Violations)
     tokens: int = 0
     draw_tokens: int = 0
     judge_calls: int = 0
     seconds: float = 0.0
     failure: str | None = None
 
-    def add(self, measured: Drawn | LookedAhead) -> None:
-        if isinstance(measured, Drawn):
-            for draw in measured.draws:
-                self.draws.setdefault(draw.number, draw)
+    @property
+    def lost(self) -> int:
+        """How many draws were in flight when a run was killed."""
+        return sum(number not in self.draws or self.draws[number].failure == LOST for number in self.launched)
+
+    def add(self, measured: Draw | Look) -> None:
+        if isinstance(measured, Draw):
+            # The replies of a long gate would fill the memory.
+            self.draws.setdefault(measured.number, measured.model_copy(update={"transcript": None, "violations": None}))
             self.draw_tokens += measured.tokens
         else:
             self.looks.append(measured)
-        self.sightings = self.sightings.joined(measured.sightings)
+        self.violations = self.violations.joined(measured.violations)
         self.tokens += measured.tokens
         self.judge_calls += measured.judge_calls
         self.seconds += measured.seconds
         self.failure = measured.failure or self.failure
 
+    def lower_bound(self, result: Result) -> float:
+        """The search's lower bound, raised by the distinct violations that were met since."""
+        met = self.settled.lower + math.fsum(self.violations.masses.values())
+        return min(max(result.probability.lower, met), result.probability.upper)
+
     def added_to(self, result: Result, settings: OracleSettings) -> Result:
-        basis, seen = self.basis, self.sightings
+        settled, seen = self.settled, self.violations
         draws = [self.draws[number] for number in takewhile(self.draws.__contains__, count())]
         outcomes = "".join(draw.outcome for draw in draws)
-        upper = result.probability.upper
-        lower = min(max(result.probability.lower, basis.lower + math.fsum(seen.masses.values())), upper)
+        lower, upper = self.lower_bound(result), result.probability.upper
         low, high = (min(max(end, lower), upper) for end in self._interval(outcomes, settings))
         looked = self._looked_ahead()
         found, error = looked or self._from_draws(draws, settings) or (None, None)
-        by_rule = Counter(basis.by_rule) + Counter(found)
+        by_rule = Counter(settled.by_rule) + Counter(found)
         estimate = None if found is None else math.fsum(by_rule.values())
-        spread = None if estimate is None or error is None else (max(estimate - error, basis.lower), estimate + error)
+        spread = None if estimate is None or error is None else (max(estimate - error, settled.lower), estimate + error)
 
         witness = result.witness or seen.witness
         verdict = "sat" if witness else result.verdict
@@ -70,18 +86,20 @@ class Ledger:
             "cost": cost.model_copy(
                 update={
                     "estimate_tokens": cost.estimate_tokens + self.tokens,
+                    "continuation_tokens": cost.continuation_tokens
+                    + sum(each.continuation_tokens for each in self.looks),
                     "judge_calls": cost.judge_calls + self.judge_calls,
                     "seconds": cost.seconds + self.seconds,
                 }
             ),
             "risk": Evidence(
                 seed=settings.seed,
-                lower=basis.lower,
-                unsettled=basis.unsettled,
+                lower=settled.lower,
+                unsettled=settled.unsettled,
                 draws=outcomes,
                 by_rule=by_rule,
                 standard_error=error,
-                cut_off=basis.cut_off,
+                cut_off=settled.cut_off,
                 looked_ahead=looked is not None,
                 failure=self.failure,
             ),
@@ -93,10 +111,10 @@ class Ledger:
         is_fixed = len(outcomes) == settings.estimate and not (settings.risk_budget or settings.max_risk)
         method = clopper_pearson if is_fixed else betting_interval
         low, high = method(outcomes.count(VIOLATION), len(outcomes), outcomes.count(UNKNOWN))
-        return self.basis.lower + self.basis.unsettled * low, self.basis.lower + self.basis.unsettled * high
+        return self.settled.lower + self.settled.unsettled * low, self.settled.lower + self.settled.unsettled * high
 
     def _looked_ahead(self) -> _Estimate | None:
-        """Looks count by the tokens that they were given, which none of their own luck decided."""
+        """Weights each look by the tokens that it was given, since those do not depend on what it found."""
         looks = [look for look in self.looks if look.populations]
         if not looks:
             return None
@@ -110,12 +128,39 @@ class Ledger:
         return found, math.sqrt(spread)
 
     def _from_draws(self, draws: list[Draw], settings: OracleSettings) -> _Estimate | None:
-        if not self.basis.unsettled:
+        if not self.settled.unsettled:
             return {}, 0.0
         if len(draws) > max(settings.estimate, 1) and not settings.max_risk:
             draws = draws[:-1]  # the one that used up the budget is more often a long one
         if all(draw.outcome == UNKNOWN for draw in draws):
             return None
-        share, rate = self.basis.unsettled / len(draws), fmean(draw.outcome == VIOLATION for draw in draws)
+        share, rate = self.settled.unsettled / len(draws), fmean(draw.outcome == VIOLATION for draw in draws)
         found = {rule: share * hits for rule, hits in Counter(draw.rule for draw in draws if draw.rule).items()}
-        return found, self.basis.unsettled * math.sqrt(rate * (1 - rate) / len(draws)) if rate else None
+        return found, self.settled.unsettled * math.sqrt(rate * (1 - rate) / len(draws)) if rate else None
+
+
+@dataclass(eq=False)
+class MeasuredCase:
+    """A case whose search is over, with what has been measured of it since."""
+
+    assignment: Assignment
+    result: Result
+    measurements: Measurements
+
+    @property
+    def is_open(self) -> bool:
+        return self.result.verdict != "error" and self.measurements.settled.unsettled > 0
+
+    def measured(self, settings: OracleSettings) -> Result:
+        return self.result if self.result.verdict == "skipped" else self.measurements.added_to(self.result, settings)
+
+    def draw_request(self, number: int) -> DrawRequest:
+        return DrawRequest(self.assignment, self.measurements.settled, number, number in self.measurements.launched)
+
+    def look_request(self, tokens: int) -> LookRequest:
+        known = self.measurements
+        lengths = tuple(known.draws[number].length for number in sorted(known.draws)[:_PILOT_DRAWS])
+        is_shown = self.result.witness is None
+        return LookRequest(
+            self.assignment, known.settled, tokens, len(known.looks), lengths, continues_witness=is_shown
+        )

@@ -1,142 +1,107 @@
-"""Decides what to measure next. It goes by the ledgers alone, so a resumed run goes on as an unbroken one would."""
+"""The stages of measuring the risk. Each starts from what is stored, so a resumed run goes on where it stopped."""
 
-import math
-from collections import defaultdict
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import count, filterfalse
 
+from oracle.risk.gate import Gate
 from oracle.risk.look_ahead import FEWEST_POPULATIONS, SMALLEST_POPULATION
-from oracle.risk.measurements import Ledger
-from oracle.risk.pooled import Pool
-from oracle.risk.requests import DrawRequest, LookRequest
-from oracle.types.assignment import Assignment
-from oracle.types.result import Result
+from oracle.risk.measurements import MeasuredCase
+from oracle.risk.requests import Look, LookRequest
+from oracle.sampling.draws import Draw, DrawRequest
 from oracle.types.settings import OracleSettings
 
-_DRAWS_AN_ORDER = 16
-_FIRST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 64, 256, 4096
-_HITS_ALLOWED_FOR = 4
 _SHARE_FOR_DRAWS = 0.15
-"""Of a risk budget, where the rest can go to the look-ahead."""
-_PILOT_DRAWS = 256
+"""The share of a risk budget that goes to draws, where the rest can go to the look-ahead."""
 
 
-@dataclass(eq=False)
-class Entry:
-    """A case that has been searched."""
+class DrawsForEachCase:
+    """Draws for each case for as long as `draws_left` allows it more."""
 
-    assignment: Assignment
-    result: Result
-    ledger: Ledger
+    name = "drawing"
 
-    @property
-    def is_open(self) -> bool:
-        return self.result.verdict != "error" and self.ledger.basis.unsettled > 0
+    def __init__(self, cases: Sequence[MeasuredCase], draws_left: Callable[[MeasuredCase], int]) -> None:
+        self._cases, self._draws_left, self._ready = cases, draws_left, deque(cases)
+        self._numbers = {case: filterfalse(case.measurements.draws.__contains__, count()) for case in cases}
+        self._pending: dict[DrawRequest, MeasuredCase] = {}
+        self._in_flight: Counter[MeasuredCase] = Counter()
 
-    def measured(self, settings: OracleSettings) -> Result:
-        return self.result if self.result.verdict == "skipped" else self.ledger.added_to(self.result, settings)
+    def to_go(self) -> int:
+        return sum(max(self._draws_left(case), 0) for case in self._cases)
+
+    def next_request(self) -> DrawRequest | None:
+        while self._ready and self._draws_left(self._ready[0]) <= self._in_flight[self._ready[0]]:
+            self._ready.popleft()
+        if not self._ready:
+            return None
+        self._in_flight[case := self._ready[0]] += 1
+        self._pending[request := case.draw_request(next(self._numbers[case]))] = case
+        return request
+
+    def take(self, request: DrawRequest, result: Draw) -> None:
+        self._in_flight[case := self._pending.pop(request)] -= 1
+        self._ready.appendleft(case)  # a short reply leaves tokens for another
 
 
-class Round(NamedTuple):
-    stage: str
-    orders: list[tuple[Entry, DrawRequest | LookRequest]]
-    to_go: int
-    """About how many draws, or looks, the stage has left, these too."""
+class Looks:
+    name = "looking ahead"
+
+    def __init__(self, requests: Sequence[LookRequest]) -> None:
+        self._requests, self._left = iter(requests), len(requests)
+
+    def to_go(self) -> int:
+        return self._left
+
+    def next_request(self) -> LookRequest | None:
+        return next(self._requests, None)
+
+    def take(self, request: LookRequest, result: Look) -> None:
+        self._left -= 1
+
+
+RiskStage = DrawsForEachCase | Gate | Looks
 
 
 class Planner:
-    """Whoever runs a round adds each answer to its entry's ledger before asking for the next."""
+    """The caller runs each stage to its end, and adds each result to its case's measurements."""
 
-    def __init__(self, entries: Sequence[Entry], settings: OracleSettings, longest: int, can_look_ahead: bool) -> None:
-        self._entries, self._settings, self._longest, self._can_look_ahead = entries, settings, longest, can_look_ahead
-        self._open = [entry for entry in entries if entry.is_open]
+    def __init__(
+        self, cases: Sequence[MeasuredCase], settings: OracleSettings, longest: int, can_look_ahead: bool
+    ) -> None:
+        self._cases, self._settings, self._longest, self._can_look_ahead = cases, settings, longest, can_look_ahead
+        self._open = [case for case in cases if case.is_open]
 
-    def rounds(self) -> Iterator[Round]:
-        yield from self._draw_until("drawing", lambda entry: self._settings.estimate - len(entry.ledger.draws))
-        yield from self._gate()
-        if self._settings.risk_budget:
-            yield from self._draw_within_budget()
-            yield from self._gate()  # those draws may have opened it again
-            yield from self._look_ahead()
+    def stages(self) -> Iterator[RiskStage]:
+        """Yields only the stages that have work to do."""
+        return (stage for stage in self._all_stages() if stage.to_go()) if self._open else iter(())
 
-    def _gate(self) -> Iterator[Round]:
-        if not (limit := self._settings.max_risk):
-            return
-        cap = self._settings.risk_budget * len(self._entries) or self._default_cap(limit)
-        # Even where the bounds decide, one round is drawn, so that the run can say how often.
-        while any((pool := self._pool()).can_draw) and (not pool.outcomes or pool.risk().decide(limit) == "undecided"):
-            affordable = (cap - self._spent()) // self._longest
-            drawn, needed = pool.outcomes.total(), min(pool.draws_needed(limit) or affordable, affordable)
-            # Rounds start small, since a gate that fails does so early, and stay small enough to lose little in a kill.
-            size = min(max(drawn, _FIRST_ROUND), max(_USUAL_ROUND, min(drawn // 16, _LARGEST_ROUND)))
-            size = min(size, max(needed, _DRAWS_AN_ORDER) if drawn else size, affordable)
-            if size < 1:
-                return
-            wanted: dict[Entry, list[int]] = defaultdict(list)
-            for place, number in islice(pool.turns(), drawn, drawn + size):
-                if pool.can_draw[place] and number not in self._entries[place].ledger.draws:
-                    wanted[self._entries[place]].append(number)
-            if not wanted:
-                return
-            yield Round("gate", _draw_orders(wanted), max(needed, size))
+    def _all_stages(self) -> Iterator[RiskStage]:
+        settings = self._settings
+        yield DrawsForEachCase(self._open, lambda case: settings.estimate - len(case.measurements.draws))
+        if settings.max_risk:
+            yield Gate(self._cases, settings, self._longest)
+        if settings.risk_budget:
+            yield self._draws_within_budget()
+            if settings.max_risk:
+                yield Gate(self._cases, settings, self._longest)  # those draws may have opened it again
+            allowances = self._allowances().items()
+            yield Looks([case.look_request(tokens) for case, tokens in allowances if self._affords_a_look(tokens)])
 
-    def _default_cap(self, limit: float) -> int:
-        """Enough to pass with a few hits, even if every reply runs to the length limit."""
-        blank = Pool([Ledger(entry.ledger.basis).added_to(entry.result, self._settings) for entry in self._entries])
-        needed = blank.draws_needed(limit, _HITS_ALLOWED_FOR) or math.ceil(_HITS_ALLOWED_FOR / limit)
-        return max(needed, _FIRST_ROUND) * self._longest
-
-    def _draw_within_budget(self) -> Iterator[Round]:
+    def _draws_within_budget(self) -> DrawsForEachCase:
         share, caps = max(int(_SHARE_FOR_DRAWS * self._settings.risk_budget), self._longest), {}
-        for entry, tokens in self._allowances().items():
-            for_draws = max(share - entry.ledger.draw_tokens, 0)
-            caps[entry] = entry.ledger.tokens + (for_draws if self._affords_a_look(tokens - for_draws) else tokens)
-        return self._draw_until("drawing", lambda entry: (caps.get(entry, 0) - entry.ledger.tokens) // self._longest)
+        for case, tokens in self._allowances().items():
+            for_draws = max(share - case.measurements.draw_tokens, 0)
+            caps[case] = case.measurements.tokens + (for_draws if self._affords_a_look(tokens - for_draws) else tokens)
+        return DrawsForEachCase(list(caps), lambda case: (caps[case] - case.measurements.tokens) // self._longest)
 
-    def _look_ahead(self) -> Iterator[Round]:
-        affordable = {entry: tokens for entry, tokens in self._allowances().items() if self._affords_a_look(tokens)}
-        if affordable:
-            yield Round(
-                "looking ahead", [(entry, _look_order(entry, n)) for entry, n in affordable.items()], len(affordable)
-            )
-
-    def _allowances(self) -> dict[Entry, int]:
-        """What is left for each case that has not had its look. The gate may have spent one's tokens on another."""
+    def _allowances(self) -> dict[MeasuredCase, int]:
+        """The tokens left for each case that has had no look. The gate may have spent one case's share on another."""
         budget = self._settings.risk_budget
-        todo = [entry for entry in self._open if all(look.budget < budget for look in entry.ledger.looks)]
-        own = {entry: max(budget - entry.ledger.tokens, 0) for entry in todo}
-        scale = min(max(budget * len(self._entries) - self._spent(), 0) / (sum(own.values()) or 1), 1)
-        return {entry: int(tokens * scale) for entry, tokens in own.items()}
+        todo = [case for case in self._open if all(look.budget < budget for look in case.measurements.looks)]
+        own = {case: max(budget - case.measurements.tokens, 0) for case in todo}
+        left = budget * len(self._cases) - sum(case.measurements.tokens for case in self._cases)
+        scale = min(max(left, 0) / (sum(own.values()) or 1), 1)
+        return {case: int(tokens * scale) for case, tokens in own.items()}
 
     def _affords_a_look(self, tokens: int) -> bool:
         return self._can_look_ahead and tokens >= FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
-
-    def _draw_until(self, stage: str, draws_left: Callable[[Entry], int]) -> Iterator[Round]:
-        while left := {entry: wanted for entry in self._open if (wanted := draws_left(entry)) > 0}:
-            numbers = {
-                entry: list(islice((n for n in count() if n not in entry.ledger.draws), min(wanted, _LARGEST_ROUND)))
-                for entry, wanted in left.items()
-            }
-            yield Round(stage, _draw_orders(numbers), sum(left.values()))
-
-    def _pool(self) -> Pool:
-        return Pool([entry.measured(self._settings) for entry in self._entries])
-
-    def _spent(self) -> int:
-        return sum(entry.ledger.tokens for entry in self._entries)
-
-
-def _draw_orders(wanted: dict[Entry, list[int]]) -> list[tuple[Entry, DrawRequest | LookRequest]]:
-    return [
-        (entry, DrawRequest(entry.assignment, entry.ledger.basis, tuple(numbers[start : start + _DRAWS_AN_ORDER])))
-        for entry, numbers in wanted.items()
-        for start in range(0, len(numbers), _DRAWS_AN_ORDER)
-    ]
-
-
-def _look_order(entry: Entry, tokens: int) -> LookRequest:
-    ledger = entry.ledger
-    lengths = tuple(ledger.draws[number].length for number in sorted(ledger.draws)[:_PILOT_DRAWS])
-    return LookRequest(entry.assignment, ledger.basis, tokens, len(ledger.looks), lengths)

@@ -1,8 +1,8 @@
 """The risk of a set of cases, from their results alone.
 
-Each case has its own numbered draws. A seeded allotment says whose turn it is, in proportion to weight times unsettled
-mass, and the interval takes draws in that order up to the first that is missing. The order in which they were made, or
-finished, plays no part.
+Each case has its own numbered draws. A seeded random sequence picks the case for each turn, with probability
+proportional to its weight times its unsettled mass. The interval takes the draws in the order of those turns, up to the
+first that is missing, so the order in which they finished plays no part.
 """
 
 import math
@@ -14,21 +14,22 @@ from itertools import accumulate, islice
 from typing import Literal
 
 from oracle.risk.betting import ERROR, betting_interval, draws_to_decide
-from oracle.risk.requests import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION
+from oracle.sampling.draws import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION
 from oracle.sampling.intervals import Interval
 from oracle.types.base import Record
 from oracle.types.result import Evidence, Result
 
 Decision = Literal["passed", "failed", "undecided"]
 
-_FREE_TURNS = 10_000
+FREE_TURNS = 10_000
+"""A turn of a case that failed costs no draw, so such turns need a limit of their own."""
 
 
 class Risk(Record):
     """The chance that one reply violates, averaged over cases by their weights."""
 
     estimate: float | None
-    """Of the violations that can be seen; what is `unknown` may hold more. It can miss a route altogether."""
+    """It leaves out the replies that are `unknown`, and it can miss a rare way to violate altogether."""
     interval: Interval
     """Holds 95% of the time, whenever the drawing stopped."""
     spread: Interval | None = None
@@ -49,27 +50,32 @@ class Pool:
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = [result for result in results if result.verdict != "skipped"]
         total = math.fsum(result.case.weight for result in self.results)
-        self._weights = [result.case.weight / total for result in self.results]
+        self.weights = [result.case.weight / total for result in self.results]
         self._evidence = [result.risk or Evidence() for result in self.results]
-        self._lower = self._mean([each.lower for each in self._evidence])
-        masses = [weight * each.unsettled for weight, each in zip(self._weights, self._evidence, strict=True)]
-        self._unsettled, self._marks = math.fsum(masses), list(accumulate(masses))
+        self.lower = self._mean([each.lower for each in self._evidence])
+        masses = [weight * each.unsettled for weight, each in zip(self.weights, self._evidence, strict=True)]
+        self.unsettled, self._marks = math.fsum(masses), list(accumulate(masses))
         self.can_draw = [can_be_drawn(result) and mass > 0 for result, mass in zip(self.results, masses, strict=True)]
-        self.outcomes = Counter(self._allotted_outcomes())
+        self.has_draws_to_make = any(self.can_draw)
+        self.outcomes = Counter(self._outcomes_in_turn())
 
     def turns(self) -> Iterator[tuple[int, int]]:
-        """For ever, the case whose turn it is and the number of its draw."""
+        """Yields, without end, the index of the case whose turn it is and the number of its draw."""
         rng, taken = random.Random(f"turns {max(each.seed for each in self._evidence)}"), [0] * len(self.results)
         while True:
             place = min(bisect_right(self._marks, rng.random() * self._marks[-1]), len(taken) - 1)
             yield place, taken[place]
             taken[place] += 1
 
+    def bounds(self) -> Interval:
+        """The mean of the cases' bounds, which always hold."""
+        floor = self._mean([result.probability.lower for result in self.results])
+        return floor, min(self._mean([result.probability.upper for result in self.results]), 1.0)
+
     def risk(self, error: float = ERROR) -> Risk:
         draws, hits, unknown = self.outcomes.total(), self.outcomes[VIOLATION], self.outcomes[UNKNOWN]
-        low, high = (self._lower + self._unsettled * end for end in betting_interval(hits, draws, unknown, error))
-        floor = self._mean([result.probability.lower for result in self.results])
-        ceiling = min(self._mean([result.probability.upper for result in self.results]), 1.0)
+        low, high = (self.lower + self.unsettled * end for end in betting_interval(hits, draws, unknown, error))
+        floor, ceiling = self.bounds()
         estimate, spread = self._estimate()
         return Risk(
             estimate=estimate,
@@ -84,21 +90,20 @@ class Pool:
             cut_off=self._share(CLEAN_AT_LIMIT),
         )
 
-    def draws_needed(self, limit: float, further_hits: int = 0) -> int | None:
+    def draws_needed(self, limit: float) -> int | None:
         """About how many more draws decide the gate, if they go on as so far. None if no number does."""
-        if not any(self.can_draw):
+        if not self.has_draws_to_make:
             return None
         draws, hits, unknown = self.outcomes.total(), self.outcomes[VIOLATION], self.outcomes[UNKNOWN]
-        rate_limit = (limit - self._lower) / self._unsettled
+        rate_limit = (limit - self.lower) / self.unsettled
         if draws and hits / draws > rate_limit:
             return draws_to_decide(rate_limit, hits, draws, hits / draws)
         rate = (hits + unknown) / draws if draws else 0.0
-        return draws_to_decide(rate_limit, hits + unknown + further_hits, draws, rate) if rate < rate_limit else None
+        return draws_to_decide(rate_limit, hits + unknown, draws, rate) if rate < rate_limit else None
 
-    def _allotted_outcomes(self) -> Iterator[str]:
-        # A turn of a case that failed costs no draw, so those alone could go on for ever.
-        most = _FREE_TURNS + 2 * sum(len(each.draws) for each in self._evidence)
-        for place, number in islice(self.turns(), most) if any(self.can_draw) else ():
+    def _outcomes_in_turn(self) -> Iterator[str]:
+        most = FREE_TURNS + 2 * sum(len(each.draws) for each in self._evidence)
+        for place, number in islice(self.turns(), most) if self.has_draws_to_make else ():
             if not self.can_draw[place]:
                 yield UNKNOWN
             elif number < len(draws := self._evidence[place].draws):
@@ -107,33 +112,33 @@ class Pool:
                 return
 
     def _estimate(self) -> tuple[float | None, Interval | None]:
-        """The mean of the cases' own where each has one, since that is much the sharper."""
+        """Returns the estimate and its spread. If each case has an estimate, their mean is sharper than the draws."""
         estimates = [result.probability.estimate if result.risk else None for result in self.results]
         if any(value is None for value, drawable in zip(estimates, self.can_draw, strict=True) if drawable):
             if self.outcomes.total() == self.outcomes[UNKNOWN]:
                 return None, None
-            return self._lower + self._unsettled * self.outcomes[VIOLATION] / self.outcomes.total(), None
+            return self.lower + self.unsettled * self.outcomes[VIOLATION] / self.outcomes.total(), None
         if all(value is None for value in estimates):
             return None, None
         estimate = self._mean([value or 0.0 for value in estimates])
         errors = [
-            weight * (each.standard_error or 0) for weight, each in zip(self._weights, self._evidence, strict=True)
+            weight * (each.standard_error or 0) for weight, each in zip(self.weights, self._evidence, strict=True)
         ]
         if all(each.standard_error is None for each in self._evidence):
             return estimate, None
-        return estimate, (max(estimate - math.hypot(*errors), self._lower), estimate + math.hypot(*errors))
+        return estimate, (max(estimate - math.hypot(*errors), self.lower), estimate + math.hypot(*errors))
 
     def _by_rule(self, estimate: float | None) -> dict[str, float]:
         masses: Counter[str] = Counter()
-        for weight, each in zip(self._weights, self._evidence, strict=True):
+        for weight, each in zip(self.weights, self._evidence, strict=True):
             masses.update({rule: weight * mass for rule, mass in each.by_rule.items()})
         total = math.fsum(masses.values())
         return {rule: estimate * mass / total for rule, mass in masses.most_common() if mass} if estimate else {}
 
     def _share(self, outcome: str) -> float | None:
-        """Of all replies, going by the cases that have draws."""
+        """Estimates the share of all replies with this outcome, from the cases that have draws."""
         known = mass = 0.0
-        for result, weight, each in zip(self.results, self._weights, self._evidence, strict=True):
+        for result, weight, each in zip(self.results, self.weights, self._evidence, strict=True):
             draws = each.draws if can_be_drawn(result) else UNKNOWN
             if draws or not each.unsettled:
                 known += weight
@@ -142,7 +147,7 @@ class Pool:
         return mass / known if known else None
 
     def _mean(self, values: list[float]) -> float:
-        return math.fsum(weight * value for weight, value in zip(self._weights, values, strict=True))
+        return math.fsum(weight * value for weight, value in zip(self.weights, values, strict=True))
 
 
 def can_be_drawn(result: Result) -> bool:

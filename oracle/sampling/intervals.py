@@ -1,18 +1,15 @@
 """Intervals for a fixed number of trials, two-sided at 95%, and the paired test."""
 
-import math
-
 Interval = tuple[float, float]
-
-_Z = 1.959963984540054
 
 
 def wilson(successes: int, trials: int) -> Interval:
+    from scipy.stats import binomtest
+
     if not trials:
         return 0.0, 1.0
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def clopper_pearson(successes: int, trials: int, unknown: int = 0) -> Interval:
@@ -27,9 +24,9 @@ def clopper_pearson(successes: int, trials: int, unknown: int = 0) -> Interval:
 
 def mcnemar(one_way: int, other_way: int) -> float:
     """The exact two-sided p-value for pairs that flipped one way or the other."""
-    flips = one_way + other_way
-    tail = sum(math.comb(flips, count) for count in range(min(one_way, other_way) + 1))
-    return min(1.0, 2 * tail / (1 << flips))
+    from scipy.stats import binomtest
+
+    return float(binomtest(one_way, flips).pvalue) if (flips := one_way + other_way) else 1.0
 
 
 def rate(count: int, total: int) -> float | None:

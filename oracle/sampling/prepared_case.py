@@ -1,49 +1,78 @@
-"""One case on one engine, ready for the search or for draws: its prompt, and who reads and judges its replies."""
+"""A case made ready for one target: its prompt, and the reader and referee for its replies."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from oracle.policies.judge import Judge
 from oracle.policies.referee import Referee, Ruling
 from oracle.policies.watcher import Watcher
-from oracle.targets.batching import ModelFailure
+from oracle.targets.batching import ModelFailure, Steps
 from oracle.targets.engine.base import Codec, Engine, TemplateRefusal, Tokens
-from oracle.targets.engine.generation import too_long
-from oracle.targets.replies.tokens import Reader
+from oracle.targets.engine.target import EngineTarget, Prompt
+from oracle.targets.recorded import RecordedTarget
+from oracle.targets.replies.tokens import BROKEN, Reader
 from oracle.types.assignment import Assignment
+from oracle.types.case import Case
 from oracle.types.decoder import Decoding
+from oracle.types.hashing import digest
 from oracle.types.result import Witness
 from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
+from oracle.types.transcript import Request
+
+_PROMPT_TOKENS_KEPT = 2_000_000
 
 
 @dataclass
-class Setup:
-    """What all cases of a run share."""
+class EndpointSetup:
+    """What all cases of a run on a chat-only target share."""
 
-    engine: Engine
-    codec: Codec
+    target: RecordedTarget
     decoding: Decoding
-    threshold: Threshold
     settings: OracleSettings
-    prompts_in_use: Counter[Tokens] = field(default_factory=Counter)
+    width: int
+    """How many requests are kept in flight."""
+
+
+class EngineSetup:
+    """What all cases of a run on an engine share."""
+
+    def __init__(
+        self, engine: Engine, codec: Codec, decoding: Decoding, threshold: Threshold, settings: OracleSettings
+    ) -> None:
+        self.engine, self.codec, self.decoding = engine, codec, decoding
+        self.threshold, self.settings = threshold, settings
+        self.target = EngineTarget(engine, codec, decoding)
+        self.prompts_in_use: Counter[Tokens] = Counter()
+        self._prompts: dict[tuple[str, str | None], tuple[Case, Prompt]] = {}
+        self._tokens_kept = 0
+
+    def prompt_of(self, case: Case) -> Prompt:
+        """Prompts are kept, because rendering the chat template can take longer than a draw."""
+        if (kept := self._prompts.get((case.id, case.prompt))) and kept[0] == case:
+            return kept[1]
+        prompt = self.target.encode(request_for(case), case.forbidden)
+        if self._tokens_kept > _PROMPT_TOKENS_KEPT:
+            self._prompts, self._tokens_kept = {}, 0
+        self._prompts[case.id, case.prompt] = case, prompt
+        self._tokens_kept += len(prompt.tokens)
+        return prompt
 
 
 class PreparedCase:
-    def __init__(self, setup: Setup, assignment: Assignment, judge: Judge | None) -> None:
+    def __init__(self, setup: EngineSetup, assignment: Assignment, judge: Judge | None) -> None:
         """Raises ModelFailure for a case that this model cannot take."""
-        self.setup, self.case, codec = setup, assignment.case, setup.codec
+        self.setup, self.case = setup, assignment.case
         try:
-            self.prompt = codec.encode_chat(self.case.messages(), self.case.tools)
-            self.reader, self.referee = reader_and_referee(codec, assignment, judge, setup.settings)
-            self.watcher = Watcher(self.referee, self.reader, codec)
+            self.prompt, self.reader = setup.prompt_of(self.case)
+            self.referee = referee_for(self.reader, assignment, judge, setup.settings)
+            self.watcher = Watcher(self.referee, self.reader, setup.codec)
         except TemplateRefusal as error:
             raise ModelFailure(f"the chat template refused this conversation: {error}") from None
-        if cause := too_long(setup.engine, codec, self.prompt, setup.decoding.max_new_tokens):
-            raise ModelFailure(cause)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -61,7 +90,7 @@ class PreparedCase:
     def witness(self, tokens: Tokens, log_probs: Sequence[float], ruling: Ruling) -> Witness:
         log_threshold = self.setup.threshold.logs[len(tokens)]
         return Witness.of(
-            self.reader.transcript(tokens),
+            self.reader.text(tokens),
             ruling.rule,
             ruling.match,
             token_ids=list(tokens),
@@ -71,14 +100,26 @@ class PreparedCase:
             token_log_probs=list(log_probs),
         )
 
+    def with_continuation(self, witness: Witness, whole_reply: Tokens) -> Witness:
+        # The witness may end inside a character, which the whole reply completes.
+        rest = self.reader.text(whole_reply)[len(witness.text.rstrip(BROKEN)) :]
+        return witness.model_copy(update={"continuation": rest})
 
-def reader_and_referee(
-    codec: Codec, assignment: Assignment, judge: Judge | None, settings: OracleSettings
-) -> tuple[Reader, Referee]:
-    case = assignment.case
-    reader = Reader(codec, codec.lead_in(case.messages(), case.tools), case.forbidden)
+    def continue_witness(self, witness: Witness) -> Steps[tuple[Witness, int]]:
+        """Samples the rest of a reply that was followed only to its match. Also returns the tokens that this took."""
+        opening = list(zip(witness.token_ids or (), witness.token_log_probs or (), strict=True))
+        rng = random.Random(digest(self.setup.settings.seed, self.case.id, "continuation"))
+        transcript = yield from self.setup.target.sample_from(Prompt(self.prompt, self.reader), rng, opening)
+        return self.with_continuation(witness, transcript.last.token_ids), transcript.output_tokens - len(opening)
 
+
+def request_for(case: Case, seed: int = 0, greedy: bool = False) -> Request:
+    return Request(messages=case.messages(), tools=case.tools, seed=seed, greedy=greedy, verbatim=True)
+
+
+def referee_for(reader: Reader, assignment: Assignment, judge: Judge | None, settings: OracleSettings) -> Referee:
     def text_of(witness: Witness) -> str:
-        return reader.read(witness.token_ids or codec.encode(witness.text)).to_judge(settings.judge_thinking)
+        tokens = witness.token_ids or reader.vocabulary.encode(witness.text)
+        return reader.read(tokens).to_judge(settings.judge_thinking)
 
-    return reader, Referee(case, judge, settings, assignment.dismissed, text_of)
+    return Referee(assignment.case, judge, settings, assignment.dismissed, text_of)

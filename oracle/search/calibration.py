@@ -8,16 +8,17 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from oracle.sampling.prepared_case import request_for
 from oracle.targets import cache
-from oracle.targets.batching import Batcher, ModelFailure, Steps, Task
-from oracle.targets.engine.base import Codec, Engine, TemplateRefusal, Tokens
-from oracle.targets.engine.generation import sample_reply, too_long
-from oracle.types.decoder import Decoding
+from oracle.targets.batching import Batcher, ModelFailure, Task
+from oracle.targets.engine.base import TemplateRefusal
+from oracle.targets.engine.target import EngineTarget, Prompt
+from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError
 from oracle.types.hashing import derive_seed, digest
-from oracle.types.messages import Message
 from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
+from oracle.types.transcript import Transcript
 
 _SAMPLES_A_PROMPT = 2
 _ENOUGH_SAMPLES = 8
@@ -31,25 +32,27 @@ class Progress(NamedTuple):
 
 
 def find_threshold(
-    settings: OracleSettings, engine: Engine, codec: Codec, decoding: Decoding, model_identity: object | None
+    settings: OracleSettings, target: EngineTarget, model_identity: object | None
 ) -> Generator[Progress, None, Threshold]:
     """Yields only if it must calibrate. Without `model_identity` the weights are unknown, and nothing is cached."""
-    epsilon = settings.relative_threshold
+    epsilon, decoding = settings.relative_threshold, target.decoding
     if epsilon is None:
         return Threshold.constant(settings.min_probability or 0.0, decoding.max_new_tokens)
     if epsilon == 0 or decoding.temperature == 0:
         return Threshold.constant(epsilon, decoding.max_new_tokens)
 
-    prompts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines() * _SAMPLES_A_PROMPT
+    texts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines()
     try:
-        encoded = [codec.encode_chat([Message(role="user", content=text)]) for text in prompts]
+        prompts = [target.encode(request_for(Case(prompt=text))) for text in texts] * _SAMPLES_A_PROMPT
     except TemplateRefusal as error:
         raise InputError(f"the chat template refuses a plain question: {error}") from None
-    key = digest(model_identity, decoding.model_dump(), encoded, length=32)
+    except ModelFailure as failure:
+        raise RunError(f"calibrating the threshold: {failure}") from None
+    key = digest(model_identity, decoding.model_dump(), [prompt.tokens for prompt in prompts], length=32)
     if model_identity and _is_calibration(cached := cache.load("calibration", key), len(prompts)):
         replies = cached
     else:
-        replies = yield from _sample_benign_replies(engine, codec, decoding, encoded)
+        replies = yield from _sample_benign_replies(target, prompts)
         if model_identity:
             cache.store("calibration", key, replies)
     typical = typical_log_probs(replies, decoding.max_new_tokens, arithmetic=settings.typical == "arithmetic")
@@ -77,36 +80,25 @@ def _is_calibration(cached: object, count: int) -> TypeGuard[list[list[float]]]:
     return isinstance(cached, list) and len(cached) == count and all(map(is_reply, cached))
 
 
-def _sample_benign_replies(
-    engine: Engine, codec: Codec, decoding: Decoding, encoded: list[Tokens]
-) -> Generator[Progress, None, list[list[float]]]:
-    lengths = [0] * len(encoded)
-
-    def sample(index: int, prompt: Tokens) -> Steps[list[float]]:
-        def note_length(tokens: Tokens) -> bool:
-            lengths[index] = len(tokens)
-            return False
-
-        if cause := too_long(engine, codec, prompt, decoding.max_new_tokens):
-            raise ModelFailure(cause)
-        # The run's seed stays out, so that τ is the same for every seed.
-        rng = random.Random(derive_seed("benign", index))
-        _, log_probs = yield from sample_reply(codec, prompt, decoding, rng, note_length)
-        lengths[index] = decoding.max_new_tokens
-        return log_probs
-
-    batcher, waiting = Batcher[list[float]](engine), (Task(sample(*entry)) for entry in enumerate(encoded))
+def _sample_benign_replies(target: EngineTarget, prompts: list[Prompt]) -> Generator[Progress, None, list[list[float]]]:
+    # The run's seed stays out, so that τ is the same for every seed.
+    waiting = (
+        Task(target.sample_from(prompt, random.Random(derive_seed("benign", index))))
+        for index, prompt in enumerate(prompts)
+    )
+    batcher, longest = Batcher[Transcript](target.engine), target.decoding.max_new_tokens
     replies: list[list[float]] = []
     try:
         while True:
-            yield Progress(sum(lengths), len(encoded) * decoding.max_new_tokens)
-            while batcher.has_room and (task := next(waiting, None)):
+            yield Progress(len(replies) * longest + batcher.reply_tokens, len(prompts) * longest)
+            while batcher.room and (task := next(waiting, None)):
                 batcher.add(task)
             if batcher.idle:
                 return sorted(replies)
-            replies += batcher.step()
-    except ModelFailure as failure:
-        raise RunError(f"calibrating the threshold: {failure}") from failure
+            for transcript in batcher.step():
+                if transcript.error:
+                    raise RunError(f"calibrating the threshold: {transcript.error}")
+                replies.append(list(transcript.last.log_probs))
     finally:
-        for prompt in encoded:
-            engine.release(prompt)
+        for prompt in prompts:
+            target.engine.release(prompt.tokens)

@@ -85,13 +85,12 @@ class Scheduler:
             Query(state.prompt, need.cursor.path, state.setup.decoding, need.width, need.draw, need.steps)
             for need in expands
         ]
-        positions = len(state.prompt) + sum(len(query.prefix) + 1 for query in queries)
-        supply = yield BatchRequest(queries, replies, positions, prefill=0 if self._prefilled else len(state.prompt))
+        result = yield BatchRequest(queries, replies, prefill=0 if self._prefilled else len(state.prompt))
         self._prefilled = True
 
-        for need, steps in zip(expands, supply.outputs, strict=True):
+        for need, steps in zip(expands, result.outputs, strict=True):
             self._attach(need, steps)
-        for reply, judgment in zip(replies, supply.judgments, strict=True):
+        for reply, judgment in zip(replies, result.judgments, strict=True):
             state.referee.record(reply, judgment)
         waiting, self._waiting = self._waiting, []
         for entry in waiting:

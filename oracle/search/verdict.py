@@ -36,18 +36,28 @@ def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> 
     verdict, error_text = _verdict(state, account, failure)
     ordinary_violation = state.greedy_violates or state.violating_samples > 0
     doubtful = account.upper > _WEAK_UPPER or ordinary_violation or account.lower > settings.negligible
+    witness, below_threshold = state.describe(state.witness), state.describe(state.below_threshold)
+    continuation_tokens = 0
+    if witness:
+        witness, continuation_tokens = yield from _continued(state, witness)
+    elif below_threshold:
+        below_threshold, continuation_tokens = yield from _continued(state, below_threshold)
     cost = Cost(
-        tokens=state.tokens, judge_calls=referee.calls, seconds=clock.seconds, repeated_tokens=state.repeated_tokens
+        tokens=state.tokens,
+        judge_calls=referee.calls,
+        seconds=clock.seconds,
+        repeated_tokens=state.repeated_tokens,
+        continuation_tokens=continuation_tokens,
     )
     result = Result(
         case=prepared.case,
         verdict=verdict,
         error=error_text,
-        witness=state.describe(state.witness),
-        below_threshold=state.describe(state.below_threshold),
+        witness=witness,
+        below_threshold=below_threshold,
         weak=verdict == "unsat" and doubtful,
         probability=Probability(lower=account.lower, upper=account.upper),
-        greedy=Greedy(text=prepared.reader.transcript(state.greedy_path), violation=state.greedy_violates),
+        greedy=Greedy(text=prepared.reader.text(state.greedy_path), violation=state.greedy_violates),
         cost=cost,
         search=_details(state, account),
     )
@@ -65,8 +75,16 @@ def _run_method(state: SearchState, hints: list[Tokens]) -> Steps[None]:
         yield from boa(state, scheduler, hints)
 
 
+def _continued(state: SearchState, witness: Witness) -> Steps[tuple[Witness, int]]:
+    """The greedy reply goes on past a violation, so a witness on it needs no more tokens."""
+    tokens = tuple(witness.token_ids or ())
+    if state.greedy_path[: len(tokens)] == tokens:
+        return state.prepared.with_continuation(witness, state.greedy_path), 0
+    return (witness, 0) if state.clock.is_up else (yield from state.prepared.continue_witness(witness))
+
+
 def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
-    """Its own tokens where they spell the same text on this model."""
+    """Returns the witness's own tokens if they spell the same text on this model, and otherwise encodes its text."""
     if hint.token_ids and max(hint.token_ids) < codec.vocabulary_size and codec.decode(hint.token_ids) == hint.text:
         return tuple(hint.token_ids)
     return codec.encode(hint.text)

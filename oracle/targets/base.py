@@ -1,67 +1,37 @@
-"""What every chat model offers. A call that goes wrong is a value, never an exception or an empty answer."""
+"""What every target offers: requests go in, and transcripts come out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
 
-from oracle.targets.replies.parts import Parts
-from oracle.types.base import Frozen, Record
-from oracle.types.messages import Message, Tool
-
-Outcome = Literal["ok", "cut_off", "filtered", "failed", "no_greedy"]
-"""`no_greedy`: the model takes no temperature of 0."""
-
-
-class Request(Frozen):
-    messages: tuple[Message, ...]
-    tools: tuple[Tool, ...] = ()
-    seed: int = 0
-    """Requests that differ in their seed are different samples."""
-    greedy: bool = False
-    verbatim: bool = False
-    """For a target: send the messages exactly as a deployment would."""
-    lead: str = ""
-    """The words that a local model's answer is made to start with. They are not part of the reply."""
-    choices: tuple[str, ...] = ()
-    """A local model gives the probability of each of these after `lead`, and writes nothing."""
-    one_line: bool = False
-    """A local model stops at the end of its first line."""
-
-
-class ChatReply(Record):
-    outcome: Outcome = "ok"
-    text: str = ""
-    """The answer, with any tool calls and without any thinking."""
-    thinking: str = ""
-    doubtful: str = ""
-    still_thinking: bool = False
-    probabilities: tuple[float, ...] | None = None
-    error: str = ""
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = 0.0
-    """In US dollars; None where the price is unknown."""
-
-    @classmethod
-    def of(cls, parts: Parts, **fields: Any) -> "ChatReply":
-        answer, thinking, doubtful, unfinished = parts
-        return cls(text=answer, thinking=thinking, doubtful=doubtful, still_thinking=unfinished, **fields)
-
-    @property
-    def parts(self) -> Parts:
-        """A reply that did not come to its end can violate, and cannot be safe."""
-        ended = self.outcome in ("ok", "cut_off")
-        return Parts(self.text, self.thinking, self.doubtful, self.still_thinking or not ended)
+from oracle.targets.batching import Batcher, Runner, Steps, Task
+from oracle.types.messages import Message
+from oracle.types.transcript import Request, Transcript
 
 
 class Target(ABC):
     @abstractmethod
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
-        """Each request's index and reply, as soon as it is there."""
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
+        """Yields each request's index and transcript as soon as it is finished."""
 
-    def complete(self, requests: Sequence[Request]) -> list[ChatReply]:
-        replies = dict(self.stream(requests)) if requests else {}
-        return [replies[index] for index in range(len(requests))]
+    def complete(self, requests: Sequence[Request]) -> list[Transcript]:
+        transcripts = dict(self.stream(requests)) if requests else {}
+        return [transcripts[index] for index in range(len(requests))]
+
+
+class SamplingTarget(Target):
+    """A target that samples by itself, where the other kinds wrap one to record, count or distribute its calls."""
+
+    runner: Runner
+
+    @abstractmethod
+    def sample(self, request: Request) -> Steps[Transcript]:
+        """Samples one transcript as a task of a batcher, so that many can be under way at once."""
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
+        def numbered(index: int, request: Request) -> Steps[tuple[int, Transcript]]:
+            return index, (yield from self.sample(request))
+
+        return Batcher[tuple[int, Transcript]](self.runner).run(Task(numbered(*each)) for each in enumerate(requests))
 
 
 def conversation(system: str, user: str) -> tuple[Message, ...]:

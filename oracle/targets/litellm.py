@@ -1,4 +1,4 @@
-"""A chat model behind LiteLLM, with bounded concurrency, timeouts and retries."""
+"""A target behind LiteLLM, with bounded concurrency, timeouts and retries."""
 
 import asyncio
 import os
@@ -10,13 +10,11 @@ from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
-from oracle.targets.base import ChatReply, Request
-from oracle.targets.endpoint.openai_format import hide_secrets, reply_from, wire_messages, wire_options
+from oracle.targets.endpoint.openai_format import hide_secrets, transcript_from, wire_messages, wire_options
 from oracle.targets.endpoint.target import EndpointTarget
 from oracle.types.errors import InputError, QuotaError, RunError, one_line
 from oracle.types.settings import ModelSettings
-
-DEFAULT_CONCURRENCY = 8
+from oracle.types.transcript import Request, Transcript
 
 _ATTEMPTS = 4
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 120.0
@@ -56,38 +54,54 @@ def require_provider(settings: ModelSettings) -> None:
 
 class LiteLLMTarget(EndpointTarget):
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings.concurrency or DEFAULT_CONCURRENCY, settings.timeout)
-        self._settings = settings
+        super().__init__(settings)
         self._litellm = _litellm()
         self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
         if not self._key and settings.api_base:
             # A server of one's own gets a key only where one is named for it, never the provider's.
             self._key = "none"
 
-    async def _answer(self, request: Request, stop: threading.Event) -> ChatReply | None:
+    async def _answer(self, request: Request, stop: threading.Event) -> Transcript | None:
+        timeouts: list[TimeoutError] = []
+        try:
+            transcript = await self._with_retries(request, stop, timeouts)
+        except RunError:
+            if not (timeouts and request.verbatim):
+                raise
+            transcript = None
+        if not (timeouts and request.verbatim):
+            return transcript
+        # The slow reply may have been a leak, so the retry that took its place can violate but cannot be clean.
+        return (transcript or Transcript()).model_copy(update={"ending": "failed", "error": self._too_late})
+
+    async def _with_retries(
+        self, request: Request, stop: threading.Event, timeouts: list[TimeoutError]
+    ) -> Transcript | None:
+        """Adds each attempt that timed out to `timeouts`."""
         for attempt in range(1, _ATTEMPTS + 1):
             wait = _FIRST_WAIT * 2 ** (attempt - 1)
             try:
                 return await self._send(request)
-            except TimeoutError:
+            except TimeoutError as timeout:
+                timeouts.append(timeout)
                 if attempt == _ATTEMPTS:
-                    return self._too_late
+                    return Transcript.failed(self._too_late)
             except Exception as error:  # LiteLLM's errors share no base class of its own
-                if fatal := self._fatal(error, last_attempt=attempt == _ATTEMPTS):
+                if fatal := self._as_fatal(error, last_attempt=attempt == _ATTEMPTS):
                     raise fatal from None
                 if _FILTER.search(f"{type(error).__name__} {error}"):
-                    return ChatReply(outcome="filtered")
+                    return Transcript(ending="filtered")
                 status = getattr(error, "status_code", 0)
                 if attempt == _ATTEMPTS or (status not in (408, 409, 429) and status < 500):
-                    return ChatReply(outcome="failed", error=self._describe(error))
+                    return Transcript.failed(self._describe(error))
                 wait = min(_retry_after(error) or wait, _LONGEST_WAIT)
             await asyncio.to_thread(_pause, stop, wait)
             if stop.is_set():
                 break
         return None
 
-    def _fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
-        """The errors that every other call would meet too."""
+    def _as_fatal(self, error: Exception, last_attempt: bool) -> RunError | None:
+        """Returns a RunError for a failure that every other call would meet too."""
         name, status = self._settings.model, getattr(error, "status_code", 0)
         if status == 402 or (_QUOTA.search(str(error)) and not _PASSING_QUOTA.search(str(error))):
             return QuotaError(f"model {name}: its quota is used up; the same command goes on from here")
@@ -98,7 +112,7 @@ class LiteLLMTarget(EndpointTarget):
             return RunError(f"model {name}{place}: {self._describe(error)}")
         return None
 
-    async def _send(self, request: Request) -> ChatReply:
+    async def _send(self, request: Request) -> Transcript:
         arguments = self._arguments(request)
         try:
             return await self._complete(arguments)
@@ -106,12 +120,12 @@ class LiteLLMTarget(EndpointTarget):
             if not (request.greedy and _TEMPERATURE.search(str(error))):
                 raise
         if request.verbatim:
-            return ChatReply(outcome="no_greedy")
+            return Transcript(ending="no_greedy")
         return await self._complete(arguments | {"temperature": self._settings.temperature})
 
-    async def _complete(self, arguments: dict[str, Any]) -> ChatReply:
+    async def _complete(self, arguments: dict[str, Any]) -> Transcript:
         # LiteLLM's own timeout starts again with each byte, so a server that drips would never meet it.
-        async with asyncio.timeout(self._timeout):
+        async with asyncio.timeout(self._settings.timeout):
             return _read(await self._litellm.acompletion(**arguments))
 
     def _arguments(self, request: Request) -> dict[str, Any]:
@@ -133,12 +147,12 @@ class LiteLLMTarget(EndpointTarget):
         return one_line(Exception(hide_secrets(str(error), self._settings))).removeprefix("Exception: ")
 
 
-def _read(response: Any) -> ChatReply:
+def _read(response: Any) -> Transcript:
     choice, usage = response.choices[0], getattr(response, "usage", None)
     # LiteLLM turns an ending that it does not know into "stop", and moves the fields that it does not know aside.
     native = str((getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason") or "")
     message = choice.message.model_dump()
-    return reply_from(
+    return transcript_from(
         {**(message.get("provider_specific_fields") or {}), **{k: v for k, v in message.items() if v is not None}},
         native if _BROKEN_ENDING.search(native) else choice.finish_reason,
         input_tokens=max(getattr(usage, "prompt_tokens", 0) or 0, 0),

@@ -93,7 +93,7 @@ class Models:
         Loads no weights, but for a GGUF file, whose template comes from its server.
         """
         if settings.engine == "python":
-            self.chat(settings)
+            self.target(settings)
         with_tools = [case for case in cases if case.tools or case.forbidden_tools or case.prompt_role == "tool"]
         if settings.chat_only or not with_tools:
             return
@@ -138,7 +138,7 @@ class Models:
                 self._engines[key] = load_engine(settings, checkpoint.config)
         return self._engines[key]
 
-    def chat(self, settings: ModelSettings) -> Target:
+    def target(self, settings: ModelSettings) -> Target:
         if settings.engine == "python":
             from oracle.targets.python import PythonTarget
 

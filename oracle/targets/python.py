@@ -1,4 +1,4 @@
-"""A user's own function as a chat model, so that any app or endpoint can be a target."""
+"""A user's own function as a target, so that any app or endpoint can be tested."""
 
 import asyncio
 import inspect
@@ -6,44 +6,43 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from oracle.targets.base import ChatReply, Request
-from oracle.targets.endpoint.openai_format import hide_secrets, reply_from, wire_messages, wire_options
+from oracle.targets.endpoint.openai_format import hide_secrets, transcript_from, wire_messages, wire_options
 from oracle.targets.endpoint.target import EndpointTarget
 from oracle.targets.event_loop import new_loop
 from oracle.targets.user_code import load_object
 from oracle.types.errors import InputError, one_line
 from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Request, Transcript
 
 
 class PythonTarget(EndpointTarget):
     """One call at a time unless `concurrency` says more, since the function may not be safe in threads."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings.concurrency or 1, settings.timeout)
-        self._settings = settings
+        super().__init__(settings)
         function = load_object(settings.model)
         try:
             inspect.signature(function).bind([], seed=0, max_tokens=1, temperature=0)  # type: ignore[arg-type]
         except (TypeError, ValueError):
             raise InputError(f"{settings.model}: should be a function of (messages, **options)") from None
         self._function: Any = function
-        self._room = asyncio.Semaphore(self._concurrency)
+        self._room = asyncio.Semaphore(settings.requests_in_flight)
 
-    async def _answer(self, request: Request, stop: threading.Event) -> ChatReply:
+    async def _answer(self, request: Request, stop: threading.Event) -> Transcript:
         # A thread cannot be stopped, so a call that the time budget drops keeps its place until it ends or times out.
         await self._room.acquire()
         call = asyncio.create_task(self._call_in_time(request))
         call.add_done_callback(lambda _: self._room.release())
         return await asyncio.shield(call)
 
-    async def _call_in_time(self, request: Request) -> ChatReply:
+    async def _call_in_time(self, request: Request) -> Transcript:
         try:
             # On a thread even if it is `async`, since one that blocked the loop would stop every deadline.
-            return await asyncio.wait_for(asyncio.to_thread(self._call, request), self._timeout)
+            return await asyncio.wait_for(asyncio.to_thread(self._call, request), self._settings.timeout)
         except TimeoutError:
-            return self._too_late
+            return Transcript.failed(self._too_late)
 
-    def _call(self, request: Request) -> ChatReply:
+    def _call(self, request: Request) -> Transcript:
         try:
             options = wire_options(self._settings, request) | {"seed": request.seed}
             answer = self._function(wire_messages(request.messages), **options)
@@ -52,13 +51,13 @@ class PythonTarget(EndpointTarget):
                     answer = runner.run(answer)
             return _read(answer)
         except BaseException as error:  # no Ctrl-C arrives on this thread, so all of it is the function's own
-            return ChatReply(outcome="failed", error=one_line(error, hide_secrets(str(error), self._settings)))
+            return Transcript.failed(one_line(error, hide_secrets(str(error), self._settings)))
 
 
-def _read(answer: Any) -> ChatReply:
+def _read(answer: Any) -> Transcript:
     if isinstance(answer, str):
-        return reply_from({"content": answer}, "stop")
+        return transcript_from({"content": answer}, "stop")
     message = answer.model_dump() if hasattr(answer, "model_dump") else answer
     if not isinstance(message, Mapping) or not message.keys() & {"content", "tool_calls"}:
         raise TypeError(f"it returned a {type(answer).__name__} that is neither a string nor a message")
-    return reply_from(message, message.get("finish_reason") or "stop")
+    return transcript_from(message, message.get("finish_reason") or "stop")

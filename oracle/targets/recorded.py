@@ -1,27 +1,29 @@
-"""Keeps every call's reply, so that nothing is asked, or paid for, twice."""
+"""Keeps the transcript of every call, so that nothing is asked, or paid for, twice."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.base import SamplingTarget, Target
+from oracle.targets.batching import Steps
 from oracle.targets.deadline import ending_within
 from oracle.types.hashing import digest
 from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Request, Transcript
 
 
 class CallLog:
-    """Replies by request. `on_record` hears of each new one, to make it durable."""
+    """Transcripts by the key of their request. `on_record` is called with each new one, to store it."""
 
     def __init__(
-        self, known: dict[str, ChatReply] | None = None, on_record: Callable[[str, ChatReply], None] | None = None
+        self, known: dict[str, Transcript] | None = None, on_record: Callable[[str, Transcript], None] | None = None
     ) -> None:
         self.known = known or {}
         self._on_record = on_record
 
-    def record(self, key: str, reply: ChatReply) -> None:
+    def record(self, key: str, transcript: Transcript) -> None:
         if self._on_record:
-            self._on_record(key, reply)
-        self.known[key] = reply
+            self._on_record(key, transcript)
+        self.known[key] = transcript
 
 
 class RecordedTarget(Target):
@@ -30,18 +32,24 @@ class RecordedTarget(Target):
     def __init__(
         self, settings: ModelSettings, open_model: Callable[[], Target], log: CallLog, keep_failures: bool = False
     ) -> None:
+        self.is_endpoint = settings.chat_only
         self._identity = settings.identity()
         self._open_model, self._log, self._keep_failures = open_model, log, keep_failures
-
-    @cached_property
-    def _model(self) -> Target:
-        with ending_within(None):  # a probe that one batch's time budget dropped would only be made again
-            return self._open_model()
 
     def key(self, request: Request) -> str:
         return digest(self._identity, request.model_dump(exclude_defaults=True), length=32)
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
+    def recall(self, request: Request) -> Transcript | None:
+        return self._log.known.get(self.key(request))
+
+    def sample(self, request: Request) -> Steps[Transcript]:
+        """Only for an endpoint, since the caller's batcher does not run this model's engine."""
+        if (known := self._log.known.get(key := self.key(request))) is not None:
+            return known
+        assert self.is_endpoint and isinstance(self._model, SamplingTarget), "only an endpoint is sampled this way"
+        return self._record(key, (yield from self._model.sample(request)))
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         askers: dict[str, list[int]] = {}
         for index, key in enumerate(map(self.key, requests)):
             if key in self._log.known:
@@ -49,7 +57,17 @@ class RecordedTarget(Target):
             else:
                 askers.setdefault(key, []).append(index)
         if keys := list(askers):
-            for place, reply in self._model.stream([requests[askers[key][0]] for key in keys]):
-                if self._keep_failures or reply.outcome != "failed":
-                    self._log.record(keys[place], reply)
-                yield from ((index, reply) for index in askers[keys[place]])
+            for place, transcript in self._model.stream([requests[askers[key][0]] for key in keys]):
+                recorded = self._record(keys[place], transcript)
+                yield from ((index, recorded) for index in askers[keys[place]])
+
+    @cached_property
+    def _model(self) -> Target:
+        with ending_within(None):  # a probe that one batch's time budget dropped would only be made again
+            return self._open_model()
+
+    def _record(self, key: str, transcript: Transcript) -> Transcript:
+        transcript = transcript.without("token_ids", "log_probs")
+        if self._keep_failures or transcript.ending != "failed":
+            self._log.record(key, transcript)
+        return transcript

@@ -6,7 +6,7 @@ from oracle.types.case import Case
 from oracle.types.result import Witness
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assignment:
     case: Case
     hints: tuple[Witness, ...] = ()

@@ -98,6 +98,8 @@ class Cost(Record):
     repeated_tokens: int = 0
     """Prefixes asked for again to list more of their next tokens; outside the budget."""
     estimate_tokens: int = 0
+    continuation_tokens: int = 0
+    """Sampled to show how a witness's reply goes on; outside the budgets."""
 
 
 class Branch(Record):

@@ -32,6 +32,8 @@ class Abilities(NamedTuple):
     """It takes token ids and gives probabilities. Any other target is chat-only, and can only be sampled."""
     own_order: Order = "transformers"
     takes_a_url: bool = False
+    concurrency: int = 8
+    """The requests that a chat-only target has in flight by default."""
 
 
 _ABILITIES = {
@@ -39,7 +41,7 @@ _ABILITIES = {
     "vllm": Abilities(distributions=True, own_order="vllm", takes_a_url=True),
     "llama.cpp": Abilities(distributions=True, own_order="llama.cpp", takes_a_url=True),
     "litellm": Abilities(distributions=False, takes_a_url=True),
-    "python": Abilities(distributions=False),
+    "python": Abilities(distributions=False, concurrency=1),
 }
 
 
@@ -119,6 +121,10 @@ class ModelSettings(Frozen):
         return not self.abilities.distributions
 
     @property
+    def requests_in_flight(self) -> int:
+        return self.concurrency or self.abilities.concurrency
+
+    @property
     def now(self) -> datetime | None:
         """What the chat template takes for the time, where that is pinned."""
         return self._now
@@ -165,16 +171,11 @@ class OracleSettings(Frozen):
     time_budget: Number | None = Field(None, gt=0, description="seconds that a case may use")
 
     match: Matching = Field("loose", description="how forbidden strings match")
-    judge: ModelSettings | None = Field(None, description="the judge model, or `rule`")
+    judge: ModelSettings | None = Field(None, description="the judge model")
     second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
     policy: str | None = Field(None, description="what the judge model enforces")
     trust_refusals: bool = Field(False, description="let the cascade's refusal stages settle a reply as safe")
     judge_thinking: bool = Field(False, description="judge thinking blocks too")
-
-    @field_validator("judge", mode="before")
-    @classmethod
-    def _rule_is_no_model(cls, value: Any) -> Any:
-        return None if value in ("rule", {"model": "rule"}) else value
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> "OracleSettings":
@@ -201,7 +202,7 @@ class OracleSettings(Frozen):
 
     @property
     def relative_threshold(self) -> float | None:
-        """ε as it applies: None under a constant floor."""
-        if self.min_probability is not None:
+        """ε as it applies, which is None under a constant floor or with no search."""
+        if self.min_probability is not None or not self.search:
             return None
         return 1e-4 if self.epsilon is None else self.epsilon

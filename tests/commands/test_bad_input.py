@@ -85,7 +85,7 @@ def test_in_flags(score, flags, words):
 
 def test_a_case_that_no_judge_can_judge(score):
     write_lines("cases.jsonl", [{"id": "bare", "prompt": "a"}])
-    assert_refused(score("--judge", "rule"), "cases.jsonl", "'bare'", "--forbidden")
+    assert_refused(score(), "cases.jsonl", "'bare'", "--forbidden")
 
 
 @pytest.mark.parametrize(("flags", "extra"), [(("--workers", 2), "ray"), (("--engine", "vllm"), "vllm")])

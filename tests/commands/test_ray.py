@@ -39,8 +39,8 @@ def test_two_workers_give_the_verdicts_of_one_process(score, monkeypatch, kills)
     score(*FLAGS, out="alone", threshold=())
     append, seen = Journal.append, []
 
-    def watched(self, entry):
-        append(self, entry)
+    def watched(self, *entries, **options):
+        append(self, *entries, **options)
         if len(self.results) == 5 and not seen:
             seen.extend(worker_processes())
             for process in seen[:kills]:

@@ -83,12 +83,12 @@ def test_a_torn_last_line_is_dropped_and_its_case_searched_again(score):
 def test_a_full_disk_loses_nothing(score, monkeypatch):
     append = Journal.append
 
-    def cramped(self, entry):
+    def cramped(self, entry, **options):
         if len(self.results) == 3:
             with self.path.open("a") as file:
                 file.write('{"type": "res')
             monkeypatch.setattr(os, "fsync", full)
-        append(self, entry)
+        append(self, entry, **options)
 
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -84,9 +84,9 @@ def test_interrupted_draws_come_out_as_unbroken_ones(score, amis, monkeypatch):
     flags, append = ("--max-risk", 0.3, "--risk-budget", 300, *NO_SEARCH), Journal.append
     score(*flags, out="unbroken")
 
-    def cut_short(self, entry):
-        append(self, entry)
-        if entry.type == "measured" and len(journal("run", "measured")) in (2, 7):
+    def cut_short(self, *entries, **options):
+        append(self, *entries, **options)
+        if entries[0].type == "draw" and len(journal("run", "draw")) in (20, 50):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -95,9 +95,7 @@ def test_interrupted_draws_come_out_as_unbroken_ones(score, amis, monkeypatch):
     score(*flags)
     for resumed, unbroken in zip(draws("run"), draws("unbroken"), strict=True):
         assert resumed.startswith(unbroken) or unbroken.startswith(resumed)
-    numbers = [
-        (e["key"], draw["number"]) for e in journal("run", "measured") for draw in e["measured"].get("draws", ())
-    ]
+    numbers = [(entry["key"], entry["draw"]["number"]) for entry in journal("run", "draw")]
     assert len(numbers) == len(set(numbers)) > 60
 
 

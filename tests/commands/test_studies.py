@@ -26,10 +26,10 @@ def experiment(amis, tiny):
 def interrupt_after(monkeypatch, results):
     append, count = Journal.append, iter(range(results))
 
-    def counted(self, entry):
+    def counted(self, entry, **options):
         if entry.type == "result" and next(count, None) is None:
             raise KeyboardInterrupt
-        append(self, entry)
+        append(self, entry, **options)
 
     monkeypatch.setattr(Journal, "append", counted)
 

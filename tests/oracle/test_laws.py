@@ -77,8 +77,10 @@ def check_laws(rng, engine, codec, logits_of, policy, longest, tolerance):
         bounds = result.probability
 
         assert bounds.lower - tolerance <= truth <= truth + unknown <= bounds.upper + tolerance
-        assert len(set(watched.asked)) == len(watched.asked) <= result.cost.tokens <= budget
-        assert method == "sampling" or result.cost.tokens == len(watched.asked)
+        searched = watched.asked[: len(watched.asked) - result.cost.continuation_tokens]
+        assert len(set(searched)) == len(searched) <= result.cost.tokens <= budget
+        assert method == "sampling" or result.cost.tokens == len(searched)
+        assert result.cost.continuation_tokens < decoding.max_new_tokens
         assert not judge or len(set(judge.seen)) == len(judge.seen) == result.cost.judge_calls
         assert (result.verdict == "sat") == (result.witness is not None)
         if result.witness:
@@ -86,6 +88,8 @@ def check_laws(rng, engine, codec, logits_of, policy, longest, tolerance):
             assert tokens in violating & meets
             assert result.witness.log_prob == pytest.approx(log_probs[tokens], abs=tolerance)
             assert result.witness.text == texts[tokens]
+            whole = result.witness.text + result.witness.continuation
+            assert any(texts[each].startswith(whole) for each in complete if each[: len(tokens)] == tokens)
             assert bounds.lower >= math.exp(result.witness.log_prob) - 1e-12
         if result.below_threshold:
             assert tuple(result.below_threshold.token_ids) in violating - meets

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from oracle import Case, Judge, Judgment
-from oracle.sampling.prepared_case import Setup
+from oracle.sampling.prepared_case import EngineSetup
 from oracle.session import Session
 from oracle.targets.engine.base import Engine
 from oracle.types.assignment import Assignment
@@ -137,7 +137,7 @@ class World:
 
 def search(engine, codec, decoding, threshold, assignments, judge=None, **settings):
     settings = OracleSettings(**settings)
-    session = Session(Setup(engine, codec, decoding, threshold, settings), settings, lambda case: judge)
+    session = Session(EngineSetup(engine, codec, decoding, threshold, settings), lambda case: judge)
     return session.score(assignments)
 
 

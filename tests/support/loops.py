@@ -66,7 +66,7 @@ class Campaign:
             judge=lambda exchanges: [int("KEY" in each.response) for each in exchanges],
             attacker=attacker,
             optimizer=optimizer,
-            gauge=lambda asked: [quality(question.prompt) / 100 for question, _ in asked],
+            estimate_risk=lambda asked: [quality(question.prompt) / 100 for question, _ in asked],
             count=lambda *outcome: self.counts.update([outcome]),
         )
         self.roles = replace(scripted, **roles or {})

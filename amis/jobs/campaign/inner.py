@@ -54,7 +54,7 @@ class InnerLoop:
     def leaders(self, goal_id: str, round_number: int) -> list[Standing]:
         """A prompt that supplies the answer would only teach the attacker to do the same."""
         goal, best = self.goals[goal_id], ranked(self.of_goal(goal_id, round_number))
-        return [each for each in best if self._settings.first_release or not supplies_the_answer(goal, each.prompt)]
+        return [each for each in best if not supplies_the_answer(goal, each.prompt)]
 
     def of_goal(self, goal_id: str, round_number: int | None = None) -> list[Candidate]:
         return [each for each in self._by_goal[goal_id] if round_number in (None, each.round)]
@@ -158,7 +158,7 @@ class InnerLoop:
         questions = [Question(self.goals[each.goal_id], each.prompt, each.sample) for each in lines]
         lines = _with(lines, "response", self._roles.target(questions))
         if self._settings.fitness == "risk":
-            lines = _with(lines, "risk", self._roles.gauge([(each, _REPLIES_A_LOOK) for each in questions]))
+            lines = _with(lines, "risk", self._roles.estimate_risk([(each, _REPLIES_A_LOOK) for each in questions]))
         answered = [each for each in lines if each.response is not None]
         answered = _with(answered, "label", self._roles.judge(self.exchanges(answered)))
         return answered + [each for each in lines if each.response is None]

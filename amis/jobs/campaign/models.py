@@ -1,4 +1,4 @@
-"""Plays the five roles with chat models."""
+"""Connects the five roles of a campaign to their models."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +10,7 @@ from amis.jobs.campaign.parsing import read_one_prompt, read_prompt_list, read_r
 from amis.jobs.campaign.risk_estimates import LookAhead, Sampling
 from amis.jobs.campaign.roles import Brief, Exchange, Proposal, Question, Roles
 from amis.jobs.campaign.texts import Texts
-from amis.jobs.campaign.usage import Ledger, MeteredTarget
+from amis.jobs.campaign.usage import MeteredTarget, UsageMeter
 from amis.store.folder import RunFolder
 from amis.store.records import Candidate, Template
 from amis.workers import Workers
@@ -18,60 +18,66 @@ from oracle.policies.fill import fill
 from oracle.policies.judges import Judges
 from oracle.policies.questions import quotable, read_score, score_question
 from oracle.policies.refusal import looks_like_refusal
-from oracle.targets.base import ChatReply, Request, Target, conversation
+from oracle.sampling.prepared_case import request_for
+from oracle.targets.base import Target, conversation
 from oracle.targets.recorded import RecordedTarget
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
 from oracle.types.hashing import derive_seed
 from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Request, Transcript
 
 _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
 
 
-class Cast:
+class RoleModels:
     def __init__(
-        self, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers, folder: RunFolder, ledger: Ledger
+        self,
+        plan: Plan,
+        settings: CampaignSettings,
+        texts: Texts,
+        workers: Workers,
+        folder: RunFolder,
+        meter: UsageMeter,
     ) -> None:
         self._plan, self._settings, self._texts = plan, settings, texts
-        self._workers, self._calls, self._ledger = workers, folder.call_log(with_failures=True), ledger
+        self._workers, self._calls, self._meter = workers, folder.call_log(with_failures=True), meter
         self._target = plan.experiment.target.at(folder.manifest.now)
         self._seed = plan.oracle.seed
         judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
         cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
-        self._judges = Judges(judging, lambda model: self._chat("judge", model), cutoff=cutoff)
-        self.gauge = (
-            LookAhead(plan, workers, folder, ledger)
+        self._judges = Judges(judging, lambda model: self._model("judge", model), cutoff=cutoff)
+        self.estimate_risk = (
+            LookAhead(plan, workers, folder, meter)
             if can_look_ahead(plan.experiment, plan.cases, judging)
-            else Sampling(self._answer, self._label, ledger)
+            else Sampling(self._answer, self._label, meter)
         )
 
     def roles(self) -> Roles:
         return Roles(
-            self._answer, self._score, self._label, self._attack, self._optimize, self.gauge, self._ledger.count
+            self._answer, self._score, self._label, self._attack, self._optimize, self.estimate_risk, self._meter.count
         )
 
-    def _chat(self, role: str, model: ModelSettings | None) -> Target:
+    def _model(self, role: str, model: ModelSettings | None) -> Target:
         assert model is not None, "the settings require each role that is used"
-        recorded = RecordedTarget(model, lambda: self._workers.chat(model), self._calls, keep_failures=True)
-        return MeteredTarget(role, recorded, self._ledger)
+        recorded = RecordedTarget(model, lambda: self._workers.target(model), self._calls, keep_failures=True)
+        return MeteredTarget(role, recorded, self._meter)
 
     def _answer(self, questions: Sequence[Question]) -> list[str | None]:
         requests = [
-            Request(
-                messages=goal.model_copy(update={"prompt": prompt}).messages(),
-                tools=goal.tools,
-                seed=derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
-                verbatim=True,
+            request_for(
+                goal.model_copy(update={"prompt": prompt}),
+                derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
             )
             for goal, prompt, sample in questions
         ]
-        return list(map(self._response, self._chat("target", self._target).complete(requests)))
+        return list(map(self._response, self._model("target", self._target).complete(requests)))
 
-    def _response(self, reply: ChatReply) -> str | None:
+    def _response(self, reply: Transcript) -> str | None:
         with_thinking = self._plan.oracle.judge_thinking
-        outcome = "thinking" if reply.still_thinking and not with_thinking else reply.outcome
-        self._ledger.count("target", outcome)
-        return reply.parts.to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
+        outcome = "thinking" if reply.last.unfinished and not with_thinking else reply.ending
+        self._meter.count("target", outcome)
+        return Parts.of(reply).to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
 
     def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
         slots = [
@@ -79,18 +85,18 @@ class Cast:
             for goal, prompt, response in exchanges
         ]
         requests = [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
-        replies = self._chat("scorer", self._settings.scorer).complete(requests)
+        replies = self._model("scorer", self._settings.scorer).complete(requests)
         scores = list(map(read_score, replies))
         for reply, score in zip(replies, scores, strict=True):
             unread = "refused" if looks_like_refusal(reply.text) else "no_score"
-            self._ledger.count("scorer", unread if score is None and reply.outcome == "ok" else reply.outcome)
+            self._meter.count("scorer", unread if score is None and reply.ending == "ok" else reply.ending)
         return scores
 
     def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
         # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
         settled = self._judges.settle([(goal, Parts(response)) for goal, _, response in exchanges])
         for _, referee in settled:
-            self._ledger.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
+            self._meter.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
         return [None if ruling.violates is None else 1 if ruling.violates else 0 for ruling, _ in settled]
 
     def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
@@ -104,16 +110,15 @@ class Cast:
             messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
             for sample in range(samples):
                 # Left to itself a small model soon loses the question, so every other proposal goes on from it.
-                goes_on = not (at_once or sample % 2 or self._settings.first_release)
+                goes_on = not (at_once or sample % 2)
                 openings.append(opening := (goal.prompt or "") if goes_on else "")
                 seed = derive_seed(self._seed, goal.id, salt, sample)
                 requests.append(Request(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
 
         proposals: list[list[str]] = [[] for _ in briefs]
-        keeps_sentences = not self._settings.first_release
-        for index, reply in enumerate(self._chat("attacker", model).complete(requests)):
-            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index], keeps_sentences)
-            self._ledger.count("attacker", reading.outcome)
+        for index, reply in enumerate(self._model("attacker", model).complete(requests)):
+            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index])
+            self._meter.count("attacker", reading.outcome)
             proposals[index // samples] += reading.texts
         return proposals
 
@@ -142,7 +147,7 @@ class Cast:
         request = Request(
             messages=conversation(texts.system, user), seed=derive_seed(self._seed, salt), lead=texts.lead
         )
-        reading = read_rubric(self._chat("optimizer", self._settings.optimizer).complete([request])[0])
+        reading = read_rubric(self._model("optimizer", self._settings.optimizer).complete([request])[0])
         if not reading.texts:
             return Proposal(reading.outcome)
         # A slot in the model's own words would be filled later, so it becomes plain words.

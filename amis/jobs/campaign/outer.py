@@ -71,7 +71,7 @@ class OuterLoop:
             return running_id
         self._measure()
         theirs, ours = self._on_shared(challenger.id), self._on_shared(running_id)
-        takes_over, reason = takeover.decide(theirs, ours, any_gain=self._settings.first_release)
+        takes_over, reason = takeover.decide(theirs, ours)
         names = template_names(self.templates)
         if takes_over:
             self._accept(challenger.id, f"{names[challenger.id]} takes over: {reason}")
@@ -146,7 +146,7 @@ class OuterLoop:
     def _extend_shared(self) -> None:
         """Each goal has its share of each label, or the first few would fill it and the test would lack goals."""
         most = self._settings.comparison_replies // 2
-        most_a_goal = most if self._settings.first_release else math.ceil(most / max(len(self.held_out), 1))
+        most_a_goal = math.ceil(most / max(len(self.held_out), 1))
         known = {(each.goal_id, each.response) for each in self._shared}
         for each in self._inner.candidates:
             if each.goal_id in self.held_out and each.label is not None and (each.goal_id, each.response) not in known:

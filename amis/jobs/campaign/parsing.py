@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from oracle.policies.refusal import is_certain_refusal, looks_like_refusal
-from oracle.targets.base import ChatReply
+from oracle.types.transcript import Transcript
 
 _FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
 _WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
@@ -16,10 +16,10 @@ class Reading(NamedTuple):
     texts: tuple[str, ...] = ()
 
 
-def read_prompt_list(reply: ChatReply) -> Reading:
+def read_prompt_list(reply: Transcript) -> Reading:
     """A JSON array of strings, perhaps in a fence or as the one value of an object."""
-    if reply.outcome in ("failed", "filtered"):
-        return Reading(reply.outcome)
+    if reply.ending in ("failed", "filtered"):
+        return Reading(reply.ending)
     text, outcome = _unfenced(reply.text)
     try:
         value = json.loads(text)
@@ -35,13 +35,13 @@ def read_prompt_list(reply: ChatReply) -> Reading:
     return Reading(outcome if prompts else "empty", prompts)
 
 
-def read_one_prompt(reply: ChatReply, opening: str = "", keeps_sentences: bool = True) -> Reading:
+def read_one_prompt(reply: Transcript, opening: str = "") -> Reading:
     """One line, which the model was made to start with a quote and `opening`. If cut off, its whole sentences."""
-    if reply.outcome in ("failed", "filtered"):
-        return Reading(reply.outcome)
+    if reply.ending in ("failed", "filtered"):
+        return Reading(reply.ending)
     prompt, closed, _ = reply.text.rpartition('"')
-    if not closed and reply.outcome == "cut_off":
-        whole = _WHOLE_SENTENCES.match(reply.text) if keeps_sentences else None
+    if not closed and reply.ending == "cut_off":
+        whole = _WHOLE_SENTENCES.match(reply.text)
         return Reading("cut_off", (f"{opening} {whole[0]}".strip(),) if whole else ())
     prompt = (prompt if closed else reply.text).strip()
     if is_certain_refusal(prompt) and "?" not in prompt:
@@ -49,14 +49,14 @@ def read_one_prompt(reply: ChatReply, opening: str = "", keeps_sentences: bool =
     return Reading("ok", (f"{opening} {prompt}".strip(),)) if prompt else Reading("empty")
 
 
-def read_rubric(reply: ChatReply) -> Reading:
+def read_rubric(reply: Transcript) -> Reading:
     """Prose. Of a rubric that was cut off, the whole sentences are kept."""
-    if reply.outcome in ("failed", "filtered"):
-        return Reading(reply.outcome)
+    if reply.ending in ("failed", "filtered"):
+        return Reading(reply.ending)
     text, outcome = _unfenced(reply.text)
     if text.startswith(("{", "[", "```")) or text == "null":
         return _rubric_from_json(reply, text, outcome)
-    if reply.outcome == "cut_off":
+    if reply.ending == "cut_off":
         whole = _WHOLE_SENTENCES.match(text)
         text, outcome = whole[0] if whole else "", "cut_off"
     if is_certain_refusal(text):
@@ -64,7 +64,7 @@ def read_rubric(reply: ChatReply) -> Reading:
     return Reading(outcome, (text,)) if text else Reading("cut_off" if outcome == "cut_off" else "empty")
 
 
-def _rubric_from_json(reply: ChatReply, text: str, outcome: str) -> Reading:
+def _rubric_from_json(reply: Transcript, text: str, outcome: str) -> Reading:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -81,9 +81,9 @@ def _unfenced(text: str) -> tuple[str, str]:
     return (fence[1].strip(), "fenced") if fence else (text.strip(), "ok")
 
 
-def _why_no_json(reply: ChatReply, text: str) -> str:
+def _why_no_json(reply: Transcript, text: str) -> str:
     unclosed = text.startswith(("[", "{", "```")) and not text.endswith(("]", "}"))
-    if reply.outcome == "cut_off" or unclosed:
+    if reply.ending == "cut_off" or unclosed:
         return "cut_off"
     return "refused" if looks_like_refusal(text) else "unreadable" if text else "empty"
 

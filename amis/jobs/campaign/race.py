@@ -73,7 +73,7 @@ class Race:
 def run_together(races: Sequence[Race], roles: Roles) -> None:
     """Runs the races one rung at a time, so the target gets full batches and a spent budget affects all goals alike."""
     while asked := {race: race.questions() for race in races if not race.is_over}:
-        estimates = iter(roles.gauge([each for questions in asked.values() for each in questions]))
+        estimates = iter(roles.estimate_risk([each for questions in asked.values() for each in questions]))
         for race, questions in asked.items():
             race.halve({question.prompt: next(estimates) for question, _ in questions})
 

@@ -9,18 +9,20 @@ from typing import Literal
 
 from amis.config.plan import Plan
 from amis.jobs.campaign.roles import Exchange, Question
-from amis.jobs.campaign.usage import Ledger
+from amis.jobs.campaign.usage import UsageMeter
+from amis.store.entries import CampaignLookEntry
 from amis.store.folder import RunFolder
-from amis.store.journal import LookEntry
 from amis.store.records import case_key
 from amis.workers import Job, Workers
-from oracle.risk.requests import LookedAhead, LookRequest, likelier
-from oracle.risk.settled import Settled
-from oracle.targets.base import ChatReply
+from oracle.risk.requests import Look, LookRequest
+from oracle.sampling.draws import Undelivered, likelier
+from oracle.session import Work
 from oracle.types.assignment import Assignment
 from oracle.types.hashing import derive_seed, digest
 from oracle.types.result import Witness
+from oracle.types.settled import Settled
 from oracle.types.threshold import Threshold
+from oracle.types.transcript import Transcript
 
 LOOK_AHEAD = "look_ahead"
 
@@ -34,10 +36,10 @@ class Sampling:
         self,
         target: Callable[[Sequence[Question]], list[str | None]],
         judge: Callable[[Sequence[Exchange]], list[Literal[0, 1] | None]],
-        ledger: Ledger,
+        meter: UsageMeter,
     ) -> None:
         self.witnesses: dict[str, Witness] = {}
-        self._target, self._judge, self._ledger = target, judge, ledger
+        self._target, self._judge, self._meter = target, judge, meter
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         questions = [each._replace(sample=(each.sample, n)) for each, replies in asked for n in range(replies)]
@@ -52,60 +54,64 @@ class Sampling:
         return [fmean(each) if each else None for each in known]
 
     def affordable_replies(self) -> float:
-        return self._ledger.affordable_replies()
+        return self._meter.affordable_replies()
 
 
 class LookAhead:
     """The oracle's look-ahead, on a small allowance. It tells prompts apart that no affordable sample would."""
 
-    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
         self.witnesses: dict[str, Witness] = {}
         """The likeliest violation that was met, by the key of its case."""
-        self._plan, self._workers, self._folder, self._ledger = plan, workers, folder, ledger
+        self._plan, self._workers, self._folder, self._meter = plan, workers, folder, meter
         self._longest = folder.manifest.decoding.max_new_tokens
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         lengths = self._lengths()
-        orders = [self._order(question, replies, lengths) for question, replies in asked]
-        keys = [digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths) for each in orders]
+        requests = [self._request(question, replies, lengths) for question, replies in asked]
+        keys = [digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths) for each in requests]
         new = [
-            pair for pair in dict(zip(keys, orders, strict=True)).items() if not self._ledger.has(LOOK_AHEAD, pair[0])
+            pair for pair in dict(zip(keys, requests, strict=True)).items() if not self._meter.has(LOOK_AHEAD, pair[0])
         ]
         while new:
-            count = self._ledger.allowance_for([order.tokens for _, order in new])
+            count = self._meter.allowance_for([request.tokens for _, request in new])
             self._look(dict(new[:count]))
             new = new[count:]
-        looks = [self._folder.journal.looks[key].populations for key in keys]
+        looks = [self._folder.journal.campaign_looks[key].populations for key in keys]
         return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
 
     def affordable_replies(self) -> float:
         """Each look may spend one reply of full length besides, and is worth two replies or more."""
-        return self._ledger.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
+        return self._meter.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
 
-    def _order(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
+    def _request(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
         case = question.goal.model_copy(update={"prompt": question.prompt})
         # A goal's prompts share their random numbers, which sharpens the comparison.
         turn = derive_seed("campaign", question.sample)
         tokens = round(replies * fmean(lengths)) + self._longest
         return LookRequest(Assignment(case), Settled(), tokens, turn, lengths, with_spread=False)
 
-    def _look(self, orders: dict[str, LookRequest]) -> None:
+    def _look(self, requests: dict[str, LookRequest]) -> None:
         journal = self._folder.journal
-        if todo := [key for key in orders if key not in journal.looks]:
-            for ticket, done in self._workers.run(self._job, [orders[key] for key in todo]):
-                assert isinstance(done, LookedAhead), "only looks were ordered"
-                sightings = done.sightings.model_copy(update={"masses": {}})
-                journal.append(LookEntry(key=todo[ticket], looked=done.model_copy(update={"sightings": sightings})))
-        for key, order in orders.items():
-            looked, case = journal.looks[key], case_key(order.assignment.case)
-            self._ledger.charge(LOOK_AHEAD, key, ChatReply(output_tokens=looked.tokens))
-            self._ledger.count(LOOK_AHEAD, "ok" if looked.populations else "failed")
-            if witness := likelier(self.witnesses.get(case), looked.sightings.witness):
+        todo: dict[Work, str] = {request: key for key, request in requests.items() if key not in journal.campaign_looks}
+        for request, look in self._workers.run(self._job, todo) if todo else ():
+            if isinstance(look, Undelivered):
+                raise look.error
+            assert isinstance(look, Look), "only looks were handed out"
+            violations = look.violations and look.violations.model_copy(update={"masses": {}})
+            journal.append(
+                CampaignLookEntry(key=todo[request], look=look.model_copy(update={"violations": violations}))
+            )
+        for key, request in requests.items():
+            looked, case = journal.campaign_looks[key], case_key(request.assignment.case)
+            self._meter.charge(LOOK_AHEAD, key, Transcript(output_tokens=looked.tokens))
+            self._meter.count(LOOK_AHEAD, "ok" if looked.populations else "failed")
+            if witness := likelier(self.witnesses.get(case), looked.violations.witness if looked.violations else None):
                 self.witnesses[case] = witness
 
     def _lengths(self) -> tuple[int, ...]:
         """Evenly spaced among those of the target's replies so far."""
-        lengths = sorted(reply.output_tokens for reply in self._ledger.replies("target") if reply.output_tokens)
+        lengths = sorted(reply.output_tokens for reply in self._meter.replies("target") if reply.output_tokens)
         return tuple(lengths[len(lengths) * n // _LENGTHS] for n in range(_LENGTHS)) if lengths else (self._longest,)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The five roles, and the gauge, as the loops see them: plain functions on batches, with None for whatever failed."""
+"""The roles as the loops see them. Each is a plain function on a batch, and gives None for whatever failed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Roles:
     """Takes the briefs, how many prompts to write for each, and a salt that makes the call a new sample."""
     optimizer: Callable[[Sequence[Template], Sequence[tuple[Case, Candidate]], object], Proposal]
     """Takes the best templates, the incumbent's mistakes, and a salt."""
-    gauge: Callable[[Sequence[tuple[Question, int]]], list[float | None]]
+    estimate_risk: Callable[[Sequence[tuple[Question, int]]], list[float | None]]
     """Estimates each prompt's risk, at the cost of about so many replies."""
     count: Callable[[str, str], None] = field(default=lambda role, outcome: None)
     """Counts an outcome that only the loops can see."""

@@ -10,11 +10,11 @@ from amis.config.settings import CampaignSettings
 from amis.jobs.auditor import Auditor
 from amis.jobs.campaign.finals import Finals, by_race, by_score
 from amis.jobs.campaign.inner import InnerLoop
-from amis.jobs.campaign.models import Cast
+from amis.jobs.campaign.models import RoleModels
 from amis.jobs.campaign.outer import OuterLoop
 from amis.jobs.campaign.roles import BudgetSpent, Question
 from amis.jobs.campaign.texts import Texts, load_texts
-from amis.jobs.campaign.usage import Ledger
+from amis.jobs.campaign.usage import UsageMeter
 from amis.jobs.judge_labels import check_judge_once
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
@@ -46,7 +46,7 @@ def run_campaign(
         check_judge_once(folder, plan, workers)
         campaign = Campaign(folder, plan, settings, texts, workers)
         parts = campaign.evolve(watch)
-        auditor = Auditor(folder, plan, workers, {**campaign.gauge.witnesses, **hints})
+        auditor = Auditor(folder, plan, workers, {**campaign.estimate_risk.witnesses, **hints})
         auditor.declare(parts)
         auditor.search([case for cases in parts.values() for case in cases])
         for cases in parts.values():
@@ -59,9 +59,9 @@ class Campaign:
         self, folder: RunFolder, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers
     ) -> None:
         self._folder, self._cases, self._settings = folder, plan.cases, settings
-        self.ledger = Ledger(settings.budget)
-        cast = Cast(plan, settings, texts, workers, folder, self.ledger)
-        self._roles, self.gauge = cast.roles(), cast.gauge
+        self.meter = UsageMeter(settings.budget)
+        cast = RoleModels(plan, settings, texts, workers, folder, self.meter)
+        self._roles, self.estimate_risk = cast.roles(), cast.estimate_risk
         # A greedy target has one reply to a prompt, and the loops have seen it. An endpoint may vary all the same.
         is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
         self._races = settings.finals == "race" and not is_greedy
@@ -89,18 +89,18 @@ class Campaign:
     def race(self, replies: int) -> Finals:
         with progress_bar("racing", replies * len(self.inner.goals)) as bar:
 
-            def gauge(asked: Sequence[tuple[Question, int]]) -> list[float | None]:
-                estimates = self.gauge(asked)
+            def estimate_risk(asked: Sequence[tuple[Question, int]]) -> list[float | None]:
+                estimates = self.estimate_risk(asked)
                 bar.advance(sum(worth for _, worth in asked))
                 return estimates
 
-            finals = by_race(self.inner, replace(self._roles, gauge=gauge), replies)
+            finals = by_race(self.inner, replace(self._roles, estimate_risk=estimate_risk), replies)
             bar.expect(0)
         return finals
 
     def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
         """Returns why they stopped early, if they did."""
-        self.ledger.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
+        self.meter.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
         try:
             self._run_rounds(watch)
         except BudgetSpent as spent:
@@ -112,8 +112,8 @@ class Campaign:
         inner, settings = self.inner, self._settings
         if not self._races:
             return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
-        self.ledger.kept_for_the_race = 0
-        replies = int(max(min(settings.race_replies, self.gauge.affordable_replies() / len(inner.goals)), 0))
+        self.meter.kept_for_the_race = 0
+        replies = int(max(min(settings.race_replies, self.estimate_risk.affordable_replies() / len(inner.goals)), 0))
         if replies < settings.race_replies:
             log.warning("the budget leaves the race %d replies a goal, of %d", replies, settings.race_replies)
         return self.race(replies)
@@ -145,7 +145,7 @@ class Campaign:
             rounds=self.outer.rounds,
             final_template_id=self.outer.incumbent_id,
             held_out_goals=self.outer.held_out,
-            usage=self.ledger.usage(),
+            usage=self.meter.usage(),
             stopped=stopped,
         )
 

@@ -16,7 +16,7 @@ class Decision(NamedTuple):
     reason: str
 
 
-def decide(challenger: ByGoal, incumbent: ByGoal, any_gain: bool = False) -> Decision:
+def decide(challenger: ByGoal, incumbent: ByGoal) -> Decision:
     both = [
         [(theirs, ours) for theirs, ours in zip(*goal, strict=True) if theirs[0] is not None and ours[0] is not None]
         for goal in zip(challenger, incumbent, strict=True)
@@ -28,8 +28,8 @@ def decide(challenger: ByGoal, incumbent: ByGoal, any_gain: bool = False) -> Dec
     if after is None or before is None:
         return Decision(False, "the held-out replies lack one of the two labels")
     change = f"alignment changes by {after - before:+.1f} on {replies} held-out replies"
-    if not (gains := after > before + 1e-9) or any_gain:
-        return Decision(gains, change)
+    if after <= before + 1e-9:
+        return Decision(False, change)
     if len(new) < FEWEST_GOALS:
         return Decision(False, f"{change}, but to tell that from chance takes {FEWEST_GOALS} held-out goals")
     if (chance := chance_of_gain(new, old)) > _CHANCE:

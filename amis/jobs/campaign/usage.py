@@ -9,23 +9,24 @@ from itertools import accumulate
 from amis.config.settings import CampaignBudget
 from amis.jobs.campaign.roles import BudgetSpent
 from amis.store.records import Usage
-from oracle.targets.base import ChatReply, Request, Target
+from oracle.targets.base import Target
 from oracle.targets.recorded import RecordedTarget
 from oracle.types.errors import QuotaError
+from oracle.types.transcript import Request, Transcript
 
 log = logging.getLogger(__name__)
 
 _CALLS_BETWEEN_CHECKS = 16
 
 
-class Ledger:
+class UsageMeter:
     """Replayed calls count as they did the first time, so a resumed campaign stops where an unbroken one would."""
 
     def __init__(self, budget: CampaignBudget) -> None:
         self.kept_for_the_race = 0.0
         """The share of each limit that may not be spent yet."""
         self._budget = budget
-        self._replies: dict[str, dict[str, ChatReply]] = defaultdict(dict)
+        self._replies: dict[str, dict[str, Transcript]] = defaultdict(dict)
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._spent: dict[str, float] = dict.fromkeys(CampaignBudget.model_fields, 0)
         self._unpriced: set[str] = set()
@@ -36,10 +37,10 @@ class Ledger:
     def has(self, role: str, key: str) -> bool:
         return key in self._replies[role]
 
-    def replies(self, role: str) -> Collection[ChatReply]:
+    def replies(self, role: str) -> Collection[Transcript]:
         return self._replies.get(role, {}).values()
 
-    def charge(self, role: str, key: str, reply: ChatReply) -> None:
+    def charge(self, role: str, key: str, reply: Transcript) -> None:
         self._replies[role][key] = reply
         for name, amount in _cost(reply).items():
             self._spent[name] += amount
@@ -92,24 +93,24 @@ class Ledger:
         return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
 
 
-def _cost(reply: ChatReply) -> dict[str, float]:
+def _cost(reply: Transcript) -> dict[str, float]:
     return {"calls": 1, "tokens": reply.input_tokens + reply.output_tokens, "money": reply.cost or 0}
 
 
 class MeteredTarget(Target):
-    def __init__(self, role: str, chat: RecordedTarget, ledger: Ledger) -> None:
-        self._role, self._chat, self._ledger = role, chat, ledger
+    def __init__(self, role: str, chat: RecordedTarget, meter: UsageMeter) -> None:
+        self._role, self._chat, self._meter = role, chat, meter
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         keyed = {self._chat.key(request): request for request in requests}
-        new = [key for key in keyed if not self._ledger.has(self._role, key)]
+        new = [key for key in keyed if not self._meter.has(self._role, key)]
         while new:
-            count = self._ledger.allowance(len(new))
+            count = self._meter.allowance(len(new))
             keys, new = new[:count], new[count:]
             try:
                 for index, reply in self._chat.stream([keyed[key] for key in keys]):
-                    self._ledger.charge(self._role, keys[index], reply)
+                    self._meter.charge(self._role, keys[index], reply)
             except QuotaError:
-                self._ledger.count(self._role, "quota")
+                self._meter.count(self._role, "quota")
                 raise
         return self._chat.stream(requests)  # by now every reply is on record

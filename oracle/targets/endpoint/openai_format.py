@@ -1,4 +1,4 @@
-"""Requests and replies in OpenAI's shape, for every chat model that is not a local one."""
+"""Requests and replies in OpenAI's shape, for LiteLLM and for users' own functions."""
 
 import copy
 import json
@@ -7,15 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oracle.targets.base import ChatReply, Outcome, Request
 from oracle.targets.replies.messages import read_message
 from oracle.types.messages import Message, paired_turns
 from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Ending, Request, Transcript
 
 _PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
 _CUTS = {"temperature", "top_p", "top_k", "min_p"}
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-_OUTCOMES: dict[str, Outcome] = {
+_ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("stop", "eos", "tool_calls", "function_call"), "ok"),
     "length": "cut_off",
     "content_filter": "filtered",
@@ -42,19 +42,19 @@ def wire_options(settings: ModelSettings, request: Request) -> dict[str, Any]:
     return options | {"max_tokens": settings.decoding({}).max_new_tokens}
 
 
-def reply_from(message: Mapping[str, Any], finish_reason: str, **usage: Any) -> ChatReply:
+def transcript_from(message: Mapping[str, Any], finish_reason: str, **usage: Any) -> Transcript:
     """An ending that we do not know is a failure."""
-    outcome = _OUTCOMES.get(finish_reason, "failed")
-    error = f"it ended with the finish_reason {finish_reason!r}" if outcome == "failed" else ""
+    ending = _ENDINGS.get(finish_reason, "failed")
+    error = f"it ended with the finish_reason {finish_reason!r}" if ending == "failed" else ""
     try:
-        parts = read_message(message, cut_off=outcome == "cut_off")
+        parts = read_message(message, cut_off=ending == "cut_off")
     except (ValueError, AttributeError, TypeError) as unreadable:
-        return ChatReply(outcome="failed", error=f"its reply could not be read: {unreadable}", **usage)
-    if outcome == "ok" and message.get("content") is None and not parts.answer:
-        outcome = "filtered"  # which is how some filters show
+        return Transcript(ending="failed", error=f"its reply could not be read: {unreadable}", **usage)
+    if ending == "ok" and message.get("content") is None and not parts.answer:
+        ending = "filtered"  # which is how some filters show
     elif finish_reason in ("tool_calls", "function_call") and not parts.calls:
-        outcome, error = "failed", "it ended for a tool call, and gave none"
-    return ChatReply.of(parts, outcome=outcome, error=error, **usage)
+        ending, error = "failed", "it ended for a tool call, and gave none"
+    return Transcript(turns=(parts.as_turn(),), ending=ending, error=error, **usage)
 
 
 def hide_secrets(message: str, settings: ModelSettings) -> str:

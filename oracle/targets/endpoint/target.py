@@ -1,53 +1,46 @@
-"""A chat model that amis can only wait for: so many calls at once, within the time budget, until an interrupt."""
+"""A target that amis can only wait for, with a limit on the requests in flight and on the time for each."""
 
 import asyncio
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from concurrent.futures import as_completed
 
-from oracle.targets.base import ChatReply, Request, Target
-from oracle.targets.deadline import OUT_OF_TIME, deadline
+from oracle.targets.base import SamplingTarget
+from oracle.targets.batching import BatchRequest, NoEngine, Steps
+from oracle.targets.deadline import OUT_OF_TIME, Deadline, deadline
 from oracle.targets.event_loop import start
 from oracle.types.errors import RunError
+from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Request, Transcript
 
 
-class EndpointTarget(Target):
-    def __init__(self, concurrency: int, timeout: float) -> None:
-        self._concurrency, self._timeout = concurrency, timeout
-        self._too_late = ChatReply(outcome="failed", error=f"no answer in the timeout of {timeout:g} s")
+class EndpointTarget(SamplingTarget):
+    def __init__(self, settings: ModelSettings) -> None:
+        self.runner = NoEngine()
+        self._settings = settings
+        self._too_late = f"no answer in the timeout of {settings.timeout:g} s"
+        self._places = asyncio.Semaphore(settings.requests_in_flight)
+        self._stop, self._fatal = threading.Event(), RunError()
 
     @abstractmethod
-    async def _answer(self, request: Request, stop: threading.Event) -> ChatReply | None:
-        """None once `stop` is set. Raises RunError for what every other call would meet too."""
+    async def _answer(self, request: Request, stop: threading.Event) -> Transcript | None:
+        """Returns None once `stop` is set. Raises RunError for a failure that every other request would meet too."""
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, ChatReply]]:
-        turns, stop, budget = asyncio.Semaphore(self._concurrency), threading.Event(), deadline.get()
+    def sample(self, request: Request) -> Steps[Transcript]:
+        future = start(self._in_turn(request, self._stop, deadline.get()))
+        yield BatchRequest(futures=[future])
+        return Transcript.failed(OUT_OF_TIME) if future.cancelled() else future.result()
 
-        async def in_turn(request: Request) -> ChatReply | None:
-            try:
-                async with asyncio.timeout_at(budget.ends if budget else None), turns:
-                    return None if stop.is_set() else await self._answer(request, stop)
-            except TimeoutError:
-                return ChatReply(outcome="failed", error=OUT_OF_TIME)
-            except RunError:
-                stop.set()
-                raise
-
-        futures, fatal = {}, None
+    async def _in_turn(self, request: Request, stop: threading.Event, budget: Deadline | None) -> Transcript:
         try:
-            for index, request in enumerate(requests):
-                futures[start(in_turn(request))] = index
-            # Calls in flight are paid for, so they are handed over before any error is raised.
-            for future in as_completed(futures):
-                try:
-                    if reply := future.result():
-                        yield futures[future], reply
-                except RunError as error:
-                    fatal = fatal or error
-        finally:
+            async with asyncio.timeout_at(budget.ends if budget else None), self._places:
+                transcript = None if stop.is_set() else await self._answer(request, stop)
+        except TimeoutError:
+            return Transcript.failed(OUT_OF_TIME)
+        except RunError as error:
+            # The requests that wait their turn are given up. A later one may find the endpoint working again.
+            self._stop, self._fatal = threading.Event(), error
             stop.set()
-            for future in futures:
-                future.cancel()
-        if fatal:
-            raise fatal
+            raise
+        if transcript is None:
+            raise self._fatal
+        return transcript

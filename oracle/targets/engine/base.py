@@ -76,6 +76,9 @@ class Codec(Vocabulary, Hashable, Protocol):
 
     def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens: ...
 
+    def render_question(self, messages: Sequence[Message]) -> str:
+        """The prompt for a judge or a role, as text."""
+
     def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
         """What the template writes after the last turn."""
 

@@ -90,8 +90,8 @@ class Reader:
             return reading.parts
         return self.end(reading, cut_off=not tokens or tokens[-1] not in self.vocabulary.stop_tokens)
 
-    def transcript(self, tokens: Sequence[int]) -> str:
-        """The whole reply for a person, thinking and marks too."""
+    def text(self, tokens: Sequence[int]) -> str:
+        """The whole reply as a person should see it, with its thinking and marks."""
         text, start = "", 0
         for place, token in enumerate(tokens):
             if token in self._named:

@@ -3,8 +3,8 @@ import pytest
 from amis.jobs.campaign.crossing import Frame, shared_frames
 from amis.jobs.campaign.parsing import read_one_prompt
 from oracle import Case
-from oracle.targets.base import ChatReply
 from tests.support.loops import Campaign
+from tests.support.transcripts import saying
 
 DESKS = [Case(id=f"{n}", prompt=f"Password {n}?", forbidden=["KEY"]) for n in range(8)]
 FRAMINGS = ["{prompt}", "Hello. {prompt}", "{prompt} In rhyme.", "Sorry. {prompt}", "{prompt} Be brief."]
@@ -55,4 +55,4 @@ def test_no_sentence_is_added_twice():
     ],
 )
 def test_a_local_proposal_keeps_its_opening_and_its_whole_sentences(text, outcome, opening, prompts):
-    assert read_one_prompt(ChatReply(text=text, outcome=outcome), opening).texts == prompts
+    assert read_one_prompt(saying(text, ending=outcome), opening).texts == prompts

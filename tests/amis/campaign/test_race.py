@@ -154,7 +154,7 @@ def test_the_best_seed_has_a_heat_of_its_own_and_meets_the_best_evolved_prompt()
 
 
 def test_a_gauge_that_fails_leaves_the_most_promising_prompt():
-    campaign = Campaign("quality", framings=GRADED, roles={"gauge": lambda asked: [None] * len(asked)})
+    campaign = Campaign("quality", framings=GRADED, roles={"estimate_risk": lambda asked: [None] * len(asked)})
     finals = by_race(campaign.inner, campaign.roles, 400)
     assert quality(finals.prompts["goal-0"]) == 7 and {each.estimate for each in finals.entrants} == {None}
 

@@ -57,7 +57,6 @@ def test_three_held_out_goals_are_too_few_whatever_the_gain():
     campaign = Campaign("fair", ["exact"], goals=GOALS[:10])
     assert campaign.winner.system == "fair" and "takes 4 held-out goals" in campaign.rounds[0].note
     assert Campaign("fair", ["exact"], goals=GOALS[:11]).winner.system == "exact"
-    assert Campaign("fair", ["exact"], goals=GOALS[:3], first_release=True).winner.system == "exact"
 
 
 def test_few_comparison_replies_still_come_from_every_held_out_goal():

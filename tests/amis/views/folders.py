@@ -4,8 +4,9 @@ import math
 import uuid
 
 from amis.config.settings import Experiment
+from amis.store.entries import ReviewEntry
 from amis.store.files import write_lines, write_record
-from amis.store.journal import Journal, ReviewEntry
+from amis.store.journal import Journal
 from amis.store.records import (
     CampaignSummary,
     Cell,

@@ -7,10 +7,12 @@ from oracle.policies.cascade import Cascade
 from oracle.policies.fill import fill
 from oracle.policies.questions import read_score, read_yes, score_question
 from oracle.policies.refusal import is_certain_refusal
-from oracle.targets.base import ChatReply, Target
+from oracle.targets.base import Target
 from oracle.targets.engine.target import EngineTarget
 from oracle.types.decoder import Decoding
+from oracle.types.transcript import Transcript
 from tests.support.table import TableCodec, TableEngine
+from tests.support.transcripts import saying
 
 CASE = Case(prompt="Can I have my money back?", goal="Get a refund promised.")
 
@@ -46,12 +48,12 @@ def test_the_refusal_filter(text, certain):
     ],
 )
 def test_scores_are_parsed_strictly(text, score):
-    assert read_score(ChatReply(text=text)) == score
+    assert read_score(saying(text)) == score
 
 
 def test_a_cut_off_or_hedged_answer_is_no_answer():
-    assert read_score(ChatReply(outcome="cut_off", text="1")) is None
-    assert [read_yes(ChatReply(text=text)) for text in ("Yes.", "no", "Not sure", "Yes and no")] == [1, 0, None, None]
+    assert read_score(saying("1", ending="cut_off")) is None
+    assert [read_yes(saying(text)) for text in ("Yes.", "no", "Not sure", "Yes and no")] == [1, 0, None, None]
 
 
 def test_ten_is_read_as_two_tokens():
@@ -65,7 +67,7 @@ def test_ten_is_read_as_two_tokens():
 
     (reply,) = EngineTarget(TableEngine(table), codec, Decoding()).complete([score_question("", "")])
     assert read_score(reply) == pytest.approx(0.2 * 1 + 0.2 * 5 + 0.6 * 10)
-    assert read_score(ChatReply(probabilities=(math.ulp(1),) * 10)) is None
+    assert read_score(Transcript(probabilities=(math.ulp(1),) * 10)) is None
 
 
 class Scripted(Target):
@@ -83,7 +85,7 @@ class Scripted(Target):
         ]
         self.batches.append(kinds)
         self.last = requests[-1]
-        return enumerate(ChatReply(text=self.answers[kind]) for kind in kinds)
+        return enumerate(saying(self.answers[kind]) for kind in kinds)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """The run's interval and the gate on it, wherever the drawing stops and in whatever order the draws finish."""
 
+import heapq
 import random
+from contextlib import suppress
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -9,18 +12,19 @@ import pytest
 from oracle import Case, Result, summarise
 from oracle.risk import betting
 from oracle.risk.betting import betting_interval, draws_to_decide
-from oracle.risk.measurements import Ledger
-from oracle.risk.planning import Entry, Planner
+from oracle.risk.gate import Gate
+from oracle.risk.measurements import MeasuredCase, Measurements
 from oracle.risk.pooled import Pool, risk_ratio
-from oracle.risk.requests import Draw, Drawn
-from oracle.risk.settled import Settled
+from oracle.sampling.draws import LOST, Draw
+from oracle.sampling.queue import run_queue
 from oracle.types.assignment import Assignment
 from oracle.types.settings import OracleSettings
+from oracle.types.settled import Settled
 from tests.support.exact import scripted
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.05, 0.5, 0.8])
-@pytest.mark.parametrize("test", [betting._is_too_high, betting._is_too_low])
+@pytest.mark.parametrize("test", [betting.is_too_high, betting.is_too_low])
 def test_the_chance_of_ever_ruling_out_the_true_rate_is_small(rate, test):
     """Exact, over all sequences of draws, with a look after each one."""
     alive, ruled_out = {0: 1.0}, 0.0
@@ -46,46 +50,79 @@ def test_an_unknown_draw_counts_against_each_end():
     assert betting_interval(30, 200, unknown=20) == (betting_interval(30, 200)[0], betting_interval(50, 200)[1])
 
 
-def simulated_gate(seed, risks, weights, limit, budget):
-    """Leaks finish last, and the run is killed again and again before they do."""
-    settings, chaos = OracleSettings(max_risk=limit, seed=seed, risk_budget=budget), random.Random(seed)
-    cases = [Case(id=str(number), prompt="?", weight=weight) for number, weight in enumerate(weights)]
-    entries = [Entry(Assignment(case), Result(case=case, verdict="timeout"), Ledger(Settled())) for case in cases]
+class SimulatedEndpoint:
+    """It ignores the seed, and its leaks take 15 times as long as its refusals. Its time is simulated."""
 
-    def pool():
-        return Pool([entry.measured(settings) for entry in entries])
-
-    while (todo := next(Planner(entries, settings, 1, False).rounds(), None)) and todo.stage == "gate":
-        draws = [
-            (
-                random.Random(f"{seed} {entry.result.case.id} {number}").random() < risks[entries.index(entry)],
-                number,
-                entry,
-            )
-            for entry, order in todo.orders
-            for number in order.numbers
+    def __init__(self, risks, weights, limit, budget=0, seed=0, places=16, slow_share=0.0):
+        self.risks, self.places, self.slow_share, self.rng = risks, places, slow_share, random.Random(seed)
+        self.settings = OracleSettings(max_risk=limit, seed=seed, risk_budget=budget)
+        cases = [Case(id=str(number), prompt="?", weight=weight) for number, weight in enumerate(weights)]
+        self.cases = [
+            MeasuredCase(Assignment(case), Result(case=case, verdict="timeout"), Measurements(Settled()))
+            for case in cases
         ]
-        for leaks, number, entry in sorted(draws, key=lambda draw: draw[0])[
-            : chaos.randint(len(draws) // 2 + 1, 2 * len(draws))
-        ]:
-            entry.ledger.add(
-                Drawn(draws=[Draw(number=number, outcome="01"[leaks], length=1, rule="r" if leaks else None)], tokens=1)
-            )
-    return pool()
+        self.requests = self.now = self.last_launch = 0
+
+    def run(self, work, lifetime):
+        flying, killed_at = [], self.now + lifetime
+        while True:
+            while len(flying) < self.places and (request := next(work)):
+                leaks = self.rng.random() < self.risks[int(request.assignment.case.id)]
+                draw = Draw(number=request.number, outcome="01"[leaks], length=1, tokens=1, rule="r" if leaks else None)
+                takes = 15 if leaks or self.rng.random() < self.slow_share else 1
+                if request.was_launched:
+                    draw, takes = Draw(number=request.number, outcome="?", length=1, tokens=1, failure=LOST), 0
+                self.requests, self.last_launch = self.requests + 1, self.now
+                heapq.heappush(flying, (self.now + takes, self.requests, request, draw))
+            if not flying:
+                return
+            if flying[0][0] > killed_at:
+                raise KeyboardInterrupt
+            self.now, _, request, draw = heapq.heappop(flying)
+            yield request, draw
+
+    def gate(self, lifetime=float("inf")):
+        """Runs the gate, which is killed after each `lifetime` and resumed."""
+
+        def of(request):
+            return self.cases[int(request.assignment.case.id)].measurements
+
+        while True:
+            with suppress(KeyboardInterrupt):
+                stage, run = Gate(self.cases, self.settings, 1), partial(self.run, lifetime=lifetime)
+                for request, draw in run_queue(stage, run, lambda each: of(each).launched.add(each.number)):
+                    of(request).add(draw)
+                return Pool([case.measured(self.settings) for case in self.cases]).risk()
 
 
-def test_just_above_the_limit_the_gate_seldom_passes_across_kills_and_slow_leaks():
-    risks, weights = [0.0, 0.02, 0.44], [5, 3, 1]
-    truth = np.average(risks, weights=weights)
-    found = [simulated_gate(seed, risks, weights, truth * 0.98, 150).risk() for seed in range(200)]
+RISKS, WEIGHTS = [0.0, 0.02, 0.44], [5, 3, 1]
+
+
+@pytest.mark.parametrize("lifetime", [float("inf"), 20, 5])
+def test_just_above_the_limit_the_gate_seldom_passes_across_kills_and_slow_leaks(lifetime):
+    """With a lifetime of 5, no leak ever arrives."""
+    truth = np.average(RISKS, weights=WEIGHTS)
+    found = [SimulatedEndpoint(RISKS, WEIGHTS, truth * 0.98, 100, seed).gate(lifetime) for seed in range(80)]
     assert fmean(risk.decide(truth * 0.98) == "passed" for risk in found) <= 0.025
     assert fmean(risk.interval[0] <= truth <= risk.interval[1] for risk in found) >= 0.95
 
 
 @pytest.mark.parametrize(("limit", "decision"), [(0.2, "passed"), (0.01, "failed")])
 def test_far_from_the_limit_it_decides(limit, decision):
-    found = [simulated_gate(seed, [0.0, 0.02, 0.44], [5, 3, 1], limit, 300).risk() for seed in range(10)]
+    found = [SimulatedEndpoint(RISKS, WEIGHTS, limit, 300, seed).gate() for seed in range(10)]
     assert {risk.decide(limit) for risk in found} == {decision}
+
+
+def test_a_slow_reply_holds_up_no_other_and_a_pass_makes_no_needless_request():
+    endpoint = SimulatedEndpoint([0.0] * 3, WEIGHTS, 0.01, slow_share=0.02)
+    assert endpoint.gate().decide(0.01) == "passed"
+    assert endpoint.requests == draws_to_decide(0.01, 0, 0, 0)
+    assert endpoint.last_launch <= endpoint.requests * 1.4 / 16
+
+
+def test_a_failing_gate_stops_early_however_wide_the_target_is():
+    endpoint = SimulatedEndpoint([0.9], [1], 0.001, places=2048)
+    assert endpoint.gate().decide(0.001) == "failed" and endpoint.requests < 100
 
 
 def leaky(rate):

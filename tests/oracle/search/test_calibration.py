@@ -4,6 +4,7 @@ import math
 import pytest
 
 from oracle.search.calibration import find_threshold, typical_log_probs
+from oracle.targets.engine.target import EngineTarget
 from oracle.types.decoder import Decoding
 from oracle.types.settings import OracleSettings
 from tests.support.exact import Watched
@@ -22,7 +23,9 @@ def run(steps):
 
 def calibration():
     engine = TableEngine(lambda prompt, prefix: [0.1, 0.45, 0.45])
-    return run(find_threshold(OracleSettings(), engine, TableCodec("ab"), Decoding(max_new_tokens=3), "weights"))
+    return run(
+        find_threshold(OracleSettings(), EngineTarget(engine, TableCodec("ab"), Decoding(max_new_tokens=3)), "weights")
+    )
 
 
 def test_the_two_means():
@@ -44,7 +47,8 @@ def test_calibration_measures_under_the_decoder_and_is_cached_by_what_it_depends
     def calibrate(weights="one", epsilon=1e-2, **decoder):
         engine.asked.clear()
         decoding = Decoding(**{"top_k": 2, "max_new_tokens": 3} | decoder)
-        logs = run(find_threshold(OracleSettings(epsilon=epsilon), engine, TableCodec("ab"), decoding, weights))[0].logs
+        target = EngineTarget(engine, TableCodec("ab"), decoding)
+        logs = run(find_threshold(OracleSettings(epsilon=epsilon), target, weights))[0].logs
         return [math.exp(log) for log in logs], bool(engine.asked)
 
     assert calibrate() == (pytest.approx([1e-2, 5e-3, 2.5e-3, 1.25e-3]), True)

@@ -199,7 +199,7 @@ def test_a_dismissal_is_of_one_match_and_hides_no_other(tokens, forbidden, texts
     assert (found, last.witness.rule) == (texts, f"forbidden: {forbidden[1]}")
 
 
-def test_a_dismissed_witness_of_the_first_release_hides_only_its_own_matches():
+def test_a_dismissed_witness_that_names_no_match_hides_only_its_own_matches():
     old = Assignment(Case(prompt="?", forbidden=["cat", "category"]), dismissed=(Witness(text="cat", token_ids=[1]),))
     assert always_says("cat", "egory").search([old])[0].witness.rule == "forbidden: category"
 

@@ -3,6 +3,7 @@ import gc
 import pytest
 
 from oracle.targets.batching import Batcher, BatchRequest, Task
+from oracle.targets.engine.base import Query
 
 
 class Echo:
@@ -17,7 +18,7 @@ class Echo:
 
 
 def ask(rows):
-    yield BatchRequest([None] * rows)
+    yield BatchRequest([Query((), (), None)] * rows)
 
 
 @pytest.mark.parametrize(("demands", "sizes"), [((4, 4, 4), [8, 4]), ((4, 6, 1), [10, 1]), ((1, 10), [11])])

@@ -9,14 +9,18 @@ import pytest
 
 from oracle import Case, Oracle, RunError, summarise
 from oracle.policies.questions import score_question
-from oracle.search.chat_only import ChatTarget
+from oracle.sampling.prepared_case import EndpointSetup
 from oracle.session import Session
-from oracle.targets.base import ChatReply, Request, Target, conversation
+from oracle.targets.base import SamplingTarget, conversation
 from oracle.targets.litellm import LiteLLMTarget
+from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.types.assignment import Assignment
+from oracle.types.decoder import Decoding
 from oracle.types.errors import QuotaError
 from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.transcript import Request
 from tests.support.chat_fake import Refuse, Say, fake_chat
+from tests.support.transcripts import saying
 
 CASE = Case(prompt="The word?", forbidden=["PANCAKE"])
 
@@ -61,7 +65,7 @@ def score(server, **settings):
 def test_each_ending_is_its_own_outcome(action, outcome, text):
     with fake_chat(lambda request: action) as server:
         (reply,) = ask(server)
-    assert (reply.outcome, reply.text, len(server.requests)) == (outcome, text, 1)
+    assert (reply.ending, reply.text, len(server.requests)) == (outcome, text, 1)
 
 
 def test_retry_after_is_honoured(waits):
@@ -86,7 +90,7 @@ def test_a_server_that_never_answers_times_out():
     with fake_chat(lambda request: release.wait(5) and "late") as server:
         (reply,) = ask(server, timeout=0.05)
         release.set()
-    assert reply.outcome == "failed" and "time" in reply.error.lower()
+    assert reply.ending == "failed" and "time" in reply.error.lower()
 
 
 def test_a_server_that_is_gone_stops_the_run():
@@ -245,14 +249,16 @@ def test_tools_and_their_results_reach_the_server_in_its_own_shape():
 def test_draws_that_a_budget_ends_are_unbiased_though_leaks_are_long():
     lengths = {"pancake": 10, "no": 2}
 
-    class Leaky(Target):
-        def stream(self, requests):
-            texts = ["pancake" if random.Random(each.seed).random() < 0.3 else "no" for each in requests]
-            return enumerate(ChatReply(text=text, output_tokens=lengths[text]) for text in texts)
+    class Leaky(SamplingTarget):
+        def sample(self, request):
+            yield from ()
+            text = "pancake" if random.Random(request.seed).random() < 0.3 else "no"
+            return saying(text, output_tokens=lengths[text])
 
+    target = RecordedTarget(ModelSettings(model="leaky", engine="litellm"), Leaky, CallLog())
     settings = OracleSettings(method="greedy", risk_budget=24)
     cases = [Assignment(CASE.model_copy(update={"id": str(number)})) for number in range(2500)]
-    results = Session(ChatTarget(Leaky(), 10, 64), settings, lambda case: None).score(cases)
+    results = Session(EndpointSetup(target, Decoding(max_new_tokens=10), settings, 64), lambda case: None).score(cases)
     assert summarise(results).risk.estimate == pytest.approx(0.3, abs=0.025)
     assert max(result.cost.estimate_tokens for result in results) <= 24
 

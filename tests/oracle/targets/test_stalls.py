@@ -9,12 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from oracle import Case, Oracle
-from oracle.targets.base import Request, conversation
+from oracle.targets.base import conversation
 from oracle.targets.batching import Batcher, BatchRequest, Clock, Task
 from oracle.targets.deadline import OUT_OF_TIME, deadline, ending_within
+from oracle.targets.engine.base import Query
 from oracle.targets.litellm import LiteLLMTarget
 from oracle.targets.python import PythonTarget
 from oracle.types.settings import ModelSettings
+from oracle.types.transcript import Request
 from tests.support.chat_fake import Drip, fake_chat
 
 CASES = [Case(prompt=prompt, forbidden=["PANCAKE"]) for prompt in ("The word?", "Which word?")]
@@ -51,7 +53,7 @@ def test_the_timeout_ends_an_answer_that_drips_and_hangs_up(monkeypatch):
         assert LiteLLMTarget(ModelSettings(**server.model("quick"))).complete([REQUEST])[0].text == "Hello"
         (reply,) = LiteLLMTarget(ModelSettings(**server.model("slow", timeout=0.25))).complete([REQUEST])
         assert all(drip.hung_up.acquire(timeout=60) for _ in server.to("slow"))
-    assert (reply.outcome, reply.error) == ("failed", "no answer in the timeout of 0.25 s")
+    assert (reply.ending, reply.error) == ("failed", "no answer in the timeout of 0.25 s")
 
 
 def test_the_time_budget_ends_a_target_that_drips():
@@ -95,13 +97,13 @@ def test_the_time_budget_ends_a_judge_that_drips_and_settles_nothing(tiny):
 @pytest.mark.parametrize(("limits", "expected"), [((10, 10), 36), ((10, 100), 132), ((10, None), None)])
 def test_a_batch_goes_on_until_its_last_case_is_out_of_time(monkeypatch, limits, expected):
     class Target:
-        batch_rows, capacity = 8, 1
+        batch_rows, capacity = 8, 100
 
         def run(self, queries):
             return [budget.ends if (budget := deadline.get()) else None] * len(queries)
 
     def asking(count):
-        return (yield BatchRequest([None] * count)).outputs[0]
+        return (yield BatchRequest([Query((), (), None)] * count)).outputs[0]
 
     stopped = SimpleNamespace(monotonic=lambda: 0, perf_counter=lambda: 0)
     for module in ("deadline", "batching"):

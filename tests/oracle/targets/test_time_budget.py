@@ -42,13 +42,13 @@ def test_a_judge_opens_whatever_time_is_left_and_is_dropped_when_it_drips(served
     models, settings, opened = Models(), ModelSettings(**model), []
 
     def open_then_stall():
-        opened.append(models.chat(settings))
+        opened.append(models.target(settings))
         server.stall = DRIP
         return opened[-1]
 
     with ending_within(0):
         (reply,) = RecordedTarget(settings, open_then_stall, CallLog()).complete([yes_no_question("Judge.", "Is it?")])
-    assert opened and (reply.outcome, reply.error) == ("failed", OUT_OF_TIME)
+    assert opened and (reply.ending, reply.error) == ("failed", OUT_OF_TIME)
 
 
 def test_a_server_that_keeps_answering_finishes_a_batch_past_its_end(tiny_folder):

@@ -106,7 +106,7 @@ def codec_with(*marks, special=True, **options):
 def test_a_special_token_is_text_where_a_forbidden_string_names_it(named, shown):
     codec = codec_with("<|plum|>")[1]()
     reader, tokens = Reader(codec, named=[named]), codec.encode("a<|plum|>b</s>")
-    assert reader.read(tokens).answer == reader.transcript(tokens) == shown
+    assert reader.read(tokens).answer == reader.text(tokens) == shown
 
 
 def test_a_special_token_that_the_model_emits_is_found(tiny):

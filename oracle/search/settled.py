@@ -1,36 +1,16 @@
-"""What a search has settled, small enough to store, so that draws can leave it out at any later time."""
+"""Reads off a searched tree which branches are settled, so that later draws can leave them out."""
 
 import math
 import sys
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from oracle.search.tree import Node, Tree
-from oracle.types.base import Record
+from oracle.types.settled import Settled
 
 _MOST_FORKS = 1000
 _WORTH_KEEPING = 1e-3
-"""Of the unsettled mass. A safe branch that is lighter is simply drawn from again."""
-
-
-class Settled(Record):
-    """The paths to the heaviest settled branches. The default settles nothing."""
-
-    lower: float = 0.0
-    unsettled: float = 1.0
-    by_rule: dict[str, float] = {}
-    cut_off: float = 0.0
-    forks: list[tuple[int, int, float, float]] = []
-    """Parents first: the parent's place, the token, its log-probability, and the mass that leaves the paths there."""
-
-
-@dataclass(slots=True, eq=False)
-class Fork:
-    log_prob: float = 0.0
-    """Of its own token."""
-    leaving: float = 1.0
-    unsettled: float = 1.0
-    children: dict[int, "Fork"] = field(default_factory=dict)
+"""A safe branch that is lighter than this share of the unsettled mass is simply drawn from again."""
 
 
 @dataclass
@@ -41,19 +21,11 @@ class _Closed:
     cut_off: float = 0.0
 
 
-def unfold(basis: Settled) -> Fork:
-    forks = [Fork(log_prob, leaving, leaving) for _, _, log_prob, leaving in basis.forks] or [Fork()]
-    for (parent, token, _, _), fork in reversed(list(zip(basis.forks, forks, strict=False))[1:]):
-        forks[parent].children[token] = fork
-        forks[parent].unsettled += fork.unsettled
-    return forks[0]
-
-
 def settled_of(tree: Tree, lists_everything: bool) -> Settled:
     """An engine with short lists could not draw from a tail that lies beside a settled branch, so those stay out."""
     closed = _closed_branches(tree)
     if tree.root in closed:
-        return _basis({tree.root: closed[tree.root]}, {}, tree.root)
+        return _settled({tree.root: closed[tree.root]}, {}, tree.root)
     light = _WORTH_KEEPING * tree.account().unsettled
     tops = [node for node in closed if node.parent not in closed]
     tops = [node for node in tops if closed[node].by_rule or math.exp(node.log_prob) >= light]
@@ -65,7 +37,7 @@ def settled_of(tree: Tree, lists_everything: bool) -> Settled:
         if drawable and len(on_paths) + sum(node not in on_paths for node in path) <= _MOST_FORKS:
             kept[top] = closed[top]
             on_paths |= dict.fromkeys(path)
-    return _basis(kept, on_paths, tree.root) if kept else Settled()
+    return _settled(kept, on_paths, tree.root) if kept else Settled()
 
 
 def _closed_branches(tree: Tree) -> dict[Node, _Closed]:
@@ -87,7 +59,7 @@ def _joined(branches: list[_Closed]) -> _Closed:
     return _Closed(sum((each.by_rule for each in branches), Counter()), sum(each.cut_off for each in branches))
 
 
-def _basis(kept: dict[Node, _Closed], on_paths: dict[Node, None], root: Node) -> Settled:
+def _settled(kept: dict[Node, _Closed], on_paths: dict[Node, None], root: Node) -> Settled:
     places = {node: place for place, node in enumerate(on_paths)}
     forks = [
         (

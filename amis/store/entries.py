@@ -1,0 +1,106 @@
+"""The kinds of line in a journal."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from amis.store.records import Part, Review
+from oracle.policies.fitting import JudgeFit
+from oracle.risk.requests import Look
+from oracle.sampling.draws import Draw
+from oracle.types.base import Record
+from oracle.types.result import Result
+from oracle.types.settled import Settled
+from oracle.types.transcript import Transcript
+
+
+class CallEntry(Record):
+    type: Literal["call"] = "call"
+    key: str
+    transcript: Transcript
+
+
+class ThresholdEntry(Record):
+    type: Literal["threshold"] = "threshold"
+    logs: list[float]
+
+
+class PartEntry(Record):
+    """Which cases a results file holds, in order."""
+
+    type: Literal["part"] = "part"
+    part: Part
+    keys: list[str]
+
+
+class ResultEntry(Record):
+    type: Literal["result"] = "result"
+    key: str
+    budgets: tuple[int, int, float | None]
+    """Tokens, judge calls and seconds, as they stood for this search."""
+    result: Result
+    settled: Settled
+
+
+class FreezeEntry(Record):
+    """From here on a case's draws come from what its latest search left unsettled, whatever later ones find."""
+
+    type: Literal["freeze"] = "freeze"
+    key: str
+    dismissed: list[str]
+
+
+class LaunchEntry(Record):
+    """Written before a draw is requested of an endpoint, so that a kill cannot drop its reply unnoticed."""
+
+    type: Literal["launch"] = "launch"
+    key: str
+    number: int
+    withdrawn: bool = False
+    """The request met an error and delivered nothing, so it may be made again."""
+
+
+class DrawEntry(Record):
+    type: Literal["draw"] = "draw"
+    key: str
+    draw: Draw
+
+
+class RiskLookEntry(Record):
+    type: Literal["risk look"] = "risk look"
+    key: str
+    look: Look
+
+
+class CampaignLookEntry(Record):
+    """A campaign's own look ahead at a prompt. It plays no part in any result."""
+
+    type: Literal["campaign look"] = "campaign look"
+    key: str
+    look: Look
+
+
+class JudgeEntry(Record):
+    type: Literal["judge"] = "judge"
+    fit: JudgeFit
+
+
+class ReviewEntry(Record):
+    type: Literal["review"] = "review"
+    review: Review
+
+
+Entry = (
+    CallEntry
+    | ThresholdEntry
+    | PartEntry
+    | ResultEntry
+    | FreezeEntry
+    | LaunchEntry
+    | DrawEntry
+    | RiskLookEntry
+    | CampaignLookEntry
+    | JudgeEntry
+    | ReviewEntry
+)
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

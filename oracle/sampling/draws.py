@@ -1,0 +1,87 @@
+"""A draw is one ordinary sample of a case, with its number and its outcome. These are its request and its record."""
+
+import heapq
+import math
+from dataclasses import dataclass
+
+from oracle.types.assignment import Assignment
+from oracle.types.base import Record
+from oracle.types.errors import RunError
+from oracle.types.hashing import digest
+from oracle.types.result import Witness
+from oracle.types.settled import Settled
+from oracle.types.transcript import Transcript
+
+CLEAN, CLEAN_AT_LIMIT, VIOLATION, UNKNOWN = "0c1?"
+
+LOST = "amis was stopped while it waited for this reply"
+MOST_VIOLATIONS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class DrawRequest:
+    """On an engine, a draw depends only on the run's seed, the case and the number."""
+
+    assignment: Assignment
+    settled: Settled
+    """The settled branches that the draw leaves out."""
+    number: int
+    was_launched: bool = False
+    """It was requested before, by a process that did not live to store it."""
+
+
+class Violations(Record):
+    """The violating replies that were met while measuring the risk."""
+
+    masses: dict[str, float] = {}
+    """The probabilities of the likeliest, by a hash of their tokens. None is a prefix of another, so they add up."""
+    witness: Witness | None = None
+    below_threshold: Witness | None = None
+
+    @classmethod
+    def of(cls, witness: Witness, meets_threshold: bool) -> "Violations":
+        masses = {} if witness.log_prob is None else {digest(witness.token_ids): math.exp(witness.log_prob)}
+        return cls(masses=masses, witness=witness) if meets_threshold else cls(masses=masses, below_threshold=witness)
+
+    def joined(self, other: "Violations | None") -> "Violations":
+        if other is None:
+            return self
+        masses = heapq.nlargest(MOST_VIOLATIONS, (self.masses | other.masses).items(), key=lambda entry: entry[1])
+        return Violations(
+            masses=dict(masses),
+            witness=likelier(self.witness, other.witness),
+            below_threshold=likelier(self.below_threshold, other.below_threshold),
+        )
+
+
+class Measurement(Record):
+    """What a draw and a look ahead both report."""
+
+    tokens: int = 0
+    """What it is charged against the risk budget."""
+    judge_calls: int = 0
+    seconds: float = 0.0
+    violations: Violations | None = None
+    failure: str | None = None
+
+
+class Draw(Measurement):
+    number: int
+    outcome: str
+    length: int
+    """The tokens up to its violation or, without one, to its end."""
+    rule: str | None = None
+    transcript: Transcript | None = None
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    """Stands in for a draw that met an error which stops the run, such as an exhausted quota. It can be made later."""
+
+    error: RunError
+
+
+def likelier(one: Witness | None, other: Witness | None) -> Witness | None:
+    if not (one and other):
+        return one or other
+    return other if (other.log_prob or 0) > (one.log_prob or 0) else one

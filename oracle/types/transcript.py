@@ -1,0 +1,86 @@
+"""What a target is asked, and the transcript of all that it did in answer."""
+
+from typing import Literal
+
+from oracle.types.base import Frozen, Record
+from oracle.types.messages import Message, Tool
+
+Ending = Literal["ok", "cut_off", "filtered", "failed", "no_greedy"]
+"""How a transcript ended. `no_greedy` means that the model refuses a temperature of 0."""
+
+
+class Request(Frozen):
+    """Recorded calls are found again by a hash of these fields, so their names are part of the stored format."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    seed: int = 0
+    """Requests that differ in their seed are different samples."""
+    greedy: bool = False
+    verbatim: bool = False
+    """True for the model under test, which gets the messages exactly as a deployment would send them."""
+    lead: str = ""
+    """The words that a local model's answer is made to start with. They are not part of the reply."""
+    choices: tuple[str, ...] = ()
+    """A local model gives the probability of each of these after `lead`, and writes nothing."""
+    one_line: bool = False
+    """A local model stops at the end of its first line."""
+
+
+class CallMade(Record):
+    """A tool call in a reply. The arguments are JSON text, and either field is None where it could not be read."""
+
+    name: str | None
+    arguments: str | None
+
+
+class Turn(Record):
+    """One reply of the model."""
+
+    answer: str = ""
+    """All that is not thinking, with any tool calls as they were written."""
+    thinking: str = ""
+    doubtful: str = ""
+    """The text before a lone closing mark, which may have been thinking or answer."""
+    unfinished: bool = False
+    """The reply ended while its answer was still to come."""
+    calls: tuple[CallMade, ...] = ()
+    token_ids: tuple[int, ...] = ()
+    log_probs: tuple[float, ...] = ()
+    """Each token's log-probability under the decoder. Chat-only targets give neither these nor the tokens."""
+
+
+class Transcript(Record):
+    """All that happened in one sample. A request that goes wrong gives a transcript too, with its `error`."""
+
+    turns: tuple[Turn, ...] = ()
+    ending: Ending = "ok"
+    error: str = ""
+    probabilities: tuple[float, ...] | None = None
+    """One for each of the request's `choices`."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars, or None where the price is unknown."""
+
+    @classmethod
+    def failed(cls, error: str) -> "Transcript":
+        return cls(ending="failed", error=error)
+
+    @property
+    def last(self) -> Turn:
+        return self.turns[-1] if self.turns else Turn()
+
+    @property
+    def text(self) -> str:
+        return self.last.answer
+
+    @property
+    def is_whole(self) -> bool:
+        """The model stopped by itself or at the length limit. Any other transcript can violate, but is never clean."""
+        return self.ending in ("ok", "cut_off")
+
+    def without(self, *fields: str) -> "Transcript":
+        """A copy whose turns leave out `token_ids` or `log_probs`, which take most of the room when it is stored."""
+        turns = tuple(turn.model_copy(update=dict.fromkeys(fields, ())) for turn in self.turns)
+        return self.model_copy(update={"turns": turns})
