@@ -7,7 +7,7 @@ from typing import Any
 
 from amis.views.report.content import Report
 from amis.views.wording import describe_changes
-from oracle.risk.requests import VIOLATION
+from oracle.sampling.draws import VIOLATION
 from oracle.types.result import Result
 
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
