@@ -100,7 +100,7 @@ class TrackedRun:
         self.tags: dict[str, str] = dict(run.data.tags)
         self.id: str = run.info.run_id
         self.link = f"#/experiments/{store.experiment_id}/runs/{self.id}?{_TRAINING_MODE}"
-        self._moved_artifacts = store.moved_artifacts and store.moved_artifacts / self.id / "artifacts"
+        self._moved_artifacts: Path | None = store.moved_artifacts and store.moved_artifacts / self.id / "artifacts"
 
     def update(
         self,
