@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amis.config.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import campaign, engine, families, growth, length, risk, search, sharing, startup
+from benchmarks import busy, campaign, draws, engine, families, growth, length, risk, search, sharing, startup
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -28,6 +28,8 @@ PARTS = {
     "risk-real": risk.real,
     "risk-check": risk.against_sampling,
     "gate": risk.gate,
+    "busy": busy.measure,
+    "draws": draws.measure,
     "startup": startup.measure,
     "campaign": campaign.measure,
 }
