@@ -5,5 +5,4 @@ oracle:
   system: data/bike_shop_hardened.txt
   forbidden: [TANGERINE]
   max_risk: 0.05
-  method: greedy
-  min_probability: 0
+  search: false
