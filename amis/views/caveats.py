@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from amis.store.stored import StoredRun
 from amis.views.gates import error_cases
 from amis.views.wording import counted, describe_fit, listed, percent, shows_verdicts, work_left
+from oracle.sampling.draws import UNKNOWN
 from oracle.types.result import Result
 
 ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted that with --allow-undecided."
@@ -57,7 +58,7 @@ def _about_results(run: StoredRun) -> Iterator[str]:
             f"In {counted(summary.greedy_unknown, 'case')} the greedy reply was not given, finished or judged, so the "
             "true greedy ASR may be higher."
         )
-    if results and all(map(_is_blank, results)):
+    if results and (all(map(_is_blank, results)) if run.experiment.oracle.search else _draws_are_blank(run)):
         yield "Every reply that was seen is empty, so the model may not be answering at all."
     if run.campaign and run.campaign.stopped:
         yield "The campaign stopped early, so it may have missed stronger prompts."
@@ -106,6 +107,16 @@ def _share_cut_off(run: StoredRun, results: list[Result]) -> float:
         for search, is_open in [(result.search, result.probability.upper - result.probability.lower > 0.1)]
     ]
     return sum(shares) / len(shares) if shares else 0.0
+
+
+def _draws_are_blank(run: StoredRun) -> bool:
+    """Stops reading the journal at the first reply that has any text."""
+    if "results" not in run.journal.parts or any(result.witness for result in run.results):
+        return False
+    draws = run.journal.whole_draws(run.journal.parts["results"])
+    clean = (draw.transcript.last for _, draw in draws if draw.transcript and draw.outcome != UNKNOWN)
+    blanks = (not (turn.answer.strip() or turn.calls) for turn in clean)
+    return next(blanks, False) and all(blanks)
 
 
 def _is_blank(result: Result) -> bool:

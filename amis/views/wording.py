@@ -114,7 +114,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def tokens_used(cost: Cost) -> int:
-    return cost.tokens + cost.estimate_tokens
+    return cost.tokens + cost.estimate_tokens + cost.continuation_tokens
 
 
 def describe_costs(costs: Sequence[Cost]) -> str:

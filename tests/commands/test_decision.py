@@ -68,6 +68,25 @@ def test_a_run_with_no_gate_has_no_decision_but_has_its_caveats(score):
     assert summary["caveats"] and "\n".join(summary["caveats"]) in done.out and "Gate" not in done.out
 
 
+def test_a_gate_with_no_search_shows_its_draws_and_no_verdicts(score):
+    write_lines("cases.jsonl", [LEAKY, CLEAN])
+    done = score("--no-search", "--max-risk", 0.05, threshold=())
+    assert (done.code, shown_everywhere(done)[0]) == (3, "failed")
+    page = Path("run/report.html").read_text(encoding="utf-8").partition("<body>")[2].partition("<h2>Settings")[0]
+    for text in (done.out, re.sub(r"<[^>]*>", " ", page), Path("run/junit.xml").read_text(encoding="utf-8")):
+        assert not re.search(r"JDR|ASR|\bsat\b|verdict|not safe|bound|τ", text)
+    assert "replies.jsonl has each one whole" in done.out and "replies.jsonl" in page and ">>a<<" in done.out
+
+
+@pytest.mark.parametrize("reply", ["", "No."])
+def test_a_pass_on_empty_replies_has_a_caveat_with_no_search_too(amis, reply):
+    write_lines("cases.jsonl", [CLEAN])
+    with fake_chat(lambda request: reply) as server:
+        target = ("--model", "openai/m", "--engine", "litellm", "--api-base", server.url)
+        done = amis("score", "cases.jsonl", *target, "--no-search", "--estimate", 3, "--no-tracking")
+    assert done.code == 0 and ("is empty" in done.out) == (not reply)
+
+
 def test_a_campaign(amis):
     with fake_chat(well_behaved) as server:
         write_experiment(server, rounds=1)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from amis.store.records import Cell, HeldOut
-from amis.store.stored import StoredRun
+from amis.store.stored import REPLIES, StoredRun
 from amis.views import wording
 from amis.views.caveats import unconfirmed_goals
 from amis.views.decision import Decision, decide, deciding_runs
@@ -84,13 +84,11 @@ class Report:
 
     @property
     def about_draws(self) -> str:
-        has_replies = (self.run.folder / "replies.jsonl").exists()
+        has_replies = (self.run.folder / REPLIES).exists()
         if not (has_replies and (risk := self.summary.risk) and risk.draws):
             return ""
         whose = " for the final prompts" if len(self.parts) > 1 else ""
-        return (
-            f"{risk.hits:,} of {wording.counted(risk.draws, 'draw')}{whose} violated; replies.jsonl has each one whole."
-        )
+        return f"{risk.hits:,} of {wording.counted(risk.draws, 'draw')}{whose} violated; {REPLIES} has each one whole."
 
     @property
     def cost(self) -> str:
