@@ -19,6 +19,7 @@ from amis.store.records import (
     Trial,
     TuneSummary,
     Usage,
+    case_key,
 )
 from amis.store.stored import StoredRun
 from oracle.types.case import Case
@@ -91,7 +92,9 @@ def make_run(folder, results=(), *, kind="score", cases=None, parent=None, name=
 
 
 def add_review(run, case_id, text, confirmed):
-    Journal.read(run.folder).append(ReviewEntry(review=Review(case_id=case_id, text=text, confirmed=confirmed)))
+    case = next(each.case for each in run.results if each.case.id == case_id)
+    review = Review(case_id=case_id, text=text, confirmed=confirmed, key=case_key(case), witness=Witness(text=text))
+    Journal.read(run.folder).append(ReviewEntry(review=review))
     return StoredRun.load(run.folder)
 
 
