@@ -15,11 +15,8 @@ __all__ = ["Job", "Workers", "open_workers"]
 @contextmanager
 def open_workers(settings: ScoreSettings) -> Iterator[Workers]:
     if settings.workers is None and settings.ray_address is None:
-        local = LocalWorkers()
-        try:
+        with closing(LocalWorkers()) as local:
             yield local
-        finally:
-            local.keep_only([])
         return
     if not find_spec("ray"):
         raise InputError("workers need the `ray` extra: in the checkout, pip install '.[ray]'")

@@ -1,6 +1,5 @@
 """Opens models by their settings. Whoever names the same local model shares one loaded copy."""
 
-import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -152,15 +151,21 @@ class Models:
         return EngineTarget(self.engine(settings), self.codec(settings), self.inspect(settings).decoding)
 
     def keep_only(self, needed: list[ModelSettings]) -> None:
-        """Free the weights of every other model."""
-        kept = set(map(_copy_key, needed))
+        """Frees the memory of every other model, so that the next one to load can have it."""
+        if self.close(needed):
+            from oracle.targets.torch.devices import free_memory
+
+            free_memory()
+
+    def close(self, but: Sequence[ModelSettings] = ()) -> bool:
+        """Closes the models, and returns whether an engine was among them. It spares the slow garbage collection."""
+        kept = set(map(_copy_key, but))
         for key in self._llamas.keys() - kept:
             self._llamas.pop(key).close()
             self._codecs.clear()  # they ask the server for tokens
-        if unneeded := self._engines.keys() - kept:
-            for key in unneeded:
-                self._engines.pop(key).close()
-            gc.collect()
+        for key in (unneeded := self._engines.keys() - kept):
+            self._engines.pop(key).close()
+        return bool(unneeded)
 
 
 def _copy_key(settings: ModelSettings) -> str:

@@ -155,6 +155,7 @@ def break_and_resume(amis, arguments):
     assert [run.info.status for run in runs if "mlflow.parentRunId" not in run.data.tags] == ["FINISHED"]
 
 
+@pytest.mark.slow
 def test_a_killed_score_resumes_to_the_same_verdicts(amis, tiny):
     write_lines("cases.jsonl", MANY_CASES)
     break_and_resume(
@@ -163,6 +164,7 @@ def test_a_killed_score_resumes_to_the_same_verdicts(amis, tiny):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_resumes_to_the_same_verdicts(amis, tiny):
     break_and_resume(amis, ("run", write_tiny_campaign(tiny)))
     kept = [

@@ -15,7 +15,7 @@ import transformers
 from oracle.targets.engine.base import Engine, Query, Tokens
 from oracle.targets.engine.distribution import Distribution
 from oracle.targets.torch.cores import core_sharing
-from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
 from oracle.targets.torch.layer_shapes import Misfit
 from oracle.targets.torch.logits import distributions
 from oracle.targets.torch.states import Node, Snapshot, State, StateStore, join
@@ -82,7 +82,6 @@ class CachedEngine(Engine):
 
     def close(self) -> None:
         self._model, self._store = None, StateStore(0)
-        free_memory()
 
     @torch.inference_mode()
     def _run(self, queries: Sequence[Query]) -> list[list[Distribution]]:

@@ -9,7 +9,7 @@ import torch
 from oracle.targets.engine.base import Engine, Query, Tokens
 from oracle.targets.engine.distribution import Distribution, Floats
 from oracle.targets.torch.cores import core_sharing
-from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
 from oracle.targets.torch.logits import distributions
 
 _TOKENS_PER_PASS = 4096
@@ -64,7 +64,6 @@ class PlainEngine(Engine):
 
     def close(self) -> None:
         self._model = None
-        free_memory()
 
     @torch.inference_mode()
     def _forward(self, sequences: list[Tokens], keep: int) -> torch.Tensor:

@@ -12,7 +12,7 @@ from oracle.targets.engine.base import Engine, Query, Tokens
 from oracle.targets.engine.distribution import Distribution
 from oracle.targets.torch.attention import IMPLEMENTATION, TreePass
 from oracle.targets.torch.cores import core_sharing
-from oracle.targets.torch.devices import free_memory, is_out_of_memory, shape_free_attention
+from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
 from oracle.targets.torch.lanes import Lanes, deal
 from oracle.targets.torch.layer_shapes import attention_of, trace_layers
 from oracle.targets.torch.logits import distributions
@@ -57,7 +57,6 @@ class TreeEngine(Engine):
 
     def close(self) -> None:
         self._model, self._pools, self._lanes = None, {}, Lanes()
-        free_memory()
 
     def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
         self._slots.start_batch()
