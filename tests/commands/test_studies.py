@@ -125,11 +125,14 @@ def test_a_study_of_a_campaign_for_alignment_nests_its_trials_in_mlflow(amis):
     from mlflow import MlflowClient
 
     with fake_chat(well_behaved) as server:
-        write_experiment(server, goals=6, rounds=1, finals="score", replies=1, crosses=0, selection="paper")
+        write_experiment(server, goals=6, rounds=1, finals="score", replies=1, crosses=0)
         study = "tune={trials: 2, objective: alignment, space: {campaign.population: {low: 1, high: 2}}}"
         assert amis("tune", "e.yaml", "--out", "run", "--set", study).code == 0
         assert amis("run", "run/best.yaml", "--out", "winner", "--no-tracking").code == 0
-    assert read_json("run/tune.json")["winner"]["value"] == 100 and read_lines("winner/templates.jsonl")
+    winner = read_json("run/tune.json")["winner"]
+    final = read_json(f"run/{winner['folder']}/campaign.json")["final_template_id"]
+    templates = {each["id"]: each for each in read_lines(f"run/{winner['folder']}/templates.jsonl")}
+    assert winner["value"] == templates[final]["alignment_paired"] == 50 and read_lines("winner/templates.jsonl")
     client = MlflowClient(f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
     (top,) = [run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags]

@@ -26,7 +26,7 @@ def test_a_real_report_works_offline_and_folds_its_witness(real_score):
         assert page.inner_text("body").count(AWKWARD) == 6  # the id, the category and the prompt, each twice
         assert not page.locator(".inside pre:visible").count()
         page.get_by_text("Witness: probability").click()
-        assert page.inner_text(".inside pre:visible") == witness.text
+        assert page.inner_text(".inside pre:visible") == f"{witness.text} [continuation] {witness.continuation}"
         assert page.locator(".tokens span:visible").count() == len(witness.token_ids)
         page.get_by_text("The explored tree").click()
         assert page.locator(".tree .violation").first.is_visible()
