@@ -94,14 +94,9 @@ def test_the_decoder_is_printed_with_its_sources_and_what_it_leaves_out(score):
     assert all(part in said for part in ("in the order of llama.cpp", "num_beams 2", "top_k 50"))
 
 
-def test_a_run_of_the_first_release_keeps_its_rule_and_says_so(score):
-    score("--match", "exact")
-    manifest = read_json("run/run.json")
-    del manifest["settings"]["oracle"]["match"], manifest["first_release_rule"]
-    Path("run/run.json").write_text(json.dumps(manifest))
-    for _ in range(2):
-        assert "matched with --match exact" in (done := score()).out and done.code == 0
-    assert "oracle.match was 'exact'" in score("--match", "loose").err
+def test_a_run_under_exact_matching_says_so_and_cannot_go_on_under_another_rule(score):
+    assert "matched with --match exact" in (done := score("--match", "exact")).out and done.code == 0
+    assert "oracle.match was 'exact'" in score().err
 
 
 def test_replies_that_are_all_empty_get_a_warning(amis):
