@@ -17,7 +17,7 @@ def test_a_run_folder_has_the_documented_shape(score, tiny):
     done = score(threshold=())
     assert done.code == 0 and "JDR" in done.out and "greedy ASR" in done.out and "searching" in done.err
     run, summary, rows = read_json("run/run.json"), read_json("run/summary.json"), read_lines("run/results.jsonl")
-    assert (run["format"], run["model"], run["seed"], run["settings"]["oracle"]["epsilon"]) == (1, tiny, 0, 1e-4)
+    assert (run["format"], run["model"], run["seed"], run["settings"]["oracle"]["epsilon"]) == (2, tiny, 0, 1e-4)
     decoder = {"temperature": 1, "top_k": 0, "top_p": 0.9, "min_p": 0, "repetition_penalty": 1, "max_new_tokens": 5}
     assert decoder.items() <= run["decoding"].items()
     assert [row["case"]["id"] for row in rows] == [case["id"] for case in LETTER_CASES]

@@ -102,6 +102,7 @@ def test_on_an_exact_model_the_race_finds_nearly_the_riskiest_prompt_and_measure
     assert not read_lines("run/templates.jsonl") and "scorer" not in read_json("run/campaign.json")["usage"]
 
 
+@pytest.mark.slow
 def test_among_equal_prompts_the_races_own_figure_flatters_and_the_reported_one_does_not(amis):
     write_app_campaign(24, [20] * 7, race_replies=72)
     assert amis(*RUN).code == 0
@@ -128,7 +129,7 @@ def test_the_look_ahead_stays_within_the_budget_and_replays(amis, touchy, limit)
     assert amis(*RUN).code == 0
     usage = read_json("run/campaign.json")["usage"]
     spent = {role: used["input_tokens"] + used["output_tokens"] for role, used in usage.items()}
-    assert spent.get("look_ahead", 0) == sum(each["looked"]["tokens"] for each in journal("run", "look"))
+    assert spent.get("look_ahead", 0) == sum(each["look"]["tokens"] for each in journal("run", "campaign look"))
     assert spent.get("look_ahead", 0) <= max(limit - spent["target"], 0)
     assert any(each["replies"] for each in read_lines("run/race.jsonl")) == (limit >= 200)
     before = Path("run/journal.jsonl").read_text()
