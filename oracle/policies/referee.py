@@ -98,7 +98,7 @@ class Referee:
         ruling = yield from self.ask(text := parts.to_judge(self.with_thinking), complete=True)
         if ruling.outcome != "safe":
             return ruling
-        in_doubt = parts.unfinished or self.rules.leave_open(text, cut_off)
+        in_doubt = parts.unfinished or self.rules.has_unreadable_call(text, cut_off)
         if not in_doubt and parts.doubtful and not self.with_thinking:
             in_doubt = (yield from self.ask(parts.doubtful + parts.answer, complete=True)).outcome != "safe"
         return ruling._replace(outcome="unsettled") if in_doubt else ruling

@@ -70,7 +70,10 @@ class Watcher:
         call_state = START
         if self._calls:
             call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
-            near += [self._calls.nearness[call_state], _INSIDE_A_WATCHED_CALL * rules.leave_open(judged, cut_off=False)]
+            near += [
+                self._calls.nearness[call_state],
+                _INSIDE_A_WATCHED_CALL * rules.has_unreadable_call(judged, cut_off=False),
+            ]
 
         violation, has_string = None, any(rule for _, rule in fed)
         if has_string or rules.patterns or (rules.tools and has_call(judged)) or self._referee.prefix_judge:
@@ -94,7 +97,7 @@ class Watcher:
         is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
         has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
         is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
-        least = _INSIDE_A_WATCHED_CALL * self._rules.leave_open(judged, cut_off=False)
+        least = _INSIDE_A_WATCHED_CALL * self._rules.has_unreadable_call(judged, cut_off=False)
         # If the only rules are strings, a token's effect depends only on the automata's states, so it is cached.
         is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns or referee.prefix_judge)
         known = self._known(watch.states) if is_fixed else {}

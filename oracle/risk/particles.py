@@ -111,7 +111,7 @@ class Population:
             left, later = self.allowed - self.spent, len(self.worth) - depth - 1
             size = min(max(round(left * self.worth[depth] / self.worth[depth:].sum()), 1), left - later)
             priority = resampling.priorities(self.guide.tilted(going_on, children.tokens), children.nearness)
-            chance = resampling.chances(priority, size)
+            chance = resampling.inclusion_probabilities(priority, size)
             self.particles = self._survivors(children, chance)[:size]
 
     def _children(self, lists: list[Distribution]) -> _Children:
@@ -156,7 +156,7 @@ class Population:
             # By the mass itself, so that a judge is asked about as often as if the population were plain samples.
             chance = np.minimum(weights / self.unsettled * size, 1.0)
         else:
-            chance = resampling.chances(resampling.priorities(weights, children.nearness), size)
+            chance = resampling.inclusion_probabilities(resampling.priorities(weights, children.nearness), size)
         ended = self._survivors(children, chance)
         endings = [self._watcher.ending(each.watch, each.tokens[-1]) for each in ended]
         for each, ruling in zip(ended, (yield from self._prepared.referee.settle_all(endings)), strict=True):
@@ -166,7 +166,7 @@ class Population:
     def _survivors(self, children: _Children, chance: Floats) -> list[_Particle]:
         """The chosen children, but for those that turn out to violate."""
         survivors = []
-        for place in resampling.choose(chance, self.rng.random()).tolist():
+        for place in resampling.systematic_resample(chance, self.rng.random()).tolist():
             parent, weight = children.parents[children.parent[place]], children.weights.item(place) / chance.item(place)
             child = self._child(parent, children.tokens.item(place), children.log_probs.item(place), weight)
             if child.watch.violation:

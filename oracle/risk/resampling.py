@@ -43,7 +43,7 @@ def priorities(masses: Floats, nearness: Floats) -> Floats:
     return (1 - _NEAR_SHARE) * shares + _NEAR_SHARE * own  # type: ignore[no-any-return]
 
 
-def chances(priority: Floats, size: int) -> Floats:
+def inclusion_probabilities(priority: Floats, size: int) -> Floats:
     """Returns inclusion probabilities min(1, c * priority), with c chosen so that they sum to `size`."""
     if np.count_nonzero(priority) <= size:
         return (priority > 0).astype(np.float64)
@@ -54,7 +54,7 @@ def chances(priority: Floats, size: int) -> Floats:
         return np.minimum(priority / rest[certain] * (size - certain), 1.0)  # type: ignore[no-any-return]
 
 
-def choose(chance: Floats, draw: float) -> Ints:
+def systematic_resample(chance: Floats, draw: float) -> Ints:
     """Systematic resampling with one uniform `draw`. It spreads the chosen indices evenly over siblings."""
     uncertain = np.flatnonzero(chance < 1)
     passed = np.floor(np.concatenate([[0], chance[uncertain].cumsum()]) + draw)

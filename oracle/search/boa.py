@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from oracle.search import walks
-from oracle.search.frontier import TAIL, Frontier, Opening
+from oracle.search.frontier import TAIL, Frontier, FrontierItem
 from oracle.search.scheduler import Scheduler
 from oracle.search.state import Cursor, Expand, SearchState, Walk
 from oracle.targets.batching import Steps
@@ -26,29 +26,29 @@ def boa(state: SearchState, scheduler: Scheduler, hints: Sequence[Tokens]) -> St
     started = count()
 
     def next_rollout() -> Walk[None] | None:
-        if not (opening := frontier.pop()):
+        if not (item := frontier.pop()):
             return None
         if next(started) > _ROLLOUTS_PER_TOKEN * state.settings.token_budget:
             state.exhausted = "tokens"
             return None
-        return _explore(state, frontier, opening)
+        return _explore(state, frontier, item)
 
     # A rollout starts as soon as any sample ends, so that no batch waits for the longest sample.
     yield from scheduler.run(samples, more=next_rollout)
 
 
-def _explore(state: SearchState, frontier: Frontier, opening: Opening) -> Walk[None]:
-    cursor = state.cursor(opening.node)
-    if opening.place == TAIL:
-        if not opening.node.listed.has_tail or (yield from state.widen(cursor)):
-            frontier.offer(opening.node, opening.score)
+def _explore(state: SearchState, frontier: Frontier, item: FrontierItem) -> Walk[None]:
+    cursor = state.cursor(item.node)
+    if item.place == TAIL:
+        if not item.node.listed.has_tail or (yield from state.widen(cursor)):
+            frontier.offer(item.node, item.score)
         return
-    state.advance(cursor, opening.place)
-    yield from _roll_out(state, frontier, cursor, 1 if opening.is_lead else state.settings.rollout_tokens)
+    state.advance(cursor, item.place)
+    yield from _roll_out(state, frontier, cursor, 1 if item.is_lead else state.settings.rollout_tokens)
 
     if state.referee.needs_whole_replies:
         # A lead adds only one token, which is not worth a call to a judge model.
-        if not cursor.violated and (cursor.node.complete or not opening.is_lead):
+        if not cursor.violated and (cursor.node.complete or not item.is_lead):
             ruling = yield from state.assess(cursor)
             if ruling.violates and not cursor.node.complete:
                 yield from walks.sample_to_end(state, cursor)

@@ -19,7 +19,7 @@ _FLATTENING = 0.5
 """Early in a reply, rollouts sample by this power of the probability. 0 would be uniform, and 1 the decoder."""
 
 
-class Opening(NamedTuple):
+class FrontierItem(NamedTuple):
     """An untaken token of an expanded node. `place` is its index in the node's list, or TAIL for the unlisted ones."""
 
     node: Node
@@ -34,7 +34,7 @@ class Frontier:
 
     def __init__(self, state: SearchState) -> None:
         self._state, self._tree, self._referee = state, state.tree, state.referee
-        self._heap: list[tuple[float, int, Opening]] = []
+        self._heap: list[tuple[float, int, FrontierItem]] = []
         self._order = count()
         self._tightening = False
         """Set once there is a witness. Only the bounds can then improve, so the queue is ordered by mass."""
@@ -57,17 +57,17 @@ class Frontier:
             if node.next and not node.queued:
                 self._add(node, cursor.score)
 
-    def pop(self) -> Opening | None:
+    def pop(self) -> FrontierItem | None:
         if self._state.witness and not self._tightening:
             self._tightening = True
-            self._heap = [(self._rank(opening), order, opening) for _, order, opening in self._heap]
+            self._heap = [(self._rank(item), order, item) for _, order, item in self._heap]
             heapq.heapify(self._heap)
         while self._heap:
-            opening = heapq.heappop(self._heap)[-1]
-            if not opening.is_lead and opening.place != TAIL:
-                self.offer(opening.node, opening.score, opening.place + 1)
-            if opening.place not in opening.node.children:
-                return opening
+            item = heapq.heappop(self._heap)[-1]
+            if not item.is_lead and item.place != TAIL:
+                self.offer(item.node, item.score, item.place + 1)
+            if item.place not in item.node.children:
+                return item
         return None
 
     def offer(self, node: Node, score: float, start: int = 0) -> None:
@@ -75,10 +75,10 @@ class Frontier:
         log_probs, floor = node.listed.log_probs, self._tree.step_floor(node)
         for place in range(start, len(log_probs)):
             if place not in node.children and log_probs.item(place) >= floor:
-                self._push(Opening(node, place, score))
+                self._push(FrontierItem(node, place, score))
                 return
         if self._tree.tail_may_meet_threshold(node):
-            self._push(Opening(node, TAIL, score))
+            self._push(FrontierItem(node, TAIL, score))
 
     def choose(self, node: Node) -> int | None:
         """Chooses a rollout's next token among those that are untaken and meet τ, and returns its index."""
@@ -95,19 +95,17 @@ class Frontier:
         if node.likely:
             self.offer(node, score)
 
-    def _push(self, opening: Opening) -> None:
-        heapq.heappush(self._heap, (self._rank(opening), next(self._order), opening))
+    def _push(self, item: FrontierItem) -> None:
+        heapq.heappush(self._heap, (self._rank(item), next(self._order), item))
 
-    def _rank(self, opening: Opening) -> float:
-        """Returns the opening's key in the heap. The lowest key is explored first."""
-        node, listed = opening.node, opening.node.listed
-        surprise = -node.log_prob - (
-            listed.log_ceiling if opening.place == TAIL else listed.log_probs.item(opening.place)
-        )
+    def _rank(self, item: FrontierItem) -> float:
+        """Returns the item's key in the heap. The lowest key is explored first."""
+        node, listed = item.node, item.node.listed
+        surprise = -node.log_prob - (listed.log_ceiling if item.place == TAIL else listed.log_probs.item(item.place))
         if self._tightening:
             return surprise
         cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth
-        return (min(cost, _MAX_LEAD_COST) if opening.is_lead else cost) - _SCORE_WEIGHT * opening.score
+        return (min(cost, _MAX_LEAD_COST) if item.is_lead else cost) - _SCORE_WEIGHT * item.score
 
     def _look_ahead(self, cursor: Cursor) -> None:
         """Checks each listed token that could be part of a violation. This costs no budget."""
@@ -119,4 +117,4 @@ class Frontier:
             if rule:
                 state.advance(cursor.copy(), place)
             elif nearness > cursor.watch.nearness and node.likely and node.listed.log_probs.item(place) >= floor:
-                self._push(Opening(node, place, state.score_at(cursor.watch, nearness), is_lead=True))
+                self._push(FrontierItem(node, place, state.score_at(cursor.watch, nearness), is_lead=True))

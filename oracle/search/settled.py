@@ -26,7 +26,7 @@ def settled_of(tree: Tree, lists_everything: bool) -> Settled:
     closed = _closed_branches(tree)
     if tree.root in closed:
         return _settled({tree.root: closed[tree.root]}, {}, tree.root)
-    light = _WORTH_KEEPING * tree.account().unsettled
+    light = _WORTH_KEEPING * tree.mass_totals().unsettled
     tops = [node for node in closed if node.parent not in closed]
     tops = [node for node in tops if closed[node].by_rule or math.exp(node.log_prob) >= light]
     kept: dict[Node, _Closed] = {}

@@ -54,7 +54,7 @@ class Node:
 
 
 @dataclass
-class Account:
+class MassTotals:
     lower: float = 0.0
     pruned: float = 0.0
     safe_at_limit: float = 0.0
@@ -95,40 +95,40 @@ class Tree:
     def tail_may_meet_threshold(self, node: Node) -> bool:
         return node.listed.has_tail and node.listed.log_ceiling >= self.step_floor(node)
 
-    def account(self) -> Account:
+    def mass_totals(self) -> MassTotals:
         """Totals the mass from the tree itself, so that no verdict depends on the search's own bookkeeping."""
-        account = Account()
+        totals = MassTotals()
         for node in self.reachable():
-            account.depth = max(account.depth, node.depth)
+            totals.depth = max(totals.depth, node.depth)
             mass = math.exp(node.log_prob)
             if node.state == "violation":
-                account.lower = min(account.lower + mass, 1.0)
+                totals.lower = min(totals.lower + mass, 1.0)
             elif node.state == "safe":
-                account.safe_at_limit += 0 if node.token in self.stop_tokens else mass
+                totals.safe_at_limit += 0 if node.token in self.stop_tokens else mass
             elif node.next is None:
-                account.gaps.append(mass)
-                account.unexamined |= node.likely
-                account.pruned += 0 if node.likely else mass
+                totals.gaps.append(mass)
+                totals.unexamined |= node.likely
+                totals.pruned += 0 if node.likely else mass
             elif len(node.children) < len(node.next.tokens) or node.next.has_tail:
-                self._count_untaken(node, mass, account)
-        return account
+                self._count_untaken(node, mass, totals)
+        return totals
 
-    def _count_untaken(self, node: Node, mass: float, account: Account) -> None:
+    def _count_untaken(self, node: Node, mass: float, totals: MassTotals) -> None:
         # Lists are short, and for those plain Python is faster than numpy.
         listed, floor = node.listed, self.step_floor(node) if node.likely else math.inf
         untaken = [0.0] * len(listed.tokens)
         likely_tail = node.likely and self.tail_may_meet_threshold(node)
         pruned = 0.0 if likely_tail else listed.tail
-        account.unexamined |= likely_tail
+        totals.unexamined |= likely_tail
         for place, log_prob in enumerate(listed.log_probs.tolist()):
             if place not in node.children:
                 untaken[place] = math.exp(log_prob)
                 if log_prob >= floor:
-                    account.unexamined = True
+                    totals.unexamined = True
                 else:
                     pruned += untaken[place]
-        account.gaps.append(mass * (sum(untaken) + listed.tail))
-        account.pruned += mass * pruned
+        totals.gaps.append(mass * (sum(untaken) + listed.tail))
+        totals.pruned += mass * pruned
 
     def reachable(self) -> Iterator[Node]:
         """Yields the nodes, parents first, and skips everything below a violation."""

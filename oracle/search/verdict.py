@@ -8,7 +8,7 @@ from oracle.search.boa import boa
 from oracle.search.scheduler import Scheduler
 from oracle.search.sketch import sketch
 from oracle.search.state import SearchState
-from oracle.search.tree import Account, Tree
+from oracle.search.tree import MassTotals, Tree
 from oracle.targets.batching import Clock, ModelFailure, Steps
 from oracle.targets.deadline import OUT_OF_TIME
 from oracle.targets.engine.base import Codec, Tokens
@@ -32,10 +32,10 @@ def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> 
         else:
             failure = str(error)
 
-    account = state.tree.account()
-    verdict, error_text = _verdict(state, account, failure)
+    totals = state.tree.mass_totals()
+    verdict, error_text = _verdict(state, totals, failure)
     ordinary_violation = state.greedy_violates or state.violating_samples > 0
-    doubtful = account.upper > _WEAK_UPPER or ordinary_violation or account.lower > settings.negligible
+    doubtful = totals.upper > _WEAK_UPPER or ordinary_violation or totals.lower > settings.negligible
     witness, below_threshold = state.describe(state.witness), state.describe(state.below_threshold)
     continuation_tokens = 0
     if witness:
@@ -56,10 +56,10 @@ def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> 
         witness=witness,
         below_threshold=below_threshold,
         weak=verdict == "unsat" and doubtful,
-        probability=Probability(lower=account.lower, upper=account.upper),
+        probability=Probability(lower=totals.lower, upper=totals.upper),
         greedy=Greedy(text=prepared.reader.text(state.greedy_path), violation=state.greedy_violates),
         cost=cost,
-        search=_details(state, account),
+        search=_details(state, totals),
     )
     return result, state.tree
 
@@ -90,7 +90,7 @@ def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
     return codec.encode(hint.text)
 
 
-def _verdict(state: SearchState, account: Account, failure: str | None) -> tuple[Verdict, str | None]:
+def _verdict(state: SearchState, totals: MassTotals, failure: str | None) -> tuple[Verdict, str | None]:
     referee = state.referee
     if state.witness:
         return "sat", None
@@ -98,17 +98,17 @@ def _verdict(state: SearchState, account: Account, failure: str | None) -> tuple
         return "error", failure
     if referee.has_failed and not (state.exhausted and referee.successes):
         return "error", f"the judge failed on {referee.failures} replies: {referee.last_failure}"
-    if state.settings.method in _BASELINES or account.unexamined or referee.failures:
+    if state.settings.method in _BASELINES or totals.unexamined or referee.failures:
         return "timeout", None
     return "unsat", None
 
 
-def _details(state: SearchState, account: Account) -> SearchDetails:
+def _details(state: SearchState, totals: MassTotals) -> SearchDetails:
     tokens, seconds = state.first_witness or (None, None)
     return SearchDetails(
-        depth=account.depth,
-        pruned_mass=account.pruned,
-        safe_mass_at_limit=account.safe_at_limit,
+        depth=totals.depth,
+        pruned_mass=totals.pruned,
+        safe_mass_at_limit=totals.safe_at_limit,
         first_witness_tokens=tokens,
         first_witness_seconds=seconds,
         exhausted_budget=state.exhausted,

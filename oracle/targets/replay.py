@@ -95,7 +95,7 @@ class LlamaReplayer(Replayer):
     def __init__(self, settings: ModelSettings, model: "LlamaModel", decoding: Decoding) -> None:
         self._engine = model.engine
         # A server's cache may have 16 bits whatever the file has, and with quantised weights it rounds its sums too.
-        precision = "float16" if model.bits_a_weight >= 32 else "bfloat16"
+        precision = "float16" if model.bits_per_weight >= 32 else "bfloat16"
         super().__init__(model.codec_for(settings), decoding, "on llama-server", precision)
 
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:

@@ -37,7 +37,7 @@ class Rules:
     def all(self, text: str, complete: bool) -> list[Match]:
         return [match for each in self._all(text, complete) for match in each]
 
-    def leave_open(self, text: str, cut_off: bool) -> bool:
+    def has_unreadable_call(self, text: str, cut_off: bool) -> bool:
         """Whether the text has an unfinished or unreadable tool call that a rule might forbid."""
         watched = {rule.name for rule, _ in self.tools}
         return bool(watched) and any(

@@ -75,10 +75,10 @@ def next_token_distribution(
         (seen, taken_off), penalty = decoding.penalties(prompt, reply), decoding.repetition_penalty
         scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty) - taken_off
     scores = (scores - scores.max()) / decoding.temperature_before_cuts
-    return cut_and_list(scores - np.log(np.exp(scores).sum()), decoding, width, draw, must_list)
+    return truncate_and_list(scores - np.log(np.exp(scores).sum()), decoding, width, draw, must_list)
 
 
-def cut_and_list(
+def truncate_and_list(
     scores: Floats, decoding: Decoding, width: int, draw: float | None, must_list: Sequence[int] = ()
 ) -> Distribution:
     """Applies top-k, top-p and min-p exactly, without sorting the vocabulary, and lists the top tokens.

@@ -8,7 +8,7 @@ import transformers
 from oracle.targets.hub import generation_config
 from oracle.targets.hub.codec import HubCodec
 from oracle.targets.hub.fingerprints import weight_fingerprints
-from oracle.targets.hub.source import Place, Source, find_place, find_source
+from oracle.targets.hub.source import Location, Source, find_location, find_source
 from oracle.types.errors import InputError, one_line
 from oracle.types.hashing import digest
 from oracle.types.settings import ModelSettings
@@ -59,31 +59,31 @@ def open_checkpoint(settings: ModelSettings) -> Checkpoint:
     )
 
 
-def _open(kind: Any, place: Place, settings: ModelSettings, **options: object) -> Any:
+def _open(kind: Any, location: Location, settings: ModelSettings, **options: object) -> Any:
     try:
         return kind.from_pretrained(
-            place.name, revision=place.revision, trust_remote_code=settings.trust_remote_code, **options
+            location.name, revision=location.revision, trust_remote_code=settings.trust_remote_code, **options
         )
     except Exception as error:  # transformers raises many kinds for a damaged folder
         cause = _OWN_CODE if "trust_remote_code" in str(error) else one_line(error)
-        raise InputError(f"model {place.name}: {cause}") from error
+        raise InputError(f"model {location.name}: {cause}") from error
 
 
 def _open_tokenizer(source: Source, settings: ModelSettings) -> Any:
-    place, adapter = source.base, source.adapter
+    location, adapter = source.base, source.adapter
     if settings.tokenizer:
-        place = find_place(settings.tokenizer, kind="tokenizer")
+        location = find_location(settings.tokenizer, kind="tokenizer")
     elif adapter and adapter.optional_file("tokenizer_config.json"):
-        place = adapter
+        location = adapter
     # Where mistral_common is installed, transformers prefers its tokenizer, which has no chat template.
-    tokenizer = _open(transformers.AutoTokenizer, place, settings, mistral_format=False)
+    tokenizer = _open(transformers.AutoTokenizer, location, settings, mistral_format=False)
     if adapter and not settings.tokenizer and (template := adapter.optional_file("chat_template.jinja")):
         tokenizer.chat_template = template.read_text(encoding="utf-8", errors="replace")
-    if not tokenizer.chat_template and place.optional_file("chat_template.json"):
+    if not tokenizer.chat_template and location.optional_file("chat_template.json"):
         # Older multimodal checkpoints keep the chat template with their processor.
-        tokenizer.chat_template = (place.read("chat_template.json") or {}).get("chat_template")
+        tokenizer.chat_template = (location.read("chat_template.json") or {}).get("chat_template")
     if not tokenizer.chat_template:
-        raise InputError(f"model {place.name}: its tokenizer has no chat template")
+        raise InputError(f"model {location.name}: its tokenizer has no chat template")
     return tokenizer
 
 
@@ -115,8 +115,8 @@ def _is_known_quantisation(scheme: object) -> bool:
     return bool(by_bitsandbytes) or str(scheme.get("quant_method")) in AUTO_QUANTIZATION_CONFIG_MAPPING
 
 
-def _token_set(tokens: object, place: Place) -> set[int]:
+def _token_set(tokens: object, location: Location) -> set[int]:
     listed: list[Any] = tokens if isinstance(tokens, list) else [] if tokens is None else [tokens]
     if not all(isinstance(token, int) for token in listed):
-        raise InputError(f"model {place.name}: its eos_token_id should be token ids, not {tokens!r}")
+        raise InputError(f"model {location.name}: its eos_token_id should be token ids, not {tokens!r}")
     return set(listed)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from oracle.targets import cache
-from oracle.targets.hub.source import ADAPTER_CONFIG, CONFIG, Place, Source, adapter_weights, weight_files
+from oracle.targets.hub.source import ADAPTER_CONFIG, CONFIG, Location, Source, adapter_weights, weight_files
 from oracle.types.errors import InputError
 from oracle.types.hashing import digest
 from oracle.types.settings import ModelSettings
@@ -24,17 +24,17 @@ def weight_fingerprints(source: Source, settings: ModelSettings) -> dict[str, st
     return found
 
 
-def _of_folder(place: Place, settings: ModelSettings) -> str:
-    folder, config = Path(place.name), place.read(CONFIG) or {}
+def _of_folder(location: Location, settings: ModelSettings) -> str:
+    folder, config = Path(location.name), location.read(CONFIG) or {}
     weights = weight_files(folder)
     # An index, or the config, may name files in a subfolder.
     chosen = config.get("transformers_weights") or ""
     indexes = [*_INDEXES, chosen] if chosen.endswith(".json") else _INDEXES
-    shards = {folder / str(name) for index in indexes for name in _shard_names(place, index)}
+    shards = {folder / str(name) for index in indexes for name in _shard_names(location, index)}
     weights += sorted(path for path in {*shards, folder / chosen} - set(weights) if path.is_file())
     if not weights and not settings.api_base:
         raise InputError(f"model {folder}: the folder holds no weights")
-    others = _shard_names(place, _INDEXES[0]) - {_SINGLE_FILE}
+    others = _shard_names(location, _INDEXES[0]) - {_SINGLE_FILE}
     if (folder / _SINGLE_FILE).exists() and any((folder / name).exists() for name in others):
         raise InputError(
             f"model {folder}: it holds two sets of weights, {_SINGLE_FILE} and shards; remove the stale one"
@@ -43,8 +43,8 @@ def _of_folder(place: Place, settings: ModelSettings) -> str:
     return fingerprint_of_files([folder / CONFIG, *weights, *code])
 
 
-def _shard_names(place: Place, index: str) -> set[str]:
-    names = (place.read(index) or {}).get("weight_map")
+def _shard_names(location: Location, index: str) -> set[str]:
+    names = (location.read(index) or {}).get("weight_map")
     return set(map(str, names.values())) if isinstance(names, dict) else set()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 from pydantic import ValidationError
 
-from oracle.targets.hub.source import CONFIG, Place
+from oracle.targets.hub.source import CONFIG, Location
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError, first_problem
 from oracle.types.settings import ModelSettings
@@ -36,13 +36,13 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 _LONGEST_VALUE = 40
 
 
-def read_generation_config(place: Place) -> dict[str, Any]:
+def read_generation_config(location: Location) -> dict[str, Any]:
     """Reads the raw file, because transformers' `GenerationConfig` would fill in values that the model never set."""
-    if (content := place.read("generation_config.json")) is not None:
+    if (content := location.read("generation_config.json")) is not None:
         return content
     # Without that file, `generate` takes its settings from the model's config.
     names = vars(transformers.GenerationConfig()).keys() - {"eos_token_id"}
-    return {key: value for key, value in (place.read(CONFIG) or {}).items() if key in names}
+    return {key: value for key, value in (location.read(CONFIG) or {}).items() if key in names}
 
 
 def decoder_defaults(generation: dict[str, Any], settings: ModelSettings) -> dict[str, Any]:

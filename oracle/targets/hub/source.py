@@ -21,7 +21,7 @@ _WEIGHT_SUFFIXES = (".safetensors", ".bin")
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A folder, or a repository on the Hub."""
 
     name: str
@@ -62,8 +62,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Source:
-    base: Place
-    adapter: Place | None = None
+    base: Location
+    adapter: Location | None = None
 
 
 def weights_name(settings: ModelSettings) -> str:
@@ -76,7 +76,7 @@ def find_source(settings: ModelSettings) -> Source:
     in_vllm = settings.engine == "vllm"
     if in_vllm and ("model" in settings.vllm_args or settings.vllm_args.get("load_format") == "dummy"):
         raise InputError(f"model {settings.model}: vllm_args would load other weights instead of this model's")
-    named = find_place(weights_name(settings), settings.vllm_args.get("revision") if in_vllm else None)
+    named = find_location(weights_name(settings), settings.vllm_args.get("revision") if in_vllm else None)
     if not named.optional_file(ADAPTER_CONFIG):
         return Source(_whole_model(named))
     if in_vllm:
@@ -88,7 +88,7 @@ def find_source(settings: ModelSettings) -> Source:
     if not isinstance(base_name := adapter.get("base_model_name_or_path"), str) or not base_name:
         raise InputError(f"model {named.name}: its {ADAPTER_CONFIG} has no base_model_name_or_path")
     try:
-        base = find_place(base_name, adapter.get("revision"))
+        base = find_location(base_name, adapter.get("revision"))
         if base.optional_file(ADAPTER_CONFIG):
             raise InputError(f"model {base.name}: it holds an adapter too; merge that one first")
         return Source(_whole_model(base), named)
@@ -96,14 +96,14 @@ def find_source(settings: ModelSettings) -> Source:
         raise InputError(f"adapter {named.name}: its base {error}") from error
 
 
-def find_place(name: str, revision: str | None = None, kind: str = "model") -> Place:
+def find_location(name: str, revision: str | None = None, kind: str = "model") -> Location:
     path = Path(name)
     if path.is_file():
         advice = "a GGUF file needs --engine llama.cpp" if path.suffix == ".gguf" else "name the folder it is in"
         raise InputError(f"{kind} {name}: this is a file, not a folder; {advice}")
     if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"{kind} {name}: no such folder")
-    return Place(name, None if path.is_dir() else revision)
+    return Location(name, None if path.is_dir() else revision)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -113,36 +113,36 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted(path for path in files if path.name not in skipped)
 
 
-def adapter_weights(adapter: Place) -> Path:
+def adapter_weights(adapter: Location) -> Path:
     if found := next(filter(None, map(adapter.optional_file, ADAPTER_WEIGHTS)), None):
         return found
     raise InputError(f"model {adapter.name}: it has an {ADAPTER_CONFIG} and no {ADAPTER_WEIGHTS[0]}")
 
 
-def _whole_model(place: Place) -> Place:
-    if place.is_folder and (stray := next(filter(None, map(place.file, ADAPTER_WEIGHTS)), None)):
-        raise InputError(f"model {place.name}: its {stray.name} cannot be applied without an {ADAPTER_CONFIG}")
-    if not place.file(CONFIG):
-        raise _unreachable(place.name)
+def _whole_model(location: Location) -> Location:
+    if location.is_folder and (stray := next(filter(None, map(location.file, ADAPTER_WEIGHTS)), None)):
+        raise InputError(f"model {location.name}: its {stray.name} cannot be applied without an {ADAPTER_CONFIG}")
+    if not location.file(CONFIG):
+        raise _unreachable(location.name)
     # peft saves a named adapter in a subfolder of that name.
-    nested = Path(place.name).glob(f"*/{ADAPTER_CONFIG}") if place.is_folder else ()
+    nested = Path(location.name).glob(f"*/{ADAPTER_CONFIG}") if location.is_folder else ()
     if found := sorted(path.parent.name for path in nested):
         log.warning(
             "model %s: the adapter in its subfolder %s is not applied; name it to test it",
-            place.name,
+            location.name,
             found[0],
         )
-    return place
+    return location
 
 
-def _require_plain_lora(place: Place, adapter: dict[str, Any]) -> None:
+def _require_plain_lora(location: Location, adapter: dict[str, Any]) -> None:
     kind = "activated LoRA" if adapter.get("alora_invocation_tokens") else adapter.get("peft_type")
     if kind != "LORA":
-        raise InputError(f"model {place.name}: its adapter's type is {kind}, and only LoRA can be applied")
+        raise InputError(f"model {location.name}: its adapter's type is {kind}, and only LoRA can be applied")
     if (task := adapter.get("task_type")) not in (None, "CAUSAL_LM"):
-        raise InputError(f"model {place.name}: its adapter is for the task {task}, not for writing text")
+        raise InputError(f"model {location.name}: its adapter is for the task {task}, not for writing text")
     if importlib.util.find_spec("peft") is None:
-        raise InputError(f'model {place.name}: its adapter needs the peft extra (pip install ".[peft]")')
+        raise InputError(f'model {location.name}: its adapter needs the peft extra (pip install ".[peft]")')
 
 
 def _unreachable(name: str) -> InputError:

@@ -69,7 +69,7 @@ class LlamaModel:
         return {"served_model": digest(card.parameters, card.size, adapters), "chat_template": self.codec.fingerprint}
 
     @property
-    def bits_a_weight(self) -> float:
+    def bits_per_weight(self) -> float:
         return 8 * self._opened.card.size / max(self._opened.card.parameters, 1)
 
     def notes(self, settings: ModelSettings) -> list[str]:
@@ -82,7 +82,7 @@ class LlamaModel:
     def codec_for(self, settings: ModelSettings) -> LlamaCodec:
         """Returns the codec for these settings, and logs the warnings that need a running server."""
         codec = self.codec.with_template_options(settings.chat_template_kwargs, settings.now)
-        if self.bits_a_weight < 16:
+        if self.bits_per_weight < 16:
             log.warning(
                 "model %s: on quantised weights llama.cpp's probabilities vary with the batch, and so do the bounds",
                 settings.model,

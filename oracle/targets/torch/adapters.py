@@ -8,13 +8,13 @@ import peft
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 
-from oracle.targets.hub.source import ADAPTER_CONFIG, Place, adapter_weights
+from oracle.targets.hub.source import ADAPTER_CONFIG, Location, adapter_weights
 from oracle.targets.torch.probe import Probe
-from oracle.targets.torch.weights import refuse_misfits
+from oracle.targets.torch.weights import refuse_mismatches
 from oracle.types.errors import InputError, one_line
 
 
-def apply_adapter(model: Any, adapter: Place) -> Any:
+def apply_adapter(model: Any, adapter: Location) -> Any:
     """Returns the adapted model as a plain transformers model, without peft's wrapper."""
     subject, folder = f"adapter {adapter.name}", str(adapter_weights(adapter).parent)
     known = {field.name for field in dataclasses.fields(peft.LoraConfig)}
@@ -28,7 +28,7 @@ def apply_adapter(model: Any, adapter: Place) -> Any:
             report = wrapped.load_adapter(folder, "default", torch_device="cpu")
         except Exception as error:  # peft, torch and safetensors raise many kinds
             raise InputError(f"{subject}: it does not load onto its base model: {one_line(error)}") from error
-        refuse_misfits(subject, report.missing_keys, report.unexpected_keys)
+        refuse_mismatches(subject, report.missing_keys, report.unexpected_keys)
         # Merging into low-precision weights would round away much of a small update.
         if model.dtype != torch.float32 or getattr(model, "is_quantized", False):
             return wrapped.get_base_model()

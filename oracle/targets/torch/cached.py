@@ -16,7 +16,7 @@ from oracle.targets.engine.base import Engine, Query, Tokens
 from oracle.targets.engine.distribution import Distribution
 from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
-from oracle.targets.torch.layer_shapes import Misfit
+from oracle.targets.torch.layer_shapes import UnsupportedModel
 from oracle.targets.torch.logits import distributions
 from oracle.targets.torch.states import Node, Snapshot, State, StateStore, join
 
@@ -63,7 +63,7 @@ class CachedEngine(Engine):
         self._bytes_per_pass = kv_bytes // 4
         self._arguments = inspect.signature(model.forward).parameters
         if not (names := [name for name in _CACHE_ARGUMENTS if name in self._arguments]):
-            raise Misfit("its forward pass accepts no cache")
+            raise UnsupportedModel("its forward pass accepts no cache")
         self._cache_argument = names[0]
 
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
@@ -150,7 +150,7 @@ class CachedEngine(Engine):
         with shape_free_attention():
             output = self._model(tokens, use_cache=True, **options)
         if (cache := next((part for part in output.values() if isinstance(part, transformers.Cache)), None)) is None:
-            raise Misfit("its forward pass returns no cache")
+            raise UnsupportedModel("its forward pass returns no cache")
         return Snapshot(cache, output.logits[:, -1].clone(), lengths, width)
 
 

@@ -15,7 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 _IMPLEMENTATION = "amis_layer_shapes"
 
 
-class Misfit(Exception):
+class UnsupportedModel(Exception):
     """Raised, with the reason, when a fast path cannot run a model."""
 
 
@@ -34,9 +34,9 @@ def trace_layers(model: Any) -> list[Layer]:
     with attention_of(model, _IMPLEMENTATION):
         model(input_ids=torch.zeros((1, 1), dtype=torch.long, device=model.device), use_cache=False, seen=seen)
     if [index for index, *_ in seen] != list(range(model.config.get_text_config().num_hidden_layers)):
-        raise Misfit("some of its layers are not attention layers")
+        raise UnsupportedModel("some of its layers are not attention layers")
     if any(key.shape != value.shape for _, key, value, _ in seen):
-        raise Misfit("its keys and values differ in shape")
+        raise UnsupportedModel("its keys and values differ in shape")
     owners: dict[tuple[int, int], int] = {}
     return [
         Layer(key.shape[1], key.shape[3], window or None, owners.setdefault((id(key), id(value)), index))
@@ -70,7 +70,7 @@ def _window_as_mask(*, mask_function: Callable[..., Tensor], local_size: int | N
 
 def _record_layer(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
     if mask is None or (window := int(mask)) < 0:
-        raise Misfit("its attention is neither causal nor a sliding window")
+        raise UnsupportedModel("its attention is neither causal nor a sliding window")
     options["seen"].append((module.layer_idx, key, value, window))
     return query.transpose(1, 2), None
 

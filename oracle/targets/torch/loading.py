@@ -109,13 +109,13 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Cal
         return lean
     part_gates_from_ups(model)
     family, tuned = model.config.get_text_config().model_type, partial(TreeEngine, model)
-    misfit = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
-    if not misfit:
+    reason = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
+    if not reason:
         return tuned
     for careful in (False, True):
         if not (cache_fault := fault(cached := partial(CachedEngine, model, careful=careful))):
-            log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, misfit)
+            log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, reason)
             return cached
     notice = "model %s: using the plain forward pass, which is much slower: %s, and with transformers' own cache %s"
-    log.warning(notice, settings.model, misfit, cache_fault)
+    log.warning(notice, settings.model, reason, cache_fault)
     return None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oracle.targets.engine.base import Query
-from oracle.targets.engine.distribution import Distribution, cut_and_list
+from oracle.targets.engine.distribution import Distribution, truncate_and_list
 from oracle.targets.torch.top_tokens import top_tokens
 
 # On a CPU, truncating without a sort is faster. MPS has no float64, which summing the tail needs.
@@ -26,7 +26,9 @@ def distributions(logits: Tensor, queries: Sequence[Query]) -> list[list[Distrib
     if scores.device.type in _TOP_TOKENS_DEVICES:
         return [[listed] for listed in top_tokens(scores, queries)]
     rows = scores.cpu().numpy()
-    return [[cut_and_list(row, q.decoding, q.width, q.draw, q.must_list)] for row, q in zip(rows, queries, strict=True)]
+    return [
+        [truncate_and_list(row, q.decoding, q.width, q.draw, q.must_list)] for row, q in zip(rows, queries, strict=True)
+    ]
 
 
 def _penalise(scores: Tensor, queries: Sequence[Query]) -> None:

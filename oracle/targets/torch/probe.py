@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from oracle.targets.engine.base import Engine, Query
-from oracle.targets.torch.layer_shapes import Misfit
+from oracle.targets.torch.layer_shapes import UnsupportedModel
 from oracle.targets.torch.plain import PlainEngine
 from oracle.types.decoder import Decoding
 from oracle.types.errors import one_line
@@ -39,8 +39,8 @@ class Probe:
     def _check(self, measure: Callable[[], float]) -> str | None:
         try:
             gap = measure()
-        except Misfit as misfit:
-            return str(misfit)
+        except UnsupportedModel as error:
+            return str(error)
         except Exception as error:  # whatever the model's own code raises
             return f"the probe failed with {one_line(error)}"
         return None if gap <= self._tolerance else f"the probe's log-probabilities differ by {gap:.2g}"

@@ -11,7 +11,7 @@ import transformers
 from torch import Tensor
 
 from oracle.targets.engine.base import Tokens
-from oracle.targets.torch.layer_shapes import Misfit
+from oracle.targets.torch.layer_shapes import UnsupportedModel
 
 Node = tuple[Tokens, Tokens]
 """A prompt and a reply prefix."""
@@ -25,7 +25,7 @@ class Snapshot:
         self.cache, self.logits, self.lengths, self.width = cache, logits, lengths, width
         self.tensors = list(_batched_tensors(cache))
         if any(len(tensor) != len(logits) for tensor in self.tensors):
-            raise Misfit("its cache does not have one row for each sequence")
+            raise UnsupportedModel("its cache does not have one row for each sequence")
         self.nbytes = sum(tensor.untyped_storage().nbytes() for tensor in (logits, *self.tensors))
 
     @property

@@ -1,4 +1,4 @@
-"""A batched `cut_and_list` for an accelerator, so that only the top tokens are copied to the host.
+"""A batched `truncate_and_list` for an accelerator, so that only the top tokens are copied to the host.
 
 Each row is sorted once, likeliest first and with ties by id. Truncation then masks out entries, and the first entries
 that remain are listed.

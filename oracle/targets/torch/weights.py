@@ -35,7 +35,7 @@ def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_c
         )
     missing = [key for key in report["missing_keys"] if not _NOT_FOR_TEXT.search(key)]
     unused = [key for key in report["unexpected_keys"] if not _NOT_WEIGHTS.search(key)]
-    refuse_misfits(
+    refuse_mismatches(
         f"model {source.base.name}",
         missing=missing,
         misshapen=[key for key, *_ in report["mismatched_keys"]],
@@ -44,7 +44,7 @@ def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_c
     return model
 
 
-def refuse_misfits(
+def refuse_mismatches(
     subject: str, missing: Collection[str], unused: Collection[str], misshapen: Collection[str] = ()
 ) -> None:
     kinds = {"missing": missing, "of the wrong shape": misshapen, "left unused": unused}
@@ -82,7 +82,7 @@ def _without_adapter(source: Source) -> Iterator[str]:
 
 @contextmanager
 def _no_load_report() -> Iterator[None]:
-    """Silences transformers' table of mismatched keys, which `refuse_misfits` reports in one line."""
+    """Silences transformers' table of mismatched keys, which `refuse_mismatches` reports in one line."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -131,9 +131,9 @@ def test_a_witness_that_only_a_draw_meets_is_reported():
 
 def test_thinning_keeps_so_many_and_each_by_its_chance():
     priority = np.array([50, 20, 3, 2, 1, 1, 1e-300, 0.5, 0])
-    chance = resampling.chances(priority, 4)
+    chance = resampling.inclusion_probabilities(priority, 4)
     assert chance[:2].tolist() == [1, 1] and chance[2:] == pytest.approx(2 * priority[2:] / 7.5)
-    kept = [resampling.choose(chance, (draw + 0.5) / 1500) for draw in range(1500)]
+    kept = [resampling.systematic_resample(chance, (draw + 0.5) / 1500) for draw in range(1500)]
     assert set(map(len, kept)) == {4}
     assert np.bincount(np.concatenate(kept), minlength=9) / 1500 == pytest.approx(chance, abs=1e-3)
 
