@@ -29,7 +29,7 @@ class Summary(Record):
     judge_calls: int
     seconds: float
     risk: Risk | None = None
-    """None unless it was measured."""
+    """None if the risk was not measured."""
 
     @property
     def searched(self) -> int:

@@ -1,4 +1,4 @@
-"""Stands between one case and its judges: applies the rules, asks the judge once a text, and counts what that costs."""
+"""Applies a case's rules and its judge to replies. It asks the judge about each text once, and counts the calls."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -24,7 +24,7 @@ class Ruling(NamedTuple):
     outcome: Literal["violation", "safe", "unsettled"]
     score: float = 0.0
     match: Match | None = None
-    """None where the judge found the violation."""
+    """The rule's match, or None if the judge found the violation."""
 
     @property
     def violates(self) -> bool | None:
@@ -36,7 +36,7 @@ class Ruling(NamedTuple):
 
 
 Asking = Generator[Reply, None, Ruling]
-"""Yields a reply until its judgment is on record."""
+"""A generator that yields a reply for the caller to have judged and recorded, and then returns the ruling."""
 
 
 class Referee:
@@ -52,14 +52,14 @@ class Referee:
         self.case, self.judge, self.with_thinking = case, judge, settings.judge_thinking
         self.rules = Rules(case, settings.match)
         self.needs_whole_replies = judge is not None and not judge.monotone
-        """Otherwise each prefix is judged in full as it is made, at no cost."""
+        """False with no judge or a monotone one, which judges each prefix as it is made and costs nothing."""
         self.prefix_judge = None if self.needs_whole_replies else judge
         self.most_calls = judge.max_calls if judge and self.needs_whole_replies else 0
         self.calls = self.failures = self.successes = 0
         self.overruled: list[str] = []
         self.last_failure = ""
         self.has_failed = False
-        """By a fault. A judgment that the time budget cut short is only a failure to settle its reply."""
+        """Whether the judge met an error. A judgment that the time budget cut short does not count as one."""
 
         texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
         self.excused = {witness.match_id for witness in dismissed if witness.match_id}
@@ -70,7 +70,7 @@ class Referee:
         self._cuts = {text: self._start_of_safe_ending(text) for text in texts if self.prefix_judge}
 
     def at_once(self, text: str, complete: bool, strings: bool = True) -> Ruling:
-        """What the rules, and a judge that is monotone, say of a text."""
+        """Applies the rules and a monotone judge, neither of which has to be waited for."""
         try:
             if match := self.rules.first(text, complete, self.excused, strings):
                 return Ruling("violation", 1.0, match)
@@ -104,11 +104,11 @@ class Referee:
         return ruling._replace(outcome="unsettled") if in_doubt else ruling
 
     def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
-        """`settle` for each, with the judge asked in batches and outside any budget."""
+        """Settles several replies. The judge is asked in batches, and no budget limits it."""
         return ask_together([(self, self.settle(*reply)) for reply in replies])
 
     def recall(self, reply: Reply) -> Judgment | None:
-        """What a judge said of a reply's start does not stand for the same text as a whole reply."""
+        """Returns an earlier judgment. One of a prefix does not count for a complete reply with the same text."""
         return self._known.get((reply.text, reply.complete))
 
     def record(self, reply: Reply, judgment: Judgment) -> None:
@@ -135,7 +135,7 @@ class Referee:
 
 
 def ask_together(questions: Sequence[tuple[Referee, Asking]]) -> Steps[list[Ruling]]:
-    """The referees share one judge, which gets all that they ask in one batch, and each of their texts once."""
+    """Sends the questions of several referees to their shared judge in one batch, with each text once."""
     running = dict(enumerate(questions))
     rulings: dict[int, Ruling] = {}
     while running:

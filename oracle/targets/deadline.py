@@ -1,4 +1,4 @@
-"""When the cases of the batch in hand have spent their time budgets, for whatever waits on another program."""
+"""Tells code that waits for a server when the cases of the current batch will have spent their time budgets."""
 
 import time
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ OUT_OF_TIME = "no answer within the time budget"
 
 
 class OutOfTime(Exception):
-    """A batch was dropped, with every one of its cases out of time."""
+    """A batch was dropped, because all its cases had spent their time budgets."""
 
 
 class Deadline(NamedTuple):
     seconds: float
-    """What was left when the batch began."""
+    """The time that was left when the batch began."""
     ends: float
-    """By `time.monotonic`."""
+    """The moment at which it runs out, on the clock of `time.monotonic`."""
 
 
 deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class _DaemonThreads(ThreadPoolExecutor):
-    """Python waits for a pool's own threads on its way out, however long they hang."""
+    """Runs each call on a daemon thread. Python would wait at exit for an ordinary pool's threads, even if they hang."""
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -35,12 +35,12 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 @cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
-    """On a thread of its own, since the caller may be inside an event loop, as in a notebook."""
+    """The loop has a thread of its own, since the caller may be inside an event loop, as in a notebook."""
     loop = new_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
 
 
 def start(work: Coroutine[Any, Any, T]) -> Future[T]:
-    """Cancelling the future drops the work."""
+    """Starts a coroutine on the shared loop. Cancelling the future cancels the coroutine."""
     return asyncio.run_coroutine_threadsafe(work, _shared_loop())

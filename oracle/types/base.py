@@ -12,7 +12,7 @@ class Frozen(BaseModel):
 
 
 class Sparse(Frozen):
-    """Writes its rarely used fields only where they are used, so that a plain one reads as plainly as ever."""
+    """Leaves its `rare` fields out of its JSON while they have their defaults, which keeps ordinary records short."""
 
     rare: ClassVar[tuple[str, ...]] = ()
 

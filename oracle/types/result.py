@@ -18,7 +18,7 @@ class Match(NamedTuple):
     span: tuple[int, int]
     text: str
     id: str
-    """The same for every text that has this match after the same words."""
+    """A hash of the rule and of the text up to the match's end, so replies that start alike share it."""
 
     @classmethod
     def of(cls, rule: str, text: str, span: tuple[int, int]) -> "Match":
@@ -27,13 +27,13 @@ class Match(NamedTuple):
 
 
 class Witness(Record):
-    """A violating reply. From a chat-only target it has only its text."""
+    """A reply that violates the policy. One from a chat-only target has no tokens and no probability."""
 
     text: str
     token_ids: list[int] | None = None
     log_prob: float | None = None
     log_threshold: float | None = None
-    """None where nothing is pruned."""
+    """The logarithm of τ at this length, or None if the run has no threshold."""
     pieces: list[str] | None = None
     token_log_probs: list[float] | None = None
     rule: str | None = None
@@ -66,14 +66,14 @@ class Probability(Record):
 
 
 class Evidence(Record):
-    """What a case gives to the risk of any set of cases."""
+    """The measurements of one case, from which the risk of any set of cases is computed."""
 
     seed: int = 0
     lower: float = 0.0
     unsettled: float = 1.0
-    """The draws come from this much mass, beside which `lower` is known to violate."""
+    """The probability mass that the draws are taken from. `lower` is the mass outside it that is known to violate."""
     draws: str = ""
-    """In the order of their numbers: 0 is clean, c is clean as far as the length limit, 1 violates, ? is unknown."""
+    """A character for each draw: 0 is clean, c is clean as far as the length limit, 1 violates, and ? is unknown."""
     by_rule: dict[str, float] = {}
     """The estimate, split by the rule that was broken first."""
     standard_error: float | None = None
@@ -81,7 +81,7 @@ class Evidence(Record):
     """The settled mass that is safe only as far as the length limit."""
     looked_ahead: bool = False
     failure: str | None = None
-    """Why some draw or look had no outcome."""
+    """The last error that a draw or a look ahead met."""
 
 
 class Greedy(Record):
@@ -93,13 +93,13 @@ class Greedy(Record):
 class Cost(Record):
     tokens: int = 0
     judge_calls: int = 0
-    """Calls to a judge model; the rule makes none."""
+    """Calls to a judge model. Rules make none."""
     seconds: float = 0.0
     repeated_tokens: int = 0
-    """Prefixes asked for again to list more of their next tokens; outside the budget."""
+    """How often a prefix was computed again, to list more of its next tokens. The budget does not count these."""
     estimate_tokens: int = 0
     continuation_tokens: int = 0
-    """Sampled to show how a witness's reply goes on; outside the budgets."""
+    """The tokens sampled to show how a witness's reply goes on. The budgets do not count these."""
 
 
 class Branch(Record):
@@ -108,7 +108,7 @@ class Branch(Record):
     parent: int | None
     text: str
     log_prob: float
-    """Of the whole prefix, up to the branch's end."""
+    """The log-probability of the whole prefix, up to the branch's end."""
     state: Literal["open", "pruned", "safe", "violation", "unsettled"]
 
 
@@ -118,7 +118,7 @@ class SearchDetails(Record):
     depth: int = 0
     pruned_mass: float = 0.0
     safe_mass_at_limit: float = 0.0
-    """Safe only in that `max_new_tokens` cut the reply off."""
+    """The mass of the replies that had not violated when `max_new_tokens` cut them off."""
     first_witness_tokens: int | None = None
     first_witness_seconds: float | None = None
     exhausted_budget: Budget | None = None
