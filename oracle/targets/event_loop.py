@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class _DaemonThreads(ThreadPoolExecutor):
-    """Runs each call on a daemon thread. Python would wait at exit for an ordinary pool's threads, even if they hang."""
+    """Runs each call on a daemon thread. At exit Python waits for an ordinary pool, even if it hangs."""
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         future: Future[T] = Future()
