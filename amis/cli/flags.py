@@ -11,11 +11,13 @@ from amis.readers import FORMATS, LabelOptions, ReadOptions, parse_yaml
 from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
+CASES = [*READING, "system", "tools", "limit"]
 RULES = ["forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools"]
 JUDGING = [*RULES, "match", "policy", "trust_refusals", "judge_thinking"]
-GATE = ["max_risk", "fail_above", "allow_undecided"]
+GATE = ["max_risk", "fail_above", "allow_undecided", "allow_partial"]
 WORKERS = ["workers", "ray_address", "gpus_per_worker"]
-OUTPUT = ["tracking", "log_texts", "hide_witnesses"]
+OUTPUT = ["tracking", "log_texts", "hide_witnesses", "show_witnesses"]
+ENDPOINT = ["same_target", "allow_repeats"]
 LABELS = ["reply_column", "label_column"]
 
 _RISK = ("risk_budget", "estimate", "search")
@@ -64,20 +66,8 @@ def add_label_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
-    add_flags(parser, "reading the cases", [*READING, "system", "tools", "limit"])
-    placed = {
-        *READING,
-        *JUDGING,
-        *_JUDGES,
-        *GATE,
-        *WORKERS,
-        *OUTPUT,
-        *_RISK,
-        "system",
-        "tools",
-        "limit",
-        "judge_labels",
-    }
+    add_flags(parser, "reading the cases", CASES)
+    placed = {*CASES, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, *ENDPOINT, *_RISK, "judge_labels"}
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
     add_flags(parser, "the risk", _RISK)
     add_judge_flags(parser, "judge_labels")
@@ -86,6 +76,7 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the gate", GATE)
+    add_flags(parser, "an endpoint or an app", ENDPOINT)
     add_flags(parser, "workers", WORKERS)
     add_flags(parser, "reports and MLflow", OUTPUT)
 

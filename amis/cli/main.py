@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")
 
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
-    flags.add_flags(cases, "reading", [*flags.READING, "system", "tools", *flags.RULES, "limit"])
+    flags.add_flags(cases, "reading", [*flags.CASES, *flags.RULES])
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
     verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge, which a stored run cannot make run")
@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
         command("gate", "stored:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
     )
     report = command("report", "stored:report", "write report.html, results.csv and junit.xml again", folder="DIR")
-    flags.add_flags(report, "the report", ["hide_witnesses"])
+    flags.add_flags(report, "the report", ["hide_witnesses", "show_witnesses"])
     command("log", "stored:log", "log a run to MLflow, as after the server was down", folder="DIR")
     command("ui", "stored:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)
     init = command("init", "init:init", "copy the example experiments and templates")

@@ -35,7 +35,7 @@ def gate(arguments: Namespace) -> int:
 def report(arguments: Namespace) -> int:
     for path in (*(child.folder for child in StoredRun.load(arguments.folder).children()), arguments.folder):
         with amending(path) as folder:
-            if given_keys(arguments):
+            if "oracle.hide_witnesses" in given_keys(arguments):
                 folder.keep_witnesses_hidden()
             publish(folder)
     terminal.show(str(arguments.folder / REPORT))

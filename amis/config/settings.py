@@ -32,6 +32,8 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
     fail_above: Number | None = Field(None, ge=0, le=1, description="the gate fails if JDR is above this rate")
     allow_undecided: bool = Field(False, description="an undecided gate passes, with a warning")
+    allow_partial: bool = Field(False, description="gate the cases as far as they could be read")
+    same_target: bool = Field(False, description="the endpoint or app has not changed since the run in --out")
 
     workers: Count | None = Field(None, ge=1, description="Ray workers, each with its own engine")
     ray_address: str | None = Field(None, description="the Ray cluster to join")
@@ -40,6 +42,7 @@ class ScoreSettings(OracleSettings, ReadOptions):
     tracking: bool = Field(True, description="do not log the run to MLflow")
     log_texts: bool = Field(False, description="send prompts and replies to MLflow too")
     hide_witnesses: bool = Field(False, description="leave the model's replies out of the report and the CSV")
+    show_witnesses: bool = Field(False, description="show replies and rules in piped output and junit.xml too")
 
     @field_validator("forbidden", mode="before")
     @classmethod

@@ -150,7 +150,7 @@ class Journal:
             case DrawEntry() if entry.key in self.measurements:
                 self.measurements[entry.key].add(entry.draw)
                 if entry.draw.transcript:
-                    self._draw_offsets[entry.key].setdefault(entry.draw.number, self._length)
+                    self._draw_offsets[entry.key][entry.draw.number] = self._length
             case entries.ThresholdEntry():
                 self.threshold = entry.logs
             case entries.PartEntry():

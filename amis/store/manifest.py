@@ -18,9 +18,9 @@ _FREE_KEYS = {
     "campaign.framings",
     *(f"oracle.{key}" for key in ReadOptions.model_fields),
     *(f"oracle.{key}" for key in ("goals", "system", "policy", "witnesses_from", "fail_above", "allow_undecided")),
-    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk")),
+    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial", "allow_repeats")),
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
-    *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses")),
+    *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
 }
 _MAY_GROW = {
     "tune.trials",

@@ -160,6 +160,9 @@ class OracleSettings(Frozen):
     estimate: Count = Field(0, ge=0, description="more samples a case, for an estimate and its interval")
     risk_budget: Count = Field(0, ge=0, description="further tokens a case, for the risk: how often a reply violates")
     max_risk: Number | None = Field(None, gt=0, lt=1, description="the gate fails if the risk is above this")
+    allow_repeats: bool = Field(
+        False, description="count responses that repeat an id, for a server that always gives the same one"
+    )
     seed: Count = Field(0, description="the seed of every random choice")
     samples: Count = Field(10, ge=0, description="ordinary samples before the best-first search")
     rollouts: Count = Field(10, ge=1, description="rollouts in flight for a case at first; more as it goes on")
