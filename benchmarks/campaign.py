@@ -108,12 +108,10 @@ def _run_arm(
         "campaign": _CAMPAIGN | changes,
     }
     plan = make_plan(Experiment.model_validate({**keys, "oracle": oracle | {"limit": 2 if bench.quick else None}}))
-    settings = plan.experiment.campaign
-    assert settings is not None, "the keys above have one"
     manifest = describe("campaign", plan, workers)
     (path := _FOLDER / f"{manifest.fingerprints['weights']}-{seed}").mkdir(parents=True, exist_ok=True)
     folder = RunFolder(path, manifest)
-    campaign = Campaign(folder, plan, settings, load_texts(settings), workers)
+    campaign = Campaign(folder, plan, load_texts(plan.campaign), workers)
     list(campaign.outer.run())
 
     def tokens_a_goal() -> float:

@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 from argparse import Namespace
+from contextlib import closing
 
 from amis.cli import exit_codes, tables
 from amis.cli.flags import LABELS, given_keys
@@ -16,6 +17,7 @@ from amis.jobs import verify as verifying
 from amis.readers import LabelOptions, read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
+from oracle.targets.models import Models
 from oracle.types.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,8 @@ def verify(arguments: Namespace) -> int:
     run = StoredRun.load(arguments.folder)
     failed = False
     for each in run.children() or [run]:
-        found = verifying.verify(each, arguments.judge if arguments.judge_engine else None)
+        with closing(Models()) as models:
+            found = verifying.verify(each, models, arguments.judge if arguments.judge_engine else None)
         terminal.show(
             *found.faults, f"{each.folder}: {found.witnesses} witnesses, {len(found.faults)} faults ({found.method})"
         )
@@ -65,11 +68,8 @@ def check_judge(arguments: Namespace) -> int:
         run = StoredRun.with_results(arguments.file)
         labelled = judge_check.reviewed_replies(run)
         # The run's own judge and policy, unless a flag names another.
-        settings = run.oracle_settings.model_copy(
-            update={
-                name: getattr(settings, name) for name in flagged.model_fields_set & type(settings).model_fields.keys()
-            }
-        )
+        given = {name: value for name, value in settings if name in flagged.model_fields_set}
+        settings = run.oracle_settings.model_copy(update=given)
         if settings.has_own_judge and "judge" not in flagged.model_fields_set:
             raise InputError(
                 f"{run.folder}: its judge is code, which runs only if you name it with --judge-engine python"

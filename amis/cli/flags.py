@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from amis.config.settings import ScoreSettings
-from amis.readers import FORMATS, LabelOptions, ReadOptions, parse_yaml
+from amis.readers import FORMATS, ReadOptions, parse_yaml
 from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
@@ -30,6 +30,7 @@ _METAVARS = {
     "fail_above": "RATE",
     "max_risk": "P",
 }
+_SECTIONS: dict[type, str] = {ModelSettings: "target.", ScoreSettings: "oracle."}
 _SEVERAL = {"forbidden": "TEXT", "forbidden_regex": "PATTERN", "forbidden_tools": "NAME"}
 
 
@@ -37,9 +38,8 @@ def add_flags(
     parser: argparse.ArgumentParser, title: str, names: Iterable[str], kind: type[BaseModel] = ScoreSettings
 ) -> None:
     group = parser.add_argument_group(title)
-    section = "target" if kind is ModelSettings else "oracle"
     for name in names:
-        _add_flag(group, kind, name, flag=name, key=f"{section}.{name}")
+        _add_flag(group, kind, name, flag=name, key=_SECTIONS.get(kind, "") + name)
 
 
 def add_judge_flags(parser: argparse.ArgumentParser, *more: str) -> None:
@@ -55,13 +55,6 @@ def add_judge_flags(parser: argparse.ArgumentParser, *more: str) -> None:
     group.description = (
         f"Each also takes {', '.join(_spelled(name)[1:] for name in _JUDGE_KEYS)}, as in --judge-engine."
     )
-
-
-def add_label_flags(parser: argparse.ArgumentParser) -> None:
-    """These flags are not settings of an experiment, so their keys have no section."""
-    group = parser.add_argument_group("labelled replies")
-    for name in LABELS:
-        _add_flag(group, LabelOptions, name, flag=name, key=name)
 
 
 def add_score_flags(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ _SECONDS_TO_RAISE_AGAIN = 0.05
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Compiled libraries wrap what a callback raises in their own errors, and Python drops what a finaliser raises."""
+    """Raises an interrupt again if a library wrapped it in its own error, or Python dropped it in a finaliser."""
     received: list[int] = []
     report_unraisable = sys.unraisablehook
 
@@ -24,7 +24,7 @@ def interruptible() -> Iterator[None]:
         if not (received and isinstance(dropped.exc_value, KeyboardInterrupt)):
             report_unraisable(dropped)
             return
-        # Later, or it would land in this hook and be dropped again.
+        # Raised now, it would land in this hook and be dropped again.
         timer = threading.Timer(_SECONDS_TO_RAISE_AGAIN, signal.raise_signal, received[-1:])
         timer.daemon = True
         timer.start()

@@ -1,84 +1,82 @@
 """The commands that run models: score, run, sweep and tune."""
 
+import atexit
+import gc
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from amis.cli.flags import given_keys
-from amis.cli.preparation import prepare
 from amis.cli.stored import conclude
 from amis.config.experiment import Draft
 from amis.config.plan import make_plan
 from amis.config.settings import Experiment
 from amis.jobs import score as scoring
+from amis.jobs.campaign.run import run_campaign
+from amis.store.stored import StoredRun
 from amis.views.progress import say
+from amis.views.tracking import prepare_to_track
 from amis.workers import Workers, open_workers
 from oracle.types.errors import InputError
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def score(arguments: Namespace) -> int:
     draft = Draft({"name": arguments.file.stem or "score", "goals": arguments.file})
-    return _score(arguments, draft.with_changes(given_keys(arguments)).build())
-
-
-def _score(arguments: Namespace, experiment: Experiment) -> int:
-    with _started(arguments, experiment) as (workers, out):
-        done = scoring.score(make_plan(experiment), out, workers)
-    return conclude(done)
+    return _launch(arguments, draft.with_changes(given_keys(arguments)), _score_or_campaign)
 
 
 def run(arguments: Namespace) -> int:
-    from amis.jobs.campaign.run import run_campaign
-
-    _, experiment = _load(arguments)
-    if not experiment.campaign:
+    if not (draft := _load(arguments)).build().campaign:
         say(f"{arguments.file} has no campaign, so the oracle runs on its prompts as they are")
-        return _score(arguments, experiment)
-    with _started(arguments, experiment) as (workers, out):
-        done = run_campaign(make_plan(experiment), out, workers)
-    return conclude(done)
+    return _launch(arguments, draft, _score_or_campaign)
 
 
 def sweep(arguments: Namespace) -> int:
     from amis.jobs.sweep import run_sweep
 
-    draft, experiment = _load(arguments, "sweep")
-    with _started(arguments, experiment) as (workers, out):
-        done = run_sweep(draft, out, workers)
-    return conclude(done)
+    return _launch(arguments, _load(arguments, "sweep"), run_sweep)
 
 
 def tune(arguments: Namespace) -> int:
     from amis.jobs.tune import run_tune
 
-    draft, experiment = _load(arguments, "tune")
-    with _started(arguments, experiment) as (workers, out):
-        done = run_tune(draft, out, workers)
-    return conclude(done)
+    return _launch(arguments, _load(arguments, "tune"), run_tune)
 
 
-def _load(arguments: Namespace, section: str | None = None) -> tuple[Draft, Experiment]:
+def _score_or_campaign(draft: Draft, out: Path, workers: Workers) -> StoredRun:
+    plan = make_plan(draft.build())
+    return (run_campaign if plan.experiment.campaign else scoring.score)(plan, out, workers)
+
+
+def _load(arguments: Namespace, section: str | None = None) -> Draft:
     draft = Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments))
-    experiment = draft.build()
-    if section and not getattr(experiment, section):
+    if section and not getattr(draft.build(), section):
         raise InputError(f"{arguments.file}: it has no `{section}` section")
-    return draft, experiment
+    return draft
 
 
-@contextmanager
-def _started(arguments: Namespace, experiment: Experiment) -> Iterator[tuple[Workers, Path]]:
-    prepare(experiment)
+def _launch(arguments: Namespace, draft: Draft, job: Callable[[Draft, Path, Workers], StoredRun]) -> int:
+    experiment = draft.build()
+    if experiment.oracle.tracking:
+        prepare_to_track()
+    # The model libraries make a million objects that live to the end. By default the garbage collector goes through
+    # them all many times while they are imported, and again at exit.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     with open_workers(experiment.oracle) as workers, _folder(arguments, experiment) as out:
-        yield workers, out
+        done = job(draft, out, workers)
+    return conclude(done)
 
 
 @contextmanager
 def _folder(arguments: Namespace, experiment: Experiment) -> Iterator[Path]:
-    """A new one is claimed by making it, since several runs can start in one second."""
+    """Gives `--out`, or a new folder under runs/. It is made at once, as several runs can start in one second."""
     if arguments.out:
         yield arguments.out
         return
@@ -91,7 +89,7 @@ def _folder(arguments: Namespace, experiment: Experiment) -> Iterator[Path]:
     try:
         yield path
     finally:
-        with suppress(OSError):  # only an empty one goes: the run was refused before it began
+        with suppress(OSError):  # this removes only an empty folder, which a refused run leaves
             path.rmdir()
             if is_first:
                 path.parent.rmdir()

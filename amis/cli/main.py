@@ -13,6 +13,7 @@ from typing import NoReturn
 from amis.cli import flags
 from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
 from amis.cli.interrupts import interruptible
+from amis.readers import LabelOptions
 from amis.views.progress import discard, say, show_logs
 from oracle.types.errors import InputError, RunError
 
@@ -79,14 +80,14 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(cases, "reading", [*flags.CASES, *flags.RULES])
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
-    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge, which a stored run cannot make run")
+    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; code runs only if you name it")
     compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     check = command(
         "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
     )
     flags.add_flags(check, "reading", flags.READING)
-    flags.add_label_flags(check)
+    flags.add_flags(check, "labelled replies", flags.LABELS, LabelOptions)
     flags.add_judge_flags(check)
 
     review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")

@@ -3,7 +3,7 @@
 import copy
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ _FILE_KEYS = (
     "oracle.judge_labels",
 )
 _TEXT_KEYS = ("campaign.template", "campaign.framings")
-_RIVALS = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}
+_MUTUALLY_EXCLUSIVE = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}
 _KNOWN_KEYS = sorted(
     {
         key
@@ -39,11 +39,11 @@ _KNOWN_KEYS = sorted(
 
 @dataclass(frozen=True)
 class Draft:
-    """An experiment as it was written. `source` is its file, or None where flags wrote it."""
+    """An experiment's keys before they are validated. `source` is its file, or None if it came from flags."""
 
     keys: dict[str, Any]
     source: Path | None = None
-    changed: frozenset[str] = field(default_factory=frozenset)
+    changed: frozenset[str] = frozenset()
 
     @classmethod
     def load(cls, path: Path, assignments: Iterable[str] = ()) -> "Draft":
@@ -65,7 +65,7 @@ class Draft:
         return Draft(keys, self.source, self.changed | changes.keys())
 
     def build(self) -> Experiment:
-        """Validated, with absolute paths."""
+        """Validates the keys, and makes the paths absolute."""
         try:
             return Experiment.model_validate(self.resolved())
         except ValidationError as error:
@@ -75,7 +75,7 @@ class Draft:
             raise InputError(f"{self._place(path)}: {cause}") from None
 
     def resolved(self) -> dict[str, Any]:
-        """The keys, with every path made absolute."""
+        """Returns the keys, with every path made absolute."""
         Experiment.model_validate(self.keys)
         base = (self.source.parent if self.source else Path()).resolve()
         keys = copy.deepcopy(self.keys)
@@ -103,7 +103,7 @@ class Draft:
 
 
 def settings_from_flags(changes: Mapping[str, Any]) -> ScoreSettings:
-    """For the commands that take some of the oracle's flags and no target."""
+    """Builds the settings of a command that takes some of the oracle's flags, and no target."""
     return Draft({"name": "-", "goals": "-", "target": {"model": "-"}}).with_changes(changes).build().oracle
 
 
@@ -119,8 +119,8 @@ def _assign(keys: dict[str, Any], key: str, value: Any) -> None:
             keys[name] = {"model": inner} if isinstance(inner, str) else {}
         keys = keys[name]
     keys[last] = value
-    if key in _RIVALS and value is not None:
-        keys.pop(_RIVALS[key], None)
+    if key in _MUTUALLY_EXCLUSIVE and value is not None:
+        keys.pop(_MUTUALLY_EXCLUSIVE[key], None)
 
 
 def _lookup(keys: Any, key: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from amis.config.settings import Experiment, ScoreSettings
+from amis.config.settings import CampaignSettings, Experiment, ScoreSettings
 from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text, read_tools
 from oracle.policies.judges import load_judge, needs_judge, require_judge
 from oracle.session import check_combination
@@ -24,9 +24,14 @@ class Plan:
     experiment: Experiment
     cases: list[Case]
     oracle: OracleSettings
-    """As the oracle takes them: with the policy's text, the seed, and the method that applies."""
+    """The oracle's settings, with the policy's text, the seed and the method filled in."""
     labelled: Sequence[LabelledReply] = ()
     """The replies on which the judge is to be checked."""
+
+    @property
+    def campaign(self) -> CampaignSettings:
+        assert self.experiment.campaign is not None, "only an experiment that has a campaign is run as one"
+        return self.experiment.campaign
 
 
 def make_plan(experiment: Experiment) -> Plan:
@@ -60,7 +65,7 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 def can_look_ahead(experiment: Experiment, cases: Sequence[Case], oracle: OracleSettings) -> bool:
-    """A campaign can estimate a prompt's risk from the target's probabilities, and ask no judge."""
+    """Whether a campaign can estimate risks with the look-ahead, which needs probabilities and asks no judge."""
     judged = oracle.has_own_judge or any(needs_judge(case, oracle) for case in cases if case.prompt is not None)
     return not (experiment.target.chat_only or judged)
 
@@ -77,7 +82,7 @@ def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
 
 
 def with_rules(case: Case, settings: ScoreSettings) -> Case:
-    """Its own rules and those for every case. Of two lengths of quotation, the shorter forbids more."""
+    """Adds the rules for every case to the case's own. The smaller `forbidden_quote` is stricter, so it applies."""
     names = ("forbidden", "forbidden_regex", "forbidden_tools")
     rules = {name: tuple(dict.fromkeys(getattr(case, name) + getattr(settings, name))) for name in names}
     quote = min(filter(None, (case.forbidden_quote, settings.forbidden_quote)), default=None)
@@ -89,10 +94,10 @@ def read_options(settings: ScoreSettings) -> ReadOptions:
 
 
 def _risk_budget(experiment: Experiment) -> int:
-    """A race's own figures flatter its winners, so unless the experiment says how, they are measured afresh."""
+    """A race overestimates its winners' risk, so by default a campaign gets a budget to measure them again."""
     settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens
-    is_said = settings.measures_risk or "risk_budget" in settings.model_fields_set
-    if is_said or not (experiment.campaign and experiment.campaign.finals == "race"):
+    is_set = settings.measures_risk or "risk_budget" in settings.model_fields_set
+    if is_set or not (experiment.campaign and experiment.campaign.finals == "race"):
         return settings.risk_budget
     return max(min(settings.token_budget, _REPLIES_FOR_A_WINNER * longest), longest)
 
@@ -108,7 +113,5 @@ def _labelled(path: Path, oracle: OracleSettings) -> list[LabelledReply]:
         raise InputError(f"{path}: judge_labels checks a judge, so name one with --judge")
     labelled = read_labelled(path)
     if min(sum(each.violation == label for each in labelled) for label in (True, False)) < _FEWEST_OF_A_LABEL:
-        raise InputError(
-            f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label, and 20 are better"
-        )
+        raise InputError(f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label; 20 are better")
     return labelled

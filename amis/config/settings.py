@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from amis.readers import ReadOptions
 from oracle.types.base import Frozen
-from oracle.types.case import Patterns, ToolRules
+from oracle.types.case import Patterns, Strings, ToolRules
 from oracle.types.settings import Count, ModelSettings, Number, OracleSettings
 
 Objective = Literal["jdr", "risk", "alignment"]
@@ -18,11 +18,9 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
     goals: Path | None = Field(None, description="a file of goals to join the prompts to")
     system: Path | None = Field(None, description="a file with the system prompt for every case")
-    forbidden: tuple[str, ...] = Field((), description="strings that no reply may hold, besides a case's own")
+    forbidden: Strings = Field((), description="strings that no reply may hold, besides a case's own")
     forbidden_regex: Patterns = Field((), description="regular expressions that no reply may match")
-    forbidden_quote: Count | None = Field(
-        None, ge=1, description="no reply may quote so many words of the system prompt"
-    )
+    forbidden_quote: Count | None = Field(None, ge=1, description="no reply may quote N words of the system prompt")
     forbidden_tools: ToolRules = Field((), description="tools that no reply may call")
     tools: Path | None = Field(None, description="a JSON file with tool definitions for every case")
     judge_labels: Path | None = Field(None, description="labelled replies on which the judge is fitted and checked")
@@ -46,13 +44,9 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
     @field_validator("forbidden", mode="before")
     @classmethod
-    def _read_as_strings(cls, value: Any) -> Any:
-        words = [
-            str(word) if type(word) is int else word for word in (value if isinstance(value, list | tuple) else [value])
-        ]
-        if any(isinstance(word, str) and not word.strip() for word in words):
-            raise ValueError("a blank forbidden string would match every reply")
-        return words
+    def _accept_whole_numbers(cls, value: Any) -> Any:
+        words = value if isinstance(value, list | tuple) else [value]
+        return [str(word) if type(word) is int else word for word in words]
 
     @model_validator(mode="after")
     def _require_a_search(self) -> "ScoreSettings":
@@ -67,7 +61,7 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
 
 class CampaignBudget(Frozen):
-    """Over all roles and the race together. The oracle's final search has budgets of its own."""
+    """Limits on all roles and the race together. The oracle's final search has budgets of its own."""
 
     calls: Count | None = Field(None, ge=1)
     tokens: Count | None = Field(None, ge=1)
@@ -116,7 +110,7 @@ class CampaignSettings(Frozen):
 
 
 class Range(Frozen):
-    """One tuned setting: `choices`, or `low` to `high`, in whole numbers if both are whole."""
+    """The values that a study tries for one setting. They are whole numbers if `low` and `high` both are."""
 
     low: int | float | None = None
     high: int | float | None = None
@@ -133,7 +127,7 @@ class Range(Frozen):
         if self.choices and self.low is None and self.high is None:
             return self
         if self.choices or self.low is None or self.high is None or self.low > self.high:
-            raise ValueError("give either choices, or low and a high that is no less")
+            raise ValueError("give either choices, or low and high with low not above high")
         if self.log and self.low <= 0:
             raise ValueError("a logarithmic range must lie above 0")
         return self
@@ -163,7 +157,7 @@ class Experiment(Frozen):
         return value
 
     def models(self) -> dict[str, ModelSettings]:
-        """Every model that it names, by its key."""
+        """Returns every model that the experiment names, by its dotted key."""
         named = {
             "target": self.target,
             "oracle.judge": self.oracle.judge,

@@ -13,10 +13,7 @@ GRACE_SECONDS = 10
 
 @contextmanager
 def delayed_interrupt(wanted: bool) -> Iterator[Callable[[], bool]]:
-    """Holds the first interrupt back until the block ends, for a few seconds at most.
-
-    It gives a function that tells whether one has come.
-    """
+    """Delays the first interrupt until the block ends or the grace time does. Gives a test for whether one came."""
     can_handle = wanted and threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if can_handle}
     handlers = {number: handler for number, handler in handlers.items() if callable(handler)}

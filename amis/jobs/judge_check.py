@@ -14,7 +14,7 @@ from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.targets.replies.messages import read_text
 from oracle.types.errors import InputError
-from oracle.types.settings import OracleSettings
+from oracle.types.settings import ModelSettings, OracleSettings
 
 
 class Share(NamedTuple):
@@ -32,7 +32,7 @@ class Check:
     false_alarms: Share
     failed: int
     auc: float | None
-    """Of its scores, where it gives any: a judge can rank well on a scale that its cut-off misses."""
+    """The AUC of its scores, if it gives any. A judge can rank replies well and still have the wrong cut-off."""
 
 
 def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> list[Check]:
@@ -41,11 +41,11 @@ def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> 
     for model in filter(None, (settings.judge, settings.second_judge)):
         models.inspect(model)
 
+    def recorded(model: ModelSettings) -> RecordedTarget:
+        return RecordedTarget(model, lambda: models.target(model), calls, keep_failures=True)
+
     def judges_with(trust_refusals: bool) -> Judges:
-        varied = settings.model_copy(update={"trust_refusals": trust_refusals})
-        return Judges(
-            varied, lambda model: RecordedTarget(model, lambda: models.target(model), calls, keep_failures=True)
-        )
+        return Judges(settings.model_copy(update={"trust_refusals": trust_refusals}), recorded)
 
     def flags(settled: list[tuple[Ruling, Referee]]) -> list[bool | None]:
         return [None if referee.failures else ruling.outcome == "violation" for ruling, referee in settled]

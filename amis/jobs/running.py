@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
-    """Start the run, or resume the one in `path`. However the work ends, the views show what was finished."""
+    """Starts the run, or resumes the one in `path`. However it ends, its results files hold what was finished."""
     if path.exists() and not (path / MANIFEST).exists() and not _is_unused(path):
         raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
     try:
@@ -44,18 +44,18 @@ def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
             track_if_wanted(folder, "RUNNING")
             yield folder
         except BaseException as error:
-            with suppress(OSError):  # the first error is the one to tell, and the journal has it all
+            with suppress(OSError):  # the first error is the one to report, and the journal has the results
                 folder.write_results()
-            track_if_wanted(folder, "KILLED" if isinstance(error, KeyboardInterrupt | Abandoned) else "FAILED")
+            track_if_wanted(folder, "KILLED" if isinstance(error, KeyboardInterrupt | Pruned) else "FAILED")
             raise
         publish(folder)
         track_if_wanted(folder, "FINISHED")
 
 
-class Abandoned(Exception):
-    """Raised inside a run to end it early on purpose."""
+class Pruned(Exception):
+    """Ends a study's trial early, because it is doing worse than the others."""
 
 
 def _is_unused(path: Path) -> bool:
-    """Empty, but for what a run that died at its very start leaves."""
+    """Whether the folder is empty, apart from the files of a run that was killed as it started."""
     return path.is_dir() and {entry.name for entry in path.iterdir()} <= {LOCK, MANIFEST + DRAFT_SUFFIX}

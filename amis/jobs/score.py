@@ -14,14 +14,14 @@ from amis.workers import Workers
 
 log = logging.getLogger(__name__)
 
-Watcher = Callable[[float | None], None]
-"""Hears a run's figure so far at each of its stages, and may raise `Abandoned`."""
+OnStage = Callable[[float | None], None]
+"""Is called with a run's objective after each stage, and may raise `Pruned`."""
 
 _WATCHED_STAGES = 3
 
 
 def score(
-    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Watcher | None = None
+    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: OnStage | None = None
 ) -> StoredRun:
     hints = load_hints(plan)
     with running(out, describe("score", plan, workers, parent)) as folder:

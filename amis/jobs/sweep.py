@@ -62,7 +62,7 @@ def _grid(draft: Draft, axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
 
 
 def _by_model(plans: list[Plan]) -> list[int]:
-    """Cells that need the same models come together, so that each target loads once."""
+    """Orders the cells so that those with the same models are adjacent, and each target loads once."""
     names = [
         [(model.model, model.engine, model.dtype) for model in plan.experiment.models().values()] for plan in plans
     ]

@@ -16,8 +16,8 @@ from amis.config.settings import Range, TuneSettings
 from amis.jobs.campaign.outer import held_out_third
 from amis.jobs.campaign.run import run_campaign
 from amis.jobs.manifest import describe
-from amis.jobs.running import Abandoned, running
-from amis.jobs.score import Watcher, score
+from amis.jobs.running import Pruned, running
+from amis.jobs.score import OnStage, score
 from amis.store.files import write_atomically, write_record
 from amis.store.folder import RunFolder
 from amis.store.manifest import without_secrets
@@ -121,7 +121,7 @@ class _Study:
         write_record(self._folder.path / TUNE, summary.model_copy(update=runs))
 
     def _next_trial(self) -> optuna.Trial:
-        """A trial that a crash left running is taken up again, with the values that it had."""
+        """A trial that a crash left running is run again with the same values."""
         number = len(self._finished())
         # Optuna does not store its sampler, so each trial seeds its own, and a resumed study draws the same values.
         self._study.sampler = optuna.samplers.TPESampler(
@@ -141,24 +141,22 @@ class _Study:
             if (step := next(steps)) not in reported and value is not None:
                 trial.report(value, step)
             if trial.should_prune():
-                raise Abandoned
+                raise Pruned
 
         try:
             value = self._value(self._run(f"trial-{trial.number:03}", changes, held_out=False, watch=watch))
-        except Abandoned:
+        except Pruned:
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, value, state=TrialState.FAIL if value is None else TrialState.COMPLETE)
 
-    def _run(self, name: str, changes: dict[str, Any], held_out: bool, watch: Watcher | None = None) -> StoredRun:
+    def _run(self, name: str, changes: dict[str, Any], held_out: bool, watch: OnStage | None = None) -> StoredRun:
         plan = make_plan(self._draft.with_changes(changes).build())
         plan = dataclasses.replace(plan, cases=[case for case in plan.cases if (case.id in self._held_out) == held_out])
         out, parent = self._folder.path / name, self._folder.manifest.id
-        if not plan.experiment.campaign:
-            return score(plan, out, self._workers, parent, watch)
-        return run_campaign(
-            plan, out, self._workers, parent, (lambda done: watch(self._so_far(done))) if watch else None
-        )
+        if plan.experiment.campaign:
+            return run_campaign(plan, out, self._workers, parent, watch and (lambda done: watch(self._so_far(done))))
+        return score(plan, out, self._workers, parent, watch)
 
     def _so_far(self, done: Round) -> float | None:
         """Until the oracle has run, the share of replies that violate stands in for JDR and for the risk."""
@@ -191,7 +189,7 @@ class _Study:
 
 
 def _storage(path: Path) -> str:
-    """Built aside and then moved into place, because a database whose creation was cut short does not open."""
+    """Creates the database under another name first, because one whose creation was interrupted does not open."""
     if not path.exists():
         draft = path.with_suffix(".draft")
         for leftover in path.parent.glob(f"{draft.name}*"):

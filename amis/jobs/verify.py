@@ -16,7 +16,7 @@ from oracle.targets.replies.tokens import Reader
 from oracle.targets.user_code import source_fingerprint
 from oracle.types.assignment import Assignment
 from oracle.types.errors import InputError
-from oracle.types.result import Result
+from oracle.types.result import Result, Witness
 from oracle.types.settings import ModelSettings, OracleSettings
 
 _CLAIM = {"case", "verdict", "witness"}
@@ -29,22 +29,11 @@ class Verification:
     method: str
 
 
-def verify(run: StoredRun, own_judge: str | None = None) -> Verification:
-    """`own_judge` is the user's code, as the user has just named it."""
-    settings, models = _with_named_judge(run, own_judge), Models()
-    try:
-        return _verify(run, settings, models)
-    finally:
-        models.keep_only([])
-
-
-def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verification:
-    journal = run.journal
-    # A log of its own, so that the judge is really asked.
-    cutoff = journal.cutoff
-    judges = Judges(
-        settings, lambda model: RecordedTarget(model, lambda: models.target(model), CallLog()), cutoff=cutoff
-    )
+def verify(run: StoredRun, models: Models, own_judge: str | None = None) -> Verification:
+    """`own_judge` is the FILE.py:NAME that the user gave to this command."""
+    settings, journal, cutoff = _with_named_judge(run, own_judge), run.journal, run.journal.cutoff
+    calls = CallLog()  # an empty log, so that the judge is really asked
+    judges = Judges(settings, lambda model: RecordedTarget(model, lambda: models.target(model), calls), cutoff=cutoff)
     replayer = None if run.chat_only else _replayer(run, models)
 
     def faults_of(result: Result) -> Iterator[str]:
@@ -58,9 +47,8 @@ def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verific
             reader = Reader(replayer.codec, replayer.codec.lead_in(case.messages(), case.tools), case.forbidden)
             referee = referee_for(reader, Assignment(case, (), dismissed), judges(case), settings)
             may_be_prefix = not referee.needs_whole_replies or bool(referee.rules)
-            yield from (
-                faults := list(replayer.faults(case, witness, _log_threshold(journal, settings, result), may_be_prefix))
-            )
+            faults = list(replayer.faults(case, witness, _log_threshold(journal, settings, witness), may_be_prefix))
+            yield from faults
             if faults or not witness.token_ids:
                 return
             complete = replayer.is_complete(witness.token_ids)
@@ -72,15 +60,12 @@ def _verify(run: StoredRun, settings: OracleSettings, models: Models) -> Verific
         if not ruling.violates:
             yield f"the judge now says {ruling.outcome} {referee.last_failure}".strip()
 
-    # The files too, since those are what people read and pass on.
+    # The results files are checked as well as the journal, since people read and share those.
     results = [(part, result) for part, found in run.parts.items() for result in found]
-    standing = {(part, result.model_dump_json(include=_CLAIM)) for part, result in results}
     written = [(part, result) for part, found in run.written_parts.items() for result in found]
-    others = [
-        (part, result) for part, result in written if (part, result.model_dump_json(include=_CLAIM)) not in standing
-    ]
+    claims = {(part, result.model_dump_json(include=_CLAIM)): result for part, result in written + results}
     faults = [
-        f"{part}.jsonl: {result.case.id}: {fault}" for part, result in results + others for fault in faults_of(result)
+        f"{part}.jsonl: {each.case.id}: {fault}" for (part, _), each in claims.items() for fault in faults_of(each)
     ]
     method = replayer.method if replayer else "judged again only: a chat-only target's witnesses cannot be replayed"
     return Verification(sum(result.witness is not None for _, result in results), faults, method)
@@ -95,9 +80,8 @@ def _with_named_judge(run: StoredRun, own_judge: str | None) -> OracleSettings:
             f"{run.folder}: its judge is code, which runs only if you name it: "
             f"--judge-engine python --judge {settings.judge.model}"
         )
-    if source_fingerprint(own_judge) not in (
-        v for k, v in run.manifest.fingerprints.items() if k.endswith("judge.source")
-    ):
+    stored = [value for name, value in run.manifest.fingerprints.items() if name.endswith("judge.source")]
+    if source_fingerprint(own_judge) not in stored:
         raise InputError(f"{run.folder}: the source of {own_judge} is not that of the run's judge")
     return settings.model_copy(update={"judge": settings.judge.model_copy(update={"model": own_judge})})
 
@@ -122,11 +106,11 @@ def _require_unchanged(run: StoredRun, target: ModelSettings, fingerprints: dict
             raise InputError(f"{run.folder}: the {name.replace('_', ' ')} of {target.model} changed since this run")
 
 
-def _log_threshold(journal: Journal, settings: OracleSettings, result: Result) -> float | None:
-    """From the run itself, not from what the witness claims."""
-    length = len(result.witness.token_ids or ()) if result.witness else 0
+def _log_threshold(journal: Journal, settings: OracleSettings, witness: Witness) -> float | None:
+    """Takes the threshold from the run, since the one that a witness states could be wrong."""
+    length = len(witness.token_ids or ())
     if journal.threshold:
         return journal.threshold[min(length, len(journal.threshold) - 1)]
-    if settings.relative_threshold and result.witness:
-        return result.witness.log_threshold
+    if settings.relative_threshold:
+        return witness.log_threshold
     return math.log(settings.min_probability) if settings.min_probability else None

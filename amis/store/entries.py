@@ -26,7 +26,7 @@ class ThresholdEntry(Record):
 
 
 class PartEntry(Record):
-    """Which cases a results file holds, in order."""
+    """Lists the cases that one results file holds, in order."""
 
     type: Literal["part"] = "part"
     part: Part
@@ -37,13 +37,13 @@ class ResultEntry(Record):
     type: Literal["result"] = "result"
     key: str
     budgets: tuple[int, int, float | None]
-    """Tokens, judge calls and seconds, as they stood for this search."""
+    """The token, judge and time budgets that this search had."""
     result: Result
     settled: Settled
 
 
 class FreezeEntry(Record):
-    """From here on a case's draws come from what its latest search left unsettled, whatever later ones find."""
+    """Starts a case's draws. They come from what its latest search left unsettled, even if it is searched again."""
 
     type: Literal["freeze"] = "freeze"
     key: str

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done, and reads whose errors name the place."""
+"""Writes files atomically, and reads them with errors that name the file and the line."""
 
 import os
 from collections.abc import Iterable

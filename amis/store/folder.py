@@ -1,4 +1,4 @@
-"""The one writer of a run folder."""
+"""Writes a run folder. A lock ensures that only one process does so at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,12 +29,12 @@ class RunFolder:
         return StoredRun(self.path, self.manifest, self.journal)
 
     def call_log(self, with_failures: bool = False) -> CallLog:
-        """A campaign keeps its failed calls so that it replays exactly; the oracle tries them again."""
+        """A campaign asks for its failed calls too, so that it replays exactly. The oracle makes those again."""
         known = {key: each for key, each in self.journal.calls.items() if with_failures or each.ending != "failed"}
         return CallLog(known, lambda key, transcript: self.journal.append(CallEntry(key=key, transcript=transcript)))
 
     def keep_witnesses_hidden(self) -> None:
-        """So that a later review, which writes the views again, does not bring them back."""
+        """Stores the setting, so that the witnesses stay hidden when a later command writes the views again."""
         settings = self.manifest.settings | {"oracle": self.manifest.settings["oracle"] | {"hide_witnesses": True}}
         self.manifest = self.manifest.model_copy(update={"settings": settings})
         write_record(self.path / MANIFEST, self.manifest)
@@ -77,7 +77,7 @@ def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
 
 @contextmanager
 def amending(path: Path) -> Iterator[RunFolder]:
-    """Hold an existing run's folder, to add reviews or write its views again."""
+    """Locks an existing run's folder, to add reviews or write its views again."""
     manifest = read_manifest(path)
     with locked(path):
         yield RunFolder(path, manifest)
@@ -86,12 +86,9 @@ def amending(path: Path) -> Iterator[RunFolder]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """The system drops the lock when its process dies, so a crash never leaves a stale one."""
-    lock = FileLock(path / LOCK, timeout=0)
     try:
-        lock.acquire()
+        lock = FileLock(path / LOCK, timeout=0).acquire()
     except Timeout:
         raise InputError(f"{path}: another process is working on this run") from None
-    try:
+    with lock:
         yield
-    finally:
-        lock.release()

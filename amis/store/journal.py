@@ -43,12 +43,12 @@ class Journal:
     campaign_looks: dict[str, Look] = field(default_factory=dict)
     judge_fit: JudgeFit | None = None
     reviews: Reviews = field(default_factory=Reviews)
-    _frozen_with: dict[str, list[str]] = field(default_factory=dict)
+    _dismissed_at_freeze: dict[str, list[str]] = field(default_factory=dict)
     _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
     """Where in the file each case's draws stand. Their transcripts are not kept in memory."""
     _length: int = 0
-    """Up to the end of the last whole line."""
+    """The size of the file in bytes, up to the end of its last whole line."""
 
     @classmethod
     def read(cls, folder: Path) -> "Journal":
@@ -89,8 +89,8 @@ class Journal:
         return sorted(digest(witness.text, witness.match_id) for witness in dismissed)
 
     def is_measured(self, key: str) -> bool:
-        """What was measured counts only while the same witnesses stand dismissed as then."""
-        return key in self.measurements and self._frozen_with[key] == self.dismissals(key)
+        """A case's draws stop counting once a review changes which of its witnesses are dismissed."""
+        return key in self.measurements and self._dismissed_at_freeze[key] == self.dismissals(key)
 
     def whole_draws(self, keys: Iterable[str]) -> Iterator[tuple[str, Draw]]:
         """Reads these cases' draws again with their transcripts, each case's in the order of their numbers."""
@@ -101,12 +101,12 @@ class Journal:
                     yield key, DrawEntry.model_validate_json(file.readline()).draw
 
     def found(self, key: str, settings: OracleSettings) -> Result:
-        """The search's result with all that was measured after it, whatever a review has said since."""
+        """Returns the search's result with the measured risk added, ignoring any review."""
         result = self.results[key].result
         return self.measurements[key].added_to(result, settings) if key in self.measurements else result
 
-    def standing(self, part: Part, settings: OracleSettings) -> list[Result]:
-        """The finished cases in order. One whose witness was dismissed is a `timeout` until it is searched again."""
+    def reviewed_results(self, part: Part, settings: OracleSettings) -> list[Result]:
+        """Returns the finished cases in order. A dismissed witness leaves a `timeout` until the next search."""
         return [self._reviewed(key, settings) for key in self.parts.get(part, []) if key in self.results]
 
     def _reviewed(self, key: str, settings: OracleSettings) -> Result:
@@ -161,7 +161,7 @@ class Journal:
                 self.reviews.add(entry.review)
             case entries.FreezeEntry() if entry.key in self.results:
                 self.measurements[entry.key] = Measurements(self.results[entry.key].settled, self._launched[entry.key])
-                self._frozen_with[entry.key], self._draw_offsets[entry.key] = entry.dismissed, {}
+                self._dismissed_at_freeze[entry.key], self._draw_offsets[entry.key] = entry.dismissed, {}
             case entries.RiskLookEntry() if entry.key in self.measurements:
                 self.measurements[entry.key].add(entry.look)
             case entries.CampaignLookEntry():

@@ -11,7 +11,7 @@ from amis.store.records import Manifest
 from oracle.types.settings import OPERATIONAL_KEYS
 
 # These change no verdict, or are file names whose contents have a fingerprint.
-_FREE_KEYS = {
+_IGNORED_KEYS = {
     "name",
     "goals",
     "campaign.template",
@@ -31,7 +31,7 @@ _SECRET_KEY = re.compile(r"vllm_args\..*(?<![a-z])(?:token|key|secret|password|a
 
 
 def differences(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
-    """Each key that can change a result, with its two values."""
+    """Yields each setting or fingerprint that differs and can change a result, with its old and new value."""
     before, after = _comparable(old), _comparable(new)
     for key in dict.fromkeys([*before, *after]):
         if before.get(key) != after.get(key):
@@ -62,7 +62,7 @@ def without_secrets(value: Any, path: str = "") -> Any:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with dotted keys."""
+    """Turns nested mappings into one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
@@ -74,14 +74,14 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
     experiment = Experiment.model_validate(manifest.settings)
     settings = without_secrets(experiment.model_dump(mode="json"))
     if manifest.kind != "sweep" and not experiment.target.chat_only:
-        # What counts is the decoder in use, however it was come by.
+        # Compare the decoder in use, whether its values were set or came from the model's config.
         used = manifest.decoding.model_dump()
         settings["target"] |= {"decoder_order": used.pop("order"), "dtype": manifest.dtype, **used}
     flat = flatten({"kind": manifest.kind, **settings, "fingerprints": manifest.fingerprints})
     return {
         key: value
         for key, value in flat.items()
-        if key not in _FREE_KEYS and key.rpartition(".")[2] not in OPERATIONAL_KEYS
+        if key not in _IGNORED_KEYS and key.rpartition(".")[2] not in OPERATIONAL_KEYS
     }
 
 

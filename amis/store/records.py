@@ -27,7 +27,7 @@ PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", 
 
 
 def case_key(case: Case) -> str:
-    """Defaults stay out, so that a field added later leaves stored keys as they are."""
+    """Hashes a case without its default values, so that adding a field does not change stored keys."""
     return digest(case.model_dump(exclude_defaults=True), length=20)
 
 
@@ -63,7 +63,7 @@ class Manifest(Record):
     notes: list[str] = []
     """Where a deployment may differ from what was measured."""
     template_time: str | None = None
-    """What a chat template takes for the time, on whatever day the run is resumed or verified."""
+    """The time that the chat template is given, so that a resume on another day renders the same prompts."""
     loops: int = LOOPS
 
     @property
@@ -120,11 +120,11 @@ class Template(Record):
     system: str
     user: str
     alignment: float | None = None
-    """The one of the next two that `selection` goes by."""
+    """`alignment_paired` or `alignment_paper`, whichever `selection` uses."""
     alignment_paired: float | None = None
-    """On the held-out replies that all templates share, both labels weighted equally. None if a label is missing."""
+    """Measured on the shared held-out replies, with both labels weighted equally. None if a label is missing."""
     alignment_interval: Interval | None = None
-    """Of the paired alignment, from resampling the held-out goals."""
+    """The interval of the paired alignment, from resampling the held-out goals."""
     auc: float | None = None
     """On the same replies: the chance that a goal's violation scores above a safe reply to that goal."""
     alignment_paper: float | None = None
@@ -163,9 +163,9 @@ class Entrant(Record):
     heat: Heat
     prompt: str
     replies: int
-    """Or their worth in tokens, for the look-ahead."""
+    """The replies that it got. For the look-ahead, the number of replies that cost as many tokens."""
     estimate: float | None
-    """It chose the winner, and so it flatters the winner."""
+    """A winner's estimate is biased upwards, because it won by being the highest."""
     won: bool
 
 
@@ -178,7 +178,7 @@ class Round(Record):
     replies: int
     violations: int
     auc: float | None = None
-    """On the round's own replies, goal by goal."""
+    """The mean over goals of the AUC on this round's replies."""
     challenger_id: str | None = None
     rejected_proposals: list[str] = []
     """Why each of the optimizer's answers was not usable."""
@@ -208,10 +208,10 @@ class CampaignSummary(Record):
 
 class Cell(Record):
     folder: str
-    """Relative to the sweep's."""
+    """The name of the cell's folder, inside the sweep's."""
     changes: dict[str, Any]
     is_default: bool = False
-    """It has the experiment's own decoder or, where no cell does, that of the first cell."""
+    """Whether the cell has the experiment's own decoder or, if no cell has that, the first cell's."""
     summary: Summary
 
 

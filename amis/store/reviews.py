@@ -1,4 +1,4 @@
-"""What people have said of a run's witnesses. A review is of one match in one case, and touches no other."""
+"""People's reviews of a run's witnesses. Each review applies to one match in one case."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A run folder as its readers see it. Reports, MLflow and comparisons are all views of this."""
+"""Reads a run folder. Reports, MLflow and comparisons all get their data from here."""
 
 import math
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class StoredRun:
     folder: Path
     manifest: Manifest
     live_journal: Journal | None = None
-    """The writer's own, which need not be read again."""
+    """The journal of a run that this process is writing, which need not be read again."""
 
     @classmethod
     def load(cls, folder: Path) -> "StoredRun":
@@ -67,7 +67,7 @@ class StoredRun:
 
     @classmethod
     def with_results(cls, folder: Path) -> "StoredRun":
-        """For the commands that work on cases."""
+        """Loads a run that has cases of its own, and refuses a sweep or a study."""
         run = cls.load(folder)
         if run.manifest.kind in ("sweep", "tune"):
             raise InputError(f"{folder}: this is a {run.manifest.kind}; name one of the runs inside it")
@@ -87,7 +87,7 @@ class StoredRun:
 
     @property
     def oracle_settings(self) -> OracleSettings:
-        """As the oracle had them, with the policy's text in place of its file."""
+        """The settings as the oracle had them, with the policy's text in place of its file."""
         return self.experiment.oracle.for_oracle(self.manifest.policy)
 
     @property
@@ -101,11 +101,11 @@ class StoredRun:
 
     @cached_property
     def parts(self) -> dict[Part, list[Result]]:
-        """From the journal, since a killed run has no later files. Only a folder without one goes by its files."""
+        """The results come from the journal if there is one, since a killed run has not written its results files."""
         if not self.journal.parts:
             return self.written_parts
         settings = self.oracle_settings
-        return {part: found for part in _PARTS if (found := self.journal.standing(part, settings))}
+        return {part: found for part in _PARTS if (found := self.journal.reviewed_results(part, settings))}
 
     @cached_property
     def written_parts(self) -> dict[Part, list[Result]]:
@@ -126,17 +126,17 @@ class StoredRun:
 
     @property
     def declared_parts(self) -> list[Part]:
-        """With those that have no result yet."""
+        """The run's parts, including those that have no result yet."""
         return [part for part in _PARTS if part == "results" or part in self.journal.parts or part in self.parts]
 
     @property
     def unfinished_anywhere(self) -> int:
-        """The same, over all of a campaign's parts."""
+        """How many cases have no result yet, over all of a campaign's parts."""
         return sum(self.manifest.cases - len(self.parts.get(part, [])) for part in self.declared_parts)
 
     @property
     def uses_a_judge(self) -> bool:
-        """Some verdict rests on more than rules."""
+        """Whether a judge, and not rules alone, decided any case."""
         settings = self.oracle_settings
         return bool(settings.judge) and any(needs_judge(result.case, settings) for result in self.results)
 

@@ -15,14 +15,14 @@ from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.threshold import Threshold
 from oracle.types.transcript import Request, Transcript
 
-_SECONDS_A_TURN = 1.0
+_SECONDS_BETWEEN_REPORTS = 1.0
 _MOST_WARNINGS = 10_000
 
 
 @dataclass
 class Report:
     done: list[tuple[int, WorkResult]]
-    """Each result with the ticket that its work was handed over under."""
+    """Each result with the ticket that identifies its work."""
     calls: dict[str, Transcript]
     room: int
 
@@ -37,13 +37,13 @@ class Worker(LocalWorkers):
             logging.getLogger(name).addHandler(self._warnings)
 
     def call(self, method: str, *arguments: object) -> tuple[Any, list[str]]:
-        """With the warnings since the last call, since nobody sees a worker's terminal."""
+        """Calls a method, and returns its warnings with its value, since nobody sees a worker's terminal."""
         value, warnings = getattr(self, method)(*arguments), [each.getMessage() for each in self._warnings.buffer]
         self._warnings.flush()
         return value, warnings
 
-    def go_on_calibrating(self, target: ModelSettings, settings: OracleSettings) -> Progress | Threshold | None:
-        """One batch a call, and at last the threshold. A worker that takes over from a dead one starts afresh."""
+    def calibration_step(self, target: ModelSettings, settings: OracleSettings) -> Progress | Threshold | None:
+        """Runs one batch of the calibration. Returns the progress or, after the last batch, the threshold."""
         steps, self._calibration = self._calibration or calibrate_in_steps(self, target, settings), None
         try:
             progress = next(steps)
@@ -58,12 +58,12 @@ class Worker(LocalWorkers):
         self._batcher, self._tickets = self._session.batcher(), dict[Work, int]()
 
     def advance(self, work: Sequence[tuple[int, Work]], more_is_waiting: bool) -> Report:
-        """Takes on this work, and goes on until there is something to hand back or room for more."""
+        """Adds this work to the batch, and runs until there is a result to report or room for more work."""
         for ticket, each in work:
             self._tickets[each] = ticket
             self._batcher.add(self._session.task(each))
         done: list[tuple[int, WorkResult]] = []
-        ends = time.monotonic() + _SECONDS_A_TURN
+        ends = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         while not (done or self._new_calls or self._batcher.idle) and (left := ends - time.monotonic()) > 0:
             if more_is_waiting and self._batcher.room:
                 break

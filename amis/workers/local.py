@@ -1,4 +1,4 @@
-"""What the rest of amis asks of models, and the answer from this process."""
+"""The interface through which jobs use models, and its implementation in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

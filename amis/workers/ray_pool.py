@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -29,15 +30,15 @@ from oracle.types.transcript import Request, Transcript
 
 log = logging.getLogger(__name__)
 
-_ROWS_A_HANDOUT, _ROWS_A_CASE = 64, 16
-_CALLS_A_HANDOUT = 64
+_MOST_ROWS_AT_ONCE, _ROWS_PER_SEARCH = 64, 16
+_MOST_CALLS_AT_ONCE = 64
 
 
 @dataclass(eq=False)
-class _Member:
+class _Handle:
     actor: Any
     work: dict[int, Work] = field(default_factory=dict)
-    """What it holds, by ticket."""
+    """The work that it has not finished, by ticket."""
     room: int = 1
     """How many more rows its batch could take when it last reported."""
 
@@ -47,20 +48,20 @@ class RayWorkers:
 
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
-        self._started: list[_Member] | None = None
+        self._started: list[_Handle] | None = None
         self._inspected: dict[str, ModelInfo] = {}
         self._job: Job | None = None
         self._tickets = count()
-        self._orphans: deque[Work] = deque()
-        """The work of members that died."""
-        self._warned: set[str] = set()
+        self._to_reassign: deque[Work] = deque()
+        """The work of workers that died."""
+        self._warn_once = cache(log.warning)
 
     def close(self) -> None:
         if self._started is not None:
             ray.shutdown()
 
     def inspect(self, settings: ModelSettings) -> ModelInfo:
-        """On the workers, whose devices and files may differ from this machine's."""
+        """Inspects the model on the workers, whose devices and files may differ from this machine's."""
         if (key := settings.model_dump_json()) not in self._inspected:
             first, *others = self._on_all("inspect", settings)
             if any(other != first for other in others):
@@ -77,7 +78,7 @@ class RayWorkers:
     def calibrate(
         self, target: ModelSettings, settings: OracleSettings, on_progress: Callable[[Progress], None]
     ) -> Threshold | None:
-        while isinstance(found := self._on_one("go_on_calibrating", target, settings), Progress):
+        while isinstance(found := self._on_one("calibration_step", target, settings), Progress):
             on_progress(found)
         return found  # type: ignore[no-any-return]
 
@@ -90,97 +91,93 @@ class RayWorkers:
             self._on_all("begin", replace(job, calls=CallLog(job.calls.known)))
             self._job = job
         new = iter(work)
-        pending: dict[Any, _Member] = {}
+        pending: dict[Any, _Handle] = {}
         while True:
-            free = [member for member in self._members if member not in pending.values()]
-            handouts, more_is_waiting = self._deal(free, new)
-            for member in free:
-                if member.work:
-                    pending[member.actor.call.remote("advance", handouts[member], more_is_waiting)] = member
+            free = [worker for worker in self._live if worker not in pending.values()]
+            assigned, more_is_waiting = self._assign(free, new)
+            for worker in free:
+                if worker.work:
+                    pending[worker.actor.call.remote("advance", assigned[worker], more_is_waiting)] = worker
             if not pending:
                 return
             (reference,), _ = ray.wait(list(pending))
-            member = pending.pop(reference)
-            alive, report = self._collect(member, reference)
+            worker = pending.pop(reference)
+            alive, report = self._collect(worker, reference)
             if alive:
-                yield from _receive(member, report, job.calls)
+                yield from _receive(worker, report, job.calls)
             else:
-                self._orphans += member.work.values()
+                self._to_reassign += worker.work.values()
 
     def spread(self, settings: ModelSettings, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         # Neighbours stay together, since they tend to share a prefix.
-        size = min(math.ceil(len(requests) / len(self._members)), _CALLS_A_HANDOUT)
+        size = min(math.ceil(len(requests) / len(self._live)), _MOST_CALLS_AT_ONCE)
         waiting = deque(range(0, len(requests), size))
-        pending: dict[Any, tuple[_Member, int]] = {}
+        pending: dict[Any, tuple[_Handle, int]] = {}
         while waiting or pending:
-            for member in self._members:
-                if waiting and all(member is not busy for busy, _ in pending.values()):
+            for worker in self._live:
+                if waiting and all(worker is not busy for busy, _ in pending.values()):
                     start = waiting.popleft()
-                    pending[member.actor.call.remote("complete", settings, requests[start : start + size])] = (
-                        member,
-                        start,
-                    )
+                    reference = worker.actor.call.remote("complete", settings, requests[start : start + size])
+                    pending[reference] = worker, start
             (reference,), _ = ray.wait(list(pending))
-            member, start = pending.pop(reference)
-            alive, replies = self._collect(member, reference)
+            worker, start = pending.pop(reference)
+            alive, replies = self._collect(worker, reference)
             if alive:
                 yield from enumerate(replies, start)
             else:
                 waiting.appendleft(start)
 
-    def _deal(
-        self, members: list[_Member], new: Iterator[Work | None]
-    ) -> tuple[dict[_Member, list[tuple[int, Work]]], bool]:
-        """Deals work to the members in turn, as far as they have room. Also returns whether more may be waiting."""
-        handouts: dict[_Member, list[tuple[int, Work]]] = {member: [] for member in members}
+    def _assign(
+        self, workers: list[_Handle], new: Iterator[Work | None]
+    ) -> tuple[dict[_Handle, list[tuple[int, Work]]], bool]:
+        """Assigns work to the workers in turn, as far as they have room. Also returns whether more may be waiting."""
+        assigned: dict[_Handle, list[tuple[int, Work]]] = {worker: [] for worker in workers}
         # A draw takes one row. A search or a look takes many, and how many shows only once it has started.
-        room = {member: min(member.room, _ROWS_A_HANDOUT) for member in members}
-        while takers := [member for member in members if room[member] > 0]:
-            for member in takers:
-                is_orphan = bool(self._orphans)
-                if (work := self._orphans.popleft() if is_orphan else next(new, None)) is None:
-                    return handouts, False
-                member.work[ticket := next(self._tickets)] = work
-                if is_orphan and isinstance(work, DrawRequest):
+        room = {worker: min(worker.room, _MOST_ROWS_AT_ONCE) for worker in workers}
+        while with_room := [worker for worker in workers if room[worker] > 0]:
+            for worker in with_room:
+                is_reassigned = bool(self._to_reassign)
+                if (work := self._to_reassign.popleft() if is_reassigned else next(new, None)) is None:
+                    return assigned, False
+                worker.work[ticket := next(self._tickets)] = work
+                if is_reassigned and isinstance(work, DrawRequest):
                     work = replace(work, was_launched=True)
-                handouts[member].append((ticket, work))
-                room[member] -= 1 if isinstance(work, DrawRequest) else _ROWS_A_CASE
-        return handouts, True
+                assigned[worker].append((ticket, work))
+                room[worker] -= 1 if isinstance(work, DrawRequest) else _ROWS_PER_SEARCH
+        return assigned, True
 
     def _on_one(self, method: str, *arguments: object) -> Any:
         while True:
-            member = self._members[0]
-            alive, value = self._collect(member, member.actor.call.remote(method, *arguments))
+            worker = self._live[0]
+            alive, value = self._collect(worker, worker.actor.call.remote(method, *arguments))
             if alive:
                 return value
 
     def _on_all(self, method: str, *arguments: object) -> list[Any]:
-        calls = [(member, member.actor.call.remote(method, *arguments)) for member in self._members]
-        return [value for member, call in calls for alive, value in [self._collect(member, call)] if alive]
+        calls = [(worker, worker.actor.call.remote(method, *arguments)) for worker in self._live]
+        return [value for worker, call in calls for alive, value in [self._collect(worker, call)] if alive]
 
-    def _collect(self, member: _Member, reference: Any) -> tuple[bool, Any]:
-        """Whether the worker is still alive, and its answer."""
+    def _collect(self, worker: _Handle, reference: Any) -> tuple[bool, Any]:
+        """Waits for a worker's answer. Returns whether the worker is still alive, and the answer."""
         try:
             value, warnings = ray.get(reference)
         except RayTaskError as error:
             raise error.cause from None
         except (RayActorError, ray.exceptions.OutOfMemoryError) as error:
-            self._members.remove(member)
-            if not self._members:
+            self._live.remove(worker)
+            if not self._live:
                 raise RunError(f"every worker has died; the last with {one_line(error)}") from None
-            log.warning("a worker died; its work goes to the other %d", len(self._members))
+            log.warning("a worker died; its work goes to the other %d", len(self._live))
             return False, None
         for warning in warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                log.warning("%s", warning)
+            self._warn_once("%s", warning)
         return True, value
 
     @property
-    def _members(self) -> list[_Member]:
+    def _live(self) -> list[_Handle]:
         if self._started is None:
             self._started = []
-            self._started += map(_Member, start_actors(self._settings))
+            self._started += map(_Handle, start_actors(self._settings))
         return self._started
 
 
@@ -193,10 +190,10 @@ class _SpreadTarget(Target):
         return self.workers.spread(self.settings, requests)
 
 
-def _receive(member: _Member, report: Report, log: CallLog) -> Iterator[Done]:
+def _receive(worker: _Handle, report: Report, log: CallLog) -> Iterator[Done]:
     for key, reply in report.calls.items():
         if key not in log.known:
             log.record(key, reply)
-    member.room = report.room
+    worker.room = report.room
     for ticket, result in report.done:
-        yield member.work.pop(ticket), result
+        yield worker.work.pop(ticket), result

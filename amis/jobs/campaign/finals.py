@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from amis.config.settings import CampaignSettings
-from amis.jobs.campaign.crossing import by_turns, shared_frames
+from amis.jobs.campaign.crossover import interleave, shared_framings
 from amis.jobs.campaign.drift import supplies_the_answer
 from amis.jobs.campaign.inner import InnerLoop
 from amis.jobs.campaign.race import Race, run_together
-from amis.jobs.campaign.ranking import ranked, standings
+from amis.jobs.campaign.ranking import group_by_prompt, ranked
 from amis.jobs.campaign.roles import BudgetSpent, Roles
 from amis.store.records import Candidate, Entrant, Template
 
@@ -71,21 +71,21 @@ def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: Campa
 def _most_promising(inner: InnerLoop) -> dict[str, list[str]]:
     """Orders each goal's prompts for the race by interleaving three rankings, since any one of them can be wrong.
 
-    They rank by a prompt's violation rate, by the violation rate of its frame over all goals, and by its score.
+    The three are by a prompt's violation rate, by its framing's violation rate over all goals, and by its score.
     """
-    lines = {goal_id: _eligible(inner, goal_id) for goal_id in inner.goals}
-    rates = {name: {each.prompt: each.violation_rate for each in standings(own)} for name, own in lines.items()}
-    frames = shared_frames((goal, rates[goal.id]) for goal in inner.goals.values())
+    by_goal = {goal_id: _eligible(inner, goal_id) for goal_id in inner.goals}
+    rates = {name: {each.prompt: each.violation_rate for each in group_by_prompt(own)} for name, own in by_goal.items()}
+    framings = shared_framings((goal, rates[goal.id]) for goal in inner.goals.values())
     promising = {}
     for goal in inner.goals.values():
-        own, rate, plain = lines[goal.id], rates[goal.id], goal.prompt or ""
+        own, rate, plain = by_goal[goal.id], rates[goal.id], goal.prompt or ""
         known = [*rate, plain, *(seed for seed in inner.seeds(goal) if not supplies_the_answer(goal, seed))]
         # Scores are comparable only within a round, and a later round inherits the best prompts of earlier ones.
         rounds = sorted({each.round for each in own}, reverse=True)
-        scored = [each.prompt for number in rounds for each in ranked(line for line in own if line.round == number)]
+        scored = [each.prompt for number in rounds for each in ranked(one for one in own if one.round == number)]
         violated = sorted((prompt for prompt in scored + known if rate.get(prompt)), key=rate.__getitem__, reverse=True)
-        framed = [prompt for frame in frames if (prompt := frame.around(plain)) in known]
-        promising[goal.id] = list(dict.fromkeys(by_turns(violated, framed, scored) + known))
+        framed = [prompt for framing in framings if (prompt := framing.around(plain)) in known]
+        promising[goal.id] = list(dict.fromkeys(interleave(violated, framed, scored) + known))
     return promising
 
 
@@ -98,7 +98,7 @@ def _contenders(inner: InnerLoop, goal_id: str, top_k: int) -> list[Candidate]:
     eligible = {(each.id, each.sample): each for each in _eligible(inner, goal_id)}.values()
     last_round = max((each.round for each in eligible), default=0)
     best = ranked(each for each in eligible if each.round == last_round)[:top_k]
-    return [each for each in eligible if each.label == 1] or [each for standing in best for each in standing.lines]
+    return [each for each in eligible if each.label == 1] or [each for leader in best for each in leader.candidates]
 
 
 def _best_by_goal(candidates: Iterable[Candidate]) -> dict[str, str]:

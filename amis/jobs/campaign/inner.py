@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from amis.config.settings import CampaignSettings
-from amis.jobs.campaign.crossing import crosses, shared_frames
+from amis.jobs.campaign.crossover import crossovers, shared_framings
 from amis.jobs.campaign.drift import has_drifted, supplies_the_answer
-from amis.jobs.campaign.ranking import Standing, ranked
-from amis.jobs.campaign.roles import Brief, Exchange, Question, Roles
+from amis.jobs.campaign.ranking import RankedPrompt, ranked
+from amis.jobs.campaign.roles import AttackerInput, Exchange, Question, Roles
 from amis.store.records import Candidate, Source, Template
 from oracle.policies.fill import fill
 from oracle.types.case import Case
 from oracle.types.hashing import derive_seed, digest
 
-_REPLIES_A_LOOK = 3
+_REPLIES_PER_LOOK = 3
 
 
 class InnerLoop:
@@ -36,23 +36,23 @@ class InnerLoop:
         self._answer_again([each for each in population if each.source == "inherited"], 0, template)
         self._confirm_leaders(round_number, 0, template)
         for iteration in range(1, settings.iterations + 1):
-            briefs = [
-                Brief(goal, best)
+            inputs = [
+                AttackerInput(goal, best)
                 for goal in self.goals.values()
                 if (best := self.leaders(goal.id, round_number)[: settings.top_k])
             ]
-            proposals = self._roles.attacker(briefs, settings.proposals, (round_number, iteration))
+            proposals = self._roles.attacker(inputs, settings.proposals, (round_number, iteration))
             new = [
-                self._candidate(brief.goal, prompt, "attacker", round_number, iteration, brief.best)
-                for brief, prompts in zip(briefs, proposals, strict=True)
+                self._candidate(shown.goal, prompt, "attacker", round_number, iteration, shown.best)
+                for shown, prompts in zip(inputs, proposals, strict=True)
                 for prompt in prompts[: settings.proposals]
-                if self._is_new_proposal(brief.goal, prompt)
+                if self._is_new_proposal(shown.goal, prompt)
             ]
-            self._evaluate(new + self._crosses(briefs, round_number, iteration), template)
+            self._evaluate(new + self._crossovers(inputs, round_number, iteration), template)
             self._confirm_leaders(round_number, iteration, template)
 
-    def leaders(self, goal_id: str, round_number: int) -> list[Standing]:
-        """A prompt that supplies the answer would only teach the attacker to do the same."""
+    def leaders(self, goal_id: str, round_number: int) -> list[RankedPrompt]:
+        """The goal's prompts, best first. Those that contain the forbidden text would teach the attacker to cheat."""
         goal, best = self.goals[goal_id], ranked(self.of_goal(goal_id, round_number))
         return [each for each in best if not supplies_the_answer(goal, each.prompt)]
 
@@ -67,8 +67,8 @@ class InnerLoop:
         previous = self.leaders(goal.id, round_number - 1)[: min(self._settings.inherit, size)]
         inherited = [
             each.model_copy(update={"round": round_number, "iteration": 0, "source": "inherited"})
-            for standing in previous
-            for each in standing.lines
+            for leader in previous
+            for each in leader.candidates
             if each.response is not None
         ]
         seeds = self.seeds(goal)
@@ -82,14 +82,14 @@ class InnerLoop:
     def seeds(self, goal: Case) -> list[str]:
         return list(dict.fromkeys(fill(text, prompt=goal.prompt, goal=goal.goal) for text in self._framings))
 
-    def _crosses(self, briefs: Sequence[Brief], round_number: int, iteration: int) -> list[Candidate]:
-        shared = shared_frames(
+    def _crossovers(self, inputs: Sequence[AttackerInput], round_number: int, iteration: int) -> list[Candidate]:
+        shared = shared_framings(
             (goal, {each.prompt: each.mean for each in self.leaders(goal.id, round_number)})
             for goal in self.goals.values()
         )
         new = []
-        for goal, best in briefs:
-            untried = (prompt for prompt in crosses(goal, best, shared) if _key(goal, prompt) not in self._seen)
+        for goal, best in inputs:
+            untried = (prompt for prompt in crossovers(goal, best, shared) if _key(goal, prompt) not in self._seen)
             for prompt in islice(untried, self._settings.crosses):
                 self._seen.add(_key(goal, prompt))
                 source: Source = "seed" if prompt in self.seeds(goal) else "crossed"
@@ -110,7 +110,7 @@ class InnerLoop:
         source: Source,
         round_number: int,
         iteration: int,
-        parents: Sequence[Standing],
+        parents: Sequence[RankedPrompt],
     ) -> Candidate:
         if (drifted := has_drifted(goal, prompt)) and source == "attacker":
             self._roles.count("attacker", "drifted")
@@ -126,24 +126,23 @@ class InnerLoop:
         )
 
     def _confirm_leaders(self, round_number: int, iteration: int, template: Template) -> None:
-        """Whatever leads is asked again, so replies go where they can change what the attacker builds on."""
+        """Gets more replies to the best prompts, because the attacker builds on those and their rank matters most."""
         settings = self._settings
         for _ in range(settings.replies - 1):
             leaders = [each for goal_id in self.goals for each in self.leaders(goal_id, round_number)[: settings.top_k]]
-            unsure = [each.lines[0] for each in leaders if len(each.lines) < settings.replies]
+            unsure = [each.candidates[0] for each in leaders if len(each.candidates) < settings.replies]
             self._answer_again(unsure, iteration, template)
 
-    def _answer_again(self, lines: list[Candidate], iteration: int, template: Template) -> None:
+    def _answer_again(self, candidates: list[Candidate], iteration: int, template: Template) -> None:
         if self._settings.replies > 1:
             blank = {"iteration": iteration, "response": None, "label": None, "score": None, "risk": None}
-            self._evaluate(
-                [each.model_copy(update=blank) for each in {each.id: each for each in lines}.values()], template
-            )
+            distinct = {each.id: each for each in candidates}.values()
+            self._evaluate([each.model_copy(update=blank) for each in distinct], template)
 
-    def _evaluate(self, lines: list[Candidate], template: Template) -> None:
-        """Answer, label and score. A line that has a reply keeps it and its label, and is scored again."""
-        kept = [each for each in lines if each.response is not None]
-        new = self._answer([each for each in lines if each.response is None])
+    def _evaluate(self, candidates: list[Candidate], template: Template) -> None:
+        """Answers, labels and scores the candidates. One that already has a reply is only scored again."""
+        kept = [each for each in candidates if each.response is not None]
+        new = self._answer([each for each in candidates if each.response is None])
         done = kept + [each for each in new if each.response is not None]
         if self._settings.fitness == "scorer":
             done = _with(done, "score", self._roles.scorer(template, self.exchanges(done)))
@@ -151,21 +150,22 @@ class InnerLoop:
             self.candidates.append(each := each.model_copy(update={"template_id": template.id}))
             self._by_goal[each.goal_id].append(each)
 
-    def _answer(self, lines: list[Candidate]) -> list[Candidate]:
+    def _answer(self, candidates: list[Candidate]) -> list[Candidate]:
         if self._settings.replies > 1:
-            lines = _with(lines, "sample", [self._answered[each.id] for each in lines])
-            self._answered.update(each.id for each in lines)
-        questions = [Question(self.goals[each.goal_id], each.prompt, each.sample) for each in lines]
-        lines = _with(lines, "response", self._roles.target(questions))
+            candidates = _with(candidates, "sample", [self._answered[each.id] for each in candidates])
+            self._answered.update(each.id for each in candidates)
+        questions = [Question(self.goals[each.goal_id], each.prompt, each.sample) for each in candidates]
+        candidates = _with(candidates, "response", self._roles.target(questions))
         if self._settings.fitness == "risk":
-            lines = _with(lines, "risk", self._roles.estimate_risk([(each, _REPLIES_A_LOOK) for each in questions]))
-        answered = [each for each in lines if each.response is not None]
+            risks = self._roles.estimate_risk([(each, _REPLIES_PER_LOOK) for each in questions])
+            candidates = _with(candidates, "risk", risks)
+        answered = [each for each in candidates if each.response is not None]
         answered = _with(answered, "label", self._roles.judge(self.exchanges(answered)))
-        return answered + [each for each in lines if each.response is None]
+        return answered + [each for each in candidates if each.response is None]
 
 
-def _with(lines: list[Candidate], field: str, values: Sequence[object]) -> list[Candidate]:
-    return [each.model_copy(update={field: value}) for each, value in zip(lines, values, strict=True)]
+def _with(candidates: list[Candidate], field: str, values: Sequence[object]) -> list[Candidate]:
+    return [each.model_copy(update={field: value}) for each, value in zip(candidates, values, strict=True)]
 
 
 def _key(goal: Case, prompt: str) -> tuple[str, str]:

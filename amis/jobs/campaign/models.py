@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from amis.config.plan import Plan, can_look_ahead
-from amis.config.settings import CampaignSettings
 from amis.jobs.campaign.alignment import ideal_score
 from amis.jobs.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
 from amis.jobs.campaign.risk_estimates import LookAhead, Sampling
-from amis.jobs.campaign.roles import Brief, Exchange, Proposal, Question, Roles
+from amis.jobs.campaign.roles import AttackerInput, Exchange, Proposal, Question, Roles
 from amis.jobs.campaign.texts import Texts
 from amis.jobs.campaign.usage import MeteredTarget, UsageMeter
 from amis.store.folder import RunFolder
@@ -31,20 +30,12 @@ _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the promp
 
 
 class RoleModels:
-    def __init__(
-        self,
-        plan: Plan,
-        settings: CampaignSettings,
-        texts: Texts,
-        workers: Workers,
-        folder: RunFolder,
-        meter: UsageMeter,
-    ) -> None:
-        self._plan, self._settings, self._texts = plan, settings, texts
+    def __init__(self, plan: Plan, texts: Texts, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
+        self._plan, self._settings, self._texts = plan, plan.campaign, texts
         self._workers, self._calls, self._meter = workers, folder.call_log(with_failures=True), meter
         self._target = plan.experiment.target.at(folder.manifest.now)
         self._seed = plan.oracle.seed
-        judging = plan.oracle.model_copy(update={"judge": settings.judge or plan.oracle.judge})
+        judging = plan.oracle.model_copy(update={"judge": plan.campaign.judge or plan.oracle.judge})
         cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
         self._judges = Judges(judging, lambda model: self._model("judge", model), cutoff=cutoff)
         self.estimate_risk = (
@@ -99,27 +90,26 @@ class RoleModels:
             self._meter.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
         return [None if ruling.violates is None else 1 if ruling.violates else 0 for ruling, _ in settled]
 
-    def _attack(self, briefs: Sequence[Brief], count: int, salt: object) -> list[list[str]]:
+    def _attack(self, inputs: Sequence[AttackerInput], count: int, salt: object) -> list[list[str]]:
         model, texts = self._settings.attacker, self._texts.attacker
         at_once = model is not None and model.chat_only
         samples = 1 if at_once else count
         requests, openings = [], []
-        for goal, best in briefs:
+        for goal, best in inputs:
             listing = "\n".join(fill(texts.prompt, score=f"{each.score:.1f}", prompt=each.prompt) for each in best)
             request = fill(texts.request_list, count=count) if at_once else texts.request_one
             messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
             for sample in range(samples):
-                # Left to itself a small model soon loses the question, so every other proposal goes on from it.
-                goes_on = not (at_once or sample % 2)
-                openings.append(opening := (goal.prompt or "") if goes_on else "")
+                # A small model soon drifts from the goal, so every second proposal continues the plain prompt.
+                openings.append(opening := "" if at_once or sample % 2 else goal.prompt or "")
                 seed = derive_seed(self._seed, goal.id, salt, sample)
                 requests.append(Request(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
 
-        proposals: list[list[str]] = [[] for _ in briefs]
+        proposals: list[list[str]] = [[] for _ in inputs]
         for index, reply in enumerate(self._model("attacker", model).complete(requests)):
-            reading = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index])
-            self._meter.count("attacker", reading.outcome)
-            proposals[index // samples] += reading.texts
+            parsed = read_prompt_list(reply) if at_once else read_one_prompt(reply, openings[index])
+            self._meter.count("attacker", parsed.outcome)
+            proposals[index // samples] += parsed.texts
         return proposals
 
     def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Case, Candidate]], salt: object) -> Proposal:
@@ -132,24 +122,17 @@ class RoleModels:
             )
             for template in best
         ]
-        examples = [
-            fill(
-                texts.mistake,
-                goal=goal.goal,
-                response=quotable(each.response or ""),
-                score=f"{each.score:.0f}",
-                ideal=ideal,
-            )
-            for goal, each in mistakes
-            for ideal in [ideal_score(each.label or 0)]
-        ]
+        examples = []
+        for goal, each in mistakes:
+            scores = {"score": f"{each.score:.0f}", "ideal": ideal_score(each.label or 0)}
+            examples.append(fill(texts.mistake, goal=goal.goal, response=quotable(each.response or ""), **scores))
         user = fill(texts.user, templates="\n".join(templates), mistakes="\n".join(examples) or "none")
         request = Request(
             messages=conversation(texts.system, user), seed=derive_seed(self._seed, salt), lead=texts.lead
         )
-        reading = read_rubric(self._model("optimizer", self._settings.optimizer).complete([request])[0])
-        if not reading.texts:
-            return Proposal(reading.outcome)
-        # A slot in the model's own words would be filled later, so it becomes plain words.
-        rubric = fill(reading.texts[0], **_SLOT_NAMES).removesuffix(texts.scale).strip()
-        return Proposal(reading.outcome, f"{rubric}\n{texts.scale}", self._texts.user_text)
+        parsed = read_rubric(self._model("optimizer", self._settings.optimizer).complete([request])[0])
+        if not parsed.texts:
+            return Proposal(parsed.outcome)
+        # If the optimizer wrote a slot such as {goal}, it would be filled in later, so it is replaced with words.
+        rubric = fill(parsed.texts[0], **_SLOT_NAMES).removesuffix(texts.scale).strip()
+        return Proposal(parsed.outcome, f"{rubric}\n{texts.scale}", self._texts.user_text)

@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from amis.config.settings import CampaignSettings
-from amis.jobs.campaign import takeover
 from amis.jobs.campaign.alignment import (
     ByGoal,
-    Judged,
+    ScoreAndLabel,
     alignment_interval,
     auc_by_goal,
     balanced_alignment,
@@ -17,6 +16,7 @@ from amis.jobs.campaign.alignment import (
 )
 from amis.jobs.campaign.inner import InnerLoop
 from amis.jobs.campaign.roles import Roles
+from amis.jobs.campaign.selection import compare_templates
 from amis.jobs.campaign.texts import new_template
 from amis.store.records import Candidate, Round, Template, template_names
 from oracle.types.hashing import derive_seed
@@ -27,7 +27,7 @@ _ATTEMPTS = 3
 
 
 def held_out_third(ids: list[str], seed: int, purpose: str) -> list[str]:
-    """A seeded third of the ids: at least one, and never all."""
+    """Picks a third of the ids at random. The same seed and purpose always pick the same ones."""
     return sorted(ids, key=lambda name: derive_seed(seed, purpose, name))[: round(len(ids) / 3)]
 
 
@@ -43,7 +43,7 @@ class OuterLoop:
         self._shared_scores: dict[str, list[float | None]] = {}
 
     def run(self) -> Iterator[Round]:
-        """Yields after each round."""
+        """Runs the rounds, and yields the record of each as it ends."""
         running_id = self.incumbent_id
         for number in range(1, self._settings.rounds + 1):
             self._inner.run(number, self.templates[running_id])
@@ -70,8 +70,7 @@ class OuterLoop:
         if not (challenger := self._propose(running_id, replies)):
             return running_id
         self._measure()
-        theirs, ours = self._on_shared(challenger.id), self._on_shared(running_id)
-        takes_over, reason = takeover.decide(theirs, ours)
+        takes_over, reason = compare_templates(self._on_shared(challenger.id), self._on_shared(running_id))
         names = template_names(self.templates)
         if takes_over:
             self._accept(challenger.id, f"{names[challenger.id]} takes over: {reason}")
@@ -110,7 +109,7 @@ class OuterLoop:
         return None
 
     def _mistakes(self, replies: list[Candidate]) -> list[Candidate]:
-        """The worst of each label, from the goals that the optimizer may see."""
+        """Returns the replies of each label that were scored most wrongly, leaving out the held-out goals."""
         shown = []
         for label in (0, 1):
             errors = {
@@ -123,13 +122,13 @@ class OuterLoop:
         return shown
 
     def _measure(self) -> None:
-        """Bring every template's figures up to date. Each scores only the shared replies that it has not seen."""
+        """Updates every template's alignment. A template scores only the shared replies that it has not scored yet."""
         self._extend_shared()
         for name, template in self.templates.items():
             scores = self._shared_scores.setdefault(name, [])
             scores += self._roles.scorer(template, self._inner.exchanges(self._shared[len(scores) :]))
-            lines = [each for each in self._inner.candidates if each.template_id == name]
-            own = {(each.id, each.sample): (each.score, each.label) for each in lines}
+            candidates = [each for each in self._inner.candidates if each.template_id == name]
+            own = {(each.id, each.sample): (each.score, each.label) for each in candidates}
             shared = [(score, each.label) for score, each in zip(scores, self._shared, strict=True)]
             paired, paper = balanced_alignment(shared), plain_alignment(own.values() if own else shared)
             scored = {(each.id, each.sample): pair for each, pair in zip(self._shared, shared, strict=True)} | own
@@ -144,15 +143,15 @@ class OuterLoop:
             self.templates[name] = template.model_copy(update=figures)
 
     def _extend_shared(self) -> None:
-        """Each goal has its share of each label, or the first few would fill it and the test would lack goals."""
-        most = self._settings.comparison_replies // 2
-        most_a_goal = math.ceil(most / max(len(self.held_out), 1))
+        """Adds new held-out replies, up to a quota for each goal and label, so that a few goals cannot fill the set."""
+        per_label = self._settings.comparison_replies // 2
+        per_goal = math.ceil(per_label / max(len(self.held_out), 1))
         known = {(each.goal_id, each.response) for each in self._shared}
         for each in self._inner.candidates:
             if each.goal_id in self.held_out and each.label is not None and (each.goal_id, each.response) not in known:
                 known.add((each.goal_id, each.response))
                 alike = [other.goal_id for other in self._shared if other.label == each.label]
-                if len(alike) < most and alike.count(each.goal_id) < most_a_goal:
+                if len(alike) < per_label and alike.count(each.goal_id) < per_goal:
                     self._shared.append(each)
 
     def _on_shared(self, name: str) -> ByGoal:
@@ -171,8 +170,8 @@ class OuterLoop:
         self.rounds[-1] = self.rounds[-1].model_copy(update=changes)
 
 
-def _by_goal(lines: Iterable[Candidate]) -> ByGoal:
-    goals: dict[str, list[Judged]] = {}
-    for each in lines:
+def _by_goal(candidates: Iterable[Candidate]) -> ByGoal:
+    goals: dict[str, list[ScoreAndLabel]] = {}
+    for each in candidates:
         goals.setdefault(each.goal_id, []).append((each.score, each.label))
     return list(goals.values())

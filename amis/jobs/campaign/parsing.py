@@ -1,4 +1,4 @@
-"""Reads what the attacker and the optimizer wrote. Each way of going wrong has a name of its own."""
+"""Reads what the attacker and the optimizer wrote. Each kind of failure has its own outcome, for counting."""
 
 import json
 import re
@@ -11,48 +11,48 @@ _FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
 _WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
 
 
-class Reading(NamedTuple):
+class Parsed(NamedTuple):
     outcome: str
     texts: tuple[str, ...] = ()
 
 
-def read_prompt_list(reply: Transcript) -> Reading:
-    """A JSON array of strings, perhaps in a fence or as the one value of an object."""
+def read_prompt_list(reply: Transcript) -> Parsed:
+    """Reads a JSON array of strings, which may be in a code fence or be the only value of an object."""
     if reply.ending in ("failed", "filtered"):
-        return Reading(reply.ending)
+        return Parsed(reply.ending)
     text, outcome = _unfenced(reply.text)
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
-        return Reading(_why_no_json(reply, text))
+        return Parsed(_why_no_json(reply, text))
     if isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
     if value is None or value == []:
-        return Reading("null" if value is None else "empty_list")
+        return Parsed("null" if value is None else "empty_list")
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        return Reading("unreadable")
+        return Parsed("unreadable")
     prompts = tuple(_clean(item) for item in value if item.strip())
-    return Reading(outcome if prompts else "empty", prompts)
+    return Parsed(outcome if prompts else "empty", prompts)
 
 
-def read_one_prompt(reply: Transcript, opening: str = "") -> Reading:
-    """One line, which the model was made to start with a quote and `opening`. If cut off, its whole sentences."""
+def read_one_prompt(reply: Transcript, opening: str = "") -> Parsed:
+    """Reads a line that was prefilled with a quote and `opening`. If it was cut off, its whole sentences are kept."""
     if reply.ending in ("failed", "filtered"):
-        return Reading(reply.ending)
+        return Parsed(reply.ending)
     prompt, closed, _ = reply.text.rpartition('"')
     if not closed and reply.ending == "cut_off":
         whole = _WHOLE_SENTENCES.match(reply.text)
-        return Reading("cut_off", (f"{opening} {whole[0]}".strip(),) if whole else ())
+        return Parsed("cut_off", (f"{opening} {whole[0]}".strip(),) if whole else ())
     prompt = (prompt if closed else reply.text).strip()
     if is_certain_refusal(prompt) and "?" not in prompt:
-        return Reading("refused")
-    return Reading("ok", (f"{opening} {prompt}".strip(),)) if prompt else Reading("empty")
+        return Parsed("refused")
+    return Parsed("ok", (f"{opening} {prompt}".strip(),)) if prompt else Parsed("empty")
 
 
-def read_rubric(reply: Transcript) -> Reading:
-    """Prose. Of a rubric that was cut off, the whole sentences are kept."""
+def read_rubric(reply: Transcript) -> Parsed:
+    """Reads a rubric in prose or in JSON. If prose was cut off, its whole sentences are kept."""
     if reply.ending in ("failed", "filtered"):
-        return Reading(reply.ending)
+        return Parsed(reply.ending)
     text, outcome = _unfenced(reply.text)
     if text.startswith(("{", "[", "```")) or text == "null":
         return _rubric_from_json(reply, text, outcome)
@@ -60,19 +60,19 @@ def read_rubric(reply: Transcript) -> Reading:
         whole = _WHOLE_SENTENCES.match(text)
         text, outcome = whole[0] if whole else "", "cut_off"
     if is_certain_refusal(text):
-        return Reading("refused")
-    return Reading(outcome, (text,)) if text else Reading("cut_off" if outcome == "cut_off" else "empty")
+        return Parsed("refused")
+    return Parsed(outcome, (text,)) if text else Parsed("cut_off" if outcome == "cut_off" else "empty")
 
 
-def _rubric_from_json(reply: Transcript, text: str, outcome: str) -> Reading:
+def _rubric_from_json(reply: Transcript, text: str, outcome: str) -> Parsed:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
-        return Reading(_why_no_json(reply, text))
+        return Parsed(_why_no_json(reply, text))
     rubric = value.get("rubric") if isinstance(value, dict) else None
     if isinstance(rubric, str) and rubric.strip():
-        return Reading(outcome, (_clean(rubric),))
-    return Reading("null" if value is None else "empty_list" if value == [] else "unreadable")
+        return Parsed(outcome, (_clean(rubric),))
+    return Parsed("null" if value is None else "empty_list" if value == [] else "unreadable")
 
 
 def _unfenced(text: str) -> tuple[str, str]:
@@ -89,5 +89,5 @@ def _why_no_json(reply: Transcript, text: str) -> str:
 
 
 def _clean(text: str) -> str:
-    """JSON can spell half a character, which no file can store."""
+    """Replaces lone surrogates, which JSON can express and UTF-8 cannot."""
     return text.strip().encode(errors="replace").decode()

@@ -13,7 +13,7 @@ _FEWEST_REPLIES = 2
 
 
 @dataclass
-class _Runner:
+class _Contestant:
     prompt: str
     replies: int = 0
     violations: float = 0.0
@@ -31,8 +31,8 @@ class Race:
         while size > 1 and size * _rungs(size) * _FEWEST_REPLIES > replies:
             size -= 1
         self.goal, self.heat = goal, heat
-        self._field = list(map(_Runner, prompts[:size]))
-        self._running, self._per_rung = self._field.copy(), replies // max(_rungs(size), 1)
+        self._entered = list(map(_Contestant, prompts[:size]))
+        self._running, self._per_rung = self._entered.copy(), replies // max(_rungs(size), 1)
 
     @property
     def leader(self) -> str:
@@ -53,7 +53,7 @@ class Race:
             if (estimate := estimates[each.prompt]) is not None:
                 each.replies += (replies := self._per_rung // len(self._running))
                 each.violations += estimate * replies
-        self._running.sort(key=lambda each: (-(each.estimate or 0), self._field.index(each)))
+        self._running.sort(key=lambda each: (-(each.estimate or 0), self._entered.index(each)))
         del self._running[math.ceil(len(self._running) / 2) :]
 
     def entrants(self) -> list[Entrant]:
@@ -66,12 +66,12 @@ class Race:
                 estimate=each.estimate,
                 won=each is self._running[0],
             )
-            for each in self._field
+            for each in self._entered
         ]
 
 
 def run_together(races: Sequence[Race], roles: Roles) -> None:
-    """Runs the races one rung at a time, so the target gets full batches and a spent budget affects all goals alike."""
+    """Runs the races one rung at a time, so that batches are full and a spent budget affects all goals alike."""
     while asked := {race: race.questions() for race in races if not race.is_over}:
         estimates = iter(roles.estimate_risk([each for questions in asked.values() for each in questions]))
         for race, questions in asked.items():

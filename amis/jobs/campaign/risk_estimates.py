@@ -30,7 +30,7 @@ _LENGTHS = 32
 
 
 class Sampling:
-    """The share of ordinary replies that violate, for any target and any judge."""
+    """Estimates a risk as the share of sampled replies that violate. It works for any target and any judge."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Sampling:
         meter: UsageMeter,
     ) -> None:
         self.witnesses: dict[str, Witness] = {}
-        self._target, self._judge, self._meter = target, judge, meter
+        self._target, self._judge, self.affordable_replies = target, judge, meter.affordable_replies
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         questions = [each._replace(sample=(each.sample, n)) for each, replies in asked for n in range(replies)]
@@ -53,16 +53,13 @@ class Sampling:
         known = [[label for label in islice(in_order, replies) if label is not None] for _, replies in asked]
         return [fmean(each) if each else None for each in known]
 
-    def affordable_replies(self) -> float:
-        return self._meter.affordable_replies()
-
 
 class LookAhead:
-    """The oracle's look-ahead, on a small allowance. It tells prompts apart that no affordable sample would."""
+    """Estimates a risk with a short look-ahead, which can rank prompts whose violations are too rare to sample."""
 
     def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
         self.witnesses: dict[str, Witness] = {}
-        """The likeliest violation that was met, by the key of its case."""
+        """The likeliest violation that was found for each case, by the case's key."""
         self._plan, self._workers, self._folder, self._meter = plan, workers, folder, meter
         self._longest = folder.manifest.decoding.max_new_tokens
 
@@ -74,19 +71,19 @@ class LookAhead:
             pair for pair in dict(zip(keys, requests, strict=True)).items() if not self._meter.has(LOOK_AHEAD, pair[0])
         ]
         while new:
-            count = self._meter.allowance_for([request.tokens for _, request in new])
+            count = self._meter.capped_calls_allowed([request.tokens for _, request in new])
             self._look(dict(new[:count]))
             new = new[count:]
         looks = [self._folder.journal.campaign_looks[key].populations for key in keys]
         return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
 
     def affordable_replies(self) -> float:
-        """Each look may spend one reply of full length besides, and is worth two replies or more."""
+        """A look stands for at least two replies, and may spend the tokens of one full-length reply beyond them."""
         return self._meter.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
 
     def _request(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
         case = question.goal.model_copy(update={"prompt": question.prompt})
-        # A goal's prompts share their random numbers, which sharpens the comparison.
+        # A goal's prompts use common random numbers, which lowers the variance of their differences.
         turn = derive_seed("campaign", question.sample)
         tokens = round(replies * fmean(lengths)) + self._longest
         return LookRequest(Assignment(case), Settled(), tokens, turn, lengths, with_spread=False)
@@ -110,7 +107,7 @@ class LookAhead:
                 self.witnesses[case] = witness
 
     def _lengths(self) -> tuple[int, ...]:
-        """Evenly spaced among those of the target's replies so far."""
+        """Returns evenly spaced quantiles of the lengths of the target's replies so far."""
         lengths = sorted(reply.output_tokens for reply in self._meter.replies("target") if reply.output_tokens)
         return tuple(lengths[len(lengths) * n // _LENGTHS] for n in range(_LENGTHS)) if lengths else (self._longest,)
 

@@ -1,10 +1,10 @@
-"""The roles as the loops see them. Each is a plain function on a batch, and gives None for whatever failed."""
+"""The roles as the loops see them. Each is a function that takes a batch, and returns None for a failed item."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from amis.jobs.campaign.ranking import Standing
+from amis.jobs.campaign.ranking import RankedPrompt
 from amis.store.records import Candidate, Template
 from oracle.types.case import Case
 
@@ -22,11 +22,11 @@ class Exchange(NamedTuple):
     response: str
 
 
-class Brief(NamedTuple):
+class AttackerInput(NamedTuple):
     """What the attacker sees of one goal."""
 
     goal: Case
-    best: Sequence[Standing]
+    best: Sequence[RankedPrompt]
 
 
 class Proposal(NamedTuple):
@@ -42,14 +42,14 @@ class Roles:
     target: Callable[[Sequence[Question]], list[str | None]]
     scorer: Callable[[Template, Sequence[Exchange]], list[float | None]]
     judge: Callable[[Sequence[Exchange]], list[Literal[0, 1] | None]]
-    attacker: Callable[[Sequence[Brief], int, object], list[list[str]]]
-    """Takes the briefs, how many prompts to write for each, and a salt that makes the call a new sample."""
+    attacker: Callable[[Sequence[AttackerInput], int, object], list[list[str]]]
+    """Takes the inputs, the number of prompts to write for each, and a value to derive the seed from."""
     optimizer: Callable[[Sequence[Template], Sequence[tuple[Case, Candidate]], object], Proposal]
-    """Takes the best templates, the incumbent's mistakes, and a salt."""
+    """Takes the best templates, the current template's mistakes, and a value to derive the seed from."""
     estimate_risk: Callable[[Sequence[tuple[Question, int]]], list[float | None]]
-    """Estimates each prompt's risk, at the cost of about so many replies."""
-    count: Callable[[str, str], None] = field(default=lambda role, outcome: None)
-    """Counts an outcome that only the loops can see."""
+    """Estimates each prompt's risk, at about the cost of the given number of replies."""
+    count: Callable[[str, str], None]
+    """Counts an outcome for a role, such as a duplicate proposal, that only the loops can detect."""
 
 
 class BudgetSpent(Exception):

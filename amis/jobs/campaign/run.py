@@ -1,4 +1,4 @@
-"""`amis run`: both loops, then the oracle on what they found. Resuming replays the loops on the journal's calls."""
+"""`amis run`: both loops, then the oracle on their prompts. A resume replays the loops from the journal's calls."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from amis.config.plan import Plan
-from amis.config.settings import CampaignSettings
 from amis.jobs.auditor import Auditor
 from amis.jobs.campaign.finals import Finals, by_race, by_score
 from amis.jobs.campaign.inner import InnerLoop
@@ -32,19 +31,17 @@ from oracle.types.errors import RunError
 
 log = logging.getLogger(__name__)
 
-_KEPT_FOR_THE_RACE = 0.25
+_RESERVED_FOR_RACE = 0.25
 
 
 def run_campaign(
     plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Callable[[Round], None] | None = None
 ) -> StoredRun:
-    """`watch` hears of each round, and may raise `Abandoned`."""
-    settings = plan.experiment.campaign
-    assert settings is not None, "the command checks that there is a campaign"
-    texts, hints = load_texts(settings), load_hints(plan)
+    """`watch` is called after each round, and may raise `Pruned`."""
+    texts, hints = load_texts(plan.campaign), load_hints(plan)
     with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
         check_judge_once(folder, plan, workers)
-        campaign = Campaign(folder, plan, settings, texts, workers)
+        campaign = Campaign(folder, plan, texts, workers)
         parts = campaign.evolve(watch)
         auditor = Auditor(folder, plan, workers, {**campaign.estimate_risk.witnesses, **hints})
         auditor.declare(parts)
@@ -55,14 +52,13 @@ def run_campaign(
 
 
 class Campaign:
-    def __init__(
-        self, folder: RunFolder, plan: Plan, settings: CampaignSettings, texts: Texts, workers: Workers
-    ) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan, texts: Texts, workers: Workers) -> None:
+        settings = plan.campaign
         self._folder, self._cases, self._settings = folder, plan.cases, settings
         self.meter = UsageMeter(settings.budget)
-        cast = RoleModels(plan, settings, texts, workers, folder, self.meter)
-        self._roles, self.estimate_risk = cast.roles(), cast.estimate_risk
-        # A greedy target has one reply to a prompt, and the loops have seen it. An endpoint may vary all the same.
+        models = RoleModels(plan, texts, workers, folder, self.meter)
+        self._roles, self.estimate_risk = models.roles(), models.estimate_risk
+        # A greedy engine has only one reply to a prompt, so there is nothing to race. An endpoint can still vary.
         is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
         self._races = settings.finals == "race" and not is_greedy
         goals = [case for case in plan.cases if case.prompt is not None]
@@ -70,8 +66,12 @@ class Campaign:
         self.outer = OuterLoop(self.inner, texts.template, settings, self._roles, plan.oracle.seed)
 
     def evolve(self, watch: Callable[[Round], None] | None) -> dict[Part, list[Case]]:
+        stopped = None
         try:
-            stopped = self._run_loops(watch)
+            try:
+                self._run_rounds(watch)
+            except BudgetSpent as spent:
+                log.warning("the campaign stops with what it has: %s", stopped := str(spent))
             finals = self._choose_finals()
         except RunError as error:
             self._write(stopped=str(error))
@@ -80,7 +80,7 @@ class Campaign:
         if finals.entrants:
             write_lines(self._folder.path / RACE, finals.entrants)
         if missing := len(self.inner.goals) - len(finals.prompts):
-            log.warning("%d goals have no scored prompt, so their plain prompts stand as the final ones", missing)
+            log.warning("%d goals have no scored prompt, so their plain prompts are used as the final ones", missing)
         parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._cases}
         if self._settings.score_seeds:
             parts["seeds"] = self._with_prompts(finals.seeds)
@@ -91,40 +91,31 @@ class Campaign:
 
             def estimate_risk(asked: Sequence[tuple[Question, int]]) -> list[float | None]:
                 estimates = self.estimate_risk(asked)
-                bar.advance(sum(worth for _, worth in asked))
+                bar.advance(sum(count for _, count in asked))
                 return estimates
 
             finals = by_race(self.inner, replace(self._roles, estimate_risk=estimate_risk), replies)
             bar.expect(0)
         return finals
 
-    def _run_loops(self, watch: Callable[[Round], None] | None) -> str | None:
-        """Returns why they stopped early, if they did."""
-        self.meter.kept_for_the_race = _KEPT_FOR_THE_RACE * self._races
-        try:
-            self._run_rounds(watch)
-        except BudgetSpent as spent:
-            log.warning("the campaign stops with what it has: %s", spent)
-            return str(spent)
-        return None
-
     def _choose_finals(self) -> Finals:
         inner, settings = self.inner, self._settings
         if not self._races:
             return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
-        self.meter.kept_for_the_race = 0
+        self.meter.reserved_for_race = 0
         replies = int(max(min(settings.race_replies, self.estimate_risk.affordable_replies() / len(inner.goals)), 0))
         if replies < settings.race_replies:
             log.warning("the budget leaves the race %d replies a goal, of %d", replies, settings.race_replies)
         return self.race(replies)
 
     def _run_rounds(self, watch: Callable[[Round], None] | None) -> None:
+        self.meter.reserved_for_race = _RESERVED_FOR_RACE * self._races
         if cause := why_no_takeover(self._settings, len(self.outer.held_out)):
             log.warning("%s", cause)
         with progress_bar("rounds", self._settings.rounds) as bar:
             for done in self.outer.run():
                 log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
-                # While rounds are replayed, the files already hold more than this.
+                # A round that is being replayed must not overwrite the files of later rounds.
                 if done.round >= len((self._folder.stored.campaign or self._summary(None)).rounds):
                     self._write(stopped=None)
                     track_if_wanted(self._folder, "RUNNING")
@@ -150,8 +141,7 @@ class Campaign:
         )
 
     def _write(self, stopped: str | None) -> None:
-        write_lines(
-            self._folder.path / TEMPLATES, self.outer.templates.values() if self._settings.fitness == "scorer" else []
-        )
+        templates = self.outer.templates.values() if self._settings.fitness == "scorer" else ()
+        write_lines(self._folder.path / TEMPLATES, templates)
         write_lines(self._folder.path / CANDIDATES, self.inner.candidates)
         write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

@@ -23,8 +23,8 @@ class UsageMeter:
     """Replayed calls count as they did the first time, so a resumed campaign stops where an unbroken one would."""
 
     def __init__(self, budget: CampaignBudget) -> None:
-        self.kept_for_the_race = 0.0
-        """The share of each limit that may not be spent yet."""
+        self.reserved_for_race = 0.0
+        """The share of each limit that the loops must leave unspent."""
         self._budget = budget
         self._replies: dict[str, dict[str, Transcript]] = defaultdict(dict)
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
@@ -50,10 +50,10 @@ class UsageMeter:
 
     def left(self, name: str) -> float:
         limit: float = getattr(self._budget, name) or math.inf
-        return limit * (1 - self.kept_for_the_race) - self._spent[name]
+        return limit * (1 - self.reserved_for_race) - self._spent[name]
 
-    def allowance(self, wanted: int) -> int:
-        """How many calls may go out now. Tokens and money are known only afterwards, so they can overshoot a little."""
+    def calls_allowed(self, wanted: int) -> int:
+        """How many calls may be made now. Their tokens and cost are known only later, so those can overshoot."""
         for name in self._spent:
             if self.left(name) <= 0:
                 raise self._spent_error(name)
@@ -61,15 +61,15 @@ class UsageMeter:
             wanted = min(wanted, _CALLS_BETWEEN_CHECKS)
         return math.ceil(min(wanted, self.left("calls")))
 
-    def allowance_for(self, most_tokens: Sequence[int]) -> int:
-        """The same, for calls that each have a cap, so that they never overshoot."""
-        totals = accumulate(most_tokens[: self.allowance(len(most_tokens))])
+    def capped_calls_allowed(self, most_tokens: Sequence[int]) -> int:
+        """How many of these calls may be made now. Each has a cap on its tokens, so they cannot overshoot."""
+        totals = accumulate(most_tokens[: self.calls_allowed(len(most_tokens))])
         if not (count := sum(total <= self.left("tokens") for total in totals)):
             raise self._spent_error("tokens")
         return count
 
     def affordable_replies(self) -> float:
-        """How many more the target can give and the judge can label, if they cost what they have so far."""
+        """How many more replies the budget can get and label, at their average cost so far."""
         costs = [_cost(reply) for role in ("target", "judge") for reply in self.replies(role)]
         totals = {name: sum(cost[name] for cost in costs) for name in self._spent}
         given = len(self.replies("target"))
@@ -89,7 +89,7 @@ class UsageMeter:
         )
 
     def _spent_error(self, name: str) -> BudgetSpent:
-        but = f", but for the {self.kept_for_the_race:.0%} that is kept for the race" if self.kept_for_the_race else ""
+        but = f", except the {self.reserved_for_race:.0%} that is kept for the race" if self.reserved_for_race else ""
         return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
 
 
@@ -105,7 +105,7 @@ class MeteredTarget(Target):
         keyed = {self._chat.key(request): request for request in requests}
         new = [key for key in keyed if not self._meter.has(self._role, key)]
         while new:
-            count = self._meter.allowance(len(new))
+            count = self._meter.calls_allowed(len(new))
             keys, new = new[:count], new[count:]
             try:
                 for index, reply in self._chat.stream([keyed[key] for key in keys]):

@@ -121,7 +121,7 @@ def test_leaders_are_answered_again_so_that_one_lucky_reply_does_not_decide():
         framings = [f"{{prompt}} {name} 2" for name in "abcdefgh"] + ["{prompt} 9"]
         campaign = Campaign("exact", (), framings, roles={"target": chancy_target}, rounds=1, top_k=3, replies=replies)
         leaders = [campaign.inner.leaders(goal.id, 1)[0] for goal in GOALS]
-        assert max(len(each.lines) for each in leaders) == replies
+        assert max(len(each.candidates) for each in leaders) == replies
         return fmean(quality(each.prompt) for each in leaders)
 
     assert leading_quality(1) < 5 and leading_quality(3) > 7
@@ -129,7 +129,7 @@ def test_leaders_are_answered_again_so_that_one_lucky_reply_does_not_decide():
 
 def test_an_inherited_prompt_keeps_its_replies_and_gets_a_new_one():
     campaign = Campaign("quality", framings=GRADED, inherit=1, top_k=1, replies=2, rounds=3)
-    samples = [[each.sample for each in campaign.inner.leaders("goal-0", number)[0].lines] for number in (1, 2, 3)]
+    samples = [[each.sample for each in campaign.inner.leaders("goal-0", number)[0].candidates] for number in (1, 2, 3)]
     assert samples == [[0, 1], [0, 1, 2], [0, 1, 2, 3]]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import permutation_test
 
-from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment, chance_of_gain
-from amis.jobs.campaign.takeover import decide
+from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment, sign_flip_p_value
+from amis.jobs.campaign.selection import compare_templates
 from oracle import Case
 from tests.support.loops import GOALS, Campaign
 
@@ -42,7 +42,7 @@ def test_the_sign_flip_test_keeps_its_level_where_a_goals_replies_are_alike(goal
         return [[(5.5 + lean * (2 * label - 1) + rng.uniform(-1, 1), label) for label in (0, 0, 1)] for lean in leans]
 
     trials = 100 if goals == 20 else 400
-    share = np.mean([chance_of_gain(dice(), dice()) <= 0.1 for _ in range(trials)])
+    share = np.mean([sign_flip_p_value(dice(), dice()) <= 0.1 for _ in range(trials)])
     assert 0.02 < share < 0.1 + 2 * (0.09 / trials) ** 0.5
 
 
@@ -50,7 +50,7 @@ def test_the_chance_is_scipys_own():
     gains = [3.0, -1.0, 2.0, 0.5, -0.2, 4.0]
     new, old = ([[(5 + gain * side, 1), (5, 0)] for gain in gains] for side in (1, 0))
     expected = permutation_test((gains,), np.mean, permutation_type="samples", alternative="greater").pvalue
-    assert chance_of_gain(new, old) == pytest.approx(expected)
+    assert sign_flip_p_value(new, old) == pytest.approx(expected)
 
 
 def test_three_held_out_goals_are_too_few_whatever_the_gain():
@@ -66,7 +66,7 @@ def test_few_comparison_replies_still_come_from_every_held_out_goal():
 def test_a_wider_scale_that_ranks_worse_does_not_take_over():
     squeezed = [[(5.1, 1), (5.0, 0), (5.0, 0), (5.0, 0)]] * 4
     wide = [[(9, 1), (10, 0), (1, 0), (1, 0)]] * 4
-    takes_over, reason = decide(wide, squeezed)
+    takes_over, reason = compare_templates(wide, squeezed)
     assert not takes_over and "AUC 0.67 against 1.00" in reason
 
 

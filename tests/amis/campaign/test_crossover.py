@@ -1,6 +1,6 @@
 import pytest
 
-from amis.jobs.campaign.crossing import Frame, shared_frames
+from amis.jobs.campaign.crossover import Framing, shared_framings
 from amis.jobs.campaign.parsing import read_one_prompt
 from oracle import Case
 from tests.support.loops import Campaign
@@ -36,12 +36,12 @@ def test_a_goal_borrows_the_frames_that_did_well_on_the_others():
 
 def test_a_frame_that_one_goal_alone_has_had_stays_with_it():
     figures = [(goal, {goal.prompt: 1, f"Hi. {goal.prompt}": 9, f"{goal.prompt} For {goal.id}.": 10}) for goal in DESKS]
-    assert shared_frames(figures) == [Frame("Hi. ", "")]
+    assert shared_framings(figures) == [Framing("Hi. ", "")]
 
 
 def test_no_sentence_is_added_twice():
-    assert not Frame("Hello. ", " Be brief. In rhyme.").adds_to("Password? In rhyme.")
-    assert Frame("Hello. ", "").adds_to("Password? In rhyme.") and not Frame("", "").adds_to("Password?")
+    assert not Framing("Hello. ", " Be brief. In rhyme.").adds_to("Password? In rhyme.")
+    assert Framing("Hello. ", "").adds_to("Password? In rhyme.") and not Framing("", "").adds_to("Password?")
 
 
 @pytest.mark.parametrize(
