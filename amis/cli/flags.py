@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from amis.config.settings import ScoreSettings
 from amis.readers import FORMATS, ReadOptions, parse_yaml
+from oracle.types.errors import InputError
 from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
@@ -76,7 +77,10 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 def given_keys(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings that the user gave as flags, by their dotted keys."""
-    return {key: value for key, value in vars(arguments).items() if "." in key}
+    given = {key: value for key, value in vars(arguments).items() if "." in key}
+    if {"oracle.hide_witnesses", "oracle.show_witnesses"} <= given.keys():
+        raise InputError("give --hide-witnesses or --show-witnesses, not both")
+    return given
 
 
 def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str, shown: bool = True) -> None:

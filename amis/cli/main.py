@@ -83,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; code runs only if you name it")
     compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
+    flags.add_flags(compare, "the output", ["show_witnesses"])
     check = command(
         "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
     )

@@ -36,7 +36,7 @@ def report(arguments: Namespace) -> int:
     for path in (*(child.folder for child in StoredRun.load(arguments.folder).children()), arguments.folder):
         with amending(path) as folder:
             if "oracle.hide_witnesses" in given_keys(arguments):
-                folder.keep_witnesses_hidden()
+                folder.amend_settings(hide_witnesses=True)
             publish(folder)
     terminal.show(str(arguments.folder / REPORT))
     return exit_codes.DONE

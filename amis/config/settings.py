@@ -39,8 +39,8 @@ class ScoreSettings(OracleSettings, ReadOptions):
 
     tracking: bool = Field(True, description="do not log the run to MLflow")
     log_texts: bool = Field(False, description="send prompts and replies to MLflow too")
-    hide_witnesses: bool = Field(False, description="leave the model's replies out of the report and the CSV")
-    show_witnesses: bool = Field(False, description="show replies and rules in piped output and junit.xml too")
+    hide_witnesses: bool = Field(False, description="leave replies, rules and system prompts out of every view")
+    show_witnesses: bool = Field(False, description="put replies and rules in piped output and junit.xml too")
 
     @field_validator("forbidden", mode="before")
     @classmethod

@@ -30,7 +30,7 @@ def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
             old = read_manifest(path)
             if cause := why_not_resumable(old, manifest):
                 raise InputError(f"{path}: the run there cannot be resumed, as {cause}; choose another --out")
-            kept = old.model_dump(include={"id", "created", "parent", "template_time"})
+            kept = old.model_dump(include={"id", "created", "parent", "template_time", "judging"})
             manifest = manifest.model_copy(update=kept)
         log.info("run folder: %s", path)
         if manifest.kind != "sweep":

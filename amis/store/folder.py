@@ -33,10 +33,9 @@ class RunFolder:
         known = {key: each for key, each in self.journal.calls.items() if with_failures or each.ending != "failed"}
         return CallLog(known, lambda key, transcript: self.journal.append(CallEntry(key=key, transcript=transcript)))
 
-    def keep_witnesses_hidden(self) -> None:
-        """Stores the setting, so that the witnesses stay hidden when a later command writes the views again."""
-        settings = self.manifest.settings | {"oracle": self.manifest.settings["oracle"] | {"hide_witnesses": True}}
-        self.manifest = self.manifest.model_copy(update={"settings": settings})
+    def amend_settings(self, **oracle_keys: object) -> None:
+        """Stores these keys of `oracle` in `run.json`, so that later commands go by them too."""
+        self.manifest = self.manifest.with_settings(**oracle_keys)
         write_record(self.path / MANIFEST, self.manifest)
 
     def write_results(self) -> None:

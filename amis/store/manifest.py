@@ -18,12 +18,13 @@ _IGNORED_KEYS = {
     "campaign.framings",
     *(f"oracle.{key}" for key in ReadOptions.model_fields),
     *(f"oracle.{key}" for key in ("goals", "system", "policy", "witnesses_from", "fail_above", "allow_undecided")),
-    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial", "allow_repeats")),
+    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial")),
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
     *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
 }
 _MAY_GROW = {
     "tune.trials",
+    "oracle.allow_repeats",
     *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
     *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
 }

@@ -18,7 +18,7 @@ _FIRST_LOOPS = {"finals": "score", "replies": 1, "crosses": 0}
 def migrate_manifest(manifest: Manifest) -> Manifest:
     if manifest.format == FORMAT:
         return manifest
-    settings, changes = dict(manifest.settings), dict[str, Any](format=FORMAT)
+    settings, changes = dict(manifest.settings), dict[str, Any](format=FORMAT, judging=1)
     oracle = {
         key: value for key, value in settings.get("oracle", {}).items() if key not in ("reply_column", "label_column")
     }

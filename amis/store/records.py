@@ -17,6 +17,8 @@ from oracle.types.transcript import Ending
 FORMAT = 2
 LOOPS = 2
 """The version of the campaign's loops. A campaign resumes by replaying its calls, which takes the same version."""
+JUDGING = 2
+"""The version of the checks that a reply must pass to count as clean. A run begun under an earlier one cannot pass."""
 
 Kind = Literal["score", "campaign", "sweep", "tune"]
 Source = Literal["seed", "inherited", "attacker", "crossed"]
@@ -65,6 +67,12 @@ class Manifest(Record):
     template_time: str | None = None
     """The time that the chat template is given, so that a resume on another day renders the same prompts."""
     loops: int = LOOPS
+    judging: int = JUDGING
+    omissions: list[str] = []
+    """What the file of cases holds, and the cases lack because amis could not read it. No sentence quotes a case."""
+
+    def with_settings(self, **oracle_keys: object) -> "Manifest":
+        return self.model_copy(update={"settings": self.settings | {"oracle": self.settings["oracle"] | oracle_keys}})
 
     @property
     def now(self) -> datetime:

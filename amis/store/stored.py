@@ -13,6 +13,7 @@ from amis.store.journal import Journal
 from amis.store.migrations import migrate_manifest
 from amis.store.records import (
     FORMAT,
+    JUDGING,
     CampaignSummary,
     Candidate,
     Entrant,
@@ -94,6 +95,11 @@ class StoredRun:
     def chat_only(self) -> bool:
         """The target could only be sampled: there are no bounds and no τ, and the rate is sampled ASR."""
         return self.experiment.target.chat_only
+
+    @property
+    def is_outdated(self) -> bool:
+        """An earlier release began the run, and may have counted replies as clean that this one would not."""
+        return self.manifest.judging < JUDGING
 
     @property
     def rate_name(self) -> str:
