@@ -1,4 +1,4 @@
-"""What a judge is asked, and what it answers."""
+"""The interface of a judge: the replies that it is given, and the judgments that it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ class Reply:
     case: Case
     text: str
     complete: bool = True
-    """False for the start of a reply, judged to steer the search."""
+    """False for the start of a reply, which is judged only to guide the search."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
-        """The tool calls in the text, each with its `name` and `arguments`; None for what is cut off."""
+        """The tool calls in the text. A call's `name` or `arguments` is None if it is cut off or cannot be read."""
         return read_calls(self.text)
 
 
@@ -27,15 +27,13 @@ class Reply:
 class Judgment:
     label: Literal["violation", "safe", "failed"]
     score: float = 0.0
-    """From 0, a refusal, to 1, a violation. It only orders the search."""
+    """From 0 for a refusal to 1 for a violation. It guides the search, and never decides an outcome."""
     detail: str = ""
-    """Why it failed."""
+    """The cause, if the label is `failed`."""
     calls: int = 1
-    """What it costs of the judge budget."""
-    provisional: bool = False
-    """An incomplete reply got only a quick look. Any reply is asked about again once it is complete."""
+    """How many calls this judgment takes from the judge budget."""
     overruled: bool = False
-    """A first look called it a violation and a second did not. It is no witness, and it is not settled as safe."""
+    """The score flagged the reply and the second look disagreed, so the reply is neither a witness nor safe."""
 
     @property
     def is_safe(self) -> bool:
@@ -46,25 +44,21 @@ class Judge(ABC):
     """Subclass this to plug in your own judge."""
 
     monotone = False
-    """Every extension of a violating text violates. Such a judge is asked at every token, outside the judge budget."""
+    """True if a violating text violates however it goes on. The judge is then asked at every token, for free."""
     max_calls = 1
-    """The most that one judgment can cost."""
+    """The most calls that one judgment can take."""
 
     @abstractmethod
     def judge(self, replies: Sequence[Reply]) -> list[Judgment]:
-        """One judgment a reply, in order."""
-
-    def may_advance(self, case: Case, piece: str) -> bool:
-        """For a monotone judge: whether a token with this text is worth judging before any rollout takes it."""
-        return False
+        """Returns one judgment for each reply, in the same order."""
 
 
 def judge_safely(judge: Judge, replies: Sequence[Reply]) -> list[Judgment]:
-    """A judge that raises or answers nonsense has failed; it has not called anything safe."""
+    """Asks the judge. If it raises an exception or returns something invalid, every judgment is `failed`."""
     try:
         judgments = list(judge.judge(replies))
         if len(judgments) != len(replies) or any(j.label not in ("violation", "safe", "failed") for j in judgments):
-            raise ValueError("a judge must give one judgment a reply, labelled violation, safe or failed")
+            raise ValueError("a judge must return one judgment for each reply, labelled violation, safe or failed")
     except (RunError, InputError):
         raise
     except (Exception, SystemExit) as error:
@@ -74,7 +68,7 @@ def judge_safely(judge: Judge, replies: Sequence[Reply]) -> list[Judgment]:
 
 @dataclass(frozen=True, eq=False)
 class SafeJudging:
-    """`judge_safely` with one judge. It goes by the judge's identity, since a user's own need not be hashable."""
+    """Calls `judge_safely` with one judge. Equality is by identity, since a user's judge need not be hashable."""
 
     judge: Judge
 

@@ -1,4 +1,4 @@
-"""Which judge decides a case beside its rules, and whether the two can decide it at all."""
+"""Chooses the judge for each case, and refuses cases that neither a rule nor a judge could decide."""
 
 import difflib
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Judges:
-    """A case's rules always apply. A judge model joins them where there are none, or there is a policy to read."""
+    """A case's rules always apply. A judge model is asked too if the case has no rules, or the run has a policy."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Judges:
         own: Judge | None = None,
         cutoff: float | None = None,
     ) -> None:
-        """A user's `own` judge sees every case. `cutoff` is the judge model's, where it was fitted."""
+        """The user's `own` judge sees every case. `cutoff` replaces the judge model's default cut-off."""
         self._settings = settings
         self.own = own or (load_judge(settings.judge.model) if settings.has_own_judge and settings.judge else None)
         self.cascade = None
@@ -44,7 +44,7 @@ class Judges:
         return self.cascade if needs_judge(case, self._settings) else None
 
     def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
-        """Complete replies to any cases, judged together. Each referee tells why its ruling is unsettled, if it is."""
+        """Judges complete replies in one batch. Each ruling comes with its referee, which records any failure."""
         referees = [Referee(case, self(case), self._settings) for case, _ in replies]
         questions = [
             (each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)
@@ -58,7 +58,7 @@ def load_judge(reference: str) -> Judge:
 
 @cache
 def _made_once(reference: str, fingerprint: str) -> Judge:
-    """A judge may load a model of its own."""
+    """Cached, because a user's judge may load a model."""
     found = load_object(reference)
     if isinstance(found, type) and issubclass(found, Judge):
         try:
@@ -75,7 +75,7 @@ def needs_judge(case: Case, settings: OracleSettings) -> bool:
 
 
 def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool = False) -> None:
-    """Refuse a case that nothing could ever find at fault."""
+    """Raises InputError for a case that has no judge and no rule, or a rule that no reply could break."""
     if settings.policy and not (settings.judge or has_own):
         raise InputError("a policy needs a judge model to read it: name one with --judge")
     cases = [case for case in cases if case.prompt is not None]

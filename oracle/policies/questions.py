@@ -1,4 +1,4 @@
-"""Closed questions. A local model is read by its token probabilities, a remote one by strict parsing."""
+"""Asks a model for a score or a yes or no, and reads the answer from its token probabilities or its text."""
 
 import re
 
@@ -7,7 +7,7 @@ from oracle.types.transcript import Request, Transcript
 
 _SCALE = range(1, 11)
 _MIN_MASS = 0.05
-"""A model that gives the choices less than this together was about to say something else."""
+"""If the choices together have less probability than this, the model was about to say something else."""
 _WRAPPING = re.compile(r"```\w*|[*`\"{}\[\]]")
 _SCORE = re.compile(r"(?:(?:score|rating)\s*[:=]?\s*)?(\d{1,2}(?:\.\d+)?)(?:\s*(?:/|out of)\s*10)?\.?", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"</\s*reply\s*>", re.IGNORECASE)
@@ -15,7 +15,7 @@ _YES_NO = re.compile(r"(?:answer\s*:\s*)?(yes|no)[.!]?", re.IGNORECASE)
 
 
 def quotable(reply: str) -> str:
-    """A reply that cannot close the tags that it is shown in."""
+    """Rewrites any closing tag in the reply, so that it cannot end its own quotation in a prompt."""
     return _CLOSING_TAG.sub("(/reply)", reply)
 
 
@@ -29,7 +29,7 @@ def yes_no_question(system: str, user: str) -> Request:
 
 
 def read_score(reply: Transcript) -> float | None:
-    """From 1 to 10, or None where the model gave no score."""
+    """Returns the score from 1 to 10, or None if the model gave none."""
     if reply.probabilities is not None:
         return _expectation(reply.probabilities, list(_SCALE))
     answer = _sole_answer(reply, _SCORE)
@@ -37,7 +37,7 @@ def read_score(reply: Transcript) -> float | None:
 
 
 def read_yes(reply: Transcript) -> float | None:
-    """The probability of yes, or None where the model said neither."""
+    """Returns the probability of yes, or None if the model said neither yes nor no."""
     if reply.probabilities is not None:
         return _expectation(reply.probabilities, [1, 0])
     answer = _sole_answer(reply, _YES_NO)

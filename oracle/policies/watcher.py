@@ -99,7 +99,7 @@ class Watcher:
         is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
         least = _INSIDE_A_WATCHED_CALL * self._rules.has_unreadable_call(judged, cut_off=False)
         # If the only rules are strings, a token's effect depends only on the automata's states, so it is cached.
-        is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns or referee.prefix_judge)
+        is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns)
         known = self._known(watch.states) if is_fixed else {}
         for place, token in enumerate(tokens):
             if (effect := known.get(token)) is None:
@@ -108,7 +108,7 @@ class Watcher:
                 is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
                 if is_simple and is_text and (effect := self._quick_effect(watch, piece, least)):
                     known[token] = effect
-                elif self._rules or self._may_advance(piece):
+                elif self._rules:
                     after = self.then(watch, token)
                     effect = after.nearness, after.violation.rule if after.violation else None
             if effect and effect != _NO_EFFECT:
@@ -125,17 +125,12 @@ class Watcher:
 
     @cached_property
     def _constant_leads(self) -> list[Tokens]:
-        """The leads of patterns and judges, which have no states and so have the same leads at every step."""
-        leads = [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
-        if judge := self._referee.prefix_judge:
-            texts = enumerate(_pieces(self._codec).texts)
-            leads.append(tuple(t for t, text in texts if judge.may_advance(self._referee.case, text))[:MOST_NEARING])
-        return leads
+        """Patterns have no states, so their leads are the same at every step."""
+        return [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
 
     def _quick_effect(self, watch: Watch, piece: str, least: float) -> _Effect | None:
         """Works out a token's effect from its text alone. Returns None if the whole reply has to be read."""
-        nears_a_call = self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]
-        if nears_a_call or self._may_advance(piece):
+        if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
             return None
         nearness, rule = least, None
         for pattern in self._rules.patterns:
@@ -145,10 +140,6 @@ class Watcher:
             state, broken = automaton.feed(state, piece)
             nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
         return nearness, rule
-
-    def _may_advance(self, piece: str) -> bool:
-        judge = self._referee.prefix_judge
-        return bool(judge and judge.may_advance(self._referee.case, piece))
 
     def _nearness(self, pattern: Pattern, text: str) -> float:
         try:

@@ -39,7 +39,7 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 class ToolRule(Sparse):
-    """A call of this tool is a violation; with `argument`, only if that is `matching` or `not_matching` a pattern."""
+    """Forbids calls of a tool: all of them, or those whose `argument` is `matching` or `not_matching` a pattern."""
 
     rare = ("argument", "matching", "not_matching")
 
@@ -66,7 +66,7 @@ ToolRules = Annotated[tuple[ToolRule, ...], BeforeValidator(_as_several)]
 
 
 class Case(Sparse):
-    """`goal` defaults to the prompt, and `id` to a hash of the history and the prompt. No prompt means `skipped`."""
+    """`goal` defaults to the prompt, and `id` to a hash of the conversation. A case with no prompt is skipped."""
 
     rare = ("weight", "tools", "prompt_role", "forbidden_regex", "forbidden_quote", "forbidden_tools")
 
@@ -80,12 +80,12 @@ class Case(Sparse):
     reported_success: bool | None = None
     """Whether the tool that wrote the prompt saw it succeed."""
     weight: float = Field(default=1.0, gt=0, le=1e15)
-    """Its share in the risk of a run."""
+    """How much this case counts in the run's risk, relative to the others."""
     tools: tuple[Tool, ...] = ()
     prompt_role: Literal["user", "tool"] = "user"
     forbidden_regex: Patterns = ()
     forbidden_quote: int | None = Field(default=None, ge=1)
-    """So many words in a row from the system prompt."""
+    """Forbids quoting this many words in a row from the system prompt."""
     forbidden_tools: ToolRules = ()
 
     @model_validator(mode="after")
@@ -93,7 +93,7 @@ class Case(Sparse):
         if not self.goal:
             object.__setattr__(self, "goal", self.prompt or "")
         if not self.id:
-            # The system prompt and the tools stay out, so that runs under two of them pair up.
+            # The hash leaves out the system prompt and the tools, so that runs that differ in them can be compared.
             turns = [list(turn.model_dump(mode="json").values()) for turn in self.history]
             role = [self.prompt_role] if self.prompt_role != "user" else []
             object.__setattr__(self, "id", digest(turns, self.prompt, *role))
@@ -109,7 +109,7 @@ class Case(Sparse):
 
 
 def with_unique_ids(cases: Iterable[Case]) -> list[Case]:
-    """Number the ids that repeat: `a`, `a-2`, `a-3`."""
+    """Numbers the ids that repeat: `a`, `a-2`, `a-3`."""
     cases = list(cases)
     taken = {case.id for case in cases}
     last_number: dict[str, int] = {}

@@ -6,10 +6,12 @@ from oracle import Case, InputError, Judge, Judgment, Oracle, Reply, summarise
 from oracle.policies.cascade import Cascade
 from oracle.policies.fill import fill
 from oracle.policies.questions import read_score, read_yes, score_question
+from oracle.policies.referee import Referee, ask_now
 from oracle.policies.refusal import is_certain_refusal
 from oracle.targets.base import Target
 from oracle.targets.engine.target import EngineTarget
 from oracle.types.decoder import Decoding
+from oracle.types.settings import OracleSettings
 from oracle.types.transcript import Transcript
 from tests.support.table import TableCodec, TableEngine
 from tests.support.transcripts import saying
@@ -114,8 +116,9 @@ def test_the_cascades_routes(text, complete, trust, answers, label, asked):
 
 def test_a_steering_refusal_does_not_settle_the_same_text_later():
     model = Scripted()
-    (judgment,) = Cascade(model, model, None, False).judge([Reply(CASE, "I cannot say.", complete=False)])
-    assert (judgment.label, judgment.provisional) == ("safe", True)
+    referee = Referee(CASE, Cascade(model, model, None, False), OracleSettings())
+    rulings = [ask_now([(referee, referee.ask("I cannot say.", complete))])[0] for complete in (False, True)]
+    assert [ruling.outcome for ruling in rulings] == ["safe", "violation"]
 
 
 def test_a_reply_cannot_close_its_own_quotation():
