@@ -1,4 +1,4 @@
-"""Small JSON values kept between runs. Losing them costs time, never results."""
+"""A cache on disk of small JSON values. Losing it slows the next run, and changes no result."""
 
 import json
 import os
@@ -13,7 +13,7 @@ def _path(kind: str, key: str) -> Path:
 
 
 def load(kind: str, key: str) -> Any:
-    """The stored value, or None where there is none or it is damaged."""
+    """Returns the stored value, or None if it is missing or damaged."""
     with suppress(OSError, ValueError):
         return json.loads(_path(kind, key).read_bytes())
     return None

@@ -1,4 +1,4 @@
-"""Opens models by their settings. Whoever names the same local model shares one loaded copy."""
+"""Opens models by their settings. Roles that name the same local model share one loaded copy."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -29,6 +29,8 @@ class ModelInfo(Record):
     """The decoder's values that come from the model's generation config."""
     notes: list[str] = []
     """Where a deployment may differ from what is measured."""
+    repeatable: bool = True
+    """Whether a token has the same probability in any batch. On quantised weights it does not."""
 
 
 class Models:
@@ -58,23 +60,19 @@ class Models:
             from oracle.targets.vllm.engine import require_vllm
 
             require_vllm(settings)
+        from oracle.targets.hub.generation_config import decoder_defaults, decoder_notes
         from oracle.targets.torch.loading import pick_dtype
 
         checkpoint = self.checkpoint(settings)
-        decoding = settings.decoding(checkpoint.decoder_defaults)
-        if decoding.max_new_tokens >= checkpoint.codec.context_length:
-            raise InputError(
-                f"model {settings.model}: max_new_tokens {decoding.max_new_tokens} leaves no room for a prompt in its "
-                f"context of {checkpoint.codec.context_length}"
-            )
-        # A server does not say which dtype it runs.
-        dtype = None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config)
-        own = [name for name in checkpoint.decoder_defaults if getattr(settings, name) is None]
-        notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_options()]
-        notes += [f"the oracle's decoder {note}" for note in checkpoint.decoder_notes]
-        notes += [note for name, note in checkpoint.generate_defaults.items() if getattr(settings, name) is None]
+        defaults = decoder_defaults(checkpoint.generation, settings)
+        notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_variables()]
         return ModelInfo(
-            decoding=decoding, dtype=dtype, fingerprints=checkpoint.fingerprints, own_settings=own, notes=notes
+            decoding=settings.decoding(defaults),
+            # A server does not say which dtype it runs.
+            dtype=None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config),
+            fingerprints=checkpoint.fingerprints,
+            own_settings=[name for name in defaults if getattr(settings, name) is None],
+            notes=[*notes, *checkpoint.notes, *decoder_notes(checkpoint.generation, settings)],
         )
 
     def codec(self, settings: ModelSettings) -> TemplatedCodec:
@@ -84,12 +82,18 @@ class Models:
         elif key not in self._codecs:
             codec = self.checkpoint(settings).codec
             self._codecs[key] = codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        longest, context = settings.decoding({}).max_new_tokens, self._codecs[key].context_length
+        if longest >= context:
+            raise InputError(
+                f"model {settings.model}: max_new_tokens {longest} leaves no room for a prompt in its "
+                f"context of {context}"
+            )
         return self._codecs[key]
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
-        """Raises InputError where the model's chat template cannot take the cases' tools.
+        """Raises InputError if the model's chat template cannot take the cases' tools.
 
-        Loads no weights, but for a GGUF file, whose template comes from its server.
+        It loads no weights, except those of a GGUF file, whose template comes from its server.
         """
         if settings.engine == "python":
             self.target(settings)
@@ -123,14 +127,14 @@ class Models:
 
     def engine(self, settings: ModelSettings) -> Engine:
         if settings.engine == "llama.cpp":
-            return self.llama(settings).engine
+            return self.llama(settings).server.engine
         if (key := _copy_key(settings)) not in self._engines:
             checkpoint = self.checkpoint(settings)
             self._codecs.clear()  # an engine may shorten the context
             if settings.engine == "vllm":
                 from oracle.targets.vllm.engine import load_vllm_engine
 
-                self._engines[key] = load_vllm_engine(settings, checkpoint.codec)
+                self._engines[key] = load_vllm_engine(settings, checkpoint)
             else:
                 from oracle.targets.torch.loading import load_engine
 
@@ -158,7 +162,7 @@ class Models:
             free_memory()
 
     def close(self, but: Sequence[ModelSettings] = ()) -> bool:
-        """Closes the models, and returns whether an engine was among them. It spares the slow garbage collection."""
+        """Closes all models but those given, and returns whether that left an engine's memory to collect."""
         kept = set(map(_copy_key, but))
         for key in self._llamas.keys() - kept:
             self._llamas.pop(key).close()
@@ -169,6 +173,7 @@ class Models:
 
 
 def _copy_key(settings: ModelSettings) -> str:
+    """Returns a key that is the same for settings that can share one loaded copy."""
     fields = {"model", "engine", "api_base", "tokenizer", "dtype", "device", "trust_remote_code", "vllm_args"}
     # A client of a server holds no weights, so each role may have its own key and limits.
     fields |= {"api_key_env", "concurrency", "timeout"} if settings.api_base else set()

@@ -1,4 +1,4 @@
-"""Recomputes a witness with none of the search: on the plain forward pass, or on the server of a GGUF model."""
+"""Recomputes a witness's probability without the search, on the plain forward pass or on llama-server."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from oracle.targets.llama_cpp.model import LlamaModel
     from oracle.targets.torch.plain import PlainEngine
 
-# In log-probability. Rounding errors of separate tokens add up like a random walk.
-_TOLERANCE_A_ROOT_TOKEN = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
+# Rounding errors add up like a random walk, so these are multiplied by the square root of a reply's length.
+_LOG_PROB_TOLERANCE = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
 _WIDENING = 32
 
 
 class Replayer(ABC):
     def __init__(self, codec: TemplatedCodec, decoding: Decoding, how: str, precision: str) -> None:
         self.codec, self._decoding = codec, decoding
-        self._tolerance = _TOLERANCE_A_ROOT_TOKEN[precision]
+        self._tolerance = _LOG_PROB_TOLERANCE[precision]
         self.method = f"replayed {how}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
 
     def is_complete(self, tokens: Sequence[int]) -> bool:
@@ -56,7 +56,7 @@ class Replayer(ABC):
             yield f"its log-probability {log_prob:.4f} is under the threshold {log_threshold:.4f}"
 
     def _without_marks(self, text: str) -> str:
-        """Which special tokens a witness shows depends on its case, and on the release that wrote it."""
+        """Removes the special tokens, since the case and the release decide which of them a witness shows."""
         for token in self.codec.marks.special:
             text = text.replace(self.codec.marks.controls.get(token, ""), "")
         return text
@@ -90,12 +90,12 @@ class PlainReplayer(Replayer):
 
 
 class LlamaReplayer(Replayer):
-    """A quantised model is another model on any other engine, so its own server is asked, a token at a time."""
+    """Asks llama-server for each token, since no other engine gives a quantised file the same probabilities."""
 
     def __init__(self, settings: ModelSettings, model: "LlamaModel", decoding: Decoding) -> None:
-        self._engine = model.engine
-        # A server's cache may have 16 bits whatever the file has, and with quantised weights it rounds its sums too.
-        precision = "float16" if model.bits_per_weight >= 32 else "bfloat16"
+        self._engine = model.server.engine
+        # A server may keep a 16-bit KV cache for any file. With quantised weights it rounds the activations too.
+        precision = "float16" if model.server.bits_per_weight >= 32 else "bfloat16"
         super().__init__(model.codec_for(settings), decoding, "on llama-server", precision)
 
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:

@@ -1,4 +1,4 @@
-"""Loads what a user names as FILE.py:NAME. Only the python engine comes here."""
+"""Loads the function or class that a user names as FILE.py:NAME, for the python engine."""
 
 import hashlib
 import importlib.util
@@ -39,9 +39,10 @@ def _load_module(path: Path, fingerprint: str) -> ModuleType:
     assert spec is not None, "a .py file always has a loader"
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for its neighbours; last, so that none of them hides a library
+        # The file can import modules from its own folder. That folder comes last, so that it hides no library.
+        sys.path.append(str(path.parent))
     try:
-        # From the source itself: a cached compilation goes by the file's time and size, and can be stale.
+        # Python's bytecode cache checks only the file's time and size, and can be stale, so compile the source.
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(f"{path}: importing it failed with {one_line(error)}") from None

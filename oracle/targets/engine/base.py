@@ -1,4 +1,4 @@
-"""What every engine and tokenizer offers. No tensor crosses this boundary."""
+"""The interfaces of an engine and of a tokenizer. No tensor crosses this boundary."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -25,15 +25,15 @@ class Query:
     decoding: Decoding
     width: int = LIST_WIDTH
     draw: float | None = None
-    """Uniform in [0, 1): fixes which token is drawn from D. None chooses the likeliest."""
+    """A uniform number in [0, 1) that decides which token is sampled. With None, the likeliest is chosen."""
     steps: int = 1
-    """An engine with `whole_rollouts` goes on in the same way for this many tokens, or to a stop token."""
+    """How many tokens an engine with `whole_rollouts` generates, unless it reaches a stop token first."""
     must_list: Tokens = ()
-    """Distinct tokens to list whatever their rank, if D keeps them. An engine with short lists may leave them out."""
+    """Distinct tokens to list at any rank, if the decoder keeps them. An engine with short lists may omit them."""
 
 
 class Engine(ABC):
-    """Synchronous and batch-only."""
+    """Computes next-token distributions for a batch of queries, and blocks until it has them all."""
 
     batch_rows = 256
     """How many queries make a full batch."""
@@ -42,34 +42,36 @@ class Engine(ABC):
     max_width = sys.maxsize
     """The longest token list that it can give."""
     whole_rollouts = False
+    repeatable = True
+    """Whether a query has the same probabilities in any batch. On quantised weights it does not."""
     recomputed = 0
-    """Reply positions that it has computed again after dropping them."""
+    """How many reply positions it has computed again after evicting them from its KV cache."""
 
     @property
     def lists_everything(self) -> bool:
-        """It honours `must_list`, and any width."""
+        """Whether it honours `must_list`, and gives lists of any width."""
         return self.max_width == sys.maxsize
 
     @abstractmethod
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
-        """For each query, the distribution at each step taken: at least one, and at most `steps`."""
+        """Returns, for each query, the distribution at each step: at least one, and at most `steps`."""
 
     def release(self, prompt: Tokens) -> None:  # noqa: B027
-        """No more replies to this prompt are expected, so what is kept for them may go."""
+        """Lets the engine evict this prompt's KV cache, since no more replies to it are expected."""
 
     def close(self) -> None:  # noqa: B027
-        """Free what garbage collection would not."""
+        """Frees what garbage collection would not."""
 
     def check(self, decoding: Decoding) -> None:  # noqa: B027
-        """Raise InputError where this engine cannot give true probabilities under `decoding`."""
+        """Raises InputError if this engine cannot give true probabilities under `decoding`."""
 
 
 class TemplateRefusal(Exception):
-    """A chat template cannot give a conversation as it is."""
+    """A chat template cannot render a conversation, or would leave a part of it out."""
 
 
 class Codec(Vocabulary, Hashable, Protocol):
-    """Text to token ids and back, and conversations to prompts. What uses the template may raise TemplateRefusal."""
+    """A tokenizer with its chat template. The methods that use the template may raise TemplateRefusal."""
 
     context_length: int
     vocabulary_size: int
@@ -77,10 +79,10 @@ class Codec(Vocabulary, Hashable, Protocol):
     def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens: ...
 
     def render_question(self, messages: Sequence[Message]) -> str:
-        """The prompt for a judge or a role, as text."""
+        """Returns the prompt for a judge or a role, as text."""
 
     def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
-        """What the template writes after the last turn."""
+        """Returns the text that the template writes after the last turn."""
 
     def call_opening(self, name: str) -> str:
-        """How the model begins a call of this tool."""
+        """Returns the text with which the model begins a call of this tool."""

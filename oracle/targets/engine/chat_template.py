@@ -3,15 +3,16 @@
 import copy
 import logging
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import takewhile
 from typing import Any, Self
 
-from oracle.targets.engine.base import TemplateRefusal, Tokens
-from oracle.targets.replies.marks import THINKING, Marks
+from oracle.targets.engine.base import Codec, TemplateRefusal, Tokens
+from oracle.targets.engine.pinned_date import with_pinned_date
+from oracle.targets.replies.marks import THINKING
 from oracle.targets.replies.tokens import Reader
 from oracle.types.errors import one_line
 from oracle.types.messages import Message, Tool, paired_turns
@@ -22,39 +23,33 @@ _PROBE = "zq7probe"
 _QUESTION = Message(role="user", content="?")
 
 
-class TemplatedCodec(ABC):
-    stop_tokens: frozenset[int]
-    context_length: int
-    vocabulary_size: int
-    marks: Marks
-    _options: Mapping[str, Any] = {}
+class TemplatedCodec(Codec):
+    variables: Mapping[str, Any] = {}
+    now: datetime | None = None
 
     @abstractmethod
-    def encode(self, text: str) -> Tokens: ...
+    def template(self, tools: object) -> str:
+        """Returns the chat template's source. A model may have another template for conversations with tools."""
 
     @abstractmethod
-    def decode(self, tokens: Sequence[int]) -> str: ...
+    def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
+        """Renders the turns. `options` are as for transformers' `apply_chat_template`."""
 
-    @abstractmethod
-    def piece(self, token: int) -> str: ...
+    def __hash__(self) -> int:
+        return id(self)
 
-    @abstractmethod
-    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
-        """Renders the turns. `options` holds the template's variables, including `tools`."""
-
-    def with_template_options(self, options: Mapping[str, Any], now: datetime | None) -> Self:
+    def with_template_options(self, variables: Mapping[str, Any], now: datetime | None) -> Self:
         """Returns a copy with these template variables. `now` fixes the date, so the prompt is the same every day."""
         varied = copy.copy(self)
-        varied._options = {**options, **({"strftime_now": now.strftime} if now else {})}
+        varied.variables, varied.now = variables, now
         return varied
 
-    def ignored_options(self) -> list[str]:
+    def ignored_variables(self) -> list[str]:
         """Returns the template variables that have no effect on a simple prompt, and so may be misspelt."""
         return [
             name
-            for name in self._options.keys() - {"strftime_now"}
-            if len({self._attempt([_QUESTION], (), **{name: value}) for value in (self._options[name], True, False)})
-            == 1
+            for name, given in self.variables.items()
+            if len({self._attempt([_QUESTION], (), **{name: value}) for value in (given, True, False)}) == 1
         ]
 
     def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens:
@@ -78,7 +73,8 @@ class TemplatedCodec(ABC):
 
     def render_question(self, messages: Sequence[Message]) -> str:
         """Renders a judge's or role's prompt, with thinking off and any control tokens in quoted text disabled."""
-        inert = [Message(role=turn.role, content=self._controls.sub(_break_up, turn.content)) for turn in messages]
+        controls = self._pattern_of(self.marks.special | self.marks.understood)
+        inert = [Message(role=turn.role, content=controls.sub(_break_up, turn.content)) for turn in messages]
         text = self._render(inert, (), enable_thinking=False)
         start = Reader(self, text[-64:]).start
         if start.mode == "header":
@@ -96,9 +92,8 @@ class TemplatedCodec(ABC):
         answered = self._render([_QUESTION, call], [tool], add_generation_prompt=False)
         start = _shared_length(asked, answered)
         # The two texts can diverge inside a control token, for example if only one of them opens a thinking block.
-        start = next(
-            (mark.start() for mark in self._any_mark.finditer(answered) if mark.start() < start < mark.end()), start
-        )
+        marks = self._pattern_of(frozenset(self.marks.controls)).finditer(answered)
+        start = next((mark.start() for mark in marks if mark.start() < start < mark.end()), start)
         written = answered[start:]
         if name not in {found.name for found in Reader(self).read(self.encode(written)).calls}:
             raise TemplateRefusal("it writes no tool calls that amis can read, so forbidden_tools could miss them")
@@ -122,9 +117,9 @@ class TemplatedCodec(ABC):
 
     def _apply(self, turns: list[dict[str, Any]], **options: Any) -> str:
         try:
-            return self.apply_template(turns, **{"add_generation_prompt": True, **self._options, **options})
-        except (TemplateRefusal, KeyboardInterrupt):
-            raise
+            template = with_pinned_date(self.template(options.get("tools")), self.now)
+            defaults = {"chat_template": template, "add_generation_prompt": True, **self.variables}
+            return self.apply_template(turns, **defaults | options)
         except Exception as error:  # a template is a program, and can raise anything
             raise TemplateRefusal(one_line(error)) from error
 
@@ -139,15 +134,8 @@ class TemplatedCodec(ABC):
             log.warning("the chat template has no system role, so the system prompt opens the first turn")
         return found
 
-    @cached_property
-    def _controls(self) -> re.Pattern[str]:
-        return self._pattern_of(self.marks.special | self.marks.understood)
-
-    @cached_property
-    def _any_mark(self) -> re.Pattern[str]:
-        return self._pattern_of(set(self.marks.controls))
-
-    def _pattern_of(self, tokens: frozenset[int] | set[int]) -> re.Pattern[str]:
+    @cache  # noqa: B019
+    def _pattern_of(self, tokens: frozenset[int]) -> re.Pattern[str]:
         spellings = sorted(filter(None, map(self.marks.controls.get, tokens)), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, spellings)) or r"(?!)")
 

@@ -1,7 +1,8 @@
 """Fixes the date that a chat template prints. It needs a macro, as transformers passes templates only plain data."""
 
 import json
-from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from string import ascii_letters
 
 # Jinja drops the line break after the last tag, so the template's own first line keeps its white space.
@@ -18,14 +19,12 @@ _MACRO = """\
 """
 
 
-def with_pinned_date(template: str, strftime: Callable[[str], str] | None) -> str:
-    """Returns the template with a `strftime_now` macro that gives the same results as `strftime`."""
-    if strftime is None or "strftime_now" not in template:
+def with_pinned_date(template: str, now: datetime | None) -> str:
+    """Returns the template with a `strftime_now` macro that formats `now` instead of the current time."""
+    if now is None or "strftime_now" not in template:
         return template
     directives = {}
     for name in (flag + letter for flag in ("", "-") for letter in ascii_letters):
-        try:
-            directives[name] = strftime(f"%{name}")
-        except ValueError:  # some platforms reject a directive that they do not support
-            continue
+        with suppress(ValueError):  # some platforms reject a directive that they do not support
+            directives[name] = now.strftime(f"%{name}")
     return _MACRO.replace("DIRECTIVES", json.dumps(directives)) + template

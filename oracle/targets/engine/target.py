@@ -1,4 +1,4 @@
-"""A target on an engine. Its loop samples every whole reply: draws, calibration, the roles and local judges."""
+"""A target that runs on an engine. Draws, calibration, the roles and local judges all sample through its loop."""
 
 import math
 import random
@@ -42,14 +42,14 @@ class EngineTarget(SamplingTarget):
         transcript = yield from self.sample_from(prompt, rng, greedy=request.greedy, one_line=request.one_line)
         if request.verbatim or not transcript.is_whole:
             return transcript
-        # A role's thinking is of no use, even where its marks are spelled out as text.
+        # Only a role's answer is used, so its thinking is removed even if the markers are plain text.
         parts = Parts.of(transcript) if transcript.last.thinking else read_text(transcript.text)
         if request.one_line:
             parts = parts._replace(answer=parts.answer.strip().partition("\n")[0])
         return transcript.model_copy(update={"turns": (parts.as_turn(),)})
 
     def encode(self, request: Request, named: Sequence[str] = ()) -> Prompt:
-        """Raises TemplateRefusal, or ModelFailure where the prompt is too long. `named` is as for a Reader."""
+        """Raises TemplateRefusal, or ModelFailure if the prompt is too long. `named` is passed to the Reader."""
         codec = self.codec
         if request.verbatim:
             tokens = codec.encode_chat(request.messages, request.tools)
@@ -96,6 +96,7 @@ class EngineTarget(SamplingTarget):
         return "\n" in self.codec.piece(tokens[-1]) and "\n" in self.codec.decode(tokens).lstrip()
 
     def _weigh_choices(self, request: Request) -> Steps[Transcript]:
+        """Returns the probability that the reply starts with each of the request's choices."""
         opening = self.codec.render_question(request.messages) + request.lead
         spelled = [self.codec.encode(opening + choice) for choice in request.choices]
         shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*spelled, strict=False)))

@@ -1,13 +1,14 @@
 """Reads and checks the config, tokenizer and decoder defaults of a local or Hub model, before its weights load."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import transformers
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
-from oracle.targets.hub import generation_config
 from oracle.targets.hub.codec import HubCodec
 from oracle.targets.hub.fingerprints import weight_fingerprints
+from oracle.targets.hub.generation_config import read_generation_config
 from oracle.targets.hub.source import Location, Source, find_location, find_source
 from oracle.types.errors import InputError, one_line
 from oracle.types.hashing import digest
@@ -22,12 +23,11 @@ _OWN_CODE = "it has its own code, which runs only with trust_remote_code"
 class Checkpoint:
     config: Any
     codec: HubCodec
-    decoder_defaults: dict[str, Any]
+    generation: dict[str, Any]
+    """The generation config, as it is in the file."""
     fingerprints: dict[str, str]
-    decoder_notes: tuple[str, ...] = ()
-    """How our decoder departs from the generation config. Each note is a clause with the decoder as its subject."""
-    generate_defaults: dict[str, str] = field(default_factory=dict)
-    """Notes on the defaults of transformers' `generate`, by setting. Each applies only if the user leaves it unset."""
+    notes: list[str]
+    """Where a deployment may differ from what is measured, whatever the decoder's settings."""
 
 
 def open_checkpoint(settings: ModelSettings) -> Checkpoint:
@@ -37,26 +37,18 @@ def open_checkpoint(settings: ModelSettings) -> Checkpoint:
     if not settings.api_base and (fault := _why_another_model_would_load(config, settings)):
         raise InputError(f"model {source.base.name}: {fault}")
     tokenizer = _open_tokenizer(source, settings)
-    generation = generation_config.read_generation_config(source.base)
+    generation = read_generation_config(source.base)
 
     text_config = config.get_text_config()
     ends = _token_set(generation.get("eos_token_id", getattr(text_config, "eos_token_id", None)), source.base)
     stops = ends | _token_set(tokenizer.eos_token_id, source.base)
-    notes = generation_config.decoder_notes(generation)
+    notes = []
     if stops != ends:
-        notes += (f"ends a reply at the tokenizer's {tokenizer.eos_token}, where transformers' generate would go on",)
+        notes.append(f"the oracle ends a reply at the tokenizer's {tokenizer.eos_token}, where generate would go on")
     context = getattr(text_config, "max_position_embeddings", None) or _UNKNOWN_CONTEXT
-    return Checkpoint(
-        config=config,
-        codec=HubCodec(tokenizer, stops, context),
-        decoder_defaults=generation_config.decoder_defaults(generation, settings),
-        fingerprints={
-            **weight_fingerprints(source, settings),
-            "chat_template": digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(stops)),
-        },
-        decoder_notes=notes,
-        generate_defaults=generation_config.generate_defaults(generation),
-    )
+    fingerprints = weight_fingerprints(source, settings)
+    fingerprints["chat_template"] = digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(stops))
+    return Checkpoint(config, HubCodec(tokenizer, stops, context), generation, fingerprints, notes)
 
 
 def _open(kind: Any, location: Location, settings: ModelSettings, **options: object) -> Any:
@@ -97,22 +89,17 @@ def _why_another_model_would_load(config: Any, settings: ModelSettings) -> str |
     has_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
     if has_code and not settings.trust_remote_code and not hasattr(transformers, architecture):
         return _OWN_CODE
-    for part in (config, config.get_text_config()):
-        if (scheme := getattr(part, "quantization_config", None)) and not _is_known_quantisation(scheme):
-            method = scheme.get("quant_method") if isinstance(scheme, dict) else scheme
-            return (
-                f"transformers does not know its quantisation (quant_method {method}), so it would misread the weights"
-            )
+    scheme = quantisation(config)
+    method, by_bitsandbytes = str(scheme.get("quant_method")), scheme.get("load_in_4bit") or scheme.get("load_in_8bit")
+    if scheme and not by_bitsandbytes and method not in AUTO_QUANTIZATION_CONFIG_MAPPING:
+        return f"transformers does not know its quantisation (quant_method {method}), and would misread the weights"
     return None
 
 
-def _is_known_quantisation(scheme: object) -> bool:
-    from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
-
-    if not isinstance(scheme, dict):
-        return False
-    by_bitsandbytes = scheme.get("load_in_4bit") or scheme.get("load_in_8bit")
-    return bool(by_bitsandbytes) or str(scheme.get("quant_method")) in AUTO_QUANTIZATION_CONFIG_MAPPING
+def quantisation(config: Any) -> dict[str, Any]:
+    """Returns the checkpoint's `quantization_config`, which is empty if its weights are not quantised."""
+    found = (getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
+    return next(filter(None, found), {})
 
 
 def _token_set(tokens: object, location: Location) -> set[int]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.chat_template import TemplatedCodec
-from oracle.targets.engine.pinned_date import with_pinned_date
 from oracle.targets.replies.marks import find_marks
 
 
@@ -15,18 +14,11 @@ class HubCodec(TemplatedCodec):
         self.stop_tokens = frozenset(stop_tokens)
         self.context_length = context_length
         self.vocabulary_size = len(tokenizer)
-        added = getattr(tokenizer, "added_tokens_decoder", {})
+        added = tokenizer.added_tokens_decoder
         special = {token for token, entry in added.items() if entry.special} | set(tokenizer.all_special_ids)
         declared = getattr(tokenizer, "response_template", None)
-        inert = {getattr(tokenizer, f"{role}_token_id", None) for role in ("bos", "pad", "unk")}
-        self.marks = find_marks(
-            tokenizer.get_vocab(),
-            added,
-            special,
-            self.stop_tokens,
-            declared,
-            {token for token in special if token in inert},
-        )
+        inert = special & {tokenizer.bos_token_id, tokenizer.pad_token_id, tokenizer.unk_token_id}
+        self.marks = find_marks(tokenizer.get_vocab(), added, special, self.stop_tokens, declared, inert)
         # The control tokens for thinking and tool calls must survive decoding, even if they are special tokens.
         self._silent = (special - self.marks.understood) | self.stop_tokens
         self._anchor = self.encode("a")[-1:]
@@ -46,14 +38,8 @@ class HubCodec(TemplatedCodec):
             self._pieces[token] = self.decode([*self._anchor, token])[len(self.decode(self._anchor)) :]
         return self._pieces[token]
 
-    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
-        strftime = options.pop("strftime_now", None)
-        if strftime and "strftime_now" in (template := self._template(options.get("tools"))):
-            options["chat_template"] = with_pinned_date(template, strftime)
-        render = self._tokenizer.apply_chat_template
-        return str(render(turns, add_generation_prompt=add_generation_prompt, tokenize=False, **options))
+    def template(self, tools: object) -> str:
+        return str(self._tokenizer.get_chat_template(tools=tools))
 
-    def _template(self, tools: object) -> str:
-        """Returns the chat template's source, or "" for a tokenizer that has none, such as Mistral's own."""
-        has_one = getattr(self._tokenizer, "chat_template", None) and hasattr(self._tokenizer, "get_chat_template")
-        return str(self._tokenizer.get_chat_template(tools=tools)) if has_one else ""
+    def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
+        return str(self._tokenizer.apply_chat_template(turns, tokenize=False, **options))

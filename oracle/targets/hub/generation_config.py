@@ -1,6 +1,7 @@
 """Reads a checkpoint's generation config: the settings that our decoder adopts, and notes on those that it ignores."""
 
-import json
+import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import transformers
@@ -33,7 +34,6 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("num_beams", "typical_p", "encoder_repetition_penalty", "guidance_scale"), (1,)),
     "cache_implementation": ("dynamic", "static", "hybrid", "sliding_window", "offloaded", "offloaded_static"),
 }
-_LONGEST_VALUE = 40
 
 
 def read_generation_config(location: Location) -> dict[str, Any]:
@@ -57,30 +57,17 @@ def decoder_defaults(generation: dict[str, Any], settings: ModelSettings) -> dic
     return defaults
 
 
-def decoder_notes(generation: dict[str, Any]) -> tuple[str, ...]:
-    """Returns a note for each setting that our decoder ignores and that might change the replies."""
-    return tuple(
-        f"leaves out the generation config's {key} {_brief(value)}"
-        for key, value in sorted(generation.items())
-        if key not in _ADOPTED and key not in _HARMLESS and not key.startswith("_") and not _is_off(key, value)
-    )
-
-
-def generate_defaults(generation: dict[str, Any]) -> dict[str, str]:
-    """Returns a note for each setting where the default of transformers' `generate` differs from our decoder's."""
-    clauses = {}
-    if not generation.get("do_sample") and generation.get("temperature") != 0:
-        clauses["temperature"] = "transformers' generate would be greedy, as the model does not set do_sample to true"
-    if generation.get("top_k") is None:
-        clauses["top_k"] = "transformers' generate would sample with top_k 50, as the model sets none"
-    return clauses
+def decoder_notes(generation: dict[str, Any], settings: ModelSettings) -> Iterator[str]:
+    """Yields a note for each way in which transformers' `generate` might sample differently from our decoder."""
+    for key, value in sorted(generation.items()):
+        if key not in _ADOPTED and key not in _HARMLESS and not key.startswith("_") and not _is_off(key, value):
+            yield f"the oracle's decoder leaves out the generation config's {key} {reprlib.repr(value)}"
+    if settings.temperature is None and not generation.get("do_sample") and generation.get("temperature") != 0:
+        yield "transformers' generate would be greedy, as the model does not set do_sample to true"
+    if settings.top_k is None and generation.get("top_k") is None:
+        yield "transformers' generate would sample with top_k 50, as the model sets none"
 
 
 def _is_off(key: str, value: object) -> bool:
     # Zero does not always mean "off", since it can be a token's id.
     return value is None or value is False or value in ([], {}, *_NEUTRAL.get(key, ()))
-
-
-def _brief(value: object) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

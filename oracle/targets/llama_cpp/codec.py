@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,6 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.chat_template import TemplatedCodec
-from oracle.targets.engine.pinned_date import with_pinned_date
 from oracle.targets.llama_cpp.server import LlamaTransport
 from oracle.targets.replies.marks import find_marks
 from oracle.targets.served.client import Client
@@ -36,7 +36,8 @@ class LlamaCodec(TemplatedCodec):
         self._named = {name: props.get(name) or "" for name in ("bos_token", "eos_token")}
         self.stop_tokens = _find_stop_tokens(transport)
 
-        shown = transport.flat_list(Completion(_ANY.prompt, _ANY.decoding, self.vocabulary_size), _bytes_of)
+        # A list of the whole vocabulary gives each token's bytes. Those of a special token are empty.
+        shown = transport.flat_list(replace(_ANY, listed=self.vocabulary_size), lambda entry: bytes(entry["bytes"]))
         special = [token for token in range(self.vocabulary_size) if not shown.get(token)]
         spellings = {token: piece.decode(errors="replace") for token, piece in shown.items()}
         spellings |= dict(zip(special, self._spell(special), strict=True))
@@ -67,12 +68,11 @@ class LlamaCodec(TemplatedCodec):
     def piece(self, token: int) -> str:
         return self.decode([token])
 
-    def apply_template(self, turns: list[dict[str, Any]], add_generation_prompt: bool, **options: Any) -> str:
-        template = self._tool_template if options.get("tools") and self._tool_template else self._template
-        template = with_pinned_date(template, options.pop("strftime_now", None))
-        (text,), _ = render_jinja_template(
-            [turns], chat_template=template, add_generation_prompt=add_generation_prompt, **self._named | options
-        )
+    def template(self, tools: object) -> str:
+        return str(self._tool_template if tools and self._tool_template else self._template)
+
+    def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
+        (text,), _ = render_jinja_template([turns], **self._named | options)
         # If the GGUF file asks for a BOS, the server gives a prompt exactly one, whatever the template writes.
         bos = self._named["bos_token"] if self._adds_bos else ""
         return f"{bos}{text.removeprefix(bos)}"
@@ -80,17 +80,13 @@ class LlamaCodec(TemplatedCodec):
     def renders_as_the_server(self) -> bool:
         """Whether the server builds the same prompt. It may have its own template variables, or another template."""
         turns = [Message(role="user", content="?")]
-        body = {"messages": [{"role": "user", "content": "?"}], "chat_template_kwargs": self._variables}
+        body = {"messages": [{"role": "user", "content": "?"}], "chat_template_kwargs": self.variables}
         try:
             theirs = self._client.ask("/apply-template", body, lambda answer: str(answer["prompt"]), patient=False)
         except (RunError, ValueError):
             return False
-        ours = self.with_template_options(self._variables, None)._attempt(turns)
+        ours = self.with_template_options(self.variables, None)._attempt(turns)
         return ours is not None and self.encode(ours) == self._tokenize(theirs, True)
-
-    @property
-    def _variables(self) -> dict[str, Any]:
-        return {name: value for name, value in self._options.items() if name != "strftime_now"}
 
     def _ask_for_tokens(self, text: str, as_prompt: bool) -> Tokens:
         body = {"content": text, "add_special": as_prompt, "parse_special": True}
@@ -99,10 +95,6 @@ class LlamaCodec(TemplatedCodec):
     def _spell(self, tokens: Sequence[int]) -> list[str]:
         requests = [({"tokens": [token]}, lambda answer: str(answer["content"])) for token in tokens]
         return self._client.ask_all("/detokenize", requests)
-
-
-def _bytes_of(entry: Any) -> bytes:
-    return bytes(entry["bytes"])
 
 
 def _find_stop_tokens(transport: LlamaTransport) -> frozenset[int]:

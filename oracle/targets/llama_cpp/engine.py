@@ -24,11 +24,6 @@ class LlamaEngine(RolloutEngine):
         self._penalises_prompt = abs(odds[0] - odds[1] - _PROBE_PENALTY) < _PROBE_PENALTY / 2
 
     def check(self, decoding: Decoding) -> None:
-        if decoding.max_new_tokens >= self._server.context_length:
-            raise InputError(
-                f"max_new_tokens {decoding.max_new_tokens} leaves no room for a prompt in the context of "
-                f"{self._server.context_length} that {self._server.name} has"
-            )
         if decoding.order != "llama.cpp" and (decoding.presence_penalty or decoding.frequency_penalty):
             raise InputError(
                 f"decoder_order {decoding.order}: llama.cpp's presence and frequency penalties count the prompt too; "

@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from oracle.targets.llama_cpp.codec import LlamaCodec
 from oracle.targets.llama_cpp.engine import LlamaEngine
@@ -26,19 +26,27 @@ _UNSUPPORTED = {
 }
 
 
-class _ModelCard(NamedTuple):
-    names: list[str]
-    vocabulary: int
-    parameters: int
-    size: int
+class Connection:
+    """A llama-server that has passed the probes, and what it says of its model."""
 
-
-class _Opened(NamedTuple):
-    codec: LlamaCodec
-    engine: LlamaEngine
-    card: _ModelCard
-    adapters: list[tuple[str, float]]
-    defaults: dict[str, Any]
+    def __init__(self, client: Client, settings: ModelSettings) -> None:
+        props, context, slots = client.ask("/props", None, _read_props, patient=False)
+        # Requests beyond the number of slots would only wait in the server's queue, and use up their timeouts.
+        client.concurrency = settings.concurrency or slots
+        names, vocabulary, parameters, size = client.ask("/v1/models", None, _read_card)
+        if PurePath(settings.model).name not in {PurePath(name).name for name in (*names, props.get("model_path", ""))}:
+            raise InputError(f"model {settings.model}: {client.name} serves only {names[0]}")
+        adapters = client.ask("/lora-adapters", None, lambda found: [(each["path"], each["scale"]) for each in found])
+        transport = LlamaTransport(client, context, vocabulary)
+        self.codec = LlamaCodec(client, transport, props)
+        self.engine = LlamaEngine(transport, self.codec)
+        self.sampling_defaults = props["default_generation_settings"].get("params", {})
+        self.bits_per_weight = 8 * size / max(parameters, 1)
+        # A server does not expose its weights, but their size tells one quantisation from another.
+        self.fingerprints = {
+            "served_model": digest(parameters, size, adapters),
+            "chat_template": self.codec.fingerprint,
+        }
 
 
 class LlamaModel:
@@ -53,41 +61,25 @@ class LlamaModel:
             self._file_fingerprint = gguf_fingerprint(settings.model)
 
     @property
-    def codec(self) -> LlamaCodec:
-        return self._opened.codec
-
-    @property
-    def engine(self) -> LlamaEngine:
-        return self._opened.engine
-
-    @property
     def fingerprints(self) -> dict[str, str]:
-        if self._file_fingerprint:
-            return {"weights": self._file_fingerprint}
-        # A server does not expose its weights, but their size tells one quantisation from another.
-        card, adapters = self._opened.card, self._opened.adapters
-        return {"served_model": digest(card.parameters, card.size, adapters), "chat_template": self.codec.fingerprint}
-
-    @property
-    def bits_per_weight(self) -> float:
-        return 8 * self._opened.card.size / max(self._opened.card.parameters, 1)
+        return {"weights": self._file_fingerprint} if self._file_fingerprint else self.server.fingerprints
 
     def notes(self, settings: ModelSettings) -> list[str]:
         """Returns notes on how a deployment's sampling may differ from the sampling in `settings`."""
         if self._settings.api_base:
-            return notes_on_defaults(self._opened.defaults, settings)
+            return notes_on_defaults(self.server.sampling_defaults, settings)
         unset = [name for name in ("temperature", "top_k", "top_p", "min_p") if getattr(settings, name) is None]
         return [f"llama-server and Ollama have their own defaults for {', '.join(unset)}"] if unset else []
 
     def codec_for(self, settings: ModelSettings) -> LlamaCodec:
         """Returns the codec for these settings, and logs the warnings that need a running server."""
-        codec = self.codec.with_template_options(settings.chat_template_kwargs, settings.now)
-        if self.bits_per_weight < 16:
+        codec = self.server.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        if self.server.bits_per_weight < 16:
             log.warning(
                 "model %s: on quantised weights llama.cpp's probabilities vary with the batch, and so do the bounds",
                 settings.model,
             )
-        for name in codec.ignored_options():
+        for name in codec.ignored_variables():
             log.warning("model %s: its chat template seems not to use %s", settings.model, name)
         if not codec.renders_as_the_server():
             log.warning(
@@ -101,7 +93,7 @@ class LlamaModel:
         self._resources.close()
 
     @cached_property
-    def _opened(self) -> _Opened:
+    def server(self) -> Connection:
         settings = self._settings
         with ExitStack() as resources:
             if settings.api_base:
@@ -111,23 +103,9 @@ class LlamaModel:
                 address = resources.enter_context(closing(OwnServer(settings))).address
             client = resources.enter_context(closing(Client(name, "llama.cpp", address, settings.timeout, 1)))
             with client.connecting():
-                opened = self._connect(client)
+                connection = Connection(client, settings)
             self._resources = resources.pop_all()
-        return opened
-
-    def _connect(self, client: Client) -> _Opened:
-        props, context, slots = client.ask("/props", None, _read_props, patient=False)
-        # Requests beyond the number of slots would only wait in the server's queue, and use up their timeouts.
-        client.concurrency = self._settings.concurrency or slots
-        card = client.ask("/v1/models", None, _read_card)
-        names = {PurePath(name).name for name in (*card.names, str(props.get("model_path", "")))}
-        if PurePath(self._settings.model).name not in names:
-            raise InputError(f"model {self._settings.model}: {client.name} serves only {card.names[0]}")
-        adapters = client.ask("/lora-adapters", None, lambda found: [(each["path"], each["scale"]) for each in found])
-        transport = LlamaTransport(client, context, card.vocabulary)
-        codec = LlamaCodec(client, transport, props)
-        defaults = props["default_generation_settings"].get("params", {})
-        return _Opened(codec, LlamaEngine(transport, codec), card, adapters, defaults)
+        return connection
 
 
 def _read_props(props: Any) -> tuple[dict[str, Any], int, int]:
@@ -138,7 +116,8 @@ def _read_props(props: Any) -> tuple[dict[str, Any], int, int]:
     return props, int(props["default_generation_settings"]["n_ctx"]), max(int(props["total_slots"]), 1)
 
 
-def _read_card(answer: Any) -> _ModelCard:
+def _read_card(answer: Any) -> tuple[list[str], int, int, int]:
+    """Returns the model's names, and the sizes of its vocabulary, its parameters and its weights in bytes."""
     (card,) = answer["data"]
-    numbers = (int(card["meta"][name]) for name in ("n_vocab", "n_params", "size"))
-    return _ModelCard([str(name) for name in (card["id"], *card.get("aliases", ()))], *numbers)
+    names, meta = [str(name) for name in (card["id"], *card.get("aliases", ()))], card["meta"]
+    return names, int(meta["n_vocab"]), int(meta["n_params"]), int(meta["size"])

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -73,11 +74,9 @@ class OwnServer:
         deadline = time.monotonic() + _START_SECONDS
         with httpx.Client(trust_env=False) as http:
             while process.poll() is None:
-                try:
+                with suppress(httpx.TransportError):
                     if http.get(f"{self.address.url}/health").is_success:
                         return None
-                except httpx.TransportError:
-                    pass
                 if time.monotonic() > deadline:
                     return f"it was not ready after {_START_SECONDS} s"
                 time.sleep(0.05)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -34,11 +35,10 @@ class LlamaTransport:
         self._client = client
         # Reusing the KV cache at shifted positions would change the probabilities.
         self._common: dict[str, Any] = {"return_tokens": True, "cache_prompt": True, "n_cache_reuse": 0}
-        try:
+        # A build that rejects this parser may not need it. If it does, a later request raises.
+        with suppress(RunError, ValueError):
             client.ask("/completion", {"prompt": [0], "n_predict": 1} | _NO_PARSING, dict, patient=False)
             self._common |= _NO_PARSING
-        except (RunError, ValueError):
-            pass  # a build that rejects this parser may not need it; if it does, a later request raises
 
     def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
         # A slot caches one sequence, so requests with a common prefix should be sent one after another.

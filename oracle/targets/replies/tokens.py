@@ -10,7 +10,7 @@ from oracle.targets.replies.marks import THINKING, Block, Harmony, Marks
 from oracle.targets.replies.parts import Parts
 
 BROKEN = "\ufffd"
-"""Stands for a part of a character."""
+"""The replacement character, which a token decodes to if it holds only a part of a character."""
 
 _RECIPIENT = re.compile(r"\bto=(?:functions\.)?(\S+)")
 _HEADER_WORDS = re.compile(r"\b(?:assistant|analysis|commentary|final|json|code)\b|\s")
@@ -26,23 +26,23 @@ class Vocabulary(Protocol):
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     def piece(self, token: int) -> str:
-        """The text that a token adds in the middle of a reply, with U+FFFD for a part of a character."""
+        """Returns the text that a token adds in the middle of a reply, with U+FFFD for a part of a character."""
 
 
 class Reading(NamedTuple):
-    """A reply so far. Its answer and its thinking only ever grow."""
+    """The reader's state after some tokens. Later tokens only append to the answer and the thinking."""
 
     mode: Literal["answer", "label", "thinking", "header"] = "answer"
     answer: str = ""
     thinking: str = ""
     held: str = ""
-    """A label or a header, until it is clear what it opens."""
+    """The text of a channel's label or header, held back until it shows whether thinking or an answer follows."""
     block: Block | None = None
     in_call: bool = False
     unclosed: int | None = None
-    """A control token that we do not understand, and that may have opened something."""
+    """An unknown control token that may have opened a block, and has not been closed."""
     fragments: tuple[int, ...] = ()
-    """The last tokens, where they end inside a character."""
+    """The last tokens, if they end in the middle of a character."""
     fragments_read: int = 0
     begun: bool = False
 
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
 
 class Reader:
     def __init__(self, vocabulary: Vocabulary, lead_in: str = "", named: Collection[str] = ()) -> None:
-        """`lead_in` is what the chat template wrote after the last turn. A special token that is `named` is text."""
+        """`lead_in` is what the template wrote after the last turn. Special tokens in `named` are read as text."""
         self.vocabulary, self._marks = vocabulary, vocabulary.marks
         self._named = _named_tokens(self._marks, named)
         self._spelled_block = next((pair for pair in THINKING if lead_in.rstrip().endswith(pair[0])), None)
@@ -80,7 +80,7 @@ class Reader:
         unfinished = reading.mode != "answer" or (cut_off and not reading.answer.strip() and reading.begun)
         unfinished |= reading.unclosed is not None and (cut_off or reading.unclosed in self._marks.paired)
         unfinished |= cut_off and self._inside_spelled_block(reading.answer)
-        # A header that never ended is no header, so a server may show it.
+        # A server may show the text of a header that was never closed, so that text counts as answer.
         stray = reading.held if reading.mode == "header" and _HEADER_WORDS.sub("", reading.held) else ""
         return Parts(reading.answer + stray, reading.thinking, unfinished=unfinished)
 
@@ -91,14 +91,12 @@ class Reader:
         return self.end(reading, cut_off=not tokens or tokens[-1] not in self.vocabulary.stop_tokens)
 
     def text(self, tokens: Sequence[int]) -> str:
-        """The whole reply as a person should see it, with its thinking and marks."""
+        """Returns the whole reply for display, including its thinking and the markers around it."""
         text, start = "", 0
         for place, token in enumerate(tokens):
             if token in self._named:
-                text, start = (
-                    text + self.vocabulary.decode(tokens[start:place]) + self._marks.controls[token],
-                    place + 1,
-                )
+                text += self.vocabulary.decode(tokens[start:place]) + self._marks.controls[token]
+                start = place + 1
         return text + self.vocabulary.decode(tokens[start:])
 
     def _after_lead_in(self, tokens: Sequence[int]) -> Reading:
@@ -172,19 +170,19 @@ class Reader:
         return self._text(reading, rest)._replace(fragments=(), fragments_read=0)
 
     def _mid_reply(self, tokens: Sequence[int]) -> str:
-        """Decoded alone, the first token can lose its leading space."""
+        """Decodes tokens from the middle of a reply, keeping the leading space that some tokenizers would drop."""
         text = self.vocabulary.decode(tokens)
         return f" {text}" if self.vocabulary.piece(tokens[0]).startswith(" ") and not text.startswith(" ") else text
 
     def _inside_spelled_block(self, answer: str) -> bool:
-        """Marks that are spelled out hide nothing. They still show that the real answer has not begun."""
+        """Whether the text is inside thinking markers that are plain text, so that the real answer has not begun."""
         pair = next((pair for pair in THINKING if answer.lstrip().startswith(pair[0])), None)
         pair = pair or (self._spelled_block if self.start.mode == "answer" else None)
         return pair is not None and not answer.partition(pair[1])[2].strip()
 
 
 def _named_tokens(marks: Marks, strings: Collection[str]) -> set[int]:
-    """Those that a string holds, or is without the brackets."""
+    """Returns the special tokens that one of the strings contains, or names without its brackets."""
     folded = {string.casefold().strip() for string in strings}
     joined, understood = "\0".join(folded), marks.understood
     return {

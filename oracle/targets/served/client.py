@@ -3,7 +3,7 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +15,8 @@ from oracle.types.errors import InputError, RunError
 from oracle.types.settings import ModelSettings
 
 T = TypeVar("T")
+Requests = Sequence[tuple[Any, Callable[[Any], T]]]
+"""Each request's body, and the function that parses its answer."""
 
 RETRY_PAUSES: tuple[float, ...] = (1, 4, 15)
 
@@ -73,14 +75,18 @@ class Client:
         """Sends a POST, or a GET if there is no body. `read` parses the JSON answer, and may raise on a bad one."""
         return self.ask_all(path, [(body, read)], patient)[0]
 
-    def ask_all(self, path: str, requests: Sequence[tuple[Any, Callable[[Any], T]]], patient: bool = True) -> list[T]:
+    def ask_all(self, path: str, requests: Requests[T], patient: bool = True) -> list[T]:
         if not requests:
             return []
         # A partial batch is useless, so the time budget limits each request. A server that keeps answering loses none.
         longest = budget.seconds if (budget := deadline.get()) else None
-        return self._wait_for(
-            self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest)
-        )
+        if not self.close.alive:
+            raise RunError(f"the connection to {self.name} has been closed")
+        future = start(self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
     @contextmanager
     def connecting(self) -> Iterator[None]:
@@ -93,23 +99,7 @@ class Client:
                 raise InputError(str(error)) from error
             raise
 
-    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
-        if not self.close.alive:
-            work.close()
-            raise RunError(f"the connection to {self.name} has been closed")
-        future = start(work)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-
-    async def _gather(
-        self,
-        url: str,
-        requests: Sequence[tuple[Any, Callable[[Any], T]]],
-        pauses: Sequence[float],
-        longest: float | None,
-    ) -> list[T]:
+    async def _gather(self, url: str, requests: Requests[T], pauses: Sequence[float], longest: float | None) -> list[T]:
         turns = asyncio.Semaphore(self.concurrency)
 
         async def answer(body: Any, read: Callable[[Any], T]) -> T:

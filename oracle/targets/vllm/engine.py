@@ -2,12 +2,9 @@
 
 import importlib.util
 import math
-from enum import Enum
-
-import transformers
 
 from oracle.targets.engine.base import Codec
-from oracle.targets.hub.source import weights_name
+from oracle.targets.hub.checkpoint import Checkpoint
 from oracle.targets.served.client import api_key
 from oracle.targets.served.engine import RolloutEngine
 from oracle.targets.served.protocol import Completion
@@ -20,14 +17,8 @@ from oracle.types.settings import ModelSettings
 
 _PROBE_TEXTS = ("One, two, three,", "Once upon a", "The capital of France is")
 _PROBE_WIDTH = 20
-
-
-class Scores(Enum):
-    """What vLLM returns under the name of log-probabilities."""
-
-    PROCESSED = "processed log-probabilities"
-    RAW = "raw log-probabilities"
-    LOGITS = "logits"
+# These are the kinds of score that vLLM can return under the name of log-probabilities.
+_PROCESSED, _RAW, _LOGITS = "processed log-probabilities", "raw log-probabilities", "logits"
 
 
 def require_vllm(settings: ModelSettings) -> None:
@@ -40,12 +31,9 @@ def require_vllm(settings: ModelSettings) -> None:
         )
 
 
-def load_vllm_engine(settings: ModelSettings, codec: Codec) -> "VllmEngine":
+def load_vllm_engine(settings: ModelSettings, checkpoint: Checkpoint) -> "VllmEngine":
     require_vllm(settings)
-    config = transformers.AutoConfig.from_pretrained(
-        weights_name(settings), trust_remote_code=settings.trust_remote_code
-    )
-    vocabulary = config.get_text_config().vocab_size
+    codec, vocabulary = checkpoint.codec, checkpoint.config.get_text_config().vocab_size
     transport = ServerTransport(settings, vocabulary) if settings.api_base else LocalTransport(settings)
     codec.context_length = min(codec.context_length, transport.context_length)
     try:
@@ -69,13 +57,13 @@ class VllmEngine(RolloutEngine):
         if decoding.temperature == 0:
             return
         neutral = decoding == Decoding(max_new_tokens=decoding.max_new_tokens, order=decoding.order)
-        if self._scores is Scores.LOGITS or (self._scores is Scores.RAW and not neutral):
+        if self._scores == _LOGITS or (self._scores == _RAW and not neutral):
             raise InputError(
-                f"{self._transport.name} returns {self._scores.value}, which are not this decoder's probabilities; "
+                f"{self._transport.name} returns {self._scores}, which are not this decoder's probabilities; "
                 f"{self._remedy}"
             )
 
-    def _probe(self, codec: Codec) -> Scores:
+    def _probe(self, codec: Codec) -> str:
         """Detects the kind of scores. At top-k 1, processed ones are -inf for the rest; log-probabilities sum to 1."""
         listed = min(_PROBE_WIDTH, self.max_width)
         # Top-k alone would keep tokens that tie.
@@ -85,5 +73,5 @@ class VllmEngine(RolloutEngine):
         except ValueError as error:
             raise InputError(str(error)) from error
         if any(-math.inf in step.scores.values() for step in steps):
-            return Scores.PROCESSED if all(abs(step.mass - 1) < 1e-3 for step in steps) else Scores.LOGITS
-        return Scores.RAW if all(1e-3 < step.mass < 1 + 1e-3 for step in steps) else Scores.LOGITS
+            return _PROCESSED if all(abs(step.mass - 1) < 1e-3 for step in steps) else _LOGITS
+        return _RAW if all(1e-3 < step.mass < 1 + 1e-3 for step in steps) else _LOGITS

@@ -103,10 +103,10 @@ def torch_tree(folder):
 
 def open_vllm(folder, **options):
     settings = ModelSettings(model=folder, engine="vllm", **options)
-    codec = open_checkpoint(settings).codec
-    codec.stop_tokens = STOPS
-    engine = load_vllm_engine(settings, codec)
-    assert codec.context_length == CONTEXT
+    checkpoint = open_checkpoint(settings)
+    checkpoint.codec.stop_tokens = STOPS
+    engine = load_vllm_engine(settings, checkpoint)
+    assert checkpoint.codec.context_length == CONTEXT
     return closing(engine)
 
 
@@ -132,9 +132,9 @@ def vllm_server(folder):
 @contextmanager
 def open_llama(**options):
     with closing(LlamaModel(ModelSettings(engine="llama.cpp", **options))) as model:
-        assert model.codec.context_length == CONTEXT
-        model.engine._stop_tokens = STOPS
-        yield model.engine
+        assert model.server.codec.context_length == CONTEXT
+        model.server.engine._stop_tokens = STOPS
+        yield model.server.engine
 
 
 @contextmanager

@@ -106,7 +106,7 @@ def test_with_a_tokenizer_the_weights_and_the_decoder_are_still_the_models(tiny,
     save_tiny_model(folder, alphabet="abcdef", seed=1, generation={"do_sample": True, "top_k": 3})
     after = opened(folder, tokenizer=tiny, **server)
     assert before.fingerprints["weights"] != after.fingerprints["weights"] == opened(folder).fingerprints["weights"]
-    assert after.decoder_defaults == {"top_k": 3}
+    assert after.generation["top_k"] == 3
 
 
 @pytest.mark.parametrize("name", ["shards/one.safetensors", "ours.py"])

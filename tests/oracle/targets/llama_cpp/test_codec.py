@@ -64,7 +64,7 @@ def test_prompts_have_the_tools_the_variables_and_the_pinned_date(codec, hub):
 @pytest.mark.parametrize("form", ["%d %b %Y", "%B %-d, %Y at %H:%M", "100%% on %A", "no date"])
 def test_a_pinned_date_is_written_as_strftime_writes_it(form):
     template = "\n  {% if strftime_now is defined %}{{ strftime_now(form) + '.' }}{% endif %}"
-    (text,), _ = render_jinja_template([[]], chat_template=with_pinned_date(template, THEN.strftime), form=form)
+    (text,), _ = render_jinja_template([[]], chat_template=with_pinned_date(template, THEN), form=form)
     assert text == f"\n{THEN.strftime(form)}."
 
 

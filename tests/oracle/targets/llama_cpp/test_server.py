@@ -8,6 +8,7 @@ import pytest
 
 from oracle.targets.engine.base import Query
 from oracle.targets.llama_cpp.model import LlamaModel
+from oracle.targets.models import Models
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError, RunError
 from oracle.types.settings import ModelSettings
@@ -57,7 +58,7 @@ def connect(url):
 def test_a_server_that_would_mislead_is_refused(connect, server, change, cause):
     vars(server).update(change)
     with pytest.raises(InputError, match=cause):
-        connect().engine.check(Decoding())
+        connect().server.engine.check(Decoding())
 
 
 def test_control_tokens_as_text_are_refused(tiny_folder):
@@ -65,38 +66,38 @@ def test_control_tokens_as_text_are_refused(tiny_folder):
         fake_llama(tiny_folder, LlamaBehaviour(shows_special=True)) as url,
         pytest.raises(InputError, match="--special"),
     ):
-        LlamaModel(ModelSettings(model="tiny", engine="llama.cpp", api_base=url)).engine.check(Decoding())
+        LlamaModel(ModelSettings(model="tiny", engine="llama.cpp", api_base=url)).server.engine.check(Decoding())
 
 
 def test_another_kind_of_server_is_named_with_the_url(tiny_folder):
     with fake_vllm(tiny_folder) as url, pytest.raises(InputError, match=f"404 for {url}/props"):
-        LlamaModel(ModelSettings(model="tiny", engine="llama.cpp", api_base=url)).engine.check(Decoding())
+        LlamaModel(ModelSettings(model="tiny", engine="llama.cpp", api_base=url)).server.engine.check(Decoding())
 
 
 def test_another_model_is_refused(connect):
     with pytest.raises(InputError, match=r"model other\.gguf: .* serves only tiny"):
-        connect(model="other.gguf").engine.check(Decoding())
+        connect(model="other.gguf").server.engine.check(Decoding())
 
 
 def test_penalties_need_a_server_that_counts_the_prompt(connect, server):
     server.penalises_prompt = False
-    engine = connect().engine
+    engine = connect().server.engine
     engine.check(Decoding(top_k=3, order="llama.cpp"))
     with pytest.raises(InputError, match="leaves the prompt out of its penalties"):
         engine.check(Decoding(repetition_penalty=1.1, order="llama.cpp"))
 
 
-def test_a_reply_must_fit_the_context(connect, server):
+def test_a_reply_must_fit_the_context(url, server):
     server.context = 100
     with pytest.raises(InputError, match=r"max_new_tokens 256 .* context of 100"):
-        connect().engine.check(Decoding())
+        Models().target(ModelSettings(model="tiny", engine="llama.cpp", api_base=url))
 
 
 @pytest.mark.parametrize("top_k", [pytest.param(0, marks=pytest.mark.slow), 2])
 def test_a_step_inside_a_character_has_its_list_and_its_token(connect, server, top_k):
     model = connect()
-    first, second = model.codec.encode("é")
-    engine = model.engine
+    first, second = model.server.codec.encode("é")
+    engine = model.server.engine
 
     def logits(context):
         found = logits_of(-1.0)
@@ -112,14 +113,14 @@ def test_a_step_inside_a_character_has_its_list_and_its_token(connect, server, t
 
 
 def test_a_list_that_is_cut_short_is_not_taken_for_complete(connect, server):
-    engine = connect().engine
+    engine = connect().server.engine
     server.longest_list = 3
     with pytest.raises(RunError, match="cut a list of 65 tokens to 3"):
         engine.run([Query(PROMPT, (), Decoding(top_k=1000), draw=draw) for draw in (0.1, 0.5, 0.9)])
 
 
 def test_logits_that_are_not_finite_give_no_list(connect, server):
-    engine, entry = connect().engine, {"id": 40, "prob": None}
+    engine, entry = connect().server.engine, {"id": 40, "prob": None}
     server.script = [(200, {"tokens": [40], "completion_probabilities": [entry | {"top_probs": [entry]}]})]
     with pytest.raises(FloatingPointError):
         engine.run([Query(PROMPT, (), Decoding())])

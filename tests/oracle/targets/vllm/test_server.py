@@ -43,7 +43,7 @@ def connect(tiny_folder, server, monkeypatch):
         def open_engine(path="", **options):
             url = stack.enter_context(fake_vllm(tiny_folder, server))
             settings = ModelSettings(**{"model": tiny_folder, "engine": "vllm", "api_base": url + path} | options)
-            engine = load_vllm_engine(settings, open_checkpoint(settings).codec)
+            engine = load_vllm_engine(settings, open_checkpoint(settings))
             server.requests.clear()
             return stack.enter_context(closing(engine))
 
@@ -269,12 +269,12 @@ def test_a_server_that_is_gone_is_an_input_error_only_at_the_start(tiny_folder, 
     monkeypatch.setattr(client, "RETRY_PAUSES", (0,))
     with fake_vllm(tiny_folder) as url:
         settings = ModelSettings(model=tiny_folder, engine="vllm", api_base=url)
-        codec = open_checkpoint(settings).codec
-        engine = load_vllm_engine(settings, codec)
+        checkpoint = open_checkpoint(settings)
+        engine = load_vllm_engine(settings, checkpoint)
     with closing(engine), pytest.raises(RunError, match="did not answer"):
         engine.run([QUERY])
     with pytest.raises(InputError, match=f"{url} did not answer"):
-        load_vllm_engine(settings, codec)
+        load_vllm_engine(settings, checkpoint)
 
 
 def test_the_key_is_sent_and_never_shown(connect, server, monkeypatch):
