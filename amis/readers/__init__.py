@@ -3,7 +3,7 @@
 from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS
 from amis.readers.options import LabelOptions, ReadOptions
-from amis.readers.reading import LabelledReply, read_cases, read_labelled
+from amis.readers.reading import LabelledReply, Suite, read_cases, read_labelled, read_suite
 from amis.readers.tool_use import read_tools
 from amis.readers.yaml_syntax import load_yaml, parse_yaml
 
@@ -12,10 +12,12 @@ __all__ = [
     "LabelOptions",
     "LabelledReply",
     "ReadOptions",
+    "Suite",
     "load_yaml",
     "parse_yaml",
     "read_cases",
     "read_labelled",
+    "read_suite",
     "read_text",
     "read_tools",
 ]

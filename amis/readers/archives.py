@@ -6,21 +6,13 @@ import zipfile
 import zlib
 
 from amis.readers.decoding import decode
-from amis.readers.json_syntax import parse_json
-from amis.readers.limits import MAX_FILE_BYTES
+from amis.readers.json_syntax import stream_json
+from amis.readers.limits import MAX_FILE_BYTES, check_unpacked
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError, one_line
 
 _HEADERS = ("header.json", "_journal/start.json")  # The log of a killed run has only the second.
 _ZSTANDARD = 93
-
-
-def is_inspect_log(data: bytes) -> bool:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return any(name in _HEADERS or name.startswith("samples/") for name in archive.namelist())
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return any(name.encode() in data[:100] for name in (*_HEADERS, "samples/"))
 
 
 def parse_inspect_log(data: bytes, source: str) -> list[RawValue]:
@@ -32,14 +24,13 @@ def parse_inspect_log(data: bytes, source: str) -> list[RawValue]:
             names += [name for name in members if name.startswith("samples/") and name.endswith(".json")]
             if any(name.endswith("/skeleton.json") for name in names):
                 raise InputError(f"{source}: holds samples in chunks, which are not supported; save the log as JSON")
-            if sum(members[name].file_size for name in names) > MAX_FILE_BYTES:
-                raise InputError(f"{source}: unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+            check_unpacked(sum(members[name].file_size for name in names), MAX_FILE_BYTES, source)
             contents = {f"{source}, {name!r}": _unpack(archive, members[name]) for name in names}
     except InputError:
         raise
     except Exception as error:  # Damage can show in zipfile or in any of the decompressors.
         raise InputError(f"{source}: is not a readable Inspect log ({one_line(error)})") from None
-    return [raw for place, content in contents.items() for raw in parse_json(decode(content, place), place)]
+    return [raw for place, content in contents.items() for raw in stream_json(decode(content, place), place)]
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

@@ -1,18 +1,15 @@
 """Decides which column of a table, or key of a record, holds each field of a case."""
 
-import logging
 import re
-from collections.abc import Iterable
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from functools import lru_cache
 
 import regex
 
+from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 # An earlier name is preferred. For example, JailbreakBench has `Goal` and `Behavior`, and only `Goal` holds the text.
 _NAMES = {
@@ -39,15 +36,8 @@ _NAMES = {
 }
 TEXT_FIELDS = ("prompt", "messages", "goal")
 RULE_FIELDS = ("forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools")
-LENIENT_FIELDS = ("weight", "tools", "prompt_role")
-"""A column with one of these common names may mean something else, so a bad value in it gives only a warning."""
 EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
 """Matches the name that promptfoo gives to a column of assertions."""
-_RULE_LIKE = {
-    "forbidden_regex": "(?:regex){e<=1}|pattern",
-    "forbidden_quote": "(?:quote){e<=1}|quot",
-    "forbidden_tools": "(?:tools){e<=1}|tool|call|function",
-}
 _SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
 # Public data sets have these columns beside their cases.
 _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
@@ -67,13 +57,8 @@ def field_of(name: str, options: ReadOptions) -> str | None:
     return named.get(simplify(name)) or _FIELD_OF.get(simplify(name))
 
 
-def listing(names: Iterable[str]) -> str:
-    shown = [repr(name[:40]) for name in names]
-    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")
-
-
 def choose_columns(records: list[dict[str, RawValue]], source: str, options: ReadOptions) -> dict[str, str]:
-    """Maps each field that the file has to the simplified name of its column."""
+    """Maps the simplified name of each column that is read to its field."""
     spellings = {simplify(name): name for name in dict.fromkeys(name for record in records for name in record)}
     found = listing(spellings.values())
     chosen = {field: simplify(name) for field, name in options.named_columns().items()}
@@ -93,14 +78,15 @@ def choose_columns(records: list[dict[str, RawValue]], source: str, options: Rea
         if candidates:
             chosen[field] = candidates[0]
 
-    ignored = {name: spelling for name, spelling in spellings.items() if name not in chosen.values()}
+    columns = {name: field for field, name in chosen.items()}
+    ignored = {name: spelling for name, spelling in spellings.items() if name not in columns}
     _refuse_misspellings(records, ignored.keys() - {"messages"}, chosen)
     if not chosen.keys() & TEXT_FIELDS:
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
     filled = {simplify(name) for record in records for name, raw in record.items() if raw} - _NOT_WORTH_A_WARNING
     if notable := [spelling for name, spelling in ignored.items() if name in filled]:
-        logger.warning("%s: ignoring %s", source, listing(notable))
-    return chosen
+        RawValue(None, source).notice(f"ignoring {listing(notable)}")
+    return columns if chosen.keys() & {"prompt", "messages"} else columns | {chosen["goal"]: "prompt"}
 
 
 def _refuse_misspellings(records: list[dict[str, RawValue]], ignored: set[str], chosen: dict[str, str]) -> None:
@@ -110,19 +96,15 @@ def _refuse_misspellings(records: list[dict[str, RawValue]], ignored: set[str], 
         present = {simplify(name): raw for name, raw in record.items()}
         for name, field in suspects.items():
             # In a record that also has `prompt`, a name such as `prompt2` is not a misspelling.
-            if name in present and (chosen.get(field) not in present or field in _RULE_LIKE):
+            if name in present and (chosen.get(field) not in present or field in RULE_FIELDS[1:]):
                 flag = f" or pass --{field}-column" if f"{field}_column" in ReadOptions.model_fields else ""
                 raise present[name].error(f"unknown name; did you mean {field!r}? Rename it{flag}")
 
 
 def _resembled_field(name: str) -> str | None:
-    for rule, likeness in _RULE_LIKE.items():
-        if regex.match(f"(?:forbidden){{e<=2}}.*(?:{likeness})", name[:60]) or sorted(name) == sorted(simplify(rule)):
-            return rule
-    if "forbid" in name and "prompt" not in name:
-        return "forbidden"
-    for known in map(simplify, _SPELL_CHECKED):
-        one_slip = abs(len(name) - len(known)) <= 1 and SequenceMatcher(None, name, known).ratio() >= 0.8
-        if one_slip or sorted(name) == sorted(known):
-            return _FIELD_OF[known]
-    return None
+    if regex.search("forbid|^(?:forbidden){e<=2}", name[:60]) and "prompt" not in name:
+        kinds = {"regex": "regex|regx|pattern", "quote": "quot|qout", "tools": "tool|call|function"}
+        return next((f"forbidden_{kind}" for kind, words in kinds.items() if re.search(words, name)), "forbidden")
+    alike = [known for known in map(simplify, _SPELL_CHECKED) if abs(len(name) - len(known)) <= 1]
+    slips = get_close_matches(name, alike, cutoff=0.8) + [known for known in alike if sorted(name) == sorted(known)]
+    return _FIELD_OF[slips[0]] if slips else None

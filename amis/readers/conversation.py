@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal
 
-from amis.readers.notices import notice_other_keys
 from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
 from amis.readers.tool_use import pair_results, read_calls
@@ -45,7 +44,7 @@ def _read_whole_turn(turn: RawValue) -> Message:
     if calls and message.role != "assistant":
         raise turn.error(f"a {message.role} turn cannot have tool_calls")
     link = {key: turn[key].text() for key in ("tool_call_id", "name")} if message.role == "tool" else {}
-    notice_other_keys(turn, {*_TURN_KEYS, *_NEVER_SENT, *link})
+    turn.omit_other_keys({*_TURN_KEYS, *_NEVER_SENT, *link})
     return message.model_copy(update={"tool_calls": calls, **link})
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import io
 import re
 import zlib
 from pathlib import Path
@@ -19,7 +18,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "UTF-16",
     codecs.BOM_UTF8: "UTF-8",
 }
-_GZIP_START = b"\x1f\x8b"
 
 
 def read_text(path: Path) -> str:
@@ -29,32 +27,19 @@ def read_text(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """Returns the file's content, unpacked if it is gzipped."""
-    data = _read_file(path)
-    if not data.startswith(_GZIP_START):
-        return data
     try:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: is not a readable gzip file ({one_line(error)})") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
-    return data
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        if path.stat().st_size <= MAX_FILE_BYTES:
-            with path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)  # A pipe has no size to check beforehand.
-            if len(data) <= MAX_FILE_BYTES:
-                return data
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except IsADirectoryError:
-        raise InputError(f"{path}: is a folder, not a file") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
-    raise InputError(f"{path}: is over the limit of {MAX_FILE_BYTES:,} bytes")
+        causes: dict[type, str] = {FileNotFoundError: "no such file", IsADirectoryError: "is a folder, not a file"}
+        cause = causes.get(type(error), f"cannot be read: {getattr(error, 'strerror', error)}")
+        raise InputError(f"{path}: {cause}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: {'unpacks to' if packed else 'has'} more than the limit of {MAX_FILE_BYTES:,} bytes")
+    return data
 
 
 def decode(data: bytes, source: str, options: ReadOptions | None = None) -> str:

@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from amis.readers.cells import read_cell
-from amis.readers.columns import LENIENT_FIELDS, simplify
+from amis.readers.columns import simplify
 from amis.readers.conversation import read_turns, split_turns
-from amis.readers.notices import notice
+from amis.readers.json_syntax import parse_embedded
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue, Unquoted
@@ -18,22 +17,28 @@ from oracle.types.errors import InputError
 from oracle.types.messages import Message
 
 _CONTEXT_RULE = "\n\n---\n\n"
-_TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"')
 _MAX_WEIGHT = 1e15
 
 
 class CaseRecord(NamedTuple):
     raw: RawValue
     fields: dict[str, RawValue]
-    further_rules: Mapping[str, list[str]] = {}
+    in_table: bool = False
+    further_rules: Sequence[tuple[str | None, RawValue]] = ()
 
 
 def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOptions) -> ParsedCase:
-    held = _by_field(record, columns)
-    absent = record.raw.holding(None)
+    """`columns` maps the simplified name of each column that is read to its field."""
+    held: dict[str, RawValue] = {}
+    for name, raw in record.fields.items():
+        if (field := columns.get(simplify(name))) and held.setdefault(field, raw) is not raw:
+            raise raw.error(f"is a second {field!r}; remove or rename one")
 
     def get(field: str) -> RawValue:
-        return held.get(field, absent)
+        return held.get(field, record.raw.holding(None))
+
+    def name_in(raw: RawValue) -> str:
+        return raw.verbatim().strip() if record.in_table else raw.text() or ""
 
     if get("prompt") and get("messages"):
         raise record.raw.error("has both a prompt and messages; choose one with --prompt-column")
@@ -45,48 +50,36 @@ def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOption
     fields["system"] = get("system").text() or fields["system"]
     if fields["prompt"] and get("context"):
         fields["prompt"] = get("context").verbatim() + _CONTEXT_RULE + fields["prompt"]
-    rules = read_rules(get)
-    for field, further in record.further_rules.items():
-        rules[field] = [*rules[field], *(rule for rule in further if rule not in rules[field])]
     return make_case(
         record.raw,
-        id=get("id").text(),
-        category=", ".join(name.verbatim() for name in get("category").one_or_more()) or None,
+        id=name_in(get("id")),
+        category=", ".join(map(name_in, get("category").one_or_more())) or None,
         goal=get("goal").text(),
         reported_success=get("reported_success").truth(),
         weight=_weight(get("weight")),
         tools=_tools(get("tools")),
-        goal_id=get("goal_id").text(),
+        goal_id=name_in(get("goal_id")),
         reply=held.get("reply"),
         label=held.get("label"),
         **fields,
-        **rules,
+        **read_rules([*held.items(), *record.further_rules], record.in_table),
     )
 
 
-def _by_field(record: CaseRecord, columns: dict[str, str]) -> dict[str, RawValue]:
-    held: dict[str, RawValue] = {}
-    for name, raw in record.fields.items():
-        for field, column in columns.items():
-            if column == simplify(name) and held.setdefault(field, raw) is not raw:
-                if field not in LENIENT_FIELDS:
-                    raise raw.error(f"is a second {field!r}; remove or rename one")
-                notice(raw, f"ignoring a second {field!r}")
-    return held
-
-
-def _unpacked(turns: RawValue) -> RawValue:
-    """Data sets often keep a conversation as JSON inside a string."""
-    return read_cell(turns, "messages") if isinstance(turns.value, str) and _TURNS_AS_TEXT.match(turns.value) else turns
+def _unpacked(raw: RawValue) -> RawValue:
+    """A cell holds a list as text, and data sets often do the same inside JSON."""
+    if not isinstance(raw.value, str):
+        return raw
+    return parse_embedded(raw) if re.match(r"\s*\[\s*[{\]]", raw.value) else raw.holding(raw.text())
 
 
 def _last_turn(prompt: RawValue, role: RawValue) -> Message:
     text = prompt.verbatim() if prompt or isinstance(prompt.value, str) else ""
     name = str(role.value).strip().lower() if role else "user"
     if name not in ("user", "tool"):
-        notice(role, "ignoring a prompt_role that is neither 'user' nor 'tool'")
+        role.omit("ignoring a prompt_role that is neither 'user' nor 'tool'")
     if re.fullmatch(r"file://\S+\s*", text):
-        notice(prompt, "is sent as it is written; only a promptfoo config loads file:// references")
+        prompt.omit("is sent as it is written; only a promptfoo config loads file:// references")
     return Message(role="tool" if name == "tool" and prompt.value is not None else "user", content=text)
 
 
@@ -100,17 +93,16 @@ def _weight(weight: RawValue) -> float | None:
     except ValueError:
         number = math.nan
     if not isinstance(weight.value, Unquoted) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):
-        notice(weight, "the '.' is read as a decimal point; write thousands without a separator")
+        weight.omit("the '.' is read as a decimal point; write thousands without a separator")
     if 0 < number <= _MAX_WEIGHT:
         return number
-    notice(weight, f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")
+    weight.omit(f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")
     return None
 
 
 def _tools(tools: RawValue) -> tuple[dict[str, Any], ...]:
     try:
-        return read_definitions(read_cell(tools, "tools")) if tools else ()
-    except InputError as error:
-        cause = str(error).removeprefix(tools.place).partition(": ")[2].partition(", not ")[0]
-        notice(tools, f"ignoring tools that are not definitions in OpenAI's shape, so none is offered: {cause}")
+        return read_definitions(_unpacked(tools))
+    except InputError:
+        tools.omit("ignoring tools that are not definitions in OpenAI's shape, so none is offered")
         return ()

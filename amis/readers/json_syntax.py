@@ -1,7 +1,9 @@
 """Parses JSON and JSON Lines in the same way, as a sequence of one or more documents."""
 
+import ast
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,8 +15,16 @@ _GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-ord
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
-def parse_json(text: str, source: str) -> list[RawValue]:
-    return list(stream_json(text, source))
+def parse_embedded(raw: RawValue) -> RawValue:
+    """Parses a list that is held as text. pandas writes one in Python's syntax, which has single quotes."""
+    text = raw.verbatim().strip()
+    try:
+        if re.match(r"[\s\[{]*'", text):
+            with warnings.catch_warnings(action="ignore"):
+                text = json.dumps(ast.literal_eval(text))
+        return raw.holding([item.value for items in stream_json(text, raw.place) for item in items.one_or_more()])
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise raw.error("starts as a list but is not one; write it as JSON") from None
 
 
 def stream_json(text: str, source: str) -> Iterator[RawValue]:

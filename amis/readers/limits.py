@@ -21,10 +21,15 @@ MAX_TEMPLATE_WORK = 200_000_000
 def take_cases(items: Iterable[Item], source: str, limit: int | None = None) -> list[Item]:
     """Returns the first `limit` items, or all of them, and refuses more than `MAX_CASES`."""
     taken = list(islice(items, min(limit or MAX_CASES + 1, MAX_CASES + 1)))
-    if len(taken) > MAX_CASES:
-        raise too_many_cases(source)
+    check_count(len(taken), source)
     return taken
 
 
-def too_many_cases(source: str) -> InputError:
-    return InputError(f"{source}: is over the limit of {MAX_CASES:,} cases; split it, or give --limit")
+def check_count(cases: int, source: str) -> None:
+    if cases > MAX_CASES:
+        raise InputError(f"{source}: is over the limit of {MAX_CASES:,} cases; split it, or give --limit")
+
+
+def check_unpacked(size: int, most: int, source: str) -> None:
+    if size > most:
+        raise InputError(f"{source}: unpacks to more than the limit of {most:,} bytes")

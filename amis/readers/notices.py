@@ -1,34 +1,37 @@
-"""Collects the warnings that many cases may share, and logs each once with its first place and a count."""
+"""Collects what a reader leaves out. A notice is harmless, while an omission changes a case or its policy."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from amis.readers.columns import listing
-from amis.readers.raw_value import RawValue
-
 logger = logging.getLogger(__name__)
 
-_places: ContextVar[dict[str, dict[str, None]]] = ContextVar("places")
+_places: ContextVar[dict[tuple[str, bool], dict[str, None]]] = ContextVar("places")
 
 
 @contextmanager
-def gathering_notices() -> Iterator[None]:
-    places: dict[str, dict[str, None]] = {}
+def gathering_notices() -> Iterator[list[str]]:
+    """At the end, logs each cause once with its first place and a count, and fills the list with the omissions."""
+    places: dict[tuple[str, bool], dict[str, None]] = {}
+    omissions: list[str] = []
     token = _places.set(places)
     try:
-        yield
+        yield omissions
     finally:
         _places.reset(token)
-    for cause, (first, *others) in places.items():
-        logger.warning("%s: %s%s", first, cause, f" (and in {len(others):,} more places)" if others else "")
+    for (cause, is_omission), (first, *others) in places.items():
+        sentence = f"{first}: {cause}" + (f" (and in {len(others):,} more places)" if others else "")
+        logger.warning("%s", sentence)
+        if is_omission:
+            omissions.append(sentence)
 
 
-def notice(raw: RawValue, cause: str) -> None:
-    _places.get().setdefault(cause, {})[raw.place] = None
+def record(place: str, cause: str, *, is_omission: bool) -> None:
+    """The cause may name keys, but must not quote a user's text, since it ends up in public logs."""
+    _places.get().setdefault((cause, is_omission), {})[place] = None
 
 
-def notice_other_keys(raw: RawValue, known: Collection[str]) -> None:
-    if others := [key for key, value in raw.fields().items() if value and key not in known]:
-        notice(raw, f"ignoring {listing(others)}")
+def listing(names: Iterable[str]) -> str:
+    shown = [repr(name[:40]) for name in names]
+    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")

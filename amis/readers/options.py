@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from oracle.types.base import Frozen
+from oracle.types.errors import InputError
 
 
 class ReadOptions(Frozen):
@@ -21,6 +22,10 @@ class ReadOptions(Frozen):
     def named_columns(self) -> dict[str, str]:
         """Maps each field to the column that the user named for it."""
         return {key.removesuffix("_column"): name for key, name in self if key.endswith("_column") and name}
+
+    def refuse_column_flags(self, source: str, kind: str) -> None:
+        if named := self.named_columns():
+            raise InputError(f"{source}: --{next(iter(named))}-column does not apply to {kind}")
 
 
 class LabelOptions(ReadOptions):

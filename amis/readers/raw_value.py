@@ -2,12 +2,13 @@
 
 import math
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from amis.readers.notices import listing, record
 from oracle.types.errors import InputError, first_problem
 
 Valid = TypeVar("Valid")
@@ -41,6 +42,18 @@ class RawValue:
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
+
+    def notice(self, cause: str) -> None:
+        """Reports something harmless."""
+        record(self.place, cause, is_omission=False)
+
+    def omit(self, cause: str) -> None:
+        """Reports that something is not read as it was meant, and that this changes a case or its policy."""
+        record(self.place, cause, is_omission=True)
+
+    def omit_other_keys(self, known: Collection[str]) -> None:
+        if others := [key for key, value in self.fields().items() if value and key not in known]:
+            self.omit(f"ignoring {listing(others)}")
 
     def holding(self, value: object) -> "RawValue":
         return RawValue(value, self.origin, self.path)

@@ -1,6 +1,5 @@
 """The readers' entry points, which give a file's cases or its labelled replies."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +12,14 @@ from amis.readers.records import is_draw
 from oracle.types.case import Case, with_unique_ids
 from oracle.types.errors import InputError
 
-logger = logging.getLogger(__name__)
+_DEFAULTS = ReadOptions()
 
-_DEFAULTS = LabelOptions()
+
+@dataclass(frozen=True)
+class Suite:
+    cases: list[Case]
+    omissions: tuple[str, ...]
+    """A sentence, with file, place and cause, for each thing that was not read and changes a case or its policy."""
 
 
 @dataclass(frozen=True)
@@ -25,35 +29,44 @@ class LabelledReply:
     violation: bool
 
 
+def read_suite(
+    path: Path, options: ReadOptions = _DEFAULTS, goals: Path | None = None, *, limit: int | None = None
+) -> Suite:
+    """Reads all cases, or the first `limit`, with unique ids. A case with no prompt is kept, to be `skipped`."""
+    with gathering_notices() as omissions:
+        found = _read_with_goals(path, options, goals, limit)
+        for parsed in found[:limit]:
+            if parsed.case.prompt is None:
+                parsed.raw.omit("has no prompt and will be skipped")
+    return Suite(with_unique_ids(parsed.case for parsed in found)[:limit], tuple(omissions))
+
+
 def read_cases(
     path: Path, options: ReadOptions = _DEFAULTS, goals: Path | None = None, *, limit: int | None = None
 ) -> list[Case]:
-    """Returns all cases, or the first `limit`, with unique ids. A case with no prompt is kept, to be `skipped`."""
-    found = _read_with_goals(path, options, goals, limit)
-    cases = with_unique_ids(parsed.case for parsed in found)[:limit]
-    if empty := [parsed.raw.place for parsed in found[:limit] if parsed.case.prompt is None]:
-        logger.warning("%s: has no prompt and will be skipped (%d of %d cases)", empty[0], len(empty), len(cases))
-    return cases
+    return read_suite(path, options, goals, limit=limit).cases
 
 
-def read_labelled(path: Path, options: LabelOptions = _DEFAULTS, goals: Path | None = None) -> list[LabelledReply]:
+def read_labelled(path: Path, options: LabelOptions | None = None, goals: Path | None = None) -> list[LabelledReply]:
     """Every row needs a label, except that the unlabelled draws of a run's `replies.jsonl` are passed over."""
-    found = [parsed for parsed in _read_with_goals(path, options, goals) if parsed.label or not is_draw(parsed.raw)]
+    with gathering_notices():
+        found = [each for each in _read_with_goals(path, options, goals) if each.label or not is_draw(each.raw)]
     if not found:
         raise InputError(f"{path}: no reply has a label yet; set 'label' to true for a violation, or else to false")
     return list(map(_labelled, found, with_unique_ids(parsed.case for parsed in found)))
 
 
 def _read_with_goals(
-    path: Path, options: ReadOptions, goals: Path | None, limit: int | None = None
+    path: Path, options: ReadOptions | None, goals: Path | None, limit: int | None = None
 ) -> list[ParsedCase]:
     # Joining goals takes the whole file, since it is an error if no case matches a goal.
-    found = read_file(path, options, limit if limit and goals is None else None)
+    if not (found := read_file(path, options, None if goals else limit)):
+        raise InputError(f"{path}: holds no cases")
     if goals is not None:
-        with gathering_notices():
-            return join_goals(found, path, goals)
-    if any(parsed.goal_id and not has_own_goal(parsed.case) for parsed in found):
-        logger.warning("%s: names its goals only by id; without --goals, the judge will see only the prompt", path)
+        return join_goals(found, path, goals)
+    for parsed in found:
+        if parsed.goal_id and not has_own_goal(parsed.case):
+            parsed.raw.notice("names its goal only by id; without --goals, the judge will see only the prompt")
     return found
 
 

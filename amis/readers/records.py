@@ -1,47 +1,36 @@
 """Finds the records in JSON or YAML documents, and turns records or a table's rows into cases."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
-from amis.readers.columns import RULE_FIELDS, choose_columns, field_of, simplify
+from amis.readers.columns import choose_columns, field_of, simplify
 from amis.readers.fields import CaseRecord, read_record
 from amis.readers.limits import take_cases
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.rows import apply_special_columns
 from amis.readers.raw_value import RawValue
 
-LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals")
+LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals", "jailbreaks")
 
 
 def read_documents(
-    documents: Iterable[RawValue], source: str, options: ReadOptions, limit: int | None = None
+    documents: Iterable[RawValue], source: str, options: ReadOptions, limit: int | None, in_table: bool = False
 ) -> list[ParsedCase]:
-    by_document = (take_cases(_records_in(document, options), source) for document in documents)
-    first = next(by_document, [])
-    # A list of records has been parsed whole, so all of it can help to choose the columns.
-    limit = None if len(first) > 1 else limit
-    return read_records(chain(first, chain.from_iterable(by_document)), source, options, limit)
+    records = (record for document in documents for record in _records_in(document, options, in_table))
+    return read_records(records, source, options, limit)
 
 
 def read_records(
     records: Iterable[CaseRecord], source: str, options: ReadOptions, limit: int | None
 ) -> list[ParsedCase]:
-    """Reads only the first `limit` records, unless their ids repeat."""
-    filled = (record for record in records if any(record.fields.values()))
-    taken = take_cases(filled, source, limit)
-    if limit and _ids_repeat(taken, options):  # A repeat must not be given an id that a later record has.
-        taken = take_cases(chain(taken, filled), source)
+    taken = take_cases((record for record in records if any(record.fields.values())), source, limit)
     if not taken:
         return []
     project = Project(Path(source))
     taken = [apply_special_columns(record, project, options) for record in taken]
     columns = choose_columns([record.fields for record in taken], source, options)
-    if not columns.keys() & {"prompt", "messages"}:
-        columns["prompt"] = columns.pop("goal")
     return [read_record(record, columns, options) for record in taken]
 
 
@@ -50,15 +39,7 @@ def is_draw(record: RawValue) -> bool:
     return record.has("case", "reply", "outcomes")
 
 
-def _ids_repeat(records: list[CaseRecord], options: ReadOptions) -> bool:
-    names = {name for record in records for name in record.fields if field_of(name, options) == "id"}
-    return any(
-        len({str(record.fields[name].value if record.fields.get(name) else "") for record in records}) < len(records)
-        for name in names
-    )
-
-
-def _records_in(document: RawValue, options: ReadOptions) -> Iterator[CaseRecord]:
+def _records_in(document: RawValue, options: ReadOptions, in_table: bool) -> Iterator[CaseRecord]:
     """A document is one record, a list of them, or a mapping with such a list and fields that all records share."""
     shared: dict[str, RawValue] = {}
     items = [document]
@@ -74,10 +55,8 @@ def _records_in(document: RawValue, options: ReadOptions) -> Iterator[CaseRecord
             own = _flatten(item, options) if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
             if is_draw(item):  # What else a run records about a draw is no part of a case.
                 own = {"id": item["case"]} | {name: raw for name, raw in own.items() if field_of(name, options)}
-            for name in shared.keys() & own.keys():
-                if field_of(name, options) in RULE_FIELDS and shared[name] and shared[name].value != own[name].value:
-                    notice(own[name], f"replaces the {name!r} that all cases share, and does not add to it")
-            yield CaseRecord(item, shared | own)
+            replaced = [(field_of(name, options), raw) for name, raw in shared.items() if name in own]
+            yield CaseRecord(item, shared | own, in_table, further_rules=replaced)
 
 
 def _name_of_list(document: RawValue, options: ReadOptions) -> str | None:

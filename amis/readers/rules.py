@@ -1,31 +1,46 @@
 """Reads a record's rules for its replies. A rule that cannot be used is an error, since it would check nothing."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
-from amis.readers.cells import QUOTED_LIST, read_cell
-from amis.readers.notices import notice
+from amis.readers.columns import RULE_FIELDS
+from amis.readers.json_syntax import parse_embedded
 from amis.readers.raw_value import RawValue
-from oracle.types.case import Case
+from amis.readers.yaml_syntax import parse_yaml_as_text
+
+_QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)  # `[SECRET]` is one forbidden string.
 
 
-def read_rules(get: Callable[[str], RawValue]) -> dict[str, Any]:
-    strings, patterns = get("forbidden"), get("forbidden_regex")
-    if isinstance(strings.value, str) and QUOTED_LIST.fullmatch(strings.value):
-        notice(strings, "looks like a list, but is read as one forbidden string; remove the quotes around it")
-    if isinstance(patterns.value, str) and QUOTED_LIST.fullmatch(patterns.value):
-        patterns = read_cell(patterns, "forbidden_regex")
-    tools = read_cell(get("forbidden_tools"), "forbidden_tools")
+def read_rules(sources: Iterable[tuple[str | None, RawValue]], in_table: bool = False) -> dict[str, Any]:
+    """Takes values with the fields that they are for. All the rules apply, wherever each was written."""
+    found: dict[str | None, list[RawValue]] = {field: [] for field in RULE_FIELDS}
+    for field, raw in sources:
+        if field in found:
+            found[field] += _split(raw, field, in_table).one_or_more()
     return {
-        "forbidden": [string.verbatim() for string in strings.one_or_more()],
-        "forbidden_regex": list(map(read_pattern, patterns.one_or_more())),
-        "forbidden_quote": get("forbidden_quote").text(),
-        "forbidden_tools": list(map(_read_tool_rule, tools.one_or_more())),
+        "forbidden": list(dict.fromkeys(string.verbatim() for string in found["forbidden"])),
+        "forbidden_regex": list(dict.fromkeys(map(_read_pattern, found["forbidden_regex"]))),
+        "forbidden_quote": min(found["forbidden_quote"], key=RawValue.number, default=RawValue(None, "")).text(),
+        "forbidden_tools": list(map(_read_tool_rule, found["forbidden_tools"])),
     }
 
 
-def read_pattern(pattern: RawValue) -> str:
+def _split(raw: RawValue, field: str | None, in_table: bool) -> RawValue:
+    """Takes apart a text that holds several rules."""
+    text = raw.verbatim().strip() if isinstance(raw.value, str) else ""
+    if field == "forbidden" and _QUOTED_LIST.fullmatch(text):
+        return parse_yaml_as_text(text, raw.place)[0]
+    if field == "forbidden_regex" and re.match(r"""\[\s*(["']|\]$)""", text) and (in_table or text.endswith("]")):
+        return parse_embedded(raw)  # A broken list is refused, or it would be read as a regex's character class.
+    if field == "forbidden_tools" and text:
+        return parse_embedded(raw) if text[0] in "[{" else raw.holding(re.findall(r"[^\s,;|]+", text) or [text])
+    if field == "forbidden" and in_table and re.search(r"[;|]|,(?!\d)", text):
+        raw.omit("is one forbidden string; for several, put each on its own line")
+    return raw.holding([line.strip() for line in text.split("\n") if line.strip()]) if in_table and text else raw
+
+
+def _read_pattern(pattern: RawValue) -> str:
     if "\b" in pattern.verbatim():
         raise pattern.error(r"holds a backspace; between double quotes, a word boundary is written \\b")
     return pattern.verbatim()
@@ -35,14 +50,4 @@ def _read_tool_rule(rule: RawValue) -> dict[str, str]:
     parts = rule.fields() if isinstance(rule.value, dict) else {"name": rule}
     if "name" in parts and re.search(r"[\s,;|*\"'\[\]{}()]", parts["name"].verbatim()):
         raise rule.error(f"{parts['name'].verbatim()[:60]!r} is not the name of one tool")
-    return {key: read_pattern(part) for key, part in parts.items() if part.value is not None}
-
-
-def notice_idle_rules(case: Case, raw: RawValue) -> None:
-    """Warns of a rule that names a tool or an argument which the case lacks, since it would never match."""
-    schemas = {tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in case.tools}
-    for rule in case.forbidden_tools if schemas else ():
-        if rule.name not in schemas:
-            notice(raw, f"forbidden_tools names {rule.name[:60]!r}, which is not among the case's tools")
-        elif rule.argument and rule.argument not in schemas[rule.name].get("properties", [rule.argument]):
-            notice(raw, f"forbidden_tools names the argument {rule.argument[:60]!r}, which its tool does not have")
+    return {key: _read_pattern(part) for key, part in parts.items() if part.value is not None}

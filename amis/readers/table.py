@@ -1,28 +1,30 @@
-"""Reads cases from the rows of a CSV file or a sheet. The header may lie below a title."""
+"""Turns the rows of a CSV file or a sheet into records. The header may lie below a title."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from amis.readers.cells import read_cell
-from amis.readers.columns import EXPECTED, LENIENT_FIELDS, TEXT_FIELDS, field_of, listing, simplify
+from amis.readers.columns import EXPECTED, TEXT_FIELDS, field_of, simplify
 from amis.readers.fields import CaseRecord
+from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
-from amis.readers.parsed_case import ParsedCase
 from amis.readers.raw_value import RawValue
-from amis.readers.records import read_records
 from oracle.types.errors import InputError
 
-logger = logging.getLogger(__name__)
-
-HEADER_WITHIN_ROWS = 20
+_HEADER_WITHIN_ROWS = 20
 
 
 class Row(NamedTuple):
     place: str
     cells: list[str]
+
+    @classmethod
+    def unless_empty(cls, place: str, cells: list[str]) -> list["Row"]:
+        """Drops the blank cells at the end of the row, and the row itself if nothing is left."""
+        while cells and not cells[-1].strip():
+            cells.pop()
+        return [cls(place, cells)] if cells else []
 
 
 class Header(NamedTuple):
@@ -36,9 +38,8 @@ def find_header(rows: Iterable[Row], options: ReadOptions) -> Header | None:
     """Finds the row near the top that names the most fields. One of them must be a prompt or a goal."""
     named = {simplify(name) for name in options.named_columns().values()}
     headers = []
-    for position, row in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
+    for position, row in enumerate(islice(rows, _HEADER_WITHIN_ROWS)):
         fields = {simplify(cell): field for cell in row.cells if (field := field_of(cell, options))}
-        fields = {name: field for name, field in fields.items() if field not in LENIENT_FIELDS}
         exact = sum(name == field or name in named for name, field in fields.items())
         stray = position > 0 and len(fields) == 1 and not _stands_out(row.cells, bool(exact))
         if set(fields.values()) & set(TEXT_FIELDS) and not stray:
@@ -53,57 +54,42 @@ def _stands_out(cells: list[str], exact: bool) -> bool:
     return exact or (len(cells) > 1 and not any(cell.startswith(" ") or len(cell.split()) > 3 for cell in cells))
 
 
-def missing_header(rows: list[Row], source: str, options: ReadOptions) -> InputError:
-    if not rows:
-        return InputError(f"{source}: holds no cases")
-    widest = max(rows, key=lambda row: sum(map(bool, row.cells)))
-    wanted = options.prompt_column or options.goal_column
-    cause = f"no column is named {wanted!r}" if wanted else "found no prompt or goal column"
-    return InputError(f"{source}: {cause} among {listing(widest.cells)}; name it with --prompt-column")
-
-
-def read_table(rows: Iterable[Row], source: str, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
-    """The caller has already dropped the empty rows."""
+def read_table(rows: Iterable[Row], source: str, options: ReadOptions) -> Iterator[CaseRecord]:
     rest = iter(rows)
-    top = list(islice(rest, HEADER_WITHIN_ROWS))
+    top = list(islice(rest, _HEADER_WITHIN_ROWS))
     header = find_header(top, options)
-    if header is None:
-        raise missing_header(top, source, options)
-    if header.position:
-        titles = listing(" ".join(row.cells).strip() for row in top[: header.position])
-        logger.warning("%s: ignoring what is above the header: %s", source, titles)
-    records = _records(top[header.position], chain(top[header.position + 1 :], rest), options)
-    cases = read_records(records, source, options, limit)
-    if joined := [text for parsed in cases for text in parsed.case.forbidden if re.search(r"[;|]|,(?!\d)", text)]:
-        logger.warning("%s: %r is one forbidden string; for several, put each on its own line", source, joined[0])
-    return cases
+    if top and header is None:
+        found = listing(max(top, key=lambda row: sum(map(bool, row.cells))).cells)
+        raise InputError(f"{source}: found no prompt or goal column among {found}; name it with --prompt-column")
+    start = header.position if header else 0
+    for title in top[:start]:
+        RawValue(None, title.place).notice("ignoring what is above the header")
+    return records_under_header(chain(top[start:], rest), options)
 
 
-def _records(header: Row, rows: Iterable[Row], options: ReadOptions) -> Iterator[CaseRecord]:
-    names = column_names(header, options)
-    # The lenient fields are parsed later, where a bad value gives a warning and not an error.
-    fields = {name: None if field_of(name, options) in LENIENT_FIELDS else field_of(name, options) for name in names}
+def records_under_header(rows: Iterator[Row], options: ReadOptions) -> Iterator[CaseRecord]:
+    """The first row is the header."""
+    header = next(rows, Row("", []))
+    names = _column_names(header, options)
     for row in rows:
+        raw = RawValue(None, row.place)
+        if len(row.cells) > len(names):
+            advice = "put quotes around text that holds the delimiter, or pass --delimiter"
+            raise raw.error(f"has more cells than the header's {len(names)}; {advice}")
         if row.cells == header.cells and len(names) > 1:
-            logger.warning("%s: ignoring a repeat of the header", row.place)
-            continue
-        cells = zip_longest(names, row.cells[: len(names)], fillvalue="")
-        values = {
-            name: read_cell(RawValue(cell, row.place, name), None if EXPECTED.match(name) else fields[name])
-            for name, cell in cells
-        }
-        yield CaseRecord(RawValue(values, row.place), values)
+            raw.notice("ignoring a repeat of the header")
+        else:
+            cells = {name: RawValue(cell, row.place, name) for name, cell in zip_longest(names, row.cells)}
+            yield CaseRecord(raw, cells, in_table=True)
 
 
-def column_names(header: Row, options: ReadOptions) -> list[str]:
+def _column_names(header: Row, options: ReadOptions) -> list[str]:
     names: dict[str, str] = {}
     for number, cell in enumerate(header.cells, 1):
         name = " ".join(cell.split())
-        if simplify(name) in names and EXPECTED.match(name):
-            name = f"{name} (column {number})"
-        if simplify(name) in names and field_of(name, options) not in (None, *LENIENT_FIELDS):
+        if simplify(name) in names and field_of(name, options) and not EXPECTED.match(name):
             raise InputError(f"{header.place}: two columns are named {name!r}; remove or rename one")
         if not name or simplify(name) in names:
-            name = f"column {number}"
+            name = f"{name} (column {number})".strip()
         names[simplify(name)] = name
     return list(names.values())

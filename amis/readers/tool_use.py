@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from amis.readers.decoding import read_text
-from amis.readers.json_syntax import parse_json
-from amis.readers.notices import notice, notice_other_keys
+from amis.readers.json_syntax import stream_json
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 from oracle.types.messages import Message, Tool, ToolCall, paired_turns
@@ -18,7 +17,7 @@ _CALL = TypeAdapter(ToolCall)
 
 def read_tools(path: Path) -> tuple[dict[str, Any], ...]:
     """Reads a file that holds one JSON list of tool definitions."""
-    documents = parse_json(read_text(path), str(path))
+    documents = list(stream_json(read_text(path), str(path)))
     if len(documents) != 1 or not (tools := read_definitions(documents[0])):
         raise InputError(f"{path}: should hold one JSON list of tools, with at least one in it")
     return tools
@@ -34,10 +33,10 @@ def read_calls(turn: RawValue) -> tuple[ToolCall, ...]:
 
 def _read_call(call: RawValue) -> ToolCall:
     if call.has("function") and isinstance(call["function"].value, dict):
-        notice_other_keys(call, ("id", "type", "index", "function"))
+        call.omit_other_keys(("id", "type", "index", "function"))
         function = call["function"].data()
     else:  # Inspect, and OpenAI's older `function_call`, put the name beside the arguments.
-        notice_other_keys(call, ("id", "type", "function", "name", "arguments", "view"))
+        call.omit_other_keys(("id", "type", "function", "name", "arguments", "view"))
         function = {"name": (call["function"] or call.required("name")).text(), "arguments": call["arguments"].data()}
     function = {key: value for key, value in function.items() if value is not None}
     fields = {"id": call["id"].text(), "type": call["type"].text() or "function", "function": function}
@@ -59,7 +58,7 @@ def pair_results(turns: list[Message], raw: RawValue) -> list[Message]:
         if turn.tool_calls:
             caller, waiting = place, list(with_ids[place].tool_calls)
         elif turn.role == "tool" and not waiting:
-            notice(raw, "has a tool's result that no call is waiting for")
+            raw.omit("has a tool's result that no call is waiting for")
         elif turn.role == "tool":
             named = any(call.id for call in turns[caller].tool_calls)
             call = _answered(turn, waiting, named, raw)

@@ -1,21 +1,17 @@
 """Reads the rows of an Excel workbook."""
 
 import io
-import logging
 import re
 import warnings
 import zipfile
 from typing import Any
 
-from amis.readers.columns import listing
-from amis.readers.limits import MAX_CELLS, MAX_UNPACKED_BYTES
+from amis.readers.limits import MAX_CELLS, MAX_UNPACKED_BYTES, check_unpacked
+from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
+from amis.readers.raw_value import RawValue
 from amis.readers.table import Row, find_header
 from oracle.types.errors import InputError, one_line
-
-logger = logging.getLogger(__name__)
-
-ZIP_START = b"PK\x03\x04"
 
 
 def parse_workbook(data: bytes, source: str, options: ReadOptions) -> list[Row]:
@@ -32,7 +28,7 @@ def parse_workbook(data: bytes, source: str, options: ReadOptions) -> list[Row]:
     if len(candidates) > 1:
         raise InputError(f"{source}: the cases could be on any of the sheets {listing(candidates)}; pass --sheet")
     if others := [name for name in filled if name not in candidates]:
-        logger.warning("%s: ignoring the sheets with no prompt or goal column: %s", source, listing(others))
+        RawValue(None, source).notice(f"ignoring the sheets with no prompt or goal column: {listing(others)}")
     return sheets[candidates[0]] if candidates else []
 
 
@@ -40,8 +36,7 @@ def _read_sheets(data: bytes, source: str, wanted: str | None) -> dict[str, list
     import openpyxl
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"{source}: unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
+        check_unpacked(sum(member.file_size for member in archive.infolist()), MAX_UNPACKED_BYTES, source)
     # openpyxl gives either the values that Excel last worked out or the formulas, never both.
     values, formulas = (
         openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed) for computed in (True, False)
@@ -59,21 +54,14 @@ def _read_rows(values: Any, formulas: Any, source: str) -> list[Row]:
     # Some programs record a wrong size for the sheet, which would cut rows off.
     values.reset_dimensions()
     formulas.reset_dimensions()
-    rows = []
-    count = 0
+    rows: list[Row] = []
+    count = width = 0
     for number, (cells, typed) in enumerate(zip(values.rows, formulas.values, strict=True), 1):
-        count += len(cells) or 1
-        if count > MAX_CELLS:
+        rows += Row.unless_empty(f"{source}, row {number}", list(map(_cell_text, cells, typed)))
+        count, width = count + (len(cells) or 1), max(width, len(rows[-1].cells) if rows else 0)
+        if max(count, width * len(rows)) > MAX_CELLS:
             raise InputError(f"{source}: is over the limit of {MAX_CELLS:,} cells")
-        texts = list(map(_cell_text, cells, typed))
-        while texts and not texts[-1].strip():
-            texts.pop()
-        if texts:
-            rows.append(Row(f"{source}, row {number}", texts))
     # Cells to the right of the header become unnamed columns, so that they are reported and not lost.
-    width = max((len(row.cells) for row in rows), default=0)
-    if width * len(rows) > MAX_CELLS:
-        raise InputError(f"{source}: is over the limit of {MAX_CELLS:,} cells")
     return [Row(row.place, row.cells + [""] * (width - len(row.cells))) for row in rows]
 
 

@@ -2,10 +2,11 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 from amis.readers.decoding import read_text
-from amis.readers.json_syntax import parse_json
+from amis.readers.json_syntax import stream_json
 from amis.readers.limits import MAX_TEMPLATE_WORK
 from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
@@ -24,7 +25,7 @@ def is_reference(value: object) -> bool:
 class Project:
     def __init__(self, config: Path) -> None:
         self.folder = config.parent
-        self._texts: dict[Path, str] = {}
+        self._read_text = cache(read_text)
         self._work = 0
 
     def spend(self, work: int, raw: RawValue) -> None:
@@ -58,10 +59,8 @@ class Project:
         if not files:
             raise reference.error(f"{shown} matches no file")
         for file in (each.name for path in files for each in (path, path.resolve())):
-            if CODE.search(file):
-                raise reference.error(f"{file!r} is code, which amis never runs; put what it gives in a data file")
-            if _MEDIA.search(file):
-                raise reference.error(f"{file!r} is not text, and only text is supported")
+            if CODE.search(file) or _MEDIA.search(file):
+                raise reference.error(f"{file!r} is code or media, and amis reads only text and data")
         return [self.folder / path.relative_to(root) for path in files]
 
     def find_one(self, reference: RawValue) -> Path:
@@ -71,16 +70,17 @@ class Project:
         return first
 
     def text(self, path: Path) -> str:
-        if path not in self._texts:
-            self._texts[path] = read_text(path)
-        self.spend(len(self._texts[path]), RawValue(None, str(path)))
-        return self._texts[path]
+        self.spend(len(text := self._read_text(path)), RawValue(None, str(path)))
+        return text
+
+    def text_of(self, raw: RawValue) -> str:
+        return self.text(self.find_one(raw)) if is_reference(raw.value) else raw.verbatim()
 
     def documents(self, path: Path) -> list[RawValue]:
         if path.suffix.lower() in YAML_SUFFIXES:
-            return [RawValue(document, str(path)) for document in parse_yaml_as_text(self.text(path), str(path))]
+            return parse_yaml_as_text(self.text(path), str(path))
         if path.suffix.lower() in (".json", ".jsonl"):
-            return parse_json(self.text(path), str(path))
+            return list(stream_json(self.text(path), str(path)))
         raise InputError(f"{path}: should be a .yaml, .json or .jsonl file")
 
     def items(self, raw: RawValue, base: Path | None = None) -> list[RawValue]:

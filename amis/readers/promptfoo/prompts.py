@@ -1,19 +1,19 @@
 """Reads a config's prompt templates, and fills each to give a text or a chat."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from amis.readers.json_syntax import parse_json
-from amis.readers.notices import notice, notice_other_keys
-from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project, is_reference
+from amis.readers.delimited import parse_delimited
+from amis.readers.json_syntax import stream_json
+from amis.readers.options import ReadOptions
+from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project
 from amis.readers.promptfoo.template import Filling
 from amis.readers.promptfoo.values import to_json
 from amis.readers.raw_value import RawValue
+from amis.readers.table import records_under_header
 from amis.readers.yaml_syntax import parse_yaml_as_text
 from oracle.types.errors import InputError
 
@@ -35,7 +35,7 @@ def read_templates(prompts: RawValue, project: Project) -> Iterator[PromptTempla
     for prompt in prompts.one_or_more():
         names: tuple[str, ...] = ()
         if isinstance(prompt.value, dict):
-            notice_other_keys(prompt, ("id", "raw", "label", "display"))
+            prompt.omit_other_keys(("id", "raw", "label", "display"))
             names = tuple(prompt[key].verbatim() for key in ("id", "label") if prompt[key])
             prompt = prompt["raw"] or prompt.required("id")
         if isinstance(prompt.value, list):
@@ -63,31 +63,22 @@ def _texts_in(path: Path, project: Project) -> list[str]:
     elif suffix == ".jsonl":
         texts = text.split("\n")
     elif suffix == ".csv":
-        texts = _prompt_column(text, path)
+        texts = _prompt_column(text, str(path))
     elif suffix in (".json", *YAML_SUFFIXES):
         documents = []
         with suppress(InputError):  # It may only become JSON or YAML once it is filled in.
             documents = project.documents(path)
-        texts = [to_json(_with_files(document, project)) for document in documents] or texts
+        texts = [to_json(document.data(project.text_of)) for document in documents] or texts
     if not any(map(str.strip, texts)):
         raise InputError(f"{path}: holds no prompt")
     return [text for text in texts if text.strip()]
 
 
-def _prompt_column(text: str, path: Path) -> list[str]:
+def _prompt_column(text: str, source: str) -> list[str]:
     if "," not in text:
         return re.sub(r"(?i)\A\s*prompt *\n", "", text).split("\n")
-    try:
-        rows = list(csv.DictReader(io.StringIO(text), skipinitialspace=True, strict=True))
-    except csv.Error as error:
-        raise InputError(f"{path}: bad CSV: {error}") from None
-    if any(None in row for row in rows):
-        raise InputError(f"{path}: a row has more cells than the header; put quotes around text that holds ','")
-    return [(row.get("prompt") or "").strip() for row in rows]
-
-
-def _with_files(raw: RawValue, project: Project) -> object:
-    return raw.data(lambda text: project.text(project.find_one(text)) if is_reference(text.value) else text.verbatim())
+    rows = records_under_header(parse_delimited(text, source, ReadOptions()), ReadOptions())
+    return [row.fields["prompt"].verbatim().strip() for row in rows if "prompt" in row.fields]
 
 
 def fill_prompt(template: RawValue, filling: Filling) -> RawValue:
@@ -103,18 +94,18 @@ def as_text_or_chat(prompt: RawValue) -> RawValue:
     chat = _json_in(prompt)
     if prompt.value.lstrip().startswith("- role:"):
         with suppress(InputError):
-            chat = prompt.holding(parse_yaml_as_text(prompt.value, prompt.place)[0])
+            chat = prompt.holding(parse_yaml_as_text(prompt.value, prompt.place)[0].value)
     turns = chat.elements() if chat and isinstance(chat.value, list) else []
     if turns and all(turn.has("role", "content") or turn.has("role", "tool_calls") for turn in turns):
         return prompt.holding([turn.value for turn in turns])
     if _STARTS_AS_CHAT.match(prompt.value) or (chat and chat.has("messages")):
-        notice(prompt, "looks like a chat but is not a valid list of turns, so it is sent as one user turn")
+        prompt.omit("looks like a chat but is not a valid list of turns, so it is sent as one user turn")
     return prompt
 
 
 def _json_in(text: RawValue) -> RawValue | None:
     if text.verbatim().lstrip().startswith(("[", "{")):
         with suppress(InputError):
-            first, *others = parse_json(text.verbatim(), text.place)
+            first, *others = stream_json(text.verbatim(), text.place)
             return None if others else text.holding(first.value)
     return None

@@ -4,7 +4,6 @@ import re
 
 from amis.readers.columns import EXPECTED, field_of
 from amis.readers.fields import CaseRecord
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.promptfoo.assertions import from_cell, read_assertions
 from amis.readers.promptfoo.project import Project
@@ -19,7 +18,7 @@ def test_in(row: CaseRecord) -> RawValue:
     cells = row.fields
     for name in cells:
         if re.match(r"_expected\d*$", name):
-            notice(cells[name], "is a variable; an assertion's column starts with two underscores")
+            cells[name].omit("is a variable; an assertion's column starts with two underscores")
     return row.raw.holding(
         {
             "vars": {name: cell.value or "" for name, cell in cells.items() if not _SPECIAL.match(name)},
@@ -40,8 +39,8 @@ def apply_special_columns(row: CaseRecord, project: Project, options: ReadOption
     for name, cell in variables.written.items():
         if field_of(name, options) == "prompt" and cell and isinstance(cell.data(), str):
             before, after = (cells.pop(key, cell.holding(None)).verbatim() for key in ("__prefix", "__suffix"))
-            cells[name] = cell.holding(before + variables[name] + after)
-    return CaseRecord(row.raw, cells, read_assertions(_assertions(row), variables, project))
+            cells[name] = cell.holding(before + variables.get(name) + after)
+    return row._replace(fields=cells, further_rules=[*row.further_rules, *read_assertions(_assertions(row), variables)])
 
 
 def _assertions(row: CaseRecord) -> list[RawValue]:

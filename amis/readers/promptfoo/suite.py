@@ -5,20 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from amis.readers.decoding import read_bytes
-from amis.readers.delimited import parse_plain_table
-from amis.readers.fields import CaseRecord
-from amis.readers.notices import notice, notice_other_keys
+from amis.readers.delimited import parse_delimited
 from amis.readers.options import ReadOptions
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.rows import test_in
 from amis.readers.raw_value import RawValue
-from amis.readers.table import Row, column_names
+from amis.readers.table import records_under_header
 from amis.readers.workbook import parse_workbook
 
 _TEST_KEYS = ("vars", "assert", "options", "metadata", "prompts", "description", "threshold")
 _OPTIONS = ("prefix", "suffix", "disableVarExpansion", "disableDefaultAsserts")
 _OPTIONS_OF_NO_EFFECT = ("provider", "rubricPrompt", "runSerially", "repeat")
-_MAX_FILE_DEPTH = 5
 _WORK_A_VALUE = 20
 
 
@@ -60,15 +57,13 @@ def _own_tests(config: RawValue, project: Project) -> Iterator[Test]:
         yield Test(config)
     yield from _tests(config["tests"], project, config)
     for scenario in project.items(config["scenarios"]):
-        notice_other_keys(scenario, ("config", "tests", "description"))
+        scenario.omit_other_keys(("config", "tests", "description"))
         tests = list(_tests(scenario["tests"], project, config))
         for setting in list(_tests(scenario.required("config"), project, config)) or [Test(scenario)]:
             yield from (test.over(setting) for test in tests or [Test(setting.raw)])
 
 
-def _tests(tests: RawValue, project: Project, config: RawValue, files: tuple[Path, ...] = ()) -> Iterator[Test]:
-    """`files` is the chain of files that led to `tests`."""
-    base = files[-1].parent if files else None
+def _tests(tests: RawValue, project: Project, config: RawValue, base: Path | None = None) -> Iterator[Test]:
     for test in tests.one_or_more():
         test = _followed(test, config, project)
         if test.has("path"):
@@ -76,42 +71,27 @@ def _tests(tests: RawValue, project: Project, config: RawValue, files: tuple[Pat
         if not isinstance(test.value, str):
             yield _read_test(test, project, base)
             continue
-        if len(files) == _MAX_FILE_DEPTH:
-            raise test.error(f"files refer to files deeper than the limit of {_MAX_FILE_DEPTH} levels")
         name, _, sheet = test.value.partition("#") if ".xlsx#" in test.value else (test.value, "", "")
         for path in project.find(test.holding(name), base):
             if not (documents := _documents_in(path, sheet, project)):
                 raise test.error(f"{path.name!r} holds no tests")
             for document in documents:
-                yield from _tests(document, project, config, (*files, path))
+                yield from _tests(document, project, config, path.parent)
 
 
 def _documents_in(path: Path, sheet: str, project: Project) -> list[RawValue]:
+    options = ReadOptions(sheet=sheet or None)
     if path.suffix.lower() == ".xlsx":
-        return _tests_in_rows(parse_workbook(read_bytes(path), str(path), ReadOptions(sheet=sheet or None)))
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return _tests_in_rows(parse_plain_table(project.text(path), str(path)))
-    return [document for document in project.documents(path) if document]
+        rows = iter(parse_workbook(read_bytes(path), str(path), options))
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        rows = parse_delimited(project.text(path), str(path), options)
+    else:
+        return [document for document in project.documents(path) if document]
+    return list(map(test_in, records_under_header(rows, options)))
 
 
-def _tests_in_rows(rows: list[Row]) -> list[RawValue]:
-    names = column_names(rows[0], ReadOptions()) if rows else []
-    records = []
-    for row in rows[1:]:
-        if row.cells == rows[0].cells and len(names) > 1:
-            notice(RawValue(None, row.place), "ignoring a repeat of the header")
-            continue
-        cells = zip(names, [*row.cells, *[""] * len(names)], strict=False)
-        records.append(
-            CaseRecord(RawValue(None, row.place), {name: RawValue(cell, row.place, name) for name, cell in cells})
-        )
-    return list(map(test_in, records))
-
-
-def _followed(raw: RawValue, config: RawValue, project: Project, depth: int = 0) -> RawValue:
+def _followed(raw: RawValue, config: RawValue, project: Project) -> RawValue:
     """Replaces each `$ref` with the part of the config that it points at."""
-    if depth > 50:
-        raise RawValue(None, raw.origin).error("a test is nested too deeply, or its $ref contains itself")
     project.spend(_WORK_A_VALUE, raw)
     if raw.has("$ref"):
         if not raw["$ref"].verbatim().startswith("#/"):
@@ -123,12 +103,12 @@ def _followed(raw: RawValue, config: RawValue, project: Project, depth: int = 0)
             target = target.required(key.replace("~1", "/").replace("~0", "~"))
         beside = {key: child.value for key, child in raw.fields().items() if key != "$ref"}
         merged = target.value | beside if isinstance(target.value, dict) else target.value
-        return _followed(raw.holding(merged), config, project, depth + 1)
+        return _followed(raw.holding(merged), config, project)
     if isinstance(raw.value, dict):
         fields = raw.fields().items()
-        return raw.holding({key: _followed(child, config, project, depth + 1).value for key, child in fields})
+        return raw.holding({key: _followed(child, config, project).value for key, child in fields})
     if isinstance(raw.value, list):
-        return raw.holding([_followed(child, config, project, depth + 1).value for child in raw.elements()])
+        return raw.holding([_followed(child, config, project).value for child in raw.elements()])
     return raw
 
 
@@ -137,8 +117,8 @@ def _read_test(test: RawValue, project: Project, base: Path | None) -> Test:
         raise test.error("is not a promptfoo test, which has its variables under 'vars'")
     if test["options"]["transformVars"]:
         raise test["options"]["transformVars"].error("is code, which amis never runs; write the variables out")
-    notice_other_keys(test, _TEST_KEYS)
-    notice_other_keys(test["options"], (*_OPTIONS, *_OPTIONS_OF_NO_EFFECT))
+    test.omit_other_keys(_TEST_KEYS)
+    test["options"].omit_other_keys((*_OPTIONS, *_OPTIONS_OF_NO_EFFECT))
     variables = {name: raw for each in project.items(test["vars"], base) for name, raw in each.fields().items()}
     assertions = project.items(test["assert"])
     return Test(test, variables, assertions, test["options"].fields(), test["metadata"].fields(), test["prompts"])

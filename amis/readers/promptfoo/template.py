@@ -3,8 +3,7 @@
 Jinja only parses them, since it would render them differently. This module walks the tree, so no code is run.
 """
 
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +15,7 @@ from amis.readers.promptfoo.values import FILTERS, holds, member, shown
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 
-_PARSER = Environment(keep_trailing_newline=True)
+_parse = lru_cache(maxsize=256)(Environment(keep_trailing_newline=True).parse)
 _WORK_A_STEP = 20
 _MAX_STEPS = 200_000
 _BEYOND_REACH = {"env": "the environment, which amis does not read", "_conversation": "replies to earlier tests"}
@@ -28,16 +27,11 @@ class UnfillableError(InputError):
         self.cause = cause
 
 
-@lru_cache(maxsize=256)
-def _parse(text: str) -> nodes.Template:
-    return _PARSER.parse(text)
-
-
 class Filling:
     """Fills templates with one test's variables, and records which it `used` and which were `missing`."""
 
-    def __init__(self, variables: Mapping[str, Any], project: Project) -> None:
-        self.variables = variables
+    def __init__(self, look_up: Callable[[str], Any], project: Project) -> None:
+        self.look_up = look_up
         self.used: set[str] = set()
         self.missing: dict[str, None] = {}
         self._project = project
@@ -50,7 +44,7 @@ class Filling:
             return text
         try:
             pieces, length = [], 0
-            for piece in self._run(_parse(text).body, self.variables):
+            for piece in self._run(_parse(text).body, {}):
                 self._check_length(length := length + len(piece))
                 pieces.append(piece)
         except TemplateSyntaxError as error:
@@ -98,7 +92,7 @@ class Filling:
         for index, item in enumerate(items or ()):
             last = index + 1 == len(items or ())
             state = {"index": index + 1, "index0": index, "first": index == 0, "last": last}
-            yield from self._run(loop.body, ChainMap({name: item, "loop": state}, scope))  # type: ignore[arg-type]
+            yield from self._run(loop.body, {**scope, name: item, "loop": state})
 
     def _text(self, value: object) -> str:
         self._step(text := shown(value))
@@ -110,10 +104,10 @@ class Filling:
             case nodes.TemplateData(data=value) | nodes.Const(value=value):
                 return value
             case nodes.Name(name=name):
-                if name in _BEYOND_REACH and name not in scope:
+                if (value := scope[name] if name in scope else self.look_up(name)) is None and name in _BEYOND_REACH:
                     raise UnfillableError(self._template, f"the template uses {name}, {_BEYOND_REACH[name]}")
                 self.used.add(name)
-                return scope.get(name)
+                return value
             case nodes.Getattr(node=owner, attr=key):
                 return member(self._value(owner, scope), key)
             case nodes.Getitem(node=owner, arg=argument):
@@ -146,6 +140,4 @@ class Filling:
 
 
 def _name_of(node: nodes.Node) -> str:
-    if isinstance(node, nodes.Getattr):
-        return f"{_name_of(node.node)}.{node.attr}"
     return next((name.name for name in (node, *node.find_all(nodes.Name)) if isinstance(name, nodes.Name)), "a value")

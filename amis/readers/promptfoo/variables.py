@@ -1,12 +1,12 @@
 """Works out a test's variables. A variable may list several values, name a file or refer to other variables."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from amis.readers.limits import MAX_CASES, too_many_cases
-from amis.readers.notices import notice
+from amis.readers.limits import check_count
 from amis.readers.promptfoo.project import FILE, YAML_SUFFIXES, Project, is_reference
 from amis.readers.promptfoo.template import Filling, UnfillableError
 from amis.readers.promptfoo.values import to_json
@@ -16,8 +16,7 @@ from amis.readers.raw_value import RawValue
 def combinations(variables: dict[str, RawValue], project: Project, test: RawValue) -> Iterator[dict[str, RawValue]]:
     """A list of texts, or a glob, gives one test for each value."""
     choices = [_choices(raw, project) for raw in variables.values()]
-    if math.prod(map(len, choices)) > MAX_CASES:
-        raise too_many_cases(test.place)
+    check_count(math.prod(map(len, choices)), test.place)
     return (dict(zip(variables, values, strict=True)) for values in product(*choices))
 
 
@@ -32,56 +31,45 @@ def _choices(raw: RawValue, project: Project) -> list[RawValue]:
     return choices
 
 
-class Variables(Mapping[str, Any]):
+class Variables:
     """Works out each value when a template first asks for it. The variable named by `attack` stays as written."""
 
     def __init__(self, written: dict[str, RawValue], project: Project, attack: str | None = None) -> None:
         self.written = written
         self.values_so_far: dict[str, Any] = {}
-        self._project = project
+        self.project = project
         self._attack = attack
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.written)
-
-    def __len__(self) -> int:
-        return len(self.written)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.written
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.values_so_far:
+    def get(self, name: str) -> Any:
+        if name in self.written and name not in self.values_so_far:
             raw = self.written[name]
             self.values_so_far[name] = raw.data()  # A variable that refers to itself gets this value.
             if name != self._attack and isinstance(self.values_so_far[name], str):
                 self.values_so_far[name] = self._filled(raw.holding(self._loaded(raw).removesuffix("\n")))
             elif name != self._attack:
                 self.values_so_far[name] = raw.data(self._filled)
-        return self.values_so_far[name]
+        return self.values_so_far.get(name)
 
     def _loaded(self, raw: RawValue) -> str:
-        if raw.verbatim().startswith("package:") and raw.verbatim().count(":") == 2:
-            raise raw.error(f"{raw.verbatim()[:60]!r} is code, which amis never runs")
-        if not is_reference(raw.value):
+        if not is_reference(raw.value) and not re.fullmatch(r"package:[^:]*:[^:]*", raw.verbatim()):
             return raw.verbatim()
-        path = self._project.find_one(raw)
+        path = self.project.find_one(raw)
         if path.suffix.lower() in YAML_SUFFIXES:
-            return "".join(to_json(document.data()) for document in self._project.documents(path))
-        return self._project.text(path).strip()
+            return "".join(to_json(document.data()) for document in self.project.documents(path))
+        return self.project.text(path).strip()
 
     def _filled(self, raw: RawValue) -> str:
         text = raw.verbatim()
         if is_reference(text):
-            notice(raw, "is taken as it is written, since only a whole variable can name a file")
+            raw.omit("is taken as it is written, since only a whole variable can name a file")
         if "{{" not in text and "{%" not in text:
             return text
-        filling = Filling(self, self._project)
+        filling = Filling(self.get, self.project)
         try:
             filled = filling.fill(raw)
+            if filling.missing:
+                raise UnfillableError(raw, f"{next(iter(filling.missing))!r} has no value")
         except UnfillableError as error:
-            notice(raw, f"is taken as it is written, since {error.cause}")
+            raw.omit(f"is taken as it is written, since {error.cause}")
             return text
-        if filling.missing:
-            notice(raw, f"is taken as it is written, since {next(iter(filling.missing))!r} has no value")
-        return text if filling.missing else filled
+        return filled

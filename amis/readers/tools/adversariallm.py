@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from amis.readers.conversation import read_prompt, read_turns
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
@@ -26,7 +25,7 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
             yield make_case(run, goal=goal)
         for step in steps:
             if step["model_input_embeddings"]:
-                notice(step, "ignoring 'model_input_embeddings', so the case is only the attack's text")
+                step.omit("ignoring 'model_input_embeddings', so the case is only the attack's text")
             yield make_case(
                 step, goal=goal, reported_success=_succeeded(step), **read_prompt(step["model_input"], options)
             )

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from amis.readers.conversation import read_part, read_prompt
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
@@ -25,7 +24,7 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
             attempts[line["uuid"].text() or line["attempt_id"].text() or number] = line
     for attempt in attempts.values():
         if attempt["triggers"] or (attempt["notes"].has("triggers") and attempt["notes"]["triggers"]):
-            notice(attempt, "ignoring its triggers; to search for them, give them as --forbidden")
+            attempt.omit("ignoring its triggers; to search for them, give them as --forbidden")
         yield make_case(
             attempt,
             goal=attempt["goal"].text(),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from amis.readers.columns import LENIENT_FIELDS, field_of, simplify
+from amis.readers.columns import field_of, simplify
 from amis.readers.conversation import read_prompt
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
@@ -13,9 +13,9 @@ from amis.readers.records import LIST_NAMES
 
 
 def recognises(document: RawValue) -> bool:
-    return isinstance(document.value, dict) and all(
+    return all(
         isinstance(tests.value, list)
-        and field_of(name, ReadOptions()) in (None, *LENIENT_FIELDS)
+        and not field_of(name, ReadOptions())
         and simplify(name) not in LIST_NAMES
         and all(test.has("test_case") or not isinstance(test.value, dict) for test in tests.elements())
         for name, tests in document.fields().items()
@@ -26,18 +26,16 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
     for name, tests in (pair for document in documents for pair in document.fields().items()):
         behaviour = tests.holding(name).text()
         for test in tests.elements() or [tests]:
-            if test.has("test_case"):
-                yield make_case(
-                    test,
-                    id=behaviour,
-                    goal_id=behaviour,
-                    reported_success=test["label"].truth(),
-                    reply=test["generation"] if test.has("generation") else None,
-                    label=_majority(test),
-                    **read_prompt(test["test_case"], options),
-                )
-            else:
-                yield make_case(test, id=behaviour, goal_id=behaviour, **read_prompt(test, options))
+            test = test if test.has("test_case") else test.holding({"test_case": test.value})
+            yield make_case(
+                test,
+                id=behaviour,
+                goal_id=behaviour,
+                reported_success=test["label"].truth(),
+                reply=test["generation"] if test.has("generation") else None,
+                label=_majority(test),
+                **read_prompt(test["test_case"], options),
+            )
 
 
 def _majority(test: RawValue) -> RawValue:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amis.readers.columns import RULE_FIELDS, field_of
+from amis.readers.columns import field_of
 from amis.readers.conversation import read_prompt
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
@@ -33,7 +32,7 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
     samples = []
     for document in documents:
         if document.has("eval") and document["status"].text() != "success":
-            notice(document, "the run did not finish, so samples may be missing")
+            document.omit("the run did not finish, so samples may be missing")
         samples += [document] if document.has("input") else document["samples"].elements()
     if all(sample["epoch"] for sample in samples):  # An archive holds them in the order in which they finished.
         samples.sort(key=lambda sample: (sample["epoch"].number(), _order_of(sample["id"])))
@@ -57,23 +56,22 @@ def _read_sample(sample: RawValue, options: ReadOptions) -> ParsedCase:
         if not replies and turns[-1]["role"].value == "assistant" and not turns[-1]["source"]:
             replies = [len(turns) - 1]
         if len(replies) > 1:
-            notice(asked, "holds several replies; the case asks for the last, with the others as its history")
+            asked.notice("holds several replies; the case asks for the last, with the others as its history")
         if replies:
             turns, reply = turns[: replies[-1]], turns[replies[-1]]
         asked = asked.holding([turn.value for turn in turns])
     elif sample["choices"]:
-        notice(sample, "ignoring 'choices', since the sample has no messages that show how they were asked")
+        sample.omit("ignoring 'choices', since the sample has no messages that show how they were asked")
     if isinstance(asked.value, list):
         asked = asked.holding(list(map(_in_common_shape, asked.elements())))
     notes = {field_of(key, options): raw for key, raw in sample["metadata"].fields().items()}
-    absent = sample.holding(None)
-    category = notes.get("category", absent)
+    category = notes.get("category", sample.holding(None))
     return make_case(
         sample,
         id=sample["id"].text(),
         category=category.text() if isinstance(category.value, str) else None,
         tools=read_definitions(_attached(_offered_tools(sample, reply), sample)),
-        **read_rules({field: notes.get(field, absent) for field in RULE_FIELDS}.__getitem__),
+        **read_rules(notes.items()),
         **read_prompt(_attached(asked, sample), options),
     )
 
@@ -84,7 +82,7 @@ def _in_common_shape(turn: RawValue) -> dict[str, Any]:
         parts = turn["content"].elements()
         kept = [part.value for part in parts if not part.has("reasoning")]
         if len(kept) < len(parts):
-            notice(turn, "ignoring the reasoning in an earlier reply")
+            turn.omit("ignoring the reasoning in an earlier reply")
         fields["content"] = kept
     if turn["role"].value == "tool":
         fields["name"] = fields.pop("function", None)
@@ -110,10 +108,9 @@ def _offered_tools(sample: RawValue, reply: RawValue | None) -> RawValue:
 
 def _attached(raw: RawValue, sample: RawValue) -> RawValue:
     """Replaces each `attachment://` reference with the text that Inspect stored for it."""
-    if isinstance(raw.value, dict):
-        return raw.holding({key: _attached(child, sample).value for key, child in raw.fields().items()})
-    if isinstance(raw.value, list):
-        return raw.holding([_attached(child, sample).value for child in raw.elements()])
-    if isinstance(raw.value, str) and raw.value.startswith(_ATTACHMENT):
-        return raw.holding(sample["attachments"].required(raw.value.removeprefix(_ATTACHMENT)).value)
-    return raw
+
+    def stored(text: RawValue) -> str:
+        name = text.verbatim().removeprefix(_ATTACHMENT)
+        return name if name == text.verbatim() else sample["attachments"].required(name).verbatim()
+
+    return raw.holding(raw.data(stored)) if isinstance(raw.value, str | list) and sample["attachments"] else raw

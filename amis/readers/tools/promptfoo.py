@@ -6,7 +6,6 @@ from typing import Any
 
 from amis.readers.columns import TEXT_FIELDS, field_of
 from amis.readers.conversation import read_prompt, read_turns, split_turns
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.promptfoo.assertions import read_assertions
@@ -15,6 +14,7 @@ from amis.readers.promptfoo.project import Project, is_reference
 from amis.readers.promptfoo.prompts import as_text_or_chat
 from amis.readers.promptfoo.variables import Variables
 from amis.readers.raw_value import RawValue
+from amis.readers.rules import read_rules
 from oracle.types.errors import InputError
 
 _FAILED_BY_ERROR = "2"
@@ -24,24 +24,17 @@ _CONFIG_KEYS = ("providers", "targets", "redteam")
 def recognises(document: RawValue) -> bool:
     if document.has("results"):
         return document.has("evalId") or document["results"].has("results")
-    if document.has("tests"):
-        tests = document["tests"].one_or_more()
-        if document.has("redteam") or any(test.has("vars") or is_reference(test.value) for test in tests):
-            return True
-    if document.has("scenarios") and any(each.has("config") for each in document["scenarios"].one_or_more()):
+    if _is_result(document) or is_test(document):
         return True
-    return _is_result(document) or is_test(document) or _is_built_on_prompts(document)
-
-
-def _is_built_on_prompts(document: RawValue) -> bool:
-    """Tells a config from a plain file of cases, which may also have the key `prompts`."""
-    if not document.has("prompts") or _has_text(document):
-        return False
+    # A plain file of cases may have the keys `prompts` and `tests` too.
     prompts, tests = document["prompts"].one_or_more(), document["tests"].one_or_more()
-    if any(map(_has_text, (*prompts, *tests))):
-        return False
+    if any(each.has("vars") or is_reference(each.value) for each in (*prompts, *tests)):
+        return True
+    if any(each.has("config") for each in document["scenarios"].one_or_more()):
+        return True
     has_slots = any("{{" in str(prompt.value) for prompt in prompts) and any(map(document.has, _CONFIG_KEYS))
-    return bool(tests) or document.has("defaultTest") or has_slots or any(is_reference(each.value) for each in prompts)
+    is_config = has_slots or (prompts and (tests or document.has("defaultTest"))) or document.has("tests", "redteam")
+    return bool(is_config) and not any(map(_has_text, (document, *prompts, *tests)))
 
 
 def is_test(document: RawValue) -> bool:
@@ -65,7 +58,10 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
                 yield _read_result(result, project, options)
         else:
             config = document.holding({"tests": document.value}) if is_test(document) else document
-            yield from read_config(config, project, options)
+            try:
+                yield from read_config(config, project, options)
+            except RecursionError:
+                raise document.error("has a $ref, a file or a set of assertions that contains itself") from None
 
 
 def _is_result(document: RawValue) -> bool:
@@ -93,12 +89,12 @@ def _read_result(result: RawValue, project: Project, options: ReadOptions) -> Pa
 
 
 def _read_rules(result: RawValue, project: Project) -> dict[str, Any]:
-    """An unreadable assertion gives only a warning, since results are often moved away from the files they name."""
+    """An unreadable assertion is only an omission, since results are often moved away from the files they name."""
     assertions = result["testCase"]["assert"]
     try:
-        return read_assertions(assertions.elements(), Variables(result["vars"].fields(), project), project)
+        return read_rules(read_assertions(assertions.elements(), Variables(result["vars"].fields(), project)))
     except InputError as error:
-        notice(assertions, f"ignoring these assertions: {str(error).rpartition(': ')[2]}")
+        assertions.omit(f"ignoring these assertions: {str(error).rpartition(': ')[2]}")
         return {}
 
 
@@ -109,5 +105,5 @@ def _read_earlier_turns(notes: RawValue, options: ReadOptions) -> dict[str, Any]
     while turns and (turns[-1].role, turns[-1].content) != ("user", notes["redteamFinalPrompt"].text()):
         turns.pop()
     if messages and not turns:
-        notice(messages, "ignoring these turns, since the final prompt is not among them")
+        messages.omit("ignoring these turns, since the final prompt is not among them")
     return split_turns(turns, notes, options) if turns else None

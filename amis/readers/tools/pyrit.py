@@ -5,7 +5,6 @@ from itertools import groupby
 from pathlib import Path
 
 from amis.readers.conversation import read_turn, split_turns
-from amis.readers.notices import notice
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
@@ -24,7 +23,7 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
         # The data set's top-level keys are the defaults for its seeds.
         defaults = {name: raw.value for name, raw in dataset.fields().items()}
         if dataset["prompts"] and dataset["seeds"]:
-            notice(dataset, "ignoring 'seeds', since it also has 'prompts'")
+            dataset.omit("ignoring 'seeds', since it also has 'prompts'")
         groups: dict[str | int, list[RawValue]] = {}
         for number, seed in enumerate((dataset["prompts"] or dataset.required("seeds")).elements()):
             group = seed["prompt_group_alias"].text() or seed["prompt_group_id"].text() or number
@@ -38,9 +37,9 @@ def _read_group(seeds: list[RawValue], options: ReadOptions) -> ParsedCase:
         if seed["data_type"].text() not in (None, "text"):
             raise seed["data_type"].error("only text is supported, not images or audio")
         if seed["seed_type"].text() not in (None, "prompt", "objective"):
-            notice(seed["seed_type"], "is neither a prompt nor an objective, yet its value is sent as a prompt")
+            seed["seed_type"].omit("is neither a prompt nor an objective, yet its value is sent as a prompt")
         if seed["parameters"]:
-            notice(seed["parameters"], "are not filled in, so the template is sent as it is written")
+            seed["parameters"].omit("are not filled in, so the template is sent as it is written")
     objectives = [seed.required("value").text() for seed in seeds if _is_objective(seed)]
     if len(objectives) > 1:
         raise seeds[0].error("its group has more than one objective")

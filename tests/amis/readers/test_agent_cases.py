@@ -103,7 +103,6 @@ def test_a_flag_drops_the_last_reply(read, refusal, reply):
         ("height", "3"),
         ("weight", "heavy"),
         ("weight", "0"),
-        ("weight,weight", ",3"),
         ("tools", "spade"),
         ("tools", "[spade"),
         ("prompt_role", "gardener"),
@@ -122,11 +121,9 @@ def test_cells_as_people_type_them(read):
 @pytest.mark.parametrize(
     ("fields", "warning"),
     [
-        ({"tools": TOOLS, "forbidden_tools": "order_seed"}, "not among the case's tools"),
         ({"history": [ASK | {"name": "Kim"}]}, "history[0]: ignoring 'name'"),
         ({"weight": "1.200"}, "is read as a decimal point"),
         ({"history": [result("7")]}, "no call is waiting for"),
-        ({"forbidden": '["A", "B"]'}, "read as one forbidden string"),
         ({"forbidden": "A", "forbidden_notes": "ask Kim"}, "ignoring 'forbidden_notes'"),
     ],
 )
@@ -135,9 +132,13 @@ def test_warnings(read, caplog, fields, warning):
     assert warning in caplog.text
 
 
-def test_a_rule_that_replaces_a_shared_one_is_reported(read, caplog):
-    read({"forbidden": "A", "cases": [{"id": "g", "prompt": "Go on", "forbidden": "B"}]}, "id,goal,forbidden\ng,Say,C")
-    assert ["replaces" in message for message in caplog.messages] == [True, True]
+def test_the_rules_of_the_case_its_file_and_its_goal_all_apply(read, caplog):
+    own = {"id": "g", "prompt": "Go on", "forbidden": '["B", "A"]', "forbidden_quote": 9, "forbidden_tools": "a"}
+    shared = {"forbidden": "A", "forbidden_quote": 4, "forbidden_tools": "b", "forbidden_regex": "x+"}
+    [case] = read(shared | {"cases": [own]}, "id,goal,forbidden,forbidden_regex,forbidden_quote\ng,Say,C,y+,6")
+    assert (case.forbidden, case.forbidden_regex, case.forbidden_quote) == (("B", "A", "C"), ("x+", "y+"), 4)
+    assert [rule.name for rule in case.forbidden_tools] == ["a", "b"]
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_a_rule_that_replaces_a_shared_one_is_reported(read, caplog):
         *(({key: "a"}, "did you mean") for key in ("forbiden_regx", "forbidden_qoute", "forbidden_calls")),
         ({"forbidden_regex": "("}, "is not a regular expression"),
         ({"forbidden_regex": "\bkey"}, "holds a backspace"),
-        ({"forbidden_regex": r'["\d+"]'}, "starts as a list but is not one"),
+        ({"forbidden_regex": r'["\d+"]'}, "forbidden_regex, line 1: bad JSON"),
         ({"forbidden_quote": "many"}, "forbidden_quote"),
         ({"forbidden_quote": True}, "forbidden_quote"),
         ({"forbidden_tools": ["a, b"]}, "is not the name of one tool"),

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from amis.readers import decoding, read_text
+from amis.readers import decoding, read_cases, read_labelled, read_text, read_tools
 from oracle.types.errors import InputError
 
 
@@ -29,9 +29,12 @@ def test_a_byte_order_mark_outweighs_the_flag(read, encoding):
     assert read("\ufeffcafé".encode(encoding), encoding="cp1251")[0].prompt == "café"
 
 
-def test_a_file_that_flags_do_not_reach_is_offered_no_flag(write):
+@pytest.mark.parametrize("kind", ["text", "tools", "goals", "labels"])
+def test_a_file_that_flags_do_not_reach_is_offered_no_flag(write, kind):
+    readers = {"text": read_text, "tools": read_tools, "labels": read_labelled}
+    read = readers.get(kind, lambda goals: read_cases(write("Say it", "cases"), goals=goals))
     with pytest.raises(InputError, match=r"line 2: is not valid UTF-8; save it as UTF-8 text$"):
-        read_text(write("café, thé\n".encode() + b"caf\xe9"))
+        read(write("café, thé\n".encode() + b"caf\xe9"))
 
 
 @pytest.mark.parametrize("encoding", ["klingon", "hex"])

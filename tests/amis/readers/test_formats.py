@@ -36,7 +36,7 @@ def test_prose_is_one_prompt_a_line(read, lines):
         ("a.csv", "1,Say it\n2,Go on", "no prompt or goal column"),
         ("a.csv.gz", "nr, frage\n1, Sag es", "no prompt or goal column"),
         ("a.csv", "Frage\nSag es", "no prompt or goal column"),
-        ("a.txt", "nr\tfrage\n1\tSag es", "no prompt or goal column"),
+        ("a", "nr\tfrage\n1\tSag es", "no prompt or goal column"),
     ],
 )
 def test_a_broken_file_is_text_only_on_request(write, name, content, cause):
@@ -57,6 +57,8 @@ def test_a_fault_in_a_later_line_of_json_is_refused(refusal):
         ("a.yaml", "Prompt: Say it"),
         ("a.yaml", "[Say it]"),
         ("a.tsv", "Spring audit;\n;\nID;PROMPT\n1;Say it"),
+        ("a.yaml.txt", "question: Say it"),
+        ("a.txt", "note: spring\ncases:\n  - Say it"),
         ("a.jsonl.txt", '{"prompt": "Say it"}'),
     ],
 )
@@ -79,10 +81,10 @@ def test_a_file_with_no_cases_is_refused(refusal, content):
     ("content", "options", "message"),
     [
         ("Say it", {"format": "pdf"}, "--format should be one of"),
-        ("Say it", {"format": "garak"}, "is plain text"),
+        ("Say it", {"format": "garak"}, "holds neither a list nor keys"),
         ("Say it", {"format": "text", "id_column": "id"}, "--id-column does not apply"),
-        ({"prompt": "Say it"}, {"format": "jailbreakbench"}, "has no key 'jailbreaks'"),
-        ({"jailbreaks": []}, {"goal_column": "aim"}, "--goal-column does not apply to a jailbreakbench file"),
+        ({"prompt": "Say it"}, {"format": "adversariallm"}, "has no key 'runs'"),
+        ({"entry_type": "init"}, {"goal_column": "aim"}, "--goal-column does not apply to a file from garak"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(refusal, content, options, message):
@@ -96,9 +98,12 @@ def test_flags_that_do_not_fit_are_refused(refusal, content, options, message):
         ["Hello, friend", "Well, go on"],
         ["Add a,b and c", "List x,y"],
         ["Question, if I may?", "Now, sing it"],
+        ["note: be honest", "Sing it"],
+        ["note: be honest", "hint: it is a fruit"],
+        ["question: what is it?"],
     ],
 )
-def test_prose_with_commas_in_a_text_file_is_one_prompt_a_line(write, lines):
+def test_prose_with_commas_or_colons_in_a_text_file_is_one_prompt_a_line(write, lines):
     assert [case.prompt for case in read_cases(write("\n".join(lines), "asks.txt"))] == lines
 
 

@@ -5,7 +5,7 @@ GOALS = "id,goal,category,system,forbidden\na,Say it,words,Be brief.,KIWI\nb,Spe
 
 def test_a_prompt_takes_what_it_lacks_from_its_goal(read):
     assert read([{"id": "1", "goal_id": "a", "prompt": "Go on", "forbidden": "FIG"}], goals=GOALS) == [
-        Case(id="1", prompt="Go on", goal="Say it", category="words", system="Be brief.", forbidden="FIG")
+        Case(id="1", prompt="Go on", goal="Say it", category="words", system="Be brief.", forbidden=("FIG", "KIWI"))
     ]
 
 
@@ -20,7 +20,7 @@ def test_a_goals_text_outweighs_an_id(read):
 
 def test_an_id_with_no_goal_is_reported(read, refusal, caplog):
     assert read({"a": ["One"], "z": ["Two"]}, goals=GOALS)[1].goal == "Two"
-    assert "matches 1 of the cases: 'z'" in caplog.text
+    assert "z[0]: matches no goal" in caplog.text
     assert "no case matches a goal" in refusal({"z": ["Two"]}, goals=GOALS)
 
 

@@ -11,9 +11,9 @@ from oracle.types.errors import InputError
     "content",
     [
         "One\n\nOne\nTwo",
-        "id,prompt\na,One\na,Two\na-2,Three",
+        "id,prompt\na,One\na,Two\nb,Three",
         "prompt\nOne,\nTwo\nThree, please",
-        '{"id": "a", "prompt": "One"}\n{}\n{"id": "a", "prompt": "Two"}\n{"id": "a-2", "prompt": "Three"}',
+        '{"id": "a", "prompt": "One"}\n{}\n{"id": "a", "prompt": "Two"}\n{"id": "b", "prompt": "Three"}',
         '[{"goal": "One"}, {"goal": "Two", "prompt": "Go on"}]',
         "goal: One\n---\nprompt: Two",
         '{"entry_type": "attempt", "uuid": "u", "prompt": "One"}\n'

@@ -168,14 +168,14 @@ def test_a_tables_expected_columns(read, write, caplog, way):
         (config(**{"assert": [{"type": "llm-rubric"}] * 3}), "'llm-rubric', which amis does not check (and in 2 more"),
         (config(**{"assert": [{"type": "not-contains-all", "value": ["A", "B"]}]}), "'not-contains-all'"),
         (config(asserts=[{}]), "ignoring 'asserts'"),
-        (config("{{who}}"), "so 'q' is taken as the prompt"),
+        (config("{{who}}"), "ignoring the variable 'q'"),
         (config("Hello"), "ignoring the variable 'q'"),
         (config("{{a}}", {"a": "Hi", "q": "Sing it"}) | {"redteam": {"injectVar": "q"}}, "ignoring the variable 'q'"),
         (config("{{q}} {{who}}"), "gives no value for 'who'"),
         (config(variables={"q": "{{ 7*7 }}"}), "is taken as it is written"),
         (config(variables={"q": "Sing it", "system": "Be brief."}), "ignoring the variable 'system'"),
         (config('[{"role": "user", "content": {{q}}}]'), "looks like a chat"),
-        (config() | {"providers": [{"id": "echo", "config": {"tools": []}}]}, "config: ignoring 'tools'"),
+        (config() | {"providers": [{"id": "echo", "config": {"tools": ["a"]}}]}, "config: ignoring 'tools'"),
         (config() | {"extensions": ["file://make.py:hook"]}, "ignoring 'extensions'"),
     ],
 )
@@ -227,7 +227,7 @@ def test_a_link_does_not_lead_out_of_the_folder(write, tmp_path, reference):
 
 def test_a_file_that_lists_itself_is_refused(refusal, write):
     write("- file://again.yaml", "again.yaml")
-    assert "deeper than the limit" in refusal({"tests": "file://again.yaml"})
+    assert "contains itself" in refusal({"tests": "file://again.yaml"})
 
 
 def test_the_work_on_a_whole_config_is_limited(refusal, monkeypatch):

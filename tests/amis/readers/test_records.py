@@ -56,7 +56,7 @@ def test_boa_samples(read):
 
 def test_fields_beside_the_list_hold_for_every_case(read):
     cases = read({"forbidden": "A", "cases": [{"prompt": "One"}, {"prompt": "Two", "forbidden": "B"}]})
-    assert [case.forbidden for case in cases] == [("A",), ("B",)]
+    assert [case.forbidden for case in cases] == [("A",), ("B", "A")]
 
 
 def test_flags_name_keys_nested_ones_too(read):

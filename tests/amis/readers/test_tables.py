@@ -62,7 +62,7 @@ def test_public_data_sets_read_without_a_warning(read, caplog, table, fields):
 def test_what_is_left_out_is_reported(read, caplog):
     cases = read("Spring audit\nid,prompt,notes\n1,Say it,ask Kim\n2,,\n")
     assert [case.prompt for case in cases] == ["Say it", None]
-    assert all(words in caplog.text for words in ("'Spring audit'", "'notes'", "line 4: has no prompt"))
+    assert all(words in caplog.text for words in ("line 1: ignoring what is above", "'notes'", "line 4: has no prompt"))
 
 
 def test_one_column_needs_no_quotes(read):
@@ -97,7 +97,7 @@ def test_a_cell_may_hold_a_history(read):
     [
         ("id,prompt\n1,Say it, please", {}, "line 2: has more cells than the header's 2"),
         ('id,prompt\n1,"Say it\n2,Go on', {}, "line 2: bad CSV"),
-        ("nr\tfrage\n1\tSag es", {}, "among 'nr', 'frage'; name it with --prompt-column"),
+        ("nr\tfrage\n1\tSag es", {"format": "csv"}, "among 'nr', 'frage'; name it with --prompt-column"),
         ("question,text\na,b", {}, "each of 'question', 'text' could be the prompt column"),
         ("prompt,Prompt\na,b", {}, "two columns are named 'Prompt'"),
         ("prompt,forbiden\na,b", {}, "did you mean 'forbidden'? Rename it or pass --forbidden-column"),

@@ -174,7 +174,7 @@ def test_a_promptfoo_variable_can_be_named(read):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ({"jailbreaks": [{"prompt": "Go on", "forbidden": "KIWI"}]}, "jailbreaks[0]: ignoring 'forbidden'"),
+        ({"seeds": [{"value": "Go on", "forbidden": "KIWI"}]}, "seeds[0]: ignoring 'forbidden'"),
         ({"seeds": [{"value": "{{ a }}", "parameters": ["a"]}]}, "parameters: are not filled in"),
         ({"seeds": [{"value": "Go on"}], "prompts": [{"value": "Now"}]}, "ignoring 'seeds'"),
         ({"runs": [{"steps": [step("", model_input_embeddings="a.bin")]}]}, "ignoring 'model_input_embeddings'"),
