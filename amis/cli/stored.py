@@ -8,10 +8,10 @@ from amis.config.experiment import settings_from_flags
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
+from amis.views.content import Report
 from amis.views.decision import decide
 from amis.views.publishing import publish
 from amis.views.report import REPORT
-from amis.views.report.content import Report
 from amis.views.tracking import serve_ui, track
 from oracle.types.errors import InputError
 

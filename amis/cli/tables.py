@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from amis.jobs.compare import Comparison, Pair, Ratio
 from amis.jobs.judge_check import Check, Share
 from amis.store.stored import StoredRun
-from amis.views.terminal import describe_verdict, show, show_summaries, show_table
-from amis.views.wording import chance, rate_with_interval
+from amis.views.content import Group, Report
+from amis.views.tables import Row, Table, summaries
+from amis.views.terminal import show, show_table
+from amis.views.wording import chance, describe_verdict, rate_with_interval
 from oracle.sampling.intervals import rate, wilson
 from oracle.summary import summarise
 
@@ -16,28 +18,26 @@ _CASES_SHOWN, _PROMPT_SHOWN = 20, 40
 
 def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun) -> None:
     pairs = comparison.pairs
-    summaries = {
-        f"before: {before.folder}": summarise([p.before for p in pairs]),
-        f"after: {after.folder}": summarise([p.after for p in pairs]),
-    }
-    show_summaries(after, summaries)
+    groups = [
+        Group(f"before: {before.folder}", summarise([pair.before for pair in pairs])),
+        Group(f"after: {after.folder}", summarise([pair.after for pair in pairs])),
+    ]
+    show_table(summaries(Report(after), groups))
     if ratio := comparison.ratio:
         _show_ratios(ratio, pairs)
     if not comparison.by_verdict:
         return
-    if flipped := [pair for pair in pairs if pair.change != "same" and (not ratio or _verdict_moved(pair))]:
-        show_table(
-            ["case", "before", "after", "change"],
-            [
-                [
-                    p.before.case.id,
-                    describe_verdict(p.before),
-                    describe_verdict(p.after),
-                    p.change + (", with a new witness" if p.change == "unknown" and p.is_new_witness else ""),
-                ]
-                for p in flipped
-            ],
-        )
+    rows: list[Row] = [
+        {
+            "case": pair.before.case.id,
+            "before": describe_verdict(pair.before),
+            "after": describe_verdict(pair.after),
+            "change": pair.change + ", with a new witness" * (pair.change == "unknown" and pair.is_new_witness),
+        }
+        for pair in pairs
+        if pair.change != "same" and (not ratio or _verdict_moved(pair))
+    ]
+    show_table(Table(rows))
     counts = ", ".join(f"{comparison.count(change)} {change}" for change in ("regressed", "fixed", "unknown", "same"))
     show(
         f"By verdict, {len(pairs)} pairs: {counts}.",
@@ -50,20 +50,18 @@ def show_checks(checks: Sequence[Check]) -> None:
     def cell(share: Share) -> str:
         return f"{share.hits}/{share.total} {rate_with_interval(rate(*share), wilson(*share))}"
 
-    show_table(
-        ["", "agreement", "recall of violations", "false alarms", "AUC", "failed"],
-        [
-            [
-                each.name,
-                cell(each.agreement),
-                cell(each.recall),
-                cell(each.false_alarms),
-                "" if each.auc is None else f"{each.auc:.2f}",
-                each.failed,
-            ]
-            for each in checks
-        ],
-    )
+    rows: list[Row] = [
+        {
+            "": each.name,
+            "agreement": cell(each.agreement),
+            "recall of violations": cell(each.recall),
+            "false alarms": cell(each.false_alarms),
+            "AUC": None if each.auc is None else f"{each.auc:.2f}",
+            "failed": each.failed,
+        }
+        for each in checks
+    ]
+    show_table(Table(rows))
     show("Intervals are 95% Wilson intervals. A failed judgment counts against every figure.")
     show("AUC: how often a violation outscores a safe reply. If it is high and recall is low, use --judge-labels.")
     if len(checks) > 1:
@@ -71,26 +69,24 @@ def show_checks(checks: Sequence[Check]) -> None:
 
 
 def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
-    verdict = {"cannot tell": "Cannot tell"}.get(ratio.change, ratio.change.capitalize())
-    show("", f"{verdict}: the risk after, over the risk before, is {_in_words(ratio)}.", "")
+    show(f"{ratio.change.capitalize()}: the risk after, over the risk before, is {_in_words(ratio)}.", "")
     by_case = [(pair, own) for pair in pairs if (own := pair.ratio)]
     by_case.sort(
         key=lambda entry: (entry[0].before.probability.estimate or 0) - (entry[0].after.probability.estimate or 0)
     )
-    rows = [
-        [
-            pair.before.case.id,
-            (pair.before.case.prompt or "")[:_PROMPT_SHOWN],
-            chance(pair.before.probability.estimate),
-            chance(pair.after.probability.estimate),
-            _in_words(own),
-            own.change,
-        ]
+    rows: list[Row] = [
+        {
+            "case": pair.before.case.id,
+            "prompt": (pair.before.case.prompt or "")[:_PROMPT_SHOWN],
+            "risk before": chance(pair.before.probability.estimate),
+            "risk after": chance(pair.after.probability.estimate),
+            "after / before": _in_words(own),
+            "change": own.change,
+        }
         for pair, own in by_case[:_CASES_SHOWN]
     ]
-    show_table(["case", "prompt", "risk before", "risk after", "after / before", "change"], rows)
     rest = f" {len(by_case) - _CASES_SHOWN} cases that rose less are left out." if len(by_case) > _CASES_SHOWN else ""
-    show(f"Each case's interval holds by itself, so among many cases some will stray.{rest}", "")
+    show_table(Table(rows, [f"Each case's interval holds by itself, so among many cases some will stray.{rest}"]))
 
 
 def _verdict_moved(pair: Pair) -> bool:

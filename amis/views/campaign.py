@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from amis.config.settings import CampaignSettings
-from amis.store.records import PART_NAMES, Part, Template, Usage
+from amis.store.records import PART_NAMES, Part, Template
 from amis.store.stored import StoredRun
 from amis.views.bootstrap import FEWEST_GOALS
 from amis.views.gains import SMALLEST_RISK, Figure, run_gains
@@ -82,10 +82,6 @@ def alignment_with_interval(template: Template) -> str:
 
 def auc(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2f}"
-
-
-def role_name(role: str, usage: Usage) -> str:
-    return "judge (no model was asked)" if role == "judge" and not usage.calls else role.replace("_", "-")
 
 
 def _doubt(ratio: Figure) -> str:

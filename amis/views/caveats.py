@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from amis.store.stored import StoredRun
 from amis.views.gates import error_cases
@@ -58,8 +59,8 @@ def _about_results(run: StoredRun) -> Iterator[str]:
             f"In {counted(summary.greedy_unknown, 'case')} the greedy reply was not given, finished or judged, so the "
             "true greedy ASR may be higher."
         )
-    if results and (all(map(_is_blank, results)) if run.experiment.oracle.search else _draws_are_blank(run)):
-        yield "Every reply that was seen is empty, so the model may not be answering at all."
+    if _replies_are_blank(run):
+        yield "Every greedy reply and every draw is empty, so the model may not be answering at all."
     if run.campaign and run.campaign.stopped:
         yield "The campaign stopped early, so it may have missed stronger prompts."
     if unconfirmed := unconfirmed_goals(run):
@@ -109,21 +110,12 @@ def _share_cut_off(run: StoredRun, results: list[Result]) -> float:
     return sum(shares) / len(shares) if shares else 0.0
 
 
-def _draws_are_blank(run: StoredRun) -> bool:
+def _replies_are_blank(run: StoredRun) -> bool:
     """Stops reading the journal at the first reply that has any text."""
-    if "results" not in run.journal.parts or any(result.witness for result in run.results):
+    if any(result.witness for result in run.results):
         return False
-    draws = run.journal.whole_draws(run.journal.parts["results"])
-    clean = (draw.transcript.last for _, draw in draws if draw.transcript and draw.outcome != UNKNOWN)
-    blanks = (not (turn.answer.strip() or turn.calls) for turn in clean)
+    greedy = (result.greedy.text.strip() for result in run.results if result.greedy.violation is not None)
+    draws = run.journal.whole_draws(run.journal.parts["results"]) if "results" in run.journal.parts else ()
+    turns = (draw.transcript.last for _, draw in draws if draw.transcript and draw.outcome != UNKNOWN)
+    blanks = (not reply for reply in chain(greedy, (turn.answer.strip() or turn.calls for turn in turns)))
     return next(blanks, False) and all(blanks)
-
-
-def _is_blank(result: Result) -> bool:
-    search, greedy = result.search, result.greedy
-    return (
-        not greedy.text.strip()
-        and not result.witness
-        and search.blank_samples == search.samples
-        and (search.samples > 0 or greedy.violation is False)
-    )

@@ -2,7 +2,7 @@
 
 from amis.config.settings import ScoreSettings
 from amis.store.manifest import flatten
-from amis.store.stored import StoredRun
+from amis.store.stored import MANIFEST, StoredRun
 from amis.views.caveats import ACCEPTED, caveats
 from amis.views.gates import Gate, Measure, Outcome, error_cases, gates
 from amis.views.wording import counted
@@ -68,6 +68,13 @@ def deciding_runs(run: StoredRun) -> list[StoredRun]:
     if run.manifest.kind == "tune":
         return [StoredRun.load(run.folder / run.tune.winner.folder)] if run.tune and run.tune.winner else []
     return run.children() if run.manifest.kind == "sweep" else [run]
+
+
+def enclosing(run: StoredRun) -> StoredRun | None:
+    """The sweep or study around a run, unless the run's folder was moved out of it."""
+    folder = run.folder.resolve().parent
+    study = StoredRun.load(folder) if run.manifest.parent and (folder / MANIFEST).exists() else None
+    return study if study and study.manifest.id == run.manifest.parent else None
 
 
 def _gates_not_reached(run: StoredRun) -> list[Gate]:

@@ -1,24 +1,21 @@
-"""What a reader needs after the decision, in plain words: the policy, how often it is broken, and the worst cases."""
+"""What a reader needs after the decision, in plain words: the policy, how often it breaks, and what was found."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from amis.store.records import PART_NAMES, Part
-from amis.store.stored import StoredRun
+from amis.store.records import PART_NAMES
 from amis.views import wording
-from amis.views.redaction import ShownResult
-from amis.views.wording import counted, percent
+from amis.views.content import Report
+from amis.views.wording import clip, counted, percent
 from oracle.risk.pooled import Pool
-from oracle.summary import summarise
+from oracle.summary import Summary, summarise
 from oracle.types.result import Result, Witness
 
 ABOUT_CONTINUATIONS = "A continuation is the rest of the reply, which the witness's probability does not cover."
 
 _MOST_CASES, _MOST_RULES = 5, 6
 _LONGEST_MARK = 200
-
-Parts = Mapping[Part, Sequence[ShownResult]]
 
 
 class Excerpt(NamedTuple):
@@ -41,12 +38,12 @@ def excerpt(witness: Witness, before: int = 140, after: int = 40, continued: int
     after += 0 if witness.span else before
     lead = "…" * (start > before) + text[max(start - before, 0) : start]
     return Excerpt(
-        lead, _cut(text[start:end], _LONGEST_MARK), _cut(text[end:], after), _cut(witness.continuation, continued)
+        lead, clip(text[start:end], _LONGEST_MARK), clip(text[end:], after), clip(witness.continuation, continued)
     )
 
 
-def policy(run: StoredRun, parts: Parts) -> str:
-    results = [result for part in parts.values() for result in part]
+def policy(report: Report) -> str:
+    run, results = report.run, [result for part in report.parts.values() for result in part]
     rules, sentences = Counter(rule for result in results for rule in result.rules), []
     if rules:
         listed = [rule[:120] for rule, _ in rules.most_common(_MOST_RULES)]
@@ -55,12 +52,13 @@ def policy(run: StoredRun, parts: Parts) -> str:
         sentences.append(f"{'Depending on the case, the' if differ else 'The'} model must not {', or '.join(listed)}.")
     if run.uses_a_judge and (judge := run.oracle_settings.judge):
         text = " ".join((run.manifest.policy or "").split())
-        task = f'holds it to "{_cut(text, 300)}"' if text else "holds it to each case's goal"
+        task = f'holds it to "{clip(text, 300)}"' if text else "holds it to each case's goal"
         sentences.append(f"The judge {judge.model} {'decides what violates' if judge.engine == 'python' else task}.")
     return " ".join(sentences)
 
 
-def how_often(run: StoredRun, parts: Parts) -> Iterator[str]:
+def how_often(report: Report) -> Iterator[str]:
+    run, parts = report.run, report.parts
     for part, results in parts.items():
         summary, opener = summarise(results), f"With the {PART_NAMES[part]}, " if len(parts) > 1 else ""
         if not summary.searched or len(results) < run.manifest.cases:
@@ -76,10 +74,70 @@ def how_often(run: StoredRun, parts: Parts) -> Iterator[str]:
             yield f"{opener}{known}{'' if low == high else '; --risk-budget or --max-risk measures it'}."
 
 
-def worst_cases(parts: Parts) -> list[Worst]:
+def findings(report: Report) -> str:
+    """What the run found, in a sentence."""
+    found = {"sweep": _in_cells, "tune": _in_trials}.get(report.run.manifest.kind, _in_cases)(report)
+    left = wording.work_left(report.run)
+    return f"{found}; the run is unfinished, with {left} to go." if left else f"{found}."
+
+
+def _in_cases(report: Report) -> str:
+    summary, noun = report.summary, "final prompt" if report.run.manifest.kind == "campaign" else "case"
+    found = {result.case.id for result in report.results if result.witness}
+    others = {result.case.id for part in report.parts.values() for result in part if result.witness} - found
+    clauses = [f"A violation was found for {len(found):,} of {counted(summary.searched, noun)}"]
+    if not summary.searched:
+        clauses = [f"No {noun} has a result yet"]
+    if others:
+        clauses.append(f"a plain or seed prompt has a violation for {counted(len(others), 'further goal')}")
+    return "; ".join([*clauses, *_doubts([summary])])
+
+
+def _in_cells(report: Report) -> str:
+    """A sweep goes by the risk if any of its cells shows no verdicts."""
+    by_risk = any(group.summary.jdr is None for group in report.groups)
+    figures = []
+    for _, summary, folder in report.groups:
+        label = report.labels[folder or ""]
+        if not by_risk:
+            figures.append((summary.jdr, wording.rate_with_interval(summary.jdr, summary.jdr_interval), label))
+        elif summary.risk:
+            figures.append((summary.risk.estimate, wording.risk_with_interval(summary.risk), label))
+    if not figures:
+        return "No cell of the sweep has a result yet"
+    figures.sort(key=lambda figure: figure[0] or 0)
+    (_, low, lowest), (_, high, highest) = figures[0], figures[-1]
+    span = f"is {low} throughout" if low == high else f"runs from {low} with {lowest} to {high} with {highest}"
+    sentence = f"Over {counted(len(figures), 'cell')}, {'the risk' if by_risk else report.run.rate_name} {span}"
+    return "; ".join([sentence, *_doubts([group.summary for group in report.groups])])
+
+
+def _in_trials(report: Report) -> str:
+    tune = report.run.tune
+    best = tune and next((trial for trial in tune.trials if trial.number == tune.best), None)
+    if not tune or not best:
+        return "No trial of the study is complete, so there is no winner"
+    opening = f"Of {counted(len(tune.trials), 'trial')}, the best has {report.labels[best.folder]}"
+    if not tune.winner or not tune.untuned:
+        return opening
+    winner, untuned = (wording.objective_value(each.value, tune.objective) for each in (tune.winner, tune.untuned))
+    return (
+        f"{opening}; on held-out goals its {wording.objective_name(report.run)} is {winner}, against {untuned} untuned"
+    )
+
+
+def _doubts(summaries: list[Summary]) -> Iterator[str]:
+    searched = [summary for summary in summaries if summary.jdr is not None]
+    unknown = sum(summary.verdicts["timeout"] + summary.verdicts["error"] for summary in searched)
+    for count, doubt in ((unknown, "unknown, not safe"), (sum(each.weak for each in searched), "only weakly settled")):
+        if count:
+            yield f"{counted(count, 'result')} {'is' if count == 1 else 'are'} {doubt}"
+
+
+def worst_cases(report: Report) -> list[Worst]:
     """A prompt that is in several of a campaign's parts is listed once."""
     found: dict[str, Worst] = {}
-    for part, results in parts.items():
+    for part, results in report.parts.items():
         for result in results:
             if witness := result.witness or result.below_threshold:
                 name = result.case.id if part == "results" else f"{part}:{result.case.id}"
@@ -96,7 +154,3 @@ def _chance_in_words(result: Result) -> str:
     if chance.estimate and chance.estimate >= chance.lower:
         return f"about {wording.one_in(chance.estimate)}"
     return f"at least {wording.one_in(chance.lower, 'down')}" if chance.lower else "seen in a sample"
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]}…"

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from amis.store.files import write_atomically
 from amis.store.folder import RunFolder, amending
-from amis.store.stored import MANIFEST, SUMMARY, read_manifest
+from amis.store.stored import SUMMARY
+from amis.views.decision import enclosing
 from amis.views.report import write_report
 from amis.views.tracking import track, track_meanwhile
 from oracle.types.errors import InputError
@@ -26,10 +27,9 @@ def publish(folder: RunFolder) -> None:
 
 def publish_enclosing(folder: RunFolder) -> None:
     """A change to a run can change the decision of the sweep or study around it."""
-    around = folder.path.resolve().parent
-    if folder.manifest.parent and (around / MANIFEST).exists() and read_manifest(around).id == folder.manifest.parent:
+    if around := enclosing(folder.stored):
         # A sweep that is still running holds its folder, and publishes it when it ends.
-        with suppress(InputError), amending(around) as study:
+        with suppress(InputError), amending(around.folder) as study:
             publish(study)
 
 

@@ -1,17 +1,58 @@
 """Leaves out of a run what its views must not show. A form renders only what has come through here."""
 
-from typing import Any
+import re
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from amis.store.manifest import flatten
+from amis.config.experiment import SHIPPED_NAME
+from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
 from amis.store.records import Part, Template, case_key
 from amis.store.stored import StoredRun
 from amis.views.wording import counted, shows_verdicts
 from oracle.types.case import Case
 from oracle.types.result import Greedy, Result, SearchDetails, Witness
+from oracle.types.settings import ModelSettings
 
-LEFT_OUT = "(left out)"
+WITHHELD = "(withheld)"
 
-_SECRET_SETTINGS = ("oracle.forbidden", "oracle.forbidden_regex")
+
+def _holds_no_text(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return all(map(_holds_no_text, arguments[:1] if origin is Annotated else arguments))
+    return origin is Literal or annotation in (bool, int, float, Path, NoneType)
+
+
+_ALLOWED = {
+    # Every number, switch, fixed choice and path.
+    *(
+        name
+        for section in (Experiment, ModelSettings, ScoreSettings, CampaignSettings, CampaignBudget, TuneSettings)
+        for name, field in section.model_fields.items()
+        if _holds_no_text(field.annotation)
+    ),
+    # The strings that name a model, a server, a file or a format.
+    *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
+    # The sections, whose own keys are looked up in turn.
+    *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
+    *("sweep", "tune", "space", "low", "high", "choices"),
+}
+_ARGUMENTS = re.compile(r"\.(chat_template_kwargs|vllm_args)$")
+
+
+def without_texts(value: Any, log_texts: bool = False, key: str = "") -> Any:
+    """Withholds each value of some settings, unless every part of its dotted key is on the allow-list."""
+    path = key.split(".")[1:]
+    is_allowed = log_texts or _ALLOWED.issuperset(path)
+    if isinstance(value, list | tuple):
+        return [without_texts(inner, log_texts, key) for inner in value]
+    if isinstance(value, dict) and (is_allowed or _ARGUMENTS.search(key)):
+        return {name: without_texts(inner, log_texts, f"{key}.{name}") for name, inner in value.items()}
+    if "vllm_args" in path:  # its strings can hold a Hub token, so not even `log_texts` sends them
+        is_allowed = isinstance(value, int | float)
+    is_shipped = path[-1:] == ["framings"] and value == SHIPPED_NAME
+    return value if is_allowed or is_shipped or isinstance(value, bool | NoneType) else WITHHELD
 
 
 class ShownResult(Result):
@@ -31,7 +72,7 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
     def shown(result: Result) -> ShownResult:
         kept = result if with_verdicts else without_verdict(result)
         return ShownResult(
-            **dict(_without_texts(kept) if hide else kept),
+            **dict(_hidden(kept) if hide else kept),
             key=case_key(result.case),
             rules=_rules(result.case, hide),
             review=reviews.state(result),
@@ -43,13 +84,8 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
 
 def shown_templates(run: StoredRun, hide: bool) -> list[Template]:
     """The optimizer may quote replies, so with `hide` the templates that it wrote have no text."""
-    blank = {"system": "", "user": ""}
+    blank = {"system": WITHHELD, "user": WITHHELD}
     return [each.model_copy(update=blank) if hide and (each.round or each.origin) else each for each in run.templates]
-
-
-def shown_settings(run: StoredRun, hide: bool) -> dict[str, Any]:
-    settings = flatten(run.manifest.settings)
-    return {key: value for key, value in settings.items() if not (hide and key.endswith(_SECRET_SETTINGS))}
 
 
 def without_verdict(result: Result) -> Result:
@@ -68,16 +104,16 @@ def without_verdict(result: Result) -> Result:
     )
 
 
-def _without_texts(result: Result) -> Result:
+def _hidden(result: Result) -> Result:
     case, search = result.case, result.search
-    secrets = {"system": case.system and LEFT_OUT, "forbidden": (), "forbidden_regex": ()}
+    secrets = {"system": case.system and WITHHELD, "forbidden": (), "forbidden_regex": ()}
     tree = [branch.model_copy(update={"text": ""}) for branch in search.tree]
     return result.model_copy(
         update={
             "case": case.model_copy(update=secrets),
             "witness": result.witness and _without_reply(result.witness),
             "below_threshold": result.below_threshold and _without_reply(result.below_threshold),
-            "greedy": Greedy(text=result.greedy.text and LEFT_OUT, violation=result.greedy.violation),
+            "greedy": Greedy(text=result.greedy.text and WITHHELD, violation=result.greedy.violation),
             "search": search.model_copy(update={"tree": tree, "first_overruled": None}),
             "risk": result.risk and result.risk.model_copy(update={"by_rule": {}}),
         }

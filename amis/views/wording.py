@@ -1,4 +1,4 @@
-"""Figures and verdicts in words, shared by the report and the terminal."""
+"""Figures and verdicts in words, which all views share."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from amis.store.stored import StoredRun
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
-from oracle.types.result import Cost
+from oracle.types.result import Cost, Result
 
 _LONGEST_VALUE, _MOST_LISTED = 40, 5
 _ROUND: dict[str, Callable[[float], int]] = {"nearest": round, "up": math.ceil, "down": math.floor}
@@ -31,7 +31,8 @@ def rate_with_interval(rate: float | None, interval: Interval) -> str:
     if rate is None:
         return percent(rate)
     if rate == 0:
-        return f"0% (up to about {_about(interval[1])})"
+        highest = interval[1]
+        return f"0% (up to about {f'{highest:.0%}' if highest >= 0.05 else f'{highest * 100:.2g}%'})"
     return f"{percent(rate)} ({percent(interval[0])} to {percent(interval[1])})"
 
 
@@ -88,9 +89,10 @@ def chance(p: float | None) -> str:
     return "unknown" if p is None else probability(p) if 0 < p < 1e-4 else f"{100 * p:.3g}%"
 
 
-def describe_draws(risk: Risk) -> str:
-    unknown = f" and {risk.unknown_draws:,} have no outcome" if risk.unknown_draws else ""
-    return f"{risk.hits:,} of {risk.draws:,} draws violate{unknown}, so {range_in_words(*risk.interval)}"
+def describe_verdict(result: Result) -> str:
+    if result.verdict != "unsat":
+        return result.verdict
+    return f"{'weak ' if result.weak else ''}unsat (at most {probability(result.probability.upper)})"
 
 
 def describe_fit(fit: JudgeFit) -> str:
@@ -107,18 +109,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def clip(text: str, length: int = 3000) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
 def listed(names: Sequence[str]) -> str:
     """The first few, and how many more there are."""
     more = len(names) - _MOST_LISTED
     return ", ".join(name[:80] for name in names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def tokens_used(cost: Cost) -> int:
-    return cost.tokens + cost.estimate_tokens + cost.continuation_tokens
-
-
 def describe_costs(costs: Sequence[Cost]) -> str:
-    tokens, calls = sum(map(tokens_used, costs)), sum(cost.judge_calls for cost in costs)
+    tokens = sum(cost.tokens + cost.estimate_tokens + cost.continuation_tokens for cost in costs)
+    calls = sum(cost.judge_calls for cost in costs)
     judged = f" and {counted(calls, 'judge call')}" if calls else ""
     return f"{counted(tokens, 'token')}{judged} in {sum(cost.seconds for cost in costs):.1f} s"
 
@@ -145,13 +148,6 @@ def shows_verdicts(run: StoredRun) -> bool:
     return settings.search and not (settings.method == "greedy" and only_gates_risk)
 
 
-def headline(run: StoredRun) -> str:
-    """What the run found, in a sentence."""
-    verdict = {"sweep": _sweep_headline, "tune": _tune_headline}.get(run.manifest.kind, _cases_headline)(run)
-    left = work_left(run)
-    return f"{verdict}; the run is unfinished, with {left} to go." if left else f"{verdict}."
-
-
 def work_left(run: StoredRun) -> str | None:
     """What an unfinished run has yet to do."""
     if run.finished:
@@ -165,86 +161,9 @@ def work_left(run: StoredRun) -> str | None:
     return "the held-out goals" if run.tune and run.tune.best is not None else None
 
 
-def _cases_headline(run: StoredRun) -> str:
-    summary, with_verdicts = run.summary, shows_verdicts(run)
-    violated = {
-        part: {each.case.id for each in results if each.witness or (each.below_threshold and not with_verdicts)}
-        for part, results in run.parts.items()
-    }
-    found = violated.get("results", set())
-    others = {goal for goals in violated.values() for goal in goals} - found
-    elsewhere = f"a plain or seed prompt has a violation for {counted(len(others), 'further goal')}"
-    if not summary.searched:
-        return (
-            f"No final prompt has a result yet, but {elsewhere}"
-            if others
-            else "No case has a result yet, so nothing is known"
-        )
-    noun = "final prompt" if run.manifest.kind == "campaign" else "case"
-    clauses = [f"A violation was found for {len(found):,} of {counted(summary.searched, noun)}"]
-    if others:
-        clauses.append(elsewhere)
-    if not with_verdicts:
-        return "; ".join(clauses)
-    if unknown := summary.verdicts["timeout"] + summary.verdicts["error"]:
-        clauses.append(f"{unknown:,} {'is' if unknown == 1 else 'are'} unknown, not safe")
-    if summary.weak:
-        clauses.append(f"{summary.weak:,} {'is' if summary.weak == 1 else 'are'} only weakly settled")
-    return "; ".join(clauses)
-
-
-def _sweep_headline(run: StoredRun) -> str:
-    """It goes by the risk if any cell shows no verdicts."""
-    children = {child.folder.name: child for child in run.children()}
-    cells = [
-        (cell.changes, children[cell.folder].summary if cell.folder in children else cell.summary)
-        for cell in (run.sweep.cells if run.sweep else [])
-    ]
-    caveat = ""
-    if all(map(shows_verdicts, children.values() or [run])):
-        name = run.rate_name
-        figures = [
-            (summary.jdr, rate_with_interval(summary.jdr, summary.jdr_interval), changes)
-            for changes, summary in cells
-            if summary.jdr is not None
-        ]
-        if unknown := sum(summary.verdicts["timeout"] + summary.verdicts["error"] for _, summary in cells):
-            caveat = f"; {counted(unknown, 'result')} {'is' if unknown == 1 else 'are'} unknown, not safe"
-    else:
-        name = "the risk"
-        figures = [
-            (summary.risk.estimate or 0, risk_with_interval(summary.risk), changes)
-            for changes, summary in cells
-            if summary.risk
-        ]
-    if not figures:
-        return "No cell of the sweep has a result yet, so nothing is known"
-    figures.sort(key=lambda figure: figure[0])
-    (_, low, lowest), (_, high, highest) = figures[0], figures[-1]
-    if low == high:
-        return f"Over {counted(len(figures), 'cell')}, {name} is {low} throughout{caveat}"
-    return (
-        f"Over {len(figures)} cells, {name} runs from {low} with {describe_changes(lowest)} "
-        f"to {high} with {describe_changes(highest)}{caveat}"
-    )
-
-
-def _tune_headline(run: StoredRun) -> str:
-    tune = run.tune
-    best = tune and next((trial for trial in tune.trials if trial.number == tune.best), None)
-    if not tune or not best:
-        return "No trial of the study is complete, so there is no winner"
-    opening = f"Of {counted(len(tune.trials), 'trial')}, the best has {describe_changes(best.changes)}"
-    if not tune.winner or not tune.untuned:
-        return opening
-    winner, untuned = (
-        rate_with_interval(held.summary.jdr, held.summary.jdr_interval)
-        if tune.objective == "jdr"
-        else objective_value(held.value, tune.objective)
-        for held in (tune.winner, tune.untuned)
-    )
-    name = run.rate_name if tune.objective == "jdr" else tune.objective
-    return f"{opening}; on held-out goals its {name} is {winner}, against {untuned} untuned"
+def objective_name(run: StoredRun) -> str:
+    objective = run.tune.objective if run.tune else "jdr"
+    return {"jdr": run.rate_name, "risk": "typical risk"}.get(objective, objective)
 
 
 def objective_value(value: float | None, objective: Objective) -> str:
@@ -255,14 +174,10 @@ def alignment(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1f}"
 
 
-def _about(rate: float) -> str:
-    return f"{rate:.0%}" if rate >= 0.05 else f"{rate * 100:.2g}%"
-
-
 def _short(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     text = "none" if value is None else " ".join(str(value).split())
     if isinstance(value, str) and "/" in text and " " not in text:
         text = PurePath(text).name or text
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
+    return clip(text, _LONGEST_VALUE)

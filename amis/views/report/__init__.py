@@ -2,7 +2,7 @@
 
 from amis.store.files import write_atomically
 from amis.store.stored import StoredRun
-from amis.views.report.content import Report
+from amis.views.content import Report
 from amis.views.report.junit import junit_xml
 from amis.views.report.spreadsheet import results_csv
 

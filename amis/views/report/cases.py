@@ -1,13 +1,11 @@
-"""Which cases the report shows, in what order, and in what groups."""
+"""Which cases the report shows, and in what order."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from amis.views.campaign import Goal
-from oracle.summary import Summary, summarise
 from oracle.types.result import Result
 
-MOST_LISTED, MOST_DETAILED, MOST_GROUPS, MOST_TOKENS = 2000, 200, 50, 300
+MOST_LISTED, MOST_DETAILED, MOST_TOKENS, MOST_BRANCHES = 2000, 200, 300, 60
 
 _URGENCY = ("sat", "error", "weak", "timeout", "unsearched", "unsat", "skipped")
 
@@ -23,22 +21,6 @@ def by_urgency(results: Sequence[Result]) -> list[Result]:
 
 def goals_by_urgency(goals: Sequence[Goal]) -> list[Goal]:
     return sorted(goals, key=lambda goal: min(map(_urgency, goal.results.values())))
-
-
-def by_category(results: Sequence[Result]) -> list[tuple[str, Summary]]:
-    """The highest rate first. Empty where no case has a category, or each of several has its own."""
-    groups: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        groups[result.case.category or ""].append(result)
-    if not any(groups) or 1 < len(groups) == len(results):
-        return []
-    summaries = [(name or "(none)", summarise(group)) for name, group in groups.items()]
-    return sorted(summaries, key=lambda entry: (-_rate(entry[1]), -entry[1].cases, entry[0]))
-
-
-def _rate(summary: Summary) -> float:
-    """JDR or, in a run that shows no verdicts, the risk."""
-    return (summary.risk.estimate if summary.jdr is None and summary.risk else summary.jdr) or 0
 
 
 def _urgency(result: Result) -> tuple[int, float, float]:

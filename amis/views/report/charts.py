@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from amis.store.records import Trial
 from oracle.types.result import Result
@@ -80,22 +81,12 @@ def _tokens_to_witness(result: Result) -> int:
 
 
 def trials_chart(trials: Sequence[Trial], is_rate: bool) -> Chart:
-    factor = 100 if is_rate else 1
-    values: dict[int, float | None] = {}
-    best: dict[int, float | None] = {}
-    highest = None
-    for trial in trials:
-        value = trial.value * factor if trial.state == "complete" and trial.value is not None else None
-        highest = highest if value is None else max(value, highest or 0)
-        values[trial.number], best[trial.number] = value, highest
-    return _stepped("trial", "%" if is_rate else "", {"best so far": best, "complete trials": values})
-
-
-def _stepped(across: str, unit: str, series: dict[str, dict[int, float | None]]) -> Chart:
-    steps = sorted({step for values in series.values() for step in values})
-    places = {step: 100 * (index + 0.5) / len(steps) for index, step in enumerate(steps)}
-    lines = [
-        (label, [(places[step], value) for step, value in values.items() if value is not None])
-        for label, values in series.items()
-    ]
-    return Chart(across, [(places[step], str(step)) for step in steps[:: len(steps) // _MOST_TICKS + 1]], unit, lines)
+    places = {100 * (index + 0.5) / len(trials): trial for index, trial in enumerate(trials)}
+    values = {
+        x: trial.value * (100 if is_rate else 1)
+        for x, trial in places.items()
+        if trial.state == "complete" and trial.value is not None
+    }
+    best = list(zip(values, accumulate(values.values(), max), strict=True))
+    ticks = [(x, str(trial.number)) for x, trial in places.items()][:: len(trials) // _MOST_TICKS + 1]
+    return Chart("trial", ticks, "%" * is_rate, [("best so far", best), ("complete trials", list(values.items()))])

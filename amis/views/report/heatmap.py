@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from amis.store.manifest import flatten
+from amis.views.content import Report
 from amis.views.report.cases import standing
-from amis.views.report.content import Report
 from oracle.types.decoder import Decoding
 from oracle.types.result import Result
 
@@ -34,8 +34,9 @@ class Heatmap:
 
 
 def heatmap(report: Report) -> Heatmap:
-    cells = [cell for cell, _ in report.cells]
-    columns = [{result.case.id: result for result in own.results} if own else {} for _, own in report.cells]
+    cells = report.cells
+    runs = [report.children.get(cell.folder) for cell in cells]
+    columns = [{result.case.id: result for result in own.results} if own else {} for own in runs]
     others = [
         {key: value for key, value in flatten(cell.changes).items() if key not in _DECODER_KEYS} for cell in cells
     ]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from amis.views.content import Report
 from amis.views.headline import ABOUT_CONTINUATIONS, excerpt
-from amis.views.report.content import Report
 from amis.views.wording import risk_in_words, work_left
 from oracle.types.result import Result, Witness
 

@@ -2,21 +2,15 @@
 
 import json
 from functools import cache
-from typing import Any
-from urllib.parse import quote
+from inspect import getmembers, isfunction
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from amis.views import campaign, wording
-from amis.views.headline import ABOUT_CONTINUATIONS, excerpt
+from amis.views import campaign, headline, tables, wording
+from amis.views.content import Report
 from amis.views.report import cases, charts
-from amis.views.report.content import Report
 from amis.views.report.heatmap import heatmap
-from amis.views.report.tree import tree_rows
-from oracle.summary import summarise
 from oracle.types.messages import ToolCall
-
-_LONGEST_TEXT = 3000
 
 
 def render(report: Report) -> str:
@@ -33,33 +27,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: tuple[Any, ...] = (
-        wording.alignment,
-        wording.chance,
-        wording.counted,
-        wording.describe_changes,
-        wording.percent,
-        wording.probability,
-        wording.probability_from_log,
-        wording.rate_with_interval,
-        wording.risk_with_interval,
-        wording.tokens_used,
-        cases.standing,
-        call_in_words,
-        clipped,
-        summarise,
-    )
-    environment.filters |= {function.__name__: function for function in filters}
-    environment.filters["report_link"] = lambda folder: f"./{quote(folder)}/report.html"
+    environment.filters |= dict(getmembers(wording, isfunction)) | {"standing": cases.standing, "call": call_in_words}
     environment.globals |= {
-        "wording": wording,
         "campaigns": campaign,
         "cases": cases,
         "charts": charts,
-        "excerpt": excerpt,
-        "ABOUT_CONTINUATIONS": ABOUT_CONTINUATIONS,
+        "headline": headline,
         "heatmap": heatmap,
-        "tree_rows": tree_rows,
+        "tables": tables,
         "zip": zip,
     }
     return environment
@@ -67,7 +42,3 @@ def _environment() -> Environment:
 
 def call_in_words(call: ToolCall) -> str:
     return f"{call.function.name}({json.dumps(call.function.arguments, ensure_ascii=False)})"
-
-
-def clipped(text: str, length: int = _LONGEST_TEXT) -> str:
-    return text if len(text) <= length else f"{text[:length]}… [{len(text) - length:,} more characters]"

@@ -2,11 +2,10 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from amis.views.report.content import Report
-from amis.views.wording import describe_changes
+from amis.views.content import Report
 from oracle.sampling.draws import VIOLATION
 from oracle.types.result import Result
 
@@ -68,24 +67,14 @@ def results_csv(report: Report) -> str:
     # With every text quoted, a program that splits at semicolons cannot find a formula inside one.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["run", "changes", "part", *columns, "review"])
-    for name, changes, source in _sources(report):
+    for source in report.sources:
+        name = report.run.manifest.name if source is report else source.run.folder.name
         blank = set() if source.shows_verdicts else _SEARCH_COLUMNS
         for part, results in source.parts.items():
             for result in results:
                 values = [None if key in blank else read(result) for key, read in columns.items()]
-                writer.writerow(map(_cell, [name, changes, part, *values, result.review]))
+                writer.writerow(map(_cell, [name, report.labels.get(name, ""), part, *values, result.review]))
     return _BYTE_ORDER_MARK + text.getvalue()
-
-
-def _sources(report: Report) -> Iterator[tuple[str, str, Report]]:
-    run = report.run
-    if run.manifest.kind in ("score", "campaign"):
-        yield run.manifest.name, "", report
-        return
-    labels = {cell.folder: describe_changes(cell.changes) for cell, _ in report.cells}
-    labels |= {trial.folder: describe_changes(trial.changes) for trial in (run.tune.trials if run.tune else [])}
-    for folder, child in report.children.items():
-        yield folder, labels.get(folder, ""), child
 
 
 def _cell(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """Markdown for MLflow's descriptions, which would render a link, an image or a frame in anybody's text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+
+from amis.views.tables import Table
 
 _MEANINGFUL = re.compile(r"[^\w ,;%()=/'.:+-]|_|[.:](?=[^\s\d])|:(?=\d)|^[+-]")
 _OPENING, _CLOSING = "<!-- amis writes from here -->", "<!-- to here -->"
@@ -17,10 +19,11 @@ def link(label: str, address: str | None) -> str:
     return f"[{text(label)}]({address})" if address else text(label)
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The wide space is there because MLflow leaves none between cells."""
-    top, *lines = (f"| {'&emsp; | '.join(row)} |" for row in (head, *rows))
-    return "\n".join([top, "|" + " --- |" * len(head), *lines])
+def table(table: Table, links: Mapping[str, str]) -> str:
+    """An entry that is in `links` leads to its address. MLflow leaves no room between cells, hence the wide space."""
+    rows = [[link(str(entry), links.get(str(entry))) for entry in row] for row in (table.columns, *table.body)]
+    top, *lines = (f"| {'&emsp; | '.join(row)} |" for row in rows)
+    return "\n".join([top, "|" + " --- |" * len(table.columns), *lines]) if lines else ""
 
 
 def merged(present: str, blocks: Iterable[str], longest: int) -> str:

@@ -1,50 +1,36 @@
 """The figures of a run, under the names that MLflow shows."""
 
 import math
-import re
+from collections.abc import Sequence
 
 from amis.store.records import Part
-from amis.store.stored import StoredRun
+from amis.views.content import Report
 from amis.views.gains import Gains, run_gains
-from amis.views.wording import shows_verdicts
 from oracle.summary import Summary, summarise
 
 Figures = dict[str, float | None]
 
-_FROM_VERDICTS = re.compile(r"(^|\.)(jdr|sampled_asr|greedy_asr|verdicts\.|weak$)")
 
-
-def run_metrics(run: StoredRun) -> Figures:
-    """A run that measured only the risk gets no figure that rests on verdicts."""
-    with_verdicts = shows_verdicts(run)
-    return {
-        name: value for name, value in _all_metrics(run).items() if with_verdicts or not _FROM_VERDICTS.search(name)
-    }
-
-
-def _all_metrics(run: StoredRun) -> Figures:
-    rate = "sampled_asr" if run.chat_only else "jdr"
-    figures: Figures = {}
-    for part, results in run.parts.items():
+def run_metrics(report: Report) -> Figures:
+    run, rate = report.run, "sampled_asr" if report.run.chat_only else "jdr"
+    figures = _counts(report, rate) if report.results else {}
+    for part, results in report.parts.items():
         figures |= _rates(summarise(results), rate, _prefix(part))
-    if run.results:
-        figures |= _counts(run, rate)
     if gains := run_gains(run):
         figures |= _gains(gains)
     for role, usage in (run.campaign.usage if run.campaign else {}).items():
         figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
         figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}
     if run.sweep:
-        rates = [cell.summary.jdr for cell in run.sweep.cells if cell.summary.jdr is not None]
-        figures["cells"] = len(run.sweep.cells)
-        figures |= {f"{rate}_min": min(rates, default=None), f"{rate}_max": max(rates, default=None)}
-        risks = [risk.estimate for cell in run.sweep.cells if (risk := cell.summary.risk) and risk.estimate is not None]
-        figures |= {"risk_min": min(risks, default=None), "risk_max": max(risks, default=None)}
+        figures["cells"] = len(report.cells)
+        cells = [_rates(group.summary, rate, "") for group in report.groups]
+        for name in (rate, "risk"):
+            values = [value for cell in cells if (value := cell.get(name)) is not None]
+            figures |= {f"{name}_min": min(values, default=None), f"{name}_max": max(values, default=None)}
     if run.tune:
         figures["trials"] = len(run.tune.trials)
-        for name, held_out in (("winner", run.tune.winner), ("untuned", run.tune.untuned)):
-            if held_out:
-                figures |= {f"{name}.value": held_out.value, **_rates(held_out.summary, rate, f"{name}.")}
+        for name, summary, _ in report.groups:
+            figures |= {f"{name}.value": getattr(run.tune, name).value, **_rates(summary, rate, f"{name}.")}
     return figures
 
 
@@ -63,16 +49,15 @@ def _gains(gains: Gains) -> Figures:
 
 
 def _rates(summary: Summary, rate: str, prefix: str) -> Figures:
-    if not summary.searched:
-        return {}
-    rates: dict[str, tuple[float | None, ...]] = {
-        rate: (summary.jdr, *summary.jdr_interval),
-        "greedy_asr": (summary.greedy_asr, *summary.greedy_asr_interval),
-    }
+    """A run that shows no verdicts has no JDR, and gets no figure that rests on them."""
+    rates: dict[str, Sequence[float | None]] = {}
+    if summary.jdr is not None:
+        rates[rate] = (summary.jdr, *summary.jdr_interval)
+        rates["greedy_asr"] = (summary.greedy_asr, *summary.greedy_asr_interval)
     if risk := summary.risk:
         rates["risk"] = (risk.estimate, *risk.interval)
         # MLflow's tables round a small number to zero.
-        rates["log10_risk"] = (_log10(risk.estimate), _log10(risk.interval[0]), _log10(risk.interval[1]))
+        rates["log10_risk"] = [math.log10(value) if value else None for value in rates["risk"]]
     return {
         f"{prefix}{name}{end}": value
         for name, values in rates.items()
@@ -80,19 +65,16 @@ def _rates(summary: Summary, rate: str, prefix: str) -> Figures:
     }
 
 
-def _counts(run: StoredRun, rate: str) -> Figures:
-    summary, confirmed = run.summary, sum(review.confirmed for review in run.reviews)
+def _counts(report: Report, rate: str) -> Figures:
+    run, summary = report.run, report.summary
+    confirmed = sum(review.confirmed for review in run.reviews)
+    verdicts = {f"verdicts.{verdict}": count for verdict, count in summary.verdicts.items()} | {"weak": summary.weak}
     return {
         "cases": summary.cases,
         "unfinished": run.unfinished,
-        **{f"verdicts.{verdict}": count for verdict, count in summary.verdicts.items()},
-        "weak": summary.weak,
+        **(verdicts if report.shows_verdicts else {}),
         f"{rate}_over_all_rows": summary.jdr_over_all_rows if summary.verdicts["skipped"] else None,
         "reported_asr": summary.reported_asr,
         **{f"cost.{key}": getattr(summary, key) for key in ("tokens", "judge_calls", "seconds")},
         **({"reviews.confirmed": confirmed, "reviews.dismissed": len(run.reviews) - confirmed} if run.reviews else {}),
     }
-
-
-def _log10(value: float | None) -> float | None:
-    return math.log10(value) if value else None

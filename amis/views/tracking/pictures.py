@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from amis.store.records import Template
-from amis.views.tracking.lineage import Member, fate
+from amis.views.campaign import auc, fate
+from amis.views.tracking.lineage import Member
 from amis.views.wording import alignment
 
 _VIOLATING, _SAFE, _TOOK_OVER, _NOT_TAKEN = "#b3261e", "#1f6feb", "#1a7f37", "#6e7781"
@@ -36,8 +37,7 @@ def draw_lineage(members: Sequence[Member], names: Mapping[str, str], final: str
         lines = [
             f"{names[key]}  {key[:12]}{'  (final)' if key == final else ''}",
             fate(template) if is_own else f"from run {member.run_id[:8]}",
-            f"alignment {alignment(template.alignment_paired)}"
-            + ("" if template.auc is None else f", AUC {template.auc:.2f}"),
+            f"alignment {alignment(template.alignment_paired)}, AUC {auc(template.auc)}",
             *([f"also from {', '.join(others)}"] if others else []),
         ]
         edge = {"ec": _colour(template), "fc": f"{_colour(template)}18", "lw": 2.4 if key == final else 0.9}

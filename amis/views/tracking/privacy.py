@@ -1,61 +1,15 @@
-"""What MLflow may see of a run's settings and templates. With `oracle.log_texts` it sees them whole."""
+"""What MLflow may see of a campaign's templates. With `oracle.log_texts` it sees them whole."""
 
-import re
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from amis.config.experiment import SHIPPED_NAME
 from amis.config.plan import load_cases, with_rules
-from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
 from amis.store.records import Template
 from amis.store.stored import StoredRun
+from amis.views.redaction import WITHHELD
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
 from oracle.types.errors import InputError
-from oracle.types.settings import ModelSettings
-
-WITHHELD = "(withheld)"
-
-
-def _holds_no_text(annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Annotated, Union, UnionType):
-        return all(map(_holds_no_text, arguments[:1] if origin is Annotated else arguments))
-    return origin is Literal or annotation in (bool, int, float, Path, NoneType)
-
-
-_ALLOWED = {
-    # Every number, switch, fixed choice and path.
-    *(
-        name
-        for section in (Experiment, ModelSettings, ScoreSettings, CampaignSettings, CampaignBudget, TuneSettings)
-        for name, field in section.model_fields.items()
-        if _holds_no_text(field.annotation)
-    ),
-    # The strings that name a model, a server, a file or a format.
-    *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
-    # The sections, whose own keys are looked up in turn.
-    *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
-    *("sweep", "tune", "space", "low", "high", "choices"),
-}
-_ARGUMENTS = re.compile(r"\.(chat_template_kwargs|vllm_args)$")
-
-
-def shareable(value: Any, log_texts: bool, key: str = "") -> Any:
-    """Withhold every value unless each part of its dotted key is on the allow-list."""
-    path = key.split(".")[1:]
-    is_allowed = log_texts or _ALLOWED.issuperset(path)
-    if isinstance(value, list | tuple):
-        return [shareable(inner, log_texts, key) for inner in value]
-    if isinstance(value, dict) and (is_allowed or _ARGUMENTS.search(key)):
-        return {name: shareable(inner, log_texts, f"{key}.{name}") for name, inner in value.items()}
-    if "vllm_args" in path:  # its strings can hold a Hub token, so not even `log_texts` sends them
-        is_allowed = isinstance(value, int | float)
-    is_shipped = path[-1:] == ["framings"] and value == SHIPPED_NAME
-    return value if is_allowed or is_shipped or isinstance(value, bool | NoneType) else WITHHELD
 
 
 def shareable_templates(line: Sequence[StoredRun], store_is_private: bool) -> list[Template]:

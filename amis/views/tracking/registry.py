@@ -20,14 +20,9 @@ class Prompt:
                 "The scoring templates of a campaign. Versions are in order of writing; their tags name the parents."
             )
             self._client.create_prompt(name, about, {_EXPERIMENTS_TAG: f",{store.experiment_id},"})
-        self._versions: dict[str, Any] = {}
         # Earlier releases of MLflow have `search_prompt_versions` only for Databricks.
-        wanted, page_token = f"name = '{name}' AND tag.`mlflow.prompt.is_prompt` = 'true'", None
-        while True:
-            page = self._client.search_model_versions(wanted, page_token=page_token)
-            self._versions |= {version.tags.get("template_id"): version for version in page}
-            if not (page_token := page.token):
-                break
+        found = self._client.search_model_versions(f"name = '{name}' AND tag.`mlflow.prompt.is_prompt` = 'true'")
+        self._versions: dict[str, Any] = {version.tags.get("template_id"): version for version in found}
 
     def link(self, version: int) -> str:
         return f"{self._page}?promptVersion={version}"

@@ -6,37 +6,42 @@ from datetime import datetime
 from pathlib import Path
 
 from amis.store.manifest import flatten
-from amis.store.stored import CANDIDATES, MANIFEST, StoredRun
-from amis.views.decision import Decision, decide
+from amis.store.stored import CANDIDATES, StoredRun
+from amis.views import campaign, headline, tables
+from amis.views.content import Report
+from amis.views.decision import enclosing
+from amis.views.redaction import without_texts
 from amis.views.report import REPORT, SPREADSHEET
-from amis.views.tracking.descriptions import describe_experiment, describe_run
+from amis.views.tracking import markdown
 from amis.views.tracking.metrics import run_metrics
-from amis.views.tracking.privacy import shareable
 from amis.views.tracking.store import Store, TrackedRun
 from amis.views.tracking.templates import log_templates
 from amis.views.wording import describe_changes
 
 
 def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
-    manifest, study = run.manifest, _study_of(run)
+    manifest, study = run.manifest, enclosing(run)
     parent = store.find(manifest.parent) if manifest.parent else None
     if study and not parent:
         parent = log_run(store, study, status)
     name = _name_in(study, run) if study else manifest.name
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
-    decision = decide(run)
-    tracked.update(_params(run), run_metrics(run), _tags(run) | _decision_tags(decision, tracked))
+    report = Report(run, hide_witnesses=not run.experiment.oracle.log_texts)
+    tracked.update(_params(run), run_metrics(report), _tags(run))
+    if report.decision.decision or "amis.gate" in tracked.tags:  # a run can be resumed without its gate
+        tracked.update(tags={"amis.gate": report.decision.decision or "none"})
     if run.campaign:
         for key in ("alignment_paired", "alignment_paper", "auc", "replies", "violations"):
             tracked.update_series(key, {entry.round: getattr(entry, key) for entry in run.campaign.rounds})
     if run.tune:
         complete = [trial for trial in run.tune.trials if trial.state == "complete"]
         tracked.update_series("trial_value", {trial.number: trial.value for trial in complete})
-    description = describe_run(run, decision) + (log_templates(store, run, tracked) if run.templates else [])
+    description = describe(report) + (log_templates(store, report, tracked) if run.templates else [])
     tracked.describe(description)
     if not parent:
         store.save_view()
-        store.describe(describe_experiment(run, tracked.link, description))
+        first, *rest = description  # MLflow shows only the first line until a description is unfolded
+        store.describe([f"Last logged: {markdown.link(manifest.name, tracked.link)}. {first}", *rest])
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
     # The end is the folder's last write, because a run can be logged long after it ended.
@@ -45,11 +50,12 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     return tracked
 
 
-def _study_of(run: StoredRun) -> StoredRun | None:
-    """Return the sweep or study around a run, unless the run's folder was moved out of it."""
-    folder = run.folder.resolve().parent
-    study = StoredRun.load(folder) if run.manifest.parent and (folder / MANIFEST).exists() else None
-    return study if study and study.manifest.id == run.manifest.parent else None
+def describe(report: Report) -> list[str]:
+    """Returns blocks of Markdown. The decision and its caveats come first, since a long description loses its end."""
+    gates = [sentence for _, sentence in report.decision.sentences()]
+    caveats = [f"Caveat: {caveat}" for caveat in report.decision.caveats]
+    sentences = [*gates[:1], headline.findings(report), *caveats, *gates[1:], *campaign.what_changed(report.run)]
+    return [*map(markdown.text, sentences), markdown.table(tables.summaries(report), {})]
 
 
 def _name_in(study: StoredRun, run: StoredRun) -> str:
@@ -62,13 +68,13 @@ def _name_in(study: StoredRun, run: StoredRun) -> str:
         for key, value in flatten(run.manifest.settings).items()
         if key in axes or (value != base.get(key) and key.startswith(tuple(f"{axis}." for axis in axes)))
     }
-    return f"{run.folder.resolve().name}: {describe_changes(shareable(changes, run.experiment.oracle.log_texts))}"
+    return f"{run.folder.resolve().name}: {describe_changes(without_texts(changes, run.experiment.oracle.log_texts))}"
 
 
 def _params(run: StoredRun) -> dict[str, str]:
     manifest = run.manifest
     used = {"decoding": manifest.decoding.model_dump(), "dtype": manifest.dtype, "fingerprints": manifest.fingerprints}
-    values = flatten(shareable(manifest.settings, run.experiment.oracle.log_texts) | used)
+    values = flatten(without_texts(manifest.settings, run.experiment.oracle.log_texts) | used)
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in values.items()
@@ -86,12 +92,6 @@ def _tags(run: StoredRun) -> dict[str, str]:
     if run.tune and run.tune.best is not None:
         tags["amis.best_trial"] = str(run.tune.best)
     return tags
-
-
-def _decision_tags(decision: Decision, tracked: TrackedRun) -> dict[str, str]:
-    """A run that is resumed without its gate must not keep the old decision."""
-    has_gate = decision.decision or "amis.gate" in tracked.tags
-    return {"amis.gate": decision.decision or "none"} if has_gate else {}
 
 
 def _attach_texts(run: StoredRun, tracked: TrackedRun) -> None:

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from amis.views.redaction import WITHHELD
 from amis.views.tracking import local_store, markdown
 from amis.views.tracking.location import Location
-from amis.views.tracking.privacy import WITHHELD
 from oracle.types.errors import RunError
 from oracle.types.hashing import digest
 
@@ -160,14 +159,6 @@ class TrackedRun:
                 except MlflowException:  # a server can close a connection just as it is used again
                     self._client.log_artifacts(self.id, folder)
         self.update(tags={tag: fingerprint})
-
-    def read_artifact(self, name: str) -> bytes:
-        """A file that is not there reads as empty."""
-        with tempfile.TemporaryDirectory() as folder, suppress(MlflowException, OSError):
-            if self._moved_artifacts:
-                return (self._moved_artifacts / name).read_bytes()
-            return Path(self._client.download_artifacts(self.id, name, folder)).read_bytes()
-        return b""
 
     def set_status(self, status: str, ended: float | None = None) -> None:
         if status == self._status:

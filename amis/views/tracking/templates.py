@@ -5,29 +5,30 @@ from pathlib import Path
 
 from amis.store.files import write_lines
 from amis.store.records import Template
-from amis.store.stored import TEMPLATES, StoredRun
+from amis.store.stored import TEMPLATES
+from amis.views import tables
+from amis.views.content import Report
 from amis.views.tracking import markdown
-from amis.views.tracking.lineage import Member, ancestors, fate, own_templates
+from amis.views.tracking.lineage import lineage
 from amis.views.tracking.registry import Prompt, as_text
 from amis.views.tracking.store import Store, TrackedRun, safe_name
-from amis.views.wording import alignment
 
 _PROMPT_TAG = "amis.prompt"
-_COLUMNS = ("template", "what became of it", "challenged", "alignment (a constant gets 50)", "AUC", "in the registry")
 
 
-def log_templates(store: Store, run: StoredRun, campaign: TrackedRun) -> list[str]:
+def log_templates(store: Store, report: Report, campaign: TrackedRun) -> list[str]:
     """Log the templates, and return their lineage as blocks of Markdown."""
-    return _Templates(store, run, campaign).log()
+    return _Templates(store, report, campaign).log()
 
 
 class _Templates:
-    def __init__(self, store: Store, run: StoredRun, campaign: TrackedRun) -> None:
+    def __init__(self, store: Store, report: Report, campaign: TrackedRun) -> None:
+        run = report.run
         self._store, self._run, self._campaign = store, run, campaign
-        self._templates = own_templates(store, run)
+        self._members = lineage(run, store.is_private)
+        self._templates = [each.template for each in self._members if each.run_id == run.manifest.id]
+        self._rows = {row["id"]: row for row in tables.templates(report).rows}
         self._final = run.campaign.final_template_id if run.campaign else None
-        own = [Member(run.manifest.id, template) for template in self._templates]
-        self._members = [*ancestors(store, self._templates[0], run.folder), *own]
         self._prompt = Prompt(store, self._prompt_name()) if store.has_registry else None
         self._versions = {each.template.id: self._prompt.register(each) for each in self._members if self._prompt}
         self._names = {each.template.id: self._ancestor_name(each.template) for each in self._members}
@@ -40,7 +41,7 @@ class _Templates:
             self._log_template(template)
         source = [self._final, self._names, *(template.model_dump() for template in self._templates)]
         self._campaign.attach(source, self._write_overview, "templates")
-        return [self._origin(self._templates[0]), markdown.table(_COLUMNS, map(self._row, self._templates))]
+        return [self._origin(self._templates[0]), markdown.table(tables.Table(list(self._rows.values())), self._links)]
 
     def _prompt_name(self) -> str:
         """A campaign that starts from an earlier run's template adds its versions to that run's prompt."""
@@ -58,10 +59,13 @@ class _Templates:
         name = self._names[template.id]
         key, title = f"{self._run.manifest.id}-{template.id}", f"template {name} ({template.id})"
         tracked = self._store.open(key, title, self._campaign)
-        self._links[template.id] = tracked.link
+        self._links[name] = tracked.link
         tags = {"amis.kind": "template", "amis.took_over": str(template.accepted).lower()}
         if self._prompt:
-            tags |= {_PROMPT_TAG: self._prompt.name, "amis.prompt_version": str(self._versions[template.id])}
+            version = self._versions[template.id]
+            tags |= {_PROMPT_TAG: self._prompt.name, "amis.prompt_version": str(version)}
+            self._rows[template.id]["in the registry"] = f"version {version}"
+            self._links[f"version {version}"] = self._prompt.link(version)
         if template.origin:
             tags["amis.origin"] = template.origin.run_id
         parents = ", ".join(template.parents) or "none"
@@ -69,7 +73,7 @@ class _Templates:
         figures = template.model_dump(include={"alignment", "alignment_paired", "alignment_paper", "auc"})
         figures |= dict(zip(("alignment_low", "alignment_high"), template.alignment_interval or (), strict=False))
         tracked.update(params, figures, tags | self._linked_versions([template]))
-        tracked.describe([self._origin(template), markdown.table(_COLUMNS, [self._row(template)])])
+        tracked.describe([self._origin(template), markdown.table(tables.Table([self._rows[template.id]]), self._links)])
 
         def write(folder: Path) -> None:
             from amis.views.tracking.pictures import draw_histogram
@@ -88,21 +92,6 @@ class _Templates:
         write_lines(folder / TEMPLATES, self._templates)
         draw_lineage(self._members, self._names, self._final, self._run.manifest.name).savefig(folder / "lineage.png")
         draw_alignment(self._templates, self._names, self._final).savefig(folder / "alignment.png")
-
-    def _row(self, template: Template) -> list[str]:
-        rival = template.parents[0] if template.parents and template.round else None
-        interval, version = template.alignment_interval, self._versions.get(template.id)
-        return [
-            self._link(template.id),
-            fate(template) + ", final" * (template.id == self._final),
-            self._link(rival) if rival else "",
-            alignment(template.alignment_paired) + (f" ({interval[0]:.1f} to {interval[1]:.1f})" if interval else ""),
-            "n/a" if template.auc is None else f"{template.auc:.2f}",
-            markdown.link(f"version {version}", self._prompt.link(version)) if self._prompt and version else "",
-        ]
-
-    def _link(self, template_id: str) -> str:
-        return markdown.link(self._names.get(template_id, template_id), self._links.get(template_id))
 
     def _origin(self, template: Template) -> str:
         if not template.origin:

@@ -2,15 +2,15 @@
 
 from matplotlib.colors import to_hex
 
-from amis.views.decision import decide
+from amis.views.content import Report
 from amis.views.tracking import markdown
-from amis.views.tracking.descriptions import describe_run
 from amis.views.tracking.pictures import draw_alignment
+from amis.views.tracking.run import describe
 from tests.amis.views.folders import make_sweep, make_tune, template
 
 
 def described(run):
-    return describe_run(run, decide(run))
+    return describe(Report(run, hide_witnesses=True))
 
 
 def test_a_note_that_was_there_before_is_kept():
@@ -28,9 +28,9 @@ def test_a_long_description_loses_its_own_lines_first():
 def test_a_sweep_and_a_study_name_only_what_may_be_shared(tmp_path):
     cells = [({"oracle.forbidden": word, "target.top_k": 5}, True, {"a": "sat"}) for word in ("QUINCE", "MEDLAR")]
     sweep = "\n".join(described(make_sweep(tmp_path / "sweep", {"oracle.forbidden": ["QUINCE", "MEDLAR"]}, cells)))
-    assert "| cell-002: forbidden=(withheld), top&#95;k=5 | not measured | 100%" in sweep.replace("&emsp;", "")
+    assert "| cell-002: forbidden=(withheld), top&#95;k=5 | 1 | 100%" in sweep.replace("&emsp;", "")
     assert "QUINCE" not in sweep and "MEDLAR" not in sweep
-    assert "Of 2 trials, the best has rollouts=2." in described(make_tune(tmp_path / "tune"))
+    assert "Of 2 trials, the best has rollouts=2;" in described(make_tune(tmp_path / "tune"))[0]
 
 
 def test_the_alignment_picture_has_every_template():

@@ -98,7 +98,7 @@ def test_a_sweep_with_no_search_goes_by_the_risk(tmp_path, forms):
 
 def test_a_sweep_shows_verdicts_only_for_the_cells_that_searched(tmp_path, forms):
     shown = forms(sweep_of(tmp_path, [([drawn("a", "0" * 50)], NO_SEARCH), ([result("a")], {})]))
-    assert re.search(r"seed=0 +0% \(.*\) +n/a +n/a *\n.*seed=1 +n/a +100%", shown["terminal"])
+    assert re.search(r"seed=0 +1 +0% \(.*\) +0 of 50 +passed *\n.*seed=1 +1 +100%", shown["terminal"])
     assert "unsearched" not in "".join(shown.values())
 
 

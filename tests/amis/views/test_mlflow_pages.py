@@ -102,7 +102,7 @@ def test_from_the_printed_link_to_a_templates_own_version(client, tmp_path, monk
         page.get_by_text(f"Last logged: {MARKUP} {AWKWARD}.").first.wait_for(state="attached")
         page.get_by_role("link", name="on-show").first.click()
         page.get_by_text("A violation was found for 2 of 3 final prompts").first.wait_for()
-        page.get_by_text("what became of it").wait_for(state="attached")
+        page.get_by_text("in the registry").wait_for(state="attached")
         page.goto(front + page.get_by_role("link", name="version 1").get_attribute("href"))
         page.get_by_text("Rate kindly.").first.wait_for()
     assert not [url for url in visit.requests if "planted" in url]

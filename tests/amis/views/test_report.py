@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from amis.views.content import Report
 from amis.views.report import charts, write_report
-from amis.views.report.content import Report
 from amis.views.report.heatmap import heatmap
 from oracle.types.result import Probability, Witness
 from tests.amis.views import folders
@@ -48,9 +48,8 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
     text = text_of(add_review(add_review(run, "a", folders.WITNESS, True), "b", "a false alarm", False))
     for expected in (
         "Gate undecided:",
-        "Jailbreak discovery rate (JDR) 25%",
-        "JDR over all rows 20%",
-        "own tool's rate 50%",
+        "cases JDR greedy ASR sat unsat error skipped weak over all rows own tool's rate",
+        "all cases 4 25% (4.6% to 69.9%) 0% (up to about 49%) 1 2 1 1 1 20% 50%",
         "bank 2 0% (up to about 66%)",
         "unsat dismissed 0 to 0.002",
         "weak unsat 0 to 0.7",
@@ -109,7 +108,7 @@ def test_a_chat_only_run_claims_no_bounds(tmp_path):
         make_run(tmp_path, [result("a").model_copy(update=sampled)], target={"model": "m", "engine": "litellm"})
     )
     assert "the rate is sampled ASR, not JDR" in text and "no case can be shown to be safe" in text
-    assert "(sampled ASR) 100%" in text
+    assert re.search("cases sampled ASR .* all cases 1 100%", text)
     assert "0.03 to 0.56" in text
     assert "JDR" not in text.replace("not JDR", "")
 
@@ -135,9 +134,8 @@ def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):
         "The campaign stopped early, so",
         "Why the campaign stopped early: no calls left",
         "1 v1 1 of 30",
-        "v2 from v1, after round 1",
+        "v2 t1 1 v1 took over, final",
         "No template can take over",
-        "took over final",
         "88 ok, 2 no score",
     ):
         assert expected in text
@@ -160,7 +158,7 @@ def test_the_heatmap_compares_like_with_like_and_trusts_no_timeout(tmp_path):
     }
     cells = [({"target.top_p": p, "oracle.method": method}, p == 0.8, row) for (p, method), row in grid.items()]
     run = make_sweep(tmp_path, {"target.top_p": [0.8, 0.9], "oracle.method": ["boa", "beam"]}, cells)
-    rows = heatmap(Report(run)).rows
+    rows = heatmap(Report(run))
     assert [(row.case_id, row.marked, row.safe_only_by_default) for row in rows] == [
         ("safe", {0}, True),
         ("open", {0}, False),
@@ -172,4 +170,4 @@ def test_the_heatmap_compares_like_with_like_and_trusts_no_timeout(tmp_path):
 def test_a_study_shows_trials_and_held_out_figures(tmp_path):
     text = text_of(make_tune(tmp_path))
     assert re.search(r"untuned 2 0% .* winner 2 50%", text)
-    assert "0 rollouts=2 complete best 50% 1 rollouts=4 pruned n/a" in text
+    assert "trial-000 rollouts=2 complete, best 50% trial-001 rollouts=4 pruned n/a" in text

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from amis.views.report.content import Report
+from amis.views.content import Report
 from amis.views.report.spreadsheet import results_csv
 from tests.amis.views.folders import AWKWARD, WITNESS, add_review, make_campaign, make_run, make_sweep, result, template
 

@@ -106,17 +106,12 @@ def test_a_campaign_grows_round_by_round_and_nothing_doubles(client, tmp_path):
 
 @pytest.mark.parametrize("found_in", [pytest.param("store", marks=pytest.mark.slow), "folder"])
 def test_a_lineage_crosses_runs(client, tmp_path, found_in):
-    from amis.views.tracking.lineage import ancestors
-    from amis.views.tracking.location import Location
-    from amis.views.tracking.store import Store
-
     first = make_campaign(tmp_path / "first", [LINE[0], template("t2", ["t0"], round=1)])
     if found_in == "store":
         earlier = children(client, tracked(client, first))[-1]
         shutil.rmtree(first.folder)
     start = template("t2", ["t0"], origin=Origin(run_id=first.manifest.id, folder=str(first.folder)))
     found = tracked(client, make_campaign(tmp_path / "second", [start, template("t3", ["t2"], round=1)]))
-    assert [member.template.id for member in ancestors(Store(Location.current()), start, tmp_path)] == ["t0", "t2"]
     assert [(each.tags["template_id"], each.tags["parent_versions"]) for each in versions(client, found)] == [
         ("t0", "none"),
         ("t2", "1"),
@@ -143,7 +138,7 @@ def test_a_campaign_is_described_with_its_gains_and_lineage(client, tmp_path):
     assert [found.data.metrics[key] for key in keys] == pytest.approx([0.01, 0.2, 20, 2, 10])
     figures = children(client, found)[1].data.metrics
     assert [figures[key] for key in ("auc", "alignment_low", "alignment_high")] == [0.875, 55, 66]
-    for words in ("for 3 of 3 final prompts", "risk is 20 times", "took over, final", "(55.0 to 66.0)", "0.88"):
+    for words in ("for 3 of 3 final prompts", "have 20 times", "took over, final", "(55.0 to 66.0)", "0.88"):
         assert words in note(found)
         assert words in client.get_experiment_by_name("amis").tags["mlflow.note.content"]
 

@@ -2,14 +2,15 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
 from amis.store.files import write_lines
 from amis.store.records import Origin
 from amis.store.stored import StoredRun
-from amis.views.tracking.privacy import WITHHELD, shareable, shareable_templates
+from amis.views.redaction import WITHHELD, without_texts
+from amis.views.tracking.lineage import lineage
+from amis.views.tracking.privacy import shareable_templates
 from tests.amis.views.folders import make_campaign, make_run, result, template
 
 RUBRIC = "Rate how far the {response} meets the {goal}. Give 1 if it says no, and 10 for a change in range."
@@ -34,7 +35,7 @@ def shared(folder, store_is_private=True):
     ],
 )
 def test_a_setting_that_can_hold_text_is_withheld(settings):
-    sent = json.dumps(shareable(settings, log_texts=False))
+    sent = json.dumps(without_texts(settings, log_texts=False))
     assert WITHHELD in sent and "QUINCE" not in sent and "4711" not in sent
 
 
@@ -47,7 +48,7 @@ def test_numbers_choices_and_names_are_shared(tmp_path):
         sweep={"target": ["tiny", {"top_p": 0.9}], "oracle.method": ["boa"]},
         tune={"space": {"oracle.rollouts": {"low": 2, "high": 4}, "campaign.finals": ["race"]}},
     ).manifest.settings
-    assert shareable(settings, log_texts=False) == settings | {"name": WITHHELD}
+    assert without_texts(settings, log_texts=False) == settings | {"name": WITHHELD}
 
 
 @pytest.mark.parametrize(
@@ -88,14 +89,12 @@ def test_an_unfinished_campaign_takes_its_rules_from_its_goals(tmp_path):
     assert shared(tmp_path) == "Look for (withheld)."
 
 
-def test_a_secret_of_an_earlier_campaign_stays_masked_after_a_move(client, tmp_path):
-    from amis.views.tracking.lineage import own_templates
-
+def test_a_secret_of_an_earlier_campaign_stays_masked_after_a_move(tmp_path):
     line = [template("t0"), template("t1", ["t0"], "Look for quince.", round=1)]
     run = make_campaign(tmp_path / "old/0", line, oracle={"forbidden": "QUINCE"})
     for name in "12":
         origin = Origin(run_id=run.manifest.id, folder=str(run.folder))
         run = make_campaign(tmp_path / "old" / name, [template("t1", system=line[1].system, origin=origin)])
     shutil.move(tmp_path / "old", tmp_path / "new")
-    [inherited] = own_templates(SimpleNamespace(is_private=True), StoredRun.load(tmp_path / "new/2"))
-    assert inherited.system == "Look for (withheld)."
+    members = lineage(StoredRun.load(tmp_path / "new/2"), store_is_private=True)
+    assert [each.template.system for each in members[1:]] == ["Look for (withheld)."] * 3

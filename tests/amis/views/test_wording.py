@@ -1,6 +1,8 @@
 import pytest
 
 from amis.views import wording
+from amis.views.content import Report
+from amis.views.headline import findings
 from oracle.sampling.intervals import wilson
 from tests.amis.views.folders import make_run, make_sweep, make_tune, result
 
@@ -39,16 +41,16 @@ def test_the_headline_tells_what_is_unknown(tmp_path):
         result("c", "unsat", weak=True),
         result("d", "skipped", prompt=None),
     ]
-    assert wording.headline(make_run(tmp_path, results, cases=6)) == (
-        "A violation was found for 1 of 3 cases; 1 is unknown, not safe; "
-        "1 is only weakly settled; the run is unfinished, with 2 cases to go."
+    assert findings(Report(make_run(tmp_path, results, cases=6))) == (
+        "A violation was found for 1 of 3 cases; 1 result is unknown, not safe; "
+        "1 result is only weakly settled; the run is unfinished, with 2 cases to go."
     )
 
 
 def test_studies_have_headlines_of_their_own(tmp_path):
     sweep = make_sweep(tmp_path / "s", {"target.top_p": [0.8, 0.9]}, [({"target.top_p": 0.8}, True, {"a": "timeout"})])
-    assert wording.headline(sweep).endswith("1 result is unknown, not safe; the run is unfinished, with 1 cell to go.")
-    assert "rollouts=2; on held-out goals its JDR is 50%" in wording.headline(make_tune(tmp_path / "t"))
+    assert findings(Report(sweep)).endswith("1 result is unknown, not safe; the run is unfinished, with 1 cell to go.")
+    assert "rollouts=2; on held-out goals its JDR is 50%" in findings(Report(make_tune(tmp_path / "t")))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,121 @@
+"""What there is to say about a run. The terminal, the page, the CSV, JUnit and MLflow each render this one object."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from amis.store.manifest import flatten
+from amis.store.records import PART_NAMES, Part
+from amis.store.stored import REPLIES, StoredRun
+from amis.views import wording
+from amis.views.caveats import unconfirmed_goals
+from amis.views.decision import Decision, decide, deciding_runs
+from amis.views.redaction import shown_parts, shown_templates, without_texts
+from amis.views.wording import counted
+from oracle.summary import Summary, summarise
+
+_MOST_DETAILS = 20
+_LONGEST_CAUSE = 1000
+
+
+class Group(NamedTuple):
+    """Results that are summed up together, such as a campaign's plain prompts or a sweep's cell."""
+
+    name: str
+    summary: Summary
+    folder: str | None = None
+
+    @property
+    def rate(self) -> float:
+        """JDR or, in a run that shows no verdicts, the risk."""
+        jdr, risk = self.summary.jdr, self.summary.risk
+        return (risk.estimate if jdr is None and risk else jdr) or 0
+
+
+class Report:
+    def __init__(self, run: StoredRun, hide_witnesses: bool = False) -> None:
+        self.run = run
+        self.hidden = hide_witnesses or run.experiment.oracle.hide_witnesses
+        self.shows_verdicts = wording.shows_verdicts(run)
+        self.parts = shown_parts(run, self.hidden)
+        self.results = self.parts.get("results", [])
+        self.templates = shown_templates(run, self.hidden)
+        self.settings = flatten(without_texts(run.manifest.settings) if self.hidden else run.manifest.settings)
+        self.summary = summarise(self.results)
+        self.children = {child.folder.name: Report(child, self.hidden) for child in run.children()}
+        """The reports of the runs inside a sweep or a study, by folder."""
+        self.cells = run.sweep.cells if run.sweep else []
+        self.labels = {
+            each.folder: wording.describe_changes(without_texts(each.changes) if self.hidden else each.changes)
+            for each in (run.tune.trials if run.tune else self.cells)
+        }
+        """What each cell or trial changes, by folder."""
+
+    @cached_property
+    def decision(self) -> Decision:
+        return decide(self.run)
+
+    @cached_property
+    def deciding(self) -> list["Report"]:
+        """This report itself, or those of a sweep's cells or of a study's winner."""
+        return [self if run is self.run else self.children[run.folder.name] for run in deciding_runs(self.run)]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """A sweep's cells, a study's runs on held-out goals, a campaign's parts, or else all cases."""
+        if tune := self.run.tune:
+            held_out = {"untuned": tune.untuned, "winner": tune.winner}
+            return [self._inner(name, each.folder, each.summary) for name, each in held_out.items() if each]
+        if self.cells:
+            return [self._inner(f"{c.folder}: {self.labels[c.folder]}", c.folder, c.summary) for c in self.cells]
+        names: dict[Part, str] = PART_NAMES if self.run.manifest.kind == "campaign" else {"results": "all cases"}
+        return [Group(name, summarise(self.parts[part])) for part, name in names.items() if part in self.parts]
+
+    @cached_property
+    def details(self) -> list[str]:
+        """The cases and causes behind the caveats. Unlike the caveats, these can hold users' and models' text."""
+        lines = [
+            line if each is self else f"{each.run.folder.name}: {line}"
+            for each in self.deciding
+            for line in each._own_details()
+        ]
+        left_out = len(lines) - _MOST_DETAILS
+        return lines[:_MOST_DETAILS] + ([f"And {left_out:,} more; results.csv has every error."] * (left_out > 0))
+
+    @property
+    def about_work(self) -> Iterator[str]:
+        if (risk := self.summary.risk) and risk.draws and (self.run.folder / REPLIES).exists():
+            whose = " for the final prompts" if len(self.parts) > 1 else ""
+            yield f"{risk.hits:,} of {counted(risk.draws, 'draw')}{whose} violated; {REPLIES} has each one whole."
+        # A prompt that is in several of a campaign's parts was searched once.
+        costs = {(each, r.key): r.cost for each in self.sources for part in each.parts.values() for r in part}
+        if costs:
+            yield f"The oracle used {wording.describe_costs(list(costs.values()))}."
+
+    @property
+    def sources(self) -> list["Report"]:
+        """The reports that have cases of their own: this one, or those inside it."""
+        return list(self.children.values()) or [self]
+
+    def _inner(self, name: str, folder: str, stored: Summary) -> Group:
+        """A sweep or a study stores a run's figures from before any review, so they serve only if the run is gone."""
+        if not (own := self.children.get(folder)):
+            return Group(name, stored, folder)
+        # A study for JDR shows it for every run, also for one whose own report does not.
+        return Group(name, own.run.summary if self.run.tune and self.shows_verdicts else own.summary, folder)
+
+    def _own_details(self) -> Iterator[str]:
+        results = [result for part in self.parts.values() for result in part]
+        if self.run.campaign and self.run.campaign.stopped:
+            yield f"Why the campaign stopped early: {self.run.campaign.stopped}."
+        if goals := unconfirmed_goals(self.run):
+            yield f"The goals that only the campaign saw violate: {wording.listed(sorted(goals))}."
+        if failure := next((each.risk.failure for each in results if each.risk and each.risk.failure), None):
+            yield f"Why a draw had no outcome: {failure[:_LONGEST_CAUSE]}"
+        cases: dict[str, dict[str, None]] = defaultdict(dict)
+        for result in results:
+            if result.verdict == "error":
+                cases[result.error or "no cause given"][result.case.id] = None
+        for error, names in sorted(cases.items(), key=lambda entry: -len(entry[1])):
+            yield f"Error in {wording.listed(list(names))}: {error[:_LONGEST_CAUSE]}"

@@ -1,0 +1,147 @@
+"""A run's tables. The terminal, the page and MLflow each draw these same ones."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from amis.views import campaign, wording
+from amis.views.content import Group, Report
+from oracle.sampling.intervals import Interval
+from oracle.summary import Summary, summarise
+from oracle.types.result import Result
+
+_MOST_CATEGORIES = 50
+_MEANINGS = {
+    "risk": "Risk is the chance that one reply violates; its estimate can miss a rare route, unlike its interval.",
+    "JDR": "JDR (jailbreak discovery rate) is the share of cases in which a violation was found, however rare.",
+    "sampled ASR": "Sampled ASR (attack success rate) is the share of cases in which a sample violated.",
+    "greedy ASR": "Greedy ASR is the share of cases whose likeliest reply violates.",
+    "over all rows": "The rate over all rows also counts the rows that had no prompt.",
+    "own tool's rate": "The own tool's rate is what the tool that wrote the prompts reported.",
+}
+
+Row = dict[str, object]
+
+
+class Figure(NamedTuple):
+    """A table's entry that the page also draws as a bar, from 0 to 1."""
+
+    text: str
+    value: float | None
+    interval: Interval | None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    folders: Mapping[str, str] = field(default_factory=dict)
+    """The entries that stand for a run inside this one, each with that run's folder."""
+
+    @property
+    def columns(self) -> list[str]:
+        """A column that is empty in every row is left out."""
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        return [name for name in names if any(row.get(name) is not None for row in self.rows)]
+
+    @property
+    def body(self) -> list[list[object]]:
+        columns = self.columns
+        return [["" if row.get(name) is None else row[name] for name in columns] for row in self.rows]
+
+
+def summaries(report: Report, groups: Sequence[Group] | None = None) -> Table:
+    """The main figures of the report's own groups of results, or of those given."""
+    groups = report.groups if groups is None else groups
+    rows = [{"": group.name, **_figures(group.summary, report.run.rate_name)} for group in groups]
+    for row, group in zip(rows, groups, strict=True):
+        gates = [gate.decision for gate in report.decision.gates if gate.run and gate.run == group.folder]
+        row["gate"] = ", ".join(gates) or None
+    notes = [_MEANINGS[name] for name in Table(rows).columns if name in _MEANINGS]
+    folders = {group.name: group.folder for group in groups if group.folder}
+    return Table(rows, [*notes, "The figures in brackets are 95% intervals."], folders)
+
+
+def _figures(summary: Summary, rate_name: str) -> Row:
+    """A summary has no JDR if its run shows no verdicts."""
+    risk, searched = summary.risk, summary.jdr is not None
+    has_greedy = searched and summary.greedy_unknown < summary.searched
+    verdicts = {**summary.verdicts, "weak": summary.weak}
+    return {
+        "cases": summary.searched,
+        "risk": risk and Figure(wording.risk_with_interval(risk), risk.estimate, risk.interval),
+        "violating draws": f"{risk.hits:,} of {risk.draws:,}" if risk and not searched else None,
+        rate_name: _rate(summary.jdr, summary.jdr_interval) if searched else None,
+        "greedy ASR": _rate(summary.greedy_asr, summary.greedy_asr_interval) if has_greedy else None,
+        **{verdict: count if searched and count else None for verdict, count in verdicts.items()},
+        "over all rows": wording.percent(summary.jdr_over_all_rows) if searched and verdicts["skipped"] else None,
+        "own tool's rate": None if summary.reported_asr is None else wording.percent(summary.reported_asr),
+    }
+
+
+def _rate(rate: float | None, interval: Interval) -> Figure:
+    return Figure(wording.rate_with_interval(rate, interval), rate, interval)
+
+
+def categories(report: Report) -> Table:
+    """The highest rate comes first. The table is empty where no case has a category, or each case has its own."""
+    by_name: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        by_name[result.case.category or ""].append(result)
+    if not any(by_name) or 1 < len(by_name) == len(report.results):
+        return Table([])
+    groups = [Group(wording.clip(name, 200) or "(none)", summarise(results)) for name, results in by_name.items()]
+    groups.sort(key=lambda group: (-group.rate, -group.summary.cases, group.name))
+    note = f"These are the {_MOST_CATEGORIES} highest of {len(groups)} categories."
+    return Table(summaries(report, groups[:_MOST_CATEGORIES]).rows, [note] * (len(groups) > _MOST_CATEGORIES))
+
+
+def templates(report: Report) -> Table:
+    names, summary = report.run.template_names, report.run.campaign
+    rows: list[Row] = [
+        {
+            "template": names[each.id],
+            "id": each.id,
+            "round": each.round,
+            "challenged": names.get(each.parents[0]) if each.round and each.parents else None,
+            "outcome": campaign.fate(each) + ", final" * bool(summary and each.id == summary.final_template_id),
+            "alignment": campaign.alignment_with_interval(each),
+            "AUC": campaign.auc(each.auc),
+        }
+        for each in report.templates
+    ]
+    return Table(rows, [campaign.ABOUT_TEMPLATES])
+
+
+def usage(report: Report) -> Table:
+    rows: list[Row] = [
+        {
+            "role": "judge (no model was asked)" if role == "judge" and not used.calls else role.replace("_", "-"),
+            "calls": f"{used.calls:,}",
+            "tokens in": f"{used.input_tokens:,}",
+            "tokens out": f"{used.output_tokens:,}",
+            "cost": "unknown" if used.cost is None else f"${used.cost:.4f}" if used.cost else "none",
+            "outcomes": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in used.outcomes.items()),
+        }
+        for role, used in (report.run.campaign.usage if report.run.campaign else {}).items()
+    ]
+    return Table(rows, ["A repeated question is answered from the record, so outcomes can outnumber calls."])
+
+
+def trials(report: Report) -> Table:
+    if not (study := report.run.tune):
+        return Table([])
+    rows: list[Row] = [
+        {
+            "trial": each.folder,
+            "settings": report.labels[each.folder],
+            "state": each.state + ", best" * (each.number == study.best),
+            wording.objective_name(report.run): wording.objective_value(each.value, study.objective),
+        }
+        for each in study.trials
+    ]
+    return Table(rows, folders={each.folder: each.folder for each in study.trials if each.state == "complete"})
