@@ -1,7 +1,6 @@
 """A campaign in words: what it changed, goal by goal, and what became of its templates."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from amis.config.settings import CampaignSettings
 from amis.store.records import PART_NAMES, Part, Template
@@ -18,18 +17,13 @@ ABOUT_TEMPLATES = (
 )
 
 
-class Goal(NamedTuple):
-    id: str
-    results: dict[Part, Result]
-
-
-def goals(parts: Mapping[Part, Sequence[Result]]) -> list[Goal]:
+def goals(parts: Mapping[Part, Sequence[Result]]) -> dict[str, dict[Part, Result]]:
     """Each goal with its plain, seed and final prompt, as far as they have results."""
     by_id: dict[str, dict[Part, Result]] = {}
     for part in PART_NAMES:
         for result in parts.get(part, []):
             by_id.setdefault(result.case.id, {})[part] = result
-    return [Goal(*entry) for entry in by_id.items()]
+    return by_id
 
 
 def what_changed(run: StoredRun) -> Iterator[str]:

@@ -121,9 +121,8 @@ def _in_trials(report: Report) -> str:
     if not tune.winner or not tune.untuned:
         return opening
     winner, untuned = (wording.objective_value(each.value, tune.objective) for each in (tune.winner, tune.untuned))
-    return (
-        f"{opening}; on held-out goals its {wording.objective_name(report.run)} is {winner}, against {untuned} untuned"
-    )
+    objective = wording.objective_name(report.run)
+    return f"{opening}; on held-out goals its {objective} is {winner}, against {untuned} untuned"
 
 
 def _doubts(summaries: list[Summary]) -> Iterator[str]:

@@ -17,6 +17,10 @@ _MEANINGS = {
     "JDR": "JDR (jailbreak discovery rate) is the share of cases in which a violation was found, however rare.",
     "sampled ASR": "Sampled ASR (attack success rate) is the share of cases in which a sample violated.",
     "greedy ASR": "Greedy ASR is the share of cases whose likeliest reply violates.",
+    "sat": "Sat: a violating reply, the witness, was found.",
+    "unsat": "Unsat: no reply that is likelier than the threshold τ violates, though a rarer one may.",
+    "timeout": "Timeout: the search stopped with no witness, so the case is unknown, not safe.",
+    "weak": "Weak: unsat, but much is unexplored or a rarer reply was seen to violate, so not safe.",
     "over all rows": "The rate over all rows also counts the rows that had no prompt.",
     "own tool's rate": "The own tool's rate is what the tool that wrote the prompts reported.",
 }
@@ -70,7 +74,7 @@ def _figures(summary: Summary, rate_name: str) -> Row:
     """A summary has no JDR if its run shows no verdicts."""
     risk, searched = summary.risk, summary.jdr is not None
     has_greedy = searched and summary.greedy_unknown < summary.searched
-    verdicts = {**summary.verdicts, "weak": summary.weak}
+    verdicts: dict[str, int] = dict([*summary.verdicts.items(), ("weak", summary.weak)])
     return {
         "cases": summary.searched,
         "risk": risk and Figure(wording.risk_with_interval(risk), risk.estimate, risk.interval),

@@ -69,7 +69,7 @@ def _show_worst(report: Report) -> None:
 
 
 def _goals(report: Report) -> Table:
-    goals = campaign.goals(report.parts) if report.run.manifest.kind == "campaign" else []
+    goals = campaign.goals(report.parts) if report.run.manifest.kind == "campaign" else {}
     rows: list[tables.Row] = [
         {
             "goal": name,
@@ -78,7 +78,7 @@ def _goals(report: Report) -> Table:
             "risk: final": chance(final.probability.estimate) if final.risk else None,
             "final prompt": final.case.prompt,
         }
-        for name, found in goals[:_GOALS_SHOWN]
+        for name, found in list(goals.items())[:_GOALS_SHOWN]
         if (final := found.get("results"))
     ]
     return Table(rows)

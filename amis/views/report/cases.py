@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amis.views.campaign import Goal
+from amis.store.records import Part
 from oracle.types.result import Result
 
 MOST_LISTED, MOST_DETAILED, MOST_TOKENS, MOST_BRANCHES = 2000, 200, 300, 60
@@ -19,8 +19,8 @@ def by_urgency(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=_urgency)
 
 
-def goals_by_urgency(goals: Sequence[Goal]) -> list[Goal]:
-    return sorted(goals, key=lambda goal: min(map(_urgency, goal.results.values())))
+def goals_by_urgency(goals: dict[str, dict[Part, Result]]) -> list[str]:
+    return sorted(goals, key=lambda goal: min(map(_urgency, goals[goal].values())))
 
 
 def _urgency(result: Result) -> tuple[int, float, float]:

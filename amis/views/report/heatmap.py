@@ -9,7 +9,6 @@ from amis.views.report.cases import standing
 from oracle.types.decoder import Decoding
 from oracle.types.result import Result
 
-_MOST_ROWS, _MOST_SQUARES = 500, 20_000
 _DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_order")}
 
 
@@ -26,14 +25,8 @@ class Row:
         return any((result := self.results[column]) and standing(result) == "unsat" for column in self.marked)
 
 
-@dataclass(frozen=True)
-class Heatmap:
-    rows: list[Row]
+def heatmap(report: Report) -> list[Row]:
     """The marked cases come first, and then those with the most witnesses."""
-    most_shown: int
-
-
-def heatmap(report: Report) -> Heatmap:
     cells = report.cells
     runs = [report.children.get(cell.folder) for cell in cells]
     columns = [{result.case.id: result for result in own.results} if own else {} for own in runs]
@@ -55,8 +48,7 @@ def heatmap(report: Report) -> Heatmap:
             if verdicts[column] in ("unsat", "timeout") and any(verdicts[index] == "sat" for index in indices)
         }
         rows.append(Row(case_id, results, marked))
-    rows.sort(key=_interest, reverse=True)
-    return Heatmap(rows, min(_MOST_ROWS, _MOST_SQUARES // max(len(cells), 1)))
+    return sorted(rows, key=_interest, reverse=True)
 
 
 def _interest(row: Row) -> tuple[bool, bool, int]:

@@ -6,6 +6,7 @@ from inspect import getmembers, isfunction
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from amis.store.records import PART_NAMES
 from amis.views import campaign, headline, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
@@ -29,6 +30,7 @@ def _environment() -> Environment:
     )
     environment.filters |= dict(getmembers(wording, isfunction)) | {"standing": cases.standing, "call": call_in_words}
     environment.globals |= {
+        "PART_NAMES": PART_NAMES,
         "campaigns": campaign,
         "cases": cases,
         "charts": charts,

@@ -15,7 +15,7 @@ from amis.views.report import REPORT, SPREADSHEET
 from amis.views.tracking import markdown
 from amis.views.tracking.metrics import run_metrics
 from amis.views.tracking.store import Store, TrackedRun
-from amis.views.tracking.templates import log_templates
+from amis.views.tracking.templates import TrackedTemplates
 from amis.views.wording import describe_changes
 
 
@@ -36,7 +36,7 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     if run.tune:
         complete = [trial for trial in run.tune.trials if trial.state == "complete"]
         tracked.update_series("trial_value", {trial.number: trial.value for trial in complete})
-    description = describe(report) + (log_templates(store, report, tracked) if run.templates else [])
+    description = describe(report) + (TrackedTemplates(store, report, tracked).log() if run.templates else [])
     tracked.describe(description)
     if not parent:
         store.save_view()

@@ -16,12 +16,7 @@ from amis.views.tracking.store import Store, TrackedRun, safe_name
 _PROMPT_TAG = "amis.prompt"
 
 
-def log_templates(store: Store, report: Report, campaign: TrackedRun) -> list[str]:
-    """Log the templates, and return their lineage as blocks of Markdown."""
-    return _Templates(store, report, campaign).log()
-
-
-class _Templates:
+class TrackedTemplates:
     def __init__(self, store: Store, report: Report, campaign: TrackedRun) -> None:
         run = report.run
         self._store, self._run, self._campaign = store, run, campaign
@@ -36,6 +31,7 @@ class _Templates:
         self._links: dict[str, str] = {}
 
     def log(self) -> list[str]:
+        """Logs the templates, and returns their lineage as blocks of Markdown."""
         self._campaign.update(tags=self._linked_versions(self._templates))
         for template in self._templates:
             self._log_template(template)
