@@ -41,12 +41,9 @@ class LogScale:
 
 
 def log_scale(results: Iterable[Result]) -> LogScale:
-    smallest = min((p for result in results for p in _ends(result) if p > 0), default=1)
+    chances = (result.probability for result in results)
+    smallest = min((p for each in chances for p in (each.lower, each.upper, *(each.interval or ())) if p), default=1)
     return LogScale(min(max(2 * math.ceil(-math.log10(smallest) / 2), _FEWEST_DECADES), _MOST_DECADES))
-
-
-def _ends(result: Result) -> tuple[float, ...]:
-    return result.probability.lower, result.probability.upper, *(result.probability.interval or ())
 
 
 def budget_chart(series: Sequence[tuple[str, Sequence[Result]]]) -> Chart | None:

@@ -1,8 +1,8 @@
 """A campaign's templates together with their ancestors in earlier runs, all as MLflow may see them."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from amis.store.records import Template
 from amis.store.stored import StoredRun
@@ -10,8 +10,7 @@ from amis.views.tracking.privacy import shareable_templates
 from oracle.types.errors import InputError
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     run_id: str
     template: Template
 

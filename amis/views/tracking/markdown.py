@@ -21,7 +21,7 @@ def link(label: str, address: str | None) -> str:
 
 def table(table: Table, links: Mapping[str, str]) -> str:
     """An entry that is in `links` leads to its address. MLflow leaves no room between cells, hence the wide space."""
-    rows = [[link(str(entry), links.get(str(entry))) for entry in row] for row in [list[object](table.columns), *table.body]]
+    rows = [table.columns, *([link(str(entry), links.get(str(entry))) for entry in row] for row in table.body)]
     top, *lines = (f"| {'&emsp; | '.join(row)} |" for row in rows)
     return "\n".join([top, "|" + " --- |" * len(table.columns), *lines]) if lines else ""
 
