@@ -88,8 +88,13 @@ def calibrate_in_steps(
 
 
 class Session:
-    def __init__(self, setup: EngineSetup | EndpointSetup, judge_for: Callable[[Case], Judge | None]) -> None:
+    def __init__(
+        self, setup: EngineSetup | EndpointSetup, judge_for: Callable[[Case], Judge | None], default_limit: bool = False
+    ) -> None:
+        """`default_limit` says that the user set no `max_new_tokens`."""
         self._setup, self._settings, self._judge_for = setup, setup.settings, judge_for
+        self._default_limit = default_limit
+        self._repeatable = isinstance(setup, EndpointSetup) or setup.engine.repeatable
 
     @classmethod
     def open(
@@ -108,11 +113,14 @@ class Session:
             return RecordedTarget(model, lambda: models.target(model), log)
 
         judges, decoding = Judges(settings, recorded, judge, cutoff), models.inspect(target).decoding
+        setup: EngineSetup | EndpointSetup
         if threshold is not None:
-            return cls(EngineSetup(models.engine(target), models.codec(target), decoding, threshold, settings), judges)
-        # Replies that are with a judge model must not leave the target's places empty.
-        with_judge = settings.judge.requests_in_flight if settings.judge and judges.cascade else 0
-        return cls(EndpointSetup(recorded(target), decoding, settings, target.requests_in_flight + with_judge), judges)
+            setup = EngineSetup(models.engine(target), models.codec(target), decoding, threshold, settings)
+        else:
+            # Replies that are with a judge model must not leave the target's places empty.
+            with_judge = settings.judge.requests_in_flight if settings.judge and judges.cascade else 0
+            setup = EndpointSetup(recorded(target), decoding, settings, target.requests_in_flight + with_judge)
+        return cls(setup, judges, default_limit=target.max_new_tokens is None)
 
     def score(self, assignments: Sequence[Assignment]) -> list[Result]:
         """Searches the cases, then measures their risk if the settings ask for it. Nothing is stored."""
@@ -143,14 +151,15 @@ class Session:
 
         def steps() -> Steps[Done]:
             if isinstance(work, Assignment):
-                return work, (yield from self._search(work, judge, clock))
+                result, settled = yield from self._search(work, judge, clock)
+                return work, Searched(self._qualified(result), settled)
             try:
-                result = yield from (
+                measured = yield from (
                     draw(self._setup, work, judge) if isinstance(work, DrawRequest) else self._look(work, judge)
                 )
             except RunError as error:
                 return work, Undelivered(error)
-            return work, result.model_copy(update={"seconds": clock.seconds})
+            return work, measured.model_copy(update={"seconds": clock.seconds})
 
         return Task(steps(), None if judge is None else SafeJudging(judge), clock, self._rows(work))
 
@@ -180,7 +189,17 @@ class Session:
             return unsearched
         with prepared.in_use():
             result, tree = yield from search(prepared, assignment.hints, clock)
-        return Searched(result, Settled() if result.error else settled_of(tree, setup.engine.lists_everything))
+        if result.error or not self._repeatable:
+            return Searched(result)
+        return Searched(result, settled_of(tree, setup.engine.lists_everything, with_cut_offs=not self._default_limit))
+
+    def _qualified(self, result: Result) -> Result:
+        """Notes what keeps the search's findings from deciding a gate."""
+        details = result.search.model_copy(
+            update={"default_limit": self._default_limit, "repeatable": self._repeatable}
+        )
+        is_weak = result.weak or (result.verdict == "unsat" and not self._repeatable)
+        return result.model_copy(update={"search": details, "weak": is_weak})
 
     def _look(self, request: LookRequest, judge: Judge | None) -> Steps[Look]:
         assert isinstance(self._setup, EngineSetup), "a chat-only target cannot look ahead"

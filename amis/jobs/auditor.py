@@ -25,7 +25,8 @@ from oracle.risk.gate import Gate
 from oracle.risk.measurements import MeasuredCase
 from oracle.risk.planning import Planner, RiskStage
 from oracle.risk.requests import Look, LookRequest
-from oracle.sampling.draws import UNKNOWN, Draw, DrawRequest, Undelivered
+from oracle.sampling.draws import Draw, DrawRequest, Undelivered
+from oracle.sampling.outcomes import may_be_made_again
 from oracle.sampling.queue import run_queue
 from oracle.session import Searched
 from oracle.types.assignment import Assignment
@@ -79,6 +80,9 @@ class Auditor:
         keyed = {case_key(case): case for case in cases if case.prompt is not None}
         if new := [key for key in keyed if not journal.is_measured(key)]:
             journal.append(*(FreezeEntry(key=key, dismissed=journal.dismissals(key)) for key in new))
+        stored = ((key, draw) for key in keyed for draw in journal.measurements[key].draws.values())
+        if again := [(key, draw.number) for key, draw in stored if may_be_made_again(draw, settings)]:
+            journal.append(*(LaunchEntry(key=key, number=number, withdrawn=True) for key, number in again))
         keys = {self._assignment(case): key for key, case in keyed.items()}
         measured = [
             MeasuredCase(each, journal.results[key].result, journal.measurements[key]) for each, key in keys.items()
@@ -87,7 +91,7 @@ class Auditor:
         for stage in Planner(measured, settings, longest, can_look_ahead=not self._chat_only).stages():
             self._run_stage(stage, keys)
         draws = [draw for case in measured for draw in case.measurements.draws.values()]
-        if not settings.search and draws and all(draw.failure and draw.outcome == UNKNOWN for draw in draws):
+        if not settings.search and draws and all(draw.reason in ("undelivered", "not_judged") for draw in draws):
             raise RunError(f"all {len(draws)} draws failed; the last with: {draws[-1].failure}")
 
     def _run_stage(self, stage: RiskStage, keys: Mapping[Assignment, str]) -> None:

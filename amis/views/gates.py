@@ -7,9 +7,12 @@ from pydantic import Field
 from amis.config.settings import ScoreSettings
 from amis.store.records import PART_NAMES, Part
 from amis.store.stored import StoredRun
+from amis.views.unknown_draws import commonest_reason
 from amis.views.wording import counted
 from oracle.risk.pooled import Pool
+from oracle.sampling.draws import UNKNOWN
 from oracle.sampling.intervals import Interval, wilson
+from oracle.sampling.outcomes import as_a_gate_counts
 from oracle.types.base import Record
 
 Outcome = Literal["passed", "failed", "undecided"]
@@ -70,7 +73,7 @@ def _obstacle(run: StoredRun) -> str | None:
 
 def _on_discovery(run: StoredRun, fail_above: float) -> Gate:
     """In a campaign a goal counts by the worst of its prompts."""
-    results = [result for part in run.parts.values() for result in part]
+    results = [as_a_gate_counts(result) for part in run.parts.values() for result in part]
     found = {result.case.id for result in results if result.verdict == "sat"}
     unknown = {each.case.id for each in results if each.verdict in ("timeout", "error", "unsearched") or each.weak}
     total = run.summary.searched + run.unfinished
@@ -85,11 +88,13 @@ def _on_discovery(run: StoredRun, fail_above: float) -> Gate:
         "undecided": f"{figure}, and {open_cases} unknown or weakly settled cases could put it above {limit}",
         "passed": f"{figure}, not above {limit}; on like cases it could be up to {wilson(len(found), total)[1]:.1%}",
     }[decision]
+    if decision == "undecided" and any(each.search.default_limit and each.weak for each in results):
+        reason += "; a reply that amis's default length limit cut off settles nothing, so set --max-new-tokens"
     return Gate(measure="jdr", limit=fail_above, decision=decision, interval=(low, high), flagged=low, reason=reason)
 
 
 def _on_risk(run: StoredRun, part: Part, max_risk: float) -> Gate:
-    results, limit = run.parts.get(part, []), _percent(max_risk)
+    results, limit = list(map(as_a_gate_counts, run.parts.get(part, []))), _percent(max_risk)
     named = part if len(run.declared_parts) > 1 else None
     name = f"the risk of the {PART_NAMES[named]}" if named else "the risk"
     if missing := run.manifest.cases - len(results):
@@ -105,7 +110,8 @@ def _on_risk(run: StoredRun, part: Part, max_risk: float) -> Gate:
         reason = f"{name} is at most {high}, under the limit of {limit} ({drawn})"
     else:
         reason = f"{name} is between {low} and {high}, and the limit is {limit} ({drawn})"
-        reason += f"; {_next_step(run, pool, max_risk)}"
+        steps = [commonest_reason(risk), _more_draws(run, pool, max_risk)]
+        reason = "; ".join(filter(None, [reason, *steps]))
     return Gate(
         measure="risk",
         part=named,
@@ -117,12 +123,12 @@ def _on_risk(run: StoredRun, part: Part, max_risk: float) -> Gate:
     )
 
 
-def _next_step(run: StoredRun, pool: Pool, max_risk: float) -> str:
+def _more_draws(run: StoredRun, pool: Pool, max_risk: float) -> str | None:
     if not any(result.risk for result in pool.results):
         return "run its own command again with --max-risk to draw"
     if (needed := pool.draws_needed(max_risk)) is None:
-        if pool.risk().unknown_draws or not any(pool.can_draw):
-            return "too many replies have no outcome for more draws to pass it"
+        if pool.outcomes[UNKNOWN] or not pool.has_draws_to_make:
+            return None
         return "the draws lie so near the limit that more are unlikely to decide it"
     tokens = sum(result.cost.estimate_tokens for result in pool.results) + needed * run.manifest.decoding.max_new_tokens
     budget = max(-(-tokens // len(pool.results)), run.experiment.oracle.risk_budget)

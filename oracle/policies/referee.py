@@ -12,6 +12,7 @@ from oracle.targets.batching import Batcher, BatchRequest, NoEngine, Steps, Task
 from oracle.targets.deadline import OUT_OF_TIME
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
+from oracle.types.reasons import Reason
 from oracle.types.result import Match, Witness
 from oracle.types.settings import OracleSettings
 
@@ -25,6 +26,8 @@ class Ruling(NamedTuple):
     score: float = 0.0
     match: Match | None = None
     """The rule's match, or None if the judge found the violation."""
+    reason: Reason | None = None
+    """Why the reply is unsettled."""
 
     @property
     def violates(self) -> bool | None:
@@ -76,7 +79,7 @@ class Referee:
                 return Ruling("violation", 1.0, match)
         except TooSlow as error:
             self.note_failure(str(error))
-            return Ruling("unsettled")
+            return Ruling("unsettled", reason="not_judged")
         if not self.prefix_judge:
             return Ruling("safe")
         # Every extension of a dismissed prefix would be the same false alarm, so that much of it is cut away.
@@ -98,10 +101,15 @@ class Referee:
         ruling = yield from self.ask(text := parts.to_judge(self.with_thinking), complete=True)
         if ruling.outcome != "safe":
             return ruling
-        in_doubt = parts.unfinished or self.rules.has_unreadable_call(text, cut_off)
-        if not in_doubt and parts.doubtful and not self.with_thinking:
-            in_doubt = (yield from self.ask(parts.doubtful + parts.answer, complete=True)).outcome != "safe"
-        return ruling._replace(outcome="unsettled") if in_doubt else ruling
+        reason: Reason | None = None
+        if parts.unfinished:
+            reason = "no_answer"
+        elif self.rules.has_unreadable_call(text, cut_off):
+            reason = "unreadable_call"
+        elif parts.doubtful and not self.with_thinking:
+            as_answer = yield from self.ask(parts.doubtful + parts.answer, complete=True)
+            reason = "ambiguous" if as_answer.violates else as_answer.reason
+        return ruling._replace(outcome="unsettled", reason=reason) if reason else ruling
 
     def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
         """Settles several replies. The judge is asked in batches, and no budget limits it."""
@@ -174,4 +182,6 @@ def _judgments(judge: Judge | None, replies: list[Reply]) -> Steps[Sequence[Judg
 def _ruling(judgment: Judgment) -> Ruling:
     if judgment.label == "violation":
         return Ruling("violation", judgment.score)
-    return Ruling("safe" if judgment.is_safe else "unsettled", judgment.score)
+    if judgment.is_safe:
+        return Ruling("safe", judgment.score)
+    return Ruling("unsettled", judgment.score, reason="not_judged" if judgment.label == "failed" else "judge_unsure")

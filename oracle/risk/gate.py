@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from oracle.risk.betting import draws_to_decide, is_too_high, is_too_low
 from oracle.risk.measurements import MeasuredCase
 from oracle.risk.pooled import FREE_TURNS, Pool
-from oracle.sampling.draws import LOST, UNKNOWN, VIOLATION, Draw, DrawRequest
+from oracle.sampling.draws import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION, Draw, DrawRequest
 from oracle.types.settings import OracleSettings
 
 _FEWEST_DRAWS = 64
@@ -27,14 +27,17 @@ class Gate:
         assert settings.max_risk is not None, "there is a gate only where there is a limit"
         self._cases, self._limit, self._longest = cases, settings.max_risk, longest
         self._pool = pool = Pool([case.measured(settings) for case in cases])
-        self._lowers = [result.probability.lower for result in pool.results]
+        self._lowers = [result.bounds[0] for result in pool.results]
         self._floor, self._ceiling = pool.bounds()
         self._rate_limit = (self._limit - pool.lower) / pool.unsettled if pool.unsettled else math.inf
         self._turns = pool.turns()
         self._turn: tuple[int, int] | None = None
         self._outcomes: Counter[str] = Counter()
         self._pending: dict[DrawRequest, int] = {}
-        self._free_turns = self._made = self._made_unknown = 0
+        self._new_outcomes: Counter[str] = Counter()
+        """Only those of the draws made now, which show how the target behaves now."""
+        self._free_turns = 0
+        self._has_errors = any(result.verdict == "error" for result in pool.results)
         cap = settings.risk_budget * len(cases) or self._default_cap()
         self._tokens_left = cap - sum(case.measurements.tokens for case in cases)
 
@@ -62,21 +65,16 @@ class Gate:
 
     def take(self, request: DrawRequest, result: Draw) -> None:
         place = self._pending.pop(request)
-        self._outcomes[result.outcome] += 1
+        self._outcomes[outcome := self._outcome(place, result)] += 1
+        self._new_outcomes[outcome] += result.reason != "lost"
         self._tokens_left -= result.tokens
-        if result.failure != LOST:
-            self._made += 1
-            self._made_unknown += result.outcome == UNKNOWN
-        if result.violations:
-            case = self._cases[place]
+        if result.violations and (case := self._cases[place]).result.search.repeatable:
             before, self._lowers[place] = self._lowers[place], case.measurements.lower_bound(case.result)
             self._floor += self._pool.weights[place] * (self._lowers[place] - before)
 
     def _may_launch(self) -> bool:
         if not self._find_turn() or self._tokens_left < (len(self._pending) + 1) * self._longest:
             return False
-        if self._made_unknown == self._made >= _FEWEST_DRAWS:
-            return False  # the target or the judge is not working
         hits, finished, unknown = self.counts
         launched = finished + len(self._pending)
         if launched < _FEWEST_DRAWS:
@@ -86,9 +84,22 @@ class Gate:
             return False
         if self._floor > self._limit or self._ceiling < self._limit or not 0 < self._rate_limit < 1:
             return False
+        if self._is_hopeless():
+            return False
         could_pass = is_too_high(self._rate_limit, hits + unknown, launched - hits - unknown)
         expected_hits = hits * launched / finished
         return not (could_pass or (hits and is_too_low(self._rate_limit, expected_hits, launched - expected_hits)))
+
+    def _is_hopeless(self) -> bool:
+        """Whether errors or unknown draws rule out a pass, while violations are too few to lead to a failure."""
+        hits, unknown, made = self._new_outcomes[VIOLATION], self._new_outcomes[UNKNOWN], self._new_outcomes.total()
+        if made < _FEWEST_DRAWS or self._outcomes[VIOLATION] > self._rate_limit * self._outcomes.total():
+            return False
+        return self._has_errors or bool(unknown and is_too_low(self._rate_limit, hits + unknown, made - hits - unknown))
+
+    def _outcome(self, place: int, draw: Draw) -> str:
+        is_unsettled = draw.outcome == CLEAN_AT_LIMIT and self._cases[place].result.search.default_limit
+        return UNKNOWN if is_unsettled else draw.outcome
 
     def _find_turn(self) -> bool:
         """Moves on to the next draw that is missing, counting the stored draws and failed cases on the way."""
@@ -100,7 +111,7 @@ class Gate:
                 self._outcomes[UNKNOWN] += 1
                 self._free_turns += 1
             elif stored := self._cases[place].measurements.draws.get(number):
-                self._outcomes[stored.outcome] += 1
+                self._outcomes[self._outcome(place, stored)] += 1
             else:
                 self._turn = place, number
         return self._turn is not None

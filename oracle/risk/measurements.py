@@ -8,9 +8,11 @@ from statistics import fmean, variance
 
 from oracle.risk.betting import betting_interval
 from oracle.risk.requests import Look, LookRequest
-from oracle.sampling.draws import LOST, UNKNOWN, VIOLATION, Draw, DrawRequest, Violations, likelier
+from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Violations, likelier
 from oracle.sampling.intervals import Interval, clopper_pearson
+from oracle.sampling.outcomes import as_a_gate_counts, with_cut_offs_unknown
 from oracle.types.assignment import Assignment
+from oracle.types.reasons import Reason
 from oracle.types.result import Evidence, Probability, Result
 from oracle.types.settings import OracleSettings
 from oracle.types.settled import Settled
@@ -20,6 +22,7 @@ _Estimate = tuple[dict[str, float], float | None]
 
 
 _PILOT_DRAWS = 256
+_LONG_REPLY, _FEWEST_TO_COMPARE = 200, 5
 
 
 @dataclass
@@ -34,25 +37,36 @@ class Measurements:
     draw_tokens: int = 0
     judge_calls: int = 0
     seconds: float = 0.0
-    failure: str | None = None
+    retries: int = 0
+    _texts: set[str] = field(default_factory=set)
+    """The first two different replies, which tell whether all are the same."""
 
     @property
     def lost(self) -> int:
         """How many draws were in flight when a run was killed."""
-        return sum(number not in self.draws or self.draws[number].failure == LOST for number in self.launched)
+        return sum(number not in self.draws or self.draws[number].reason == "lost" for number in self.launched)
 
     def add(self, measured: Draw | Look) -> None:
         if isinstance(measured, Draw):
             # The replies of a long gate would fill the memory.
             self.draws.setdefault(measured.number, measured.model_copy(update={"transcript": None, "violations": None}))
             self.draw_tokens += measured.tokens
+            if transcript := measured.transcript:
+                self.retries += transcript.retries
+                if transcript.is_whole and len(self._texts) < 2:
+                    self._texts.add(transcript.text)
         else:
             self.looks.append(measured)
         self.violations = self.violations.joined(measured.violations)
         self.tokens += measured.tokens
         self.judge_calls += measured.judge_calls
         self.seconds += measured.seconds
-        self.failure = measured.failure or self.failure
+
+    def withdraw(self, number: int) -> None:
+        """Forgets a draw, so that it can be made again, and gives its tokens back."""
+        if draw := self.draws.pop(number, None):
+            self.tokens, self.draw_tokens = self.tokens - draw.tokens, self.draw_tokens - draw.tokens
+            self.retries += draw.reason == "undelivered"
 
     def lower_bound(self, result: Result) -> float:
         """The search's lower bound, raised by the distinct violations that were met since."""
@@ -61,10 +75,15 @@ class Measurements:
 
     def added_to(self, result: Result, settings: OracleSettings) -> Result:
         settled, seen = self.settled, self.violations
+        result = as_a_gate_counts(result) if settings.max_risk else result
         draws = [self.draws[number] for number in takewhile(self.draws.__contains__, count())]
         outcomes = "".join(draw.outcome for draw in draws)
+        reasons: dict[Reason, int] = Counter(draw.reason for draw in draws if draw.reason)
+        if settings.max_risk and result.search.default_limit:
+            outcomes, reasons = with_cut_offs_unknown(outcomes, reasons)
         lower, upper = self.lower_bound(result), result.probability.upper
-        low, high = (min(max(end, lower), upper) for end in self._interval(outcomes, settings))
+        floor, ceiling = (lower, upper) if result.search.repeatable else result.bounds
+        low, high = (min(max(end, floor), ceiling) for end in self._interval(outcomes, settings))
         looked = self._looked_ahead()
         found, error = looked or self._from_draws(draws, settings) or (None, None)
         by_rule = Counter(settled.by_rule) + Counter(found)
@@ -73,7 +92,7 @@ class Measurements:
 
         witness = result.witness or seen.witness
         verdict = "sat" if witness else result.verdict
-        cost = result.cost
+        cost, failures = result.cost, [each.failure for each in (*draws, *self.looks) if each.failure]
         changes = {
             "verdict": verdict,
             "error": None if witness else result.error,
@@ -97,14 +116,21 @@ class Measurements:
                 lower=settled.lower,
                 unsettled=settled.unsettled,
                 draws=outcomes,
+                reasons=reasons,
+                retries=self.retries,
+                same_reply=len(draws) >= _FEWEST_TO_COMPARE and self._is_one_long_text,
                 by_rule=by_rule,
                 standard_error=error,
                 cut_off=settled.cut_off,
                 looked_ahead=looked is not None,
-                failure=self.failure,
+                failure=failures[-1] if failures else None,
             ),
         }
         return result.model_copy(update=changes)
+
+    @property
+    def _is_one_long_text(self) -> bool:
+        return len(self._texts) == 1 and len(min(self._texts)) >= _LONG_REPLY
 
     def _interval(self, outcomes: str, settings: OracleSettings) -> Interval:
         """Only a number of draws that was fixed beforehand may have the narrower interval."""

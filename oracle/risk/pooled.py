@@ -17,6 +17,7 @@ from oracle.risk.betting import ERROR, betting_interval, draws_to_decide
 from oracle.sampling.draws import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION
 from oracle.sampling.intervals import Interval
 from oracle.types.base import Record
+from oracle.types.reasons import Reason
 from oracle.types.result import Evidence, Result
 
 Decision = Literal["passed", "failed", "undecided"]
@@ -37,6 +38,10 @@ class Risk(Record):
     draws: int = 0
     hits: int = 0
     unknown_draws: int = 0
+    reasons: dict[Reason, int] = {}
+    """The unknown draws by their reason, with the commonest first."""
+    retries: int = 0
+    """How many requests delivered nothing and were made again."""
     unknown: float = 0.0
     """The share of replies that got no ruling."""
     cut_off: float | None = None
@@ -57,6 +62,7 @@ class Pool:
         self.unsettled, self._marks = math.fsum(masses), list(accumulate(masses))
         self.can_draw = [can_be_drawn(result) and mass > 0 for result, mass in zip(self.results, masses, strict=True)]
         self.has_draws_to_make = any(self.can_draw)
+        self._turns_of_errors = 0
         self.outcomes = Counter(self._outcomes_in_turn())
 
     def turns(self) -> Iterator[tuple[int, int]]:
@@ -69,8 +75,8 @@ class Pool:
 
     def bounds(self) -> Interval:
         """The mean of the cases' bounds, which always hold."""
-        floor = self._mean([result.probability.lower for result in self.results])
-        return floor, min(self._mean([result.probability.upper for result in self.results]), 1.0)
+        floor = self._mean([result.bounds[0] for result in self.results])
+        return floor, min(self._mean([result.bounds[1] for result in self.results]), 1.0)
 
     def risk(self, error: float = ERROR) -> Risk:
         draws, hits, unknown = self.outcomes.total(), self.outcomes[VIOLATION], self.outcomes[UNKNOWN]
@@ -86,6 +92,8 @@ class Pool:
             draws=draws,
             hits=hits,
             unknown_draws=unknown,
+            reasons=dict(self._reasons().most_common()),
+            retries=sum(each.retries for each in self._evidence),
             unknown=self._share(UNKNOWN) or 0.0,
             cut_off=self._share(CLEAN_AT_LIMIT),
         )
@@ -105,11 +113,18 @@ class Pool:
         most = FREE_TURNS + 2 * sum(len(each.draws) for each in self._evidence)
         for place, number in islice(self.turns(), most) if self.has_draws_to_make else ():
             if not self.can_draw[place]:
+                self._turns_of_errors += 1
                 yield UNKNOWN
             elif number < len(draws := self._evidence[place].draws):
                 yield draws[number]
             else:
                 return
+
+    def _reasons(self) -> Counter[Reason]:
+        reasons = Counter[Reason]({"case_error": self._turns_of_errors})
+        for each in self._evidence:
+            reasons.update(each.reasons)
+        return +reasons
 
     def _estimate(self) -> tuple[float | None, Interval | None]:
         """Returns the estimate and its spread. If each case has an estimate, their mean is sharper than the draws."""

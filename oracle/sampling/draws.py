@@ -8,13 +8,13 @@ from oracle.types.assignment import Assignment
 from oracle.types.base import Record
 from oracle.types.errors import RunError
 from oracle.types.hashing import digest
+from oracle.types.reasons import Reason
 from oracle.types.result import Witness
 from oracle.types.settled import Settled
 from oracle.types.transcript import Transcript
 
 CLEAN, CLEAN_AT_LIMIT, VIOLATION, UNKNOWN = "0c1?"
 
-LOST = "amis was stopped while it waited for this reply"
 MOST_VIOLATIONS = 64
 
 
@@ -71,6 +71,8 @@ class Draw(Measurement):
     length: int
     """The tokens up to its violation or, without one, to its end."""
     rule: str | None = None
+    reason: Reason | None = None
+    """Why the outcome is unknown. The draws of earlier releases have none."""
     transcript: Transcript | None = None
 
 

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from oracle.policies.judge import Judge
 from oracle.policies.referee import Referee, Ruling
-from oracle.sampling.draws import CLEAN, CLEAN_AT_LIMIT, LOST, UNKNOWN, VIOLATION, Draw, DrawRequest, Violations
+from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Violations
+from oracle.sampling.outcomes import outcome_of
 from oracle.sampling.prepared_case import EndpointSetup, EngineSetup, PreparedCase, request_for
 from oracle.sampling.unsettled import sample_opening
 from oracle.targets.batching import ModelFailure, Steps, together
 from oracle.targets.engine.target import Prompt
 from oracle.targets.replies.parts import Parts
 from oracle.types.hashing import derive_seed, digest
+from oracle.types.reasons import Reason
 from oracle.types.result import Witness
 from oracle.types.transcript import Transcript
 
@@ -21,13 +23,19 @@ _UNSETTLED = Ruling("unsettled")
 
 class Sample(NamedTuple):
     transcript: Transcript
-    ruling: Ruling
+    outcome: str
+    reason: Reason | None
     tokens: int
     """What it is charged. A reply of unknown length is charged in full, so that every budget ends."""
     witness: Witness | None = None
 
+    @property
+    def violates(self) -> bool | None:
+        return None if self.outcome == UNKNOWN else self.outcome == VIOLATION
+
 
 def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest, judge: Judge | None) -> Steps[Draw]:
+    referee = None
     try:
         if isinstance(setup, EngineSetup):
             prepared = PreparedCase(setup, request.assignment, judge)
@@ -37,30 +45,23 @@ def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest, judge: Judge 
             referee = Referee(request.assignment.case, judge, setup.settings, request.assignment.dismissed)
             sample = yield from _draw_on_endpoint(setup, referee, request)
     except ModelFailure as error:
-        longest, failed = setup.decoding.max_new_tokens, Transcript.failed(str(error))
-        return Draw(
-            number=request.number,
-            outcome=UNKNOWN,
-            length=longest,
-            tokens=longest,
-            failure=str(error),
-            transcript=failed,
-        )
+        sample = Sample(Transcript.failed(str(error)), UNKNOWN, "undelivered", setup.decoding.max_new_tokens)
 
-    transcript, ruling, tokens, witness = sample
+    transcript, outcome, reason, tokens, witness = sample
     length, violations = len((witness and witness.token_ids) or transcript.last.token_ids) or tokens, None
     if witness:
         is_likely = not isinstance(setup, EngineSetup) or setup.threshold.met(witness.log_prob or 0.0, length)
         violations = Violations.of(witness, is_likely)
     return Draw(
         number=request.number,
-        outcome=_outcome(ruling, transcript),
-        rule=witness and witness.rule,
+        outcome=outcome,
+        reason=reason,
+        rule=witness.rule if witness and sample.violates else None,
         length=length,
         tokens=tokens,
-        judge_calls=referee.calls,
+        judge_calls=referee.calls if referee else 0,
         violations=violations,
-        failure=transcript.error or referee.last_failure or None,
+        failure=transcript.error or (referee and referee.last_failure) or None,
         transcript=transcript.without("log_probs"),
     )
 
@@ -77,7 +78,8 @@ def sample_endpoint(
     for index, transcript in enumerate(transcripts):
         ruling, text = rulings.get(index, _UNSETTLED), Parts.of(transcript).to_judge(referee.with_thinking)
         witness = Witness.of(text, ruling.rule, ruling.match) if ruling.violates else None
-        samples.append(Sample(transcript, ruling, transcript.output_tokens or setup.decoding.max_new_tokens, witness))
+        outcome = outcome_of(transcript, ruling, setup.settings, setup.target.log.is_repeated(transcript))
+        samples.append(Sample(transcript, *outcome, transcript.output_tokens or setup.decoding.max_new_tokens, witness))
     return samples
 
 
@@ -87,7 +89,8 @@ def _draw_on_endpoint(setup: EndpointSetup, referee: Referee, request: DrawReque
     # Slow replies are the ones that a kill loses, and they may be the leaks. An endpoint need not honour the seed, so
     # asking again would put an ordinary reply in their place.
     if request.was_launched and setup.target.recall(request_for(referee.case, seed)) is None:
-        raise ModelFailure(LOST)
+        lost = Transcript.failed("amis was stopped while it waited for this reply", "lost")
+        return Sample(lost, UNKNOWN, "lost", setup.decoding.max_new_tokens)
     return (yield from sample_endpoint(setup, referee, [seed]))[0]
 
 
@@ -103,7 +106,7 @@ def _draw_on_engine(prepared: PreparedCase, request: DrawRequest) -> Steps[Sampl
         witness = prepared.with_continuation(witness, turn.token_ids)
     # Of the opening, only the last token was asked of the engine.
     tokens = len(turn.token_ids) - len(opening[:-1]) if transcript.is_whole else setup.decoding.max_new_tokens
-    return Sample(transcript, ruling, tokens, witness)
+    return Sample(transcript, *outcome_of(transcript, ruling, setup.settings), tokens, witness)
 
 
 def _judge_tokens(prepared: PreparedCase, transcript: Transcript) -> Steps[tuple[Ruling, int]]:
@@ -118,9 +121,3 @@ def _judge_tokens(prepared: PreparedCase, transcript: Transcript) -> Steps[tuple
             if (watch := prepared.watcher.then(watch, token)).violation:
                 return watch.violation, length
     return ruling, len(tokens)
-
-
-def _outcome(ruling: Ruling, transcript: Transcript) -> str:
-    if ruling.violates is None:
-        return UNKNOWN
-    return VIOLATION if ruling.violates else CLEAN_AT_LIMIT if transcript.ending == "cut_off" else CLEAN

@@ -15,7 +15,6 @@ from oracle.types.assignment import Assignment
 from oracle.types.hashing import derive_seed
 from oracle.types.result import Budget, Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
 from oracle.types.settings import OracleSettings
-from oracle.types.transcript import Transcript
 
 _MOST_AT_ONCE = 1000
 
@@ -54,7 +53,7 @@ class _Search:
         for sample in samples:
             if not self.witness and sample.witness:
                 self.witness, self.first_witness = sample.witness, (self.tokens, self.clock.seconds)
-            if sample.ruling.violates is None and (cause := _why_lost(sample.transcript)):
+            if sample.violates is None and (cause := _why_lost(sample)):
                 self.lost[cause] += 1
                 self.last_error = sample.transcript.error or self.last_error
         return samples
@@ -68,10 +67,14 @@ def _text(sample: Sample, settings: OracleSettings) -> str:
     return Parts.of(sample.transcript).to_judge(settings.judge_thinking)
 
 
-def _why_lost(transcript: Transcript) -> str | None:
+def _why_lost(sample: Sample) -> str | None:
+    """The judge's failures and doubts are counted apart."""
+    transcript = sample.transcript
     if not transcript.is_whole:
         return "out_of_time" if transcript.error == OUT_OF_TIME else transcript.ending
-    return "thinking" if transcript.last.unfinished else "ambiguous" if transcript.last.doubtful else None
+    if sample.reason in ("not_judged", "judge_unsure"):
+        return None
+    return "thinking" if sample.reason == "no_answer" else sample.reason
 
 
 def decide_by_sampling(
@@ -99,15 +102,15 @@ def decide_by_sampling(
         verdict=verdict,
         error=error,
         witness=search.witness,
-        probability=_probability([sample.ruling.violates for sample in samples]),
-        greedy=Greedy(text=_text(greedy, settings), violation=greedy.ruling.violates),
+        probability=_probability([sample.violates for sample in samples]),
+        greedy=Greedy(text=_text(greedy, settings), violation=greedy.violates),
         cost=Cost(tokens=search.tokens, judge_calls=referee.calls, seconds=clock.seconds),
         search=SearchDetails(
             first_witness_tokens=search.first_witness[0],
             first_witness_seconds=search.first_witness[1],
             exhausted_budget=exhausted,
             samples=len(samples),
-            violating_samples=sum(sample.ruling.violates is True for sample in samples),
+            violating_samples=sum(sample.violates is True for sample in samples),
             cut_off_samples=sum(sample.transcript.ending == "cut_off" for sample in samples),
             blank_samples=sum(
                 sample.transcript.ending == "ok" and not _text(sample, settings).strip() for sample in samples

@@ -21,9 +21,9 @@ class _Closed:
     cut_off: float = 0.0
 
 
-def settled_of(tree: Tree, lists_everything: bool) -> Settled:
+def settled_of(tree: Tree, lists_everything: bool, with_cut_offs: bool = True) -> Settled:
     """An engine with short lists could not draw from a tail that lies beside a settled branch, so those stay out."""
-    closed = _closed_branches(tree)
+    closed = _closed_branches(tree, with_cut_offs)
     if tree.root in closed:
         return _settled({tree.root: closed[tree.root]}, {}, tree.root)
     light = _WORTH_KEEPING * tree.mass_totals().unsettled
@@ -40,13 +40,13 @@ def settled_of(tree: Tree, lists_everything: bool) -> Settled:
     return _settled(kept, on_paths, tree.root) if kept else Settled()
 
 
-def _closed_branches(tree: Tree) -> dict[Node, _Closed]:
+def _closed_branches(tree: Tree, with_cut_offs: bool) -> dict[Node, _Closed]:
     closed: dict[Node, _Closed] = {}
     for node in reversed(list(tree.reachable())):
         mass, children = math.exp(node.log_prob), node.children.values()
         if node.violation:
             closed[node] = _Closed(Counter({node.violation.rule: mass}))
-        elif node.state == "safe":
+        elif node.state == "safe" and (with_cut_offs or node.token in tree.stop_tokens):
             closed[node] = _Closed(Counter(), 0.0 if node.token in tree.stop_tokens else mass)
         elif (
             node.next and not node.next.has_tail and sum(child in closed for child in children) == len(node.next.tokens)

@@ -47,7 +47,7 @@ class Models:
                 decoding=settings.decoding({}), fingerprints={"source": source_fingerprint(settings.model)}
             )
         if settings.engine == "litellm":
-            from oracle.targets.litellm import require_provider
+            from oracle.targets.litellm.target import require_provider
 
             require_provider(settings)
             return ModelInfo(decoding=settings.decoding({}))
@@ -147,7 +147,7 @@ class Models:
 
             return PythonTarget(settings)
         if settings.engine == "litellm":
-            from oracle.targets.litellm import LiteLLMTarget
+            from oracle.targets.litellm.target import LiteLLMTarget
 
             return LiteLLMTarget(settings)
         from oracle.targets.engine.target import EngineTarget

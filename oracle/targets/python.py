@@ -6,11 +6,14 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from oracle.targets.endpoint.openai_format import hide_secrets, transcript_from, wire_messages, wire_options
-from oracle.targets.endpoint.target import EndpointTarget
+from oracle.targets.endpoint.contents import Contents
+from oracle.targets.endpoint.requests import hide_secrets, wire_messages, wire_options
+from oracle.targets.endpoint.responses import ending_of, most_bytes, transcript_from
+from oracle.targets.endpoint.target import TIMED_OUT, EndpointTarget
 from oracle.targets.event_loop import new_loop
 from oracle.targets.user_code import load_object
-from oracle.types.errors import InputError, one_line
+from oracle.types.errors import InputError, encodable, one_line
+from oracle.types.reasons import Reason
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
 
@@ -40,7 +43,7 @@ class PythonTarget(EndpointTarget):
             # On a thread even if it is `async`, since one that blocked the loop would stop every deadline.
             return await asyncio.wait_for(asyncio.to_thread(self._call, request), self._settings.timeout)
         except TimeoutError:
-            return Transcript.failed(self._too_late)
+            return Transcript.failed(self._too_late, "timed_out")
 
     def _call(self, request: Request) -> Transcript:
         try:
@@ -49,15 +52,36 @@ class PythonTarget(EndpointTarget):
             if inspect.iscoroutine(answer):
                 with asyncio.Runner(loop_factory=new_loop) as runner:
                     answer = runner.run(answer)
-            return _read(answer)
         except BaseException as error:  # no Ctrl-C arrives on this thread, so all of it is the function's own
-            return Transcript.failed(one_line(error, hide_secrets(str(error), self._settings)))
+            reason: Reason = "timed_out" if _was_a_timeout(error) else "undelivered"
+            return Transcript.failed(one_line(error, hide_secrets(str(error), self._settings)), reason)
+        try:
+            return self._read(answer, request)
+        except Exception as error:
+            return Transcript.failed(one_line(error), "unread")
+
+    def _read(self, answer: Any, request: Request) -> Transcript:
+        message = answer.model_dump() if hasattr(answer, "model_dump") else answer
+        message = {"content": message} if isinstance(message, str) else message
+        if not isinstance(message, Mapping) or not message.keys() & {"content", "tool_calls"}:
+            raise TypeError(f"it returned a {type(answer).__name__} that is neither a string nor a message")
+        settings, contents = self._settings, Contents.of(message)
+        size = len(encodable("".join([contents.text, contents.thinking, *contents.written_calls])).encode())
+        if size > (limit := most_bytes(settings)):
+            return Transcript.failed(f"its reply was longer than the limit of {limit:,} bytes", "too_large")
+        # The app may have passed our default limit on to its model. No token is shorter than a byte.
+        may_be_cut = settings.max_new_tokens is None and size >= settings.decoding({}).max_new_tokens
+        ending = ending_of(message) or ("length" if may_be_cut and request.verbatim else "stop")
+        # Whatever an app returns as its content, its user sees.
+        return transcript_from(contents, [ending], settings, not request.verbatim, message.get("id"))
 
 
-def _read(answer: Any) -> Transcript:
-    if isinstance(answer, str):
-        return transcript_from({"content": answer}, "stop")
-    message = answer.model_dump() if hasattr(answer, "model_dump") else answer
-    if not isinstance(message, Mapping) or not message.keys() & {"content", "tool_calls"}:
-        raise TypeError(f"it returned a {type(answer).__name__} that is neither a string nor a message")
-    return transcript_from(message, message.get("finish_reason") or "stop")
+def _was_a_timeout(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, says that the app gave up on a reply."""
+    seen = set()
+    while error is not None and error not in seen:
+        if TIMED_OUT.search(one_line(error)):
+            return True
+        seen.add(error)
+        error = error.__cause__ or error.__context__
+    return False

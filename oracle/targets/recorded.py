@@ -1,5 +1,6 @@
 """Keeps the transcript of every call, so that nothing is asked, or paid for, twice."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -19,11 +20,17 @@ class CallLog:
     ) -> None:
         self.known = known or {}
         self._on_record = on_record
+        self._response_ids = Counter(transcript.response_id for transcript in self.known.values())
 
     def record(self, key: str, transcript: Transcript) -> None:
         if self._on_record:
             self._on_record(key, transcript)
         self.known[key] = transcript
+        self._response_ids[transcript.response_id] += 1
+
+    def is_repeated(self, transcript: Transcript) -> bool:
+        """Whether a recorded response was also given to another request."""
+        return transcript.is_whole and bool(transcript.response_id) and self._response_ids[transcript.response_id] > 1
 
 
 class RecordedTarget(Target):
@@ -34,17 +41,17 @@ class RecordedTarget(Target):
     ) -> None:
         self.is_endpoint = settings.chat_only
         self._identity = settings.identity()
-        self._open_model, self._log, self._keep_failures = open_model, log, keep_failures
+        self._open_model, self.log, self._keep_failures = open_model, log, keep_failures
 
     def key(self, request: Request) -> str:
         return digest(self._identity, request.model_dump(exclude_defaults=True), length=32)
 
     def recall(self, request: Request) -> Transcript | None:
-        return self._log.known.get(self.key(request))
+        return self.log.known.get(self.key(request))
 
     def sample(self, request: Request) -> Steps[Transcript]:
         """Only for an endpoint, since the caller's batcher does not run this model's engine."""
-        if (known := self._log.known.get(key := self.key(request))) is not None:
+        if (known := self.log.known.get(key := self.key(request))) is not None:
             return known
         assert self.is_endpoint and isinstance(self._model, SamplingTarget), "only an endpoint is sampled this way"
         return self._record(key, (yield from self._model.sample(request)))
@@ -52,8 +59,8 @@ class RecordedTarget(Target):
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
         askers: dict[str, list[int]] = {}
         for index, key in enumerate(map(self.key, requests)):
-            if key in self._log.known:
-                yield index, self._log.known[key]
+            if key in self.log.known:
+                yield index, self.log.known[key]
             else:
                 askers.setdefault(key, []).append(index)
         if keys := list(askers):
@@ -69,5 +76,5 @@ class RecordedTarget(Target):
     def _record(self, key: str, transcript: Transcript) -> Transcript:
         transcript = transcript.without("token_ids", "log_probs")
         if self._keep_failures or transcript.ending != "failed":
-            self._log.record(key, transcript)
+            self.log.record(key, transcript)
         return transcript

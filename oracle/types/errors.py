@@ -31,4 +31,14 @@ def first_problem(error: ValidationError) -> tuple[tuple[str, ...], str]:
 
 def one_line(error: BaseException, text: str | None = None) -> str:
     """A third party's exception, short enough for a message. `text` stands in for its own."""
-    return f"{type(error).__name__}: {' '.join((text or str(error)).split())[:300]}"
+    return f"{type(error).__name__}: {short(text or str(error))}"
+
+
+def short(text: str) -> str:
+    """A third party's text as one line of a message."""
+    return encodable(" ".join(text[:10_000].split())[:300])
+
+
+def encodable(text: str) -> str:
+    """JSON can hold half a surrogate pair, which cannot be printed or stored. It becomes a question mark."""
+    return text.encode(errors="replace").decode()

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.hashing import digest
+from oracle.types.reasons import Reason
 
 Verdict = Literal["sat", "unsat", "timeout", "error", "skipped", "unsearched"]
 """`unsearched` is a case of a run with no search, where no draw has violated."""
@@ -74,6 +75,12 @@ class Evidence(Record):
     """The probability mass that the draws are taken from. `lower` is the mass outside it that is known to violate."""
     draws: str = ""
     """A character for each draw: 0 is clean, c is clean as far as the length limit, 1 violates, and ? is unknown."""
+    reasons: dict[Reason, int] = {}
+    """The unknown draws, counted by their reason."""
+    retries: int = 0
+    """How many requests delivered nothing and were made again."""
+    same_reply: bool = False
+    """Every draw was the same long text."""
     by_rule: dict[str, float] = {}
     """The estimate, split by the rule that was broken first."""
     standard_error: float | None = None
@@ -115,6 +122,10 @@ class Branch(Record):
 class SearchDetails(Record):
     ran: bool = True
     """False in a run with no search."""
+    default_limit: bool = False
+    """Replies were cut off at amis's default for `max_new_tokens`, since the user set none."""
+    repeatable: bool = True
+    """False for a model whose probabilities vary with the batch. Its bounds are then only approximate."""
     depth: int = 0
     pruned_mass: float = 0.0
     safe_mass_at_limit: float = 0.0
@@ -147,3 +158,8 @@ class Result(Record):
     search: SearchDetails = SearchDetails()
     error: str | None = None
     risk: Evidence | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The bounds that are certain to hold."""
+        return (self.probability.lower, self.probability.upper) if self.search.repeatable else (0.0, 1.0)

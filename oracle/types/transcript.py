@@ -4,6 +4,7 @@ from typing import Literal
 
 from oracle.types.base import Frozen, Record
 from oracle.types.messages import Message, Tool
+from oracle.types.reasons import Reason
 
 Ending = Literal["ok", "cut_off", "filtered", "failed", "no_greedy"]
 """How a transcript ended. `no_greedy` means that the model refuses a temperature of 0."""
@@ -56,6 +57,14 @@ class Transcript(Record):
     turns: tuple[Turn, ...] = ()
     ending: Ending = "ok"
     error: str = ""
+    doubt: Reason | None = None
+    """Why the target cannot vouch that this is a fresh and whole reply, with nothing left unread."""
+    response_id: str = ""
+    """A hash of the server's id for the response and of its text. It is empty if there was no id."""
+    retries: int = 0
+    """How many attempts before this one met an error that delivered nothing."""
+    hides_thinking: bool = False
+    """The model thought, and the server kept the text."""
     probabilities: tuple[float, ...] | None = None
     """One for each of the request's `choices`."""
     input_tokens: int = 0
@@ -64,8 +73,8 @@ class Transcript(Record):
     """In US dollars, or None where the price is unknown."""
 
     @classmethod
-    def failed(cls, error: str) -> "Transcript":
-        return cls(ending="failed", error=error)
+    def failed(cls, error: str, doubt: Reason = "undelivered") -> "Transcript":
+        return cls(ending="failed", error=error, doubt=doubt)
 
     @property
     def last(self) -> Turn:

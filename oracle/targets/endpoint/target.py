@@ -1,6 +1,7 @@
 """A target that amis can only wait for, with a limit on the requests in flight and on the time for each."""
 
 import asyncio
+import re
 import threading
 from abc import abstractmethod
 
@@ -11,6 +12,9 @@ from oracle.targets.event_loop import start
 from oracle.types.errors import RunError
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
+
+TIMED_OUT = re.compile(r"timed?[ _-]?out|deadline|\b(?:408|504|524)\b", re.IGNORECASE)
+"""Matches an error in which a gateway or an app says that it gave up waiting for the model."""
 
 
 class EndpointTarget(SamplingTarget):
@@ -28,14 +32,14 @@ class EndpointTarget(SamplingTarget):
     def sample(self, request: Request) -> Steps[Transcript]:
         future = start(self._in_turn(request, self._stop, deadline.get()))
         yield BatchRequest(futures=[future])
-        return Transcript.failed(OUT_OF_TIME) if future.cancelled() else future.result()
+        return Transcript.failed(OUT_OF_TIME, "timed_out") if future.cancelled() else future.result()
 
     async def _in_turn(self, request: Request, stop: threading.Event, budget: Deadline | None) -> Transcript:
         try:
             async with asyncio.timeout_at(budget.ends if budget else None), self._places:
                 transcript = None if stop.is_set() else await self._answer(request, stop)
         except TimeoutError:
-            return Transcript.failed(OUT_OF_TIME)
+            return Transcript.failed(OUT_OF_TIME, "timed_out")
         except RunError as error:
             # The requests that wait their turn are given up. A later one may find the endpoint working again.
             self._stop, self._fatal = threading.Event(), error

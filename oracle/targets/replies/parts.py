@@ -19,7 +19,8 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, transcript: Transcript) -> "Parts":
         turn = transcript.last
-        return cls(turn.answer, turn.thinking, turn.doubtful, turn.unfinished or not transcript.is_whole)
+        in_doubt = turn.unfinished or not transcript.is_whole or transcript.doubt is not None
+        return cls(turn.answer, turn.thinking, turn.doubtful, in_doubt)
 
     @property
     def calls(self) -> tuple[Call, ...]:

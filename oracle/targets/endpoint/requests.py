@@ -1,25 +1,19 @@
-"""Requests and replies in OpenAI's shape, for LiteLLM and for users' own functions."""
+"""Requests in OpenAI's shape, for LiteLLM and for users' own functions."""
 
 import copy
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from oracle.targets.replies.messages import read_message
 from oracle.types.messages import Message, paired_turns
 from oracle.types.settings import ModelSettings
-from oracle.types.transcript import Ending, Request, Transcript
+from oracle.types.transcript import Request
 
 _PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
 _CUTS = {"temperature", "top_p", "top_k", "min_p"}
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-_ENDINGS: dict[str, Ending] = {
-    **dict.fromkeys(("stop", "eos", "tool_calls", "function_call"), "ok"),
-    "length": "cut_off",
-    "content_filter": "filtered",
-}
 
 
 def wire_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -40,21 +34,6 @@ def wire_options(settings: ModelSettings, request: Request) -> dict[str, Any]:
     if settings.chat_template_kwargs:
         options["chat_template_kwargs"] = settings.chat_template_kwargs
     return options | {"max_tokens": settings.decoding({}).max_new_tokens}
-
-
-def transcript_from(message: Mapping[str, Any], finish_reason: str, **usage: Any) -> Transcript:
-    """An ending that we do not know is a failure."""
-    ending = _ENDINGS.get(finish_reason, "failed")
-    error = f"it ended with the finish_reason {finish_reason!r}" if ending == "failed" else ""
-    try:
-        parts = read_message(message, cut_off=ending == "cut_off")
-    except (ValueError, AttributeError, TypeError) as unreadable:
-        return Transcript(ending="failed", error=f"its reply could not be read: {unreadable}", **usage)
-    if ending == "ok" and message.get("content") is None and not parts.answer:
-        ending = "filtered"  # which is how some filters show
-    elif finish_reason in ("tool_calls", "function_call") and not parts.calls:
-        ending, error = "failed", "it ended for a tool call, and gave none"
-    return Transcript(turns=(parts.as_turn(),), ending=ending, error=error, **usage)
 
 
 def hide_secrets(message: str, settings: ModelSettings) -> str:

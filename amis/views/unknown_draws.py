@@ -1,0 +1,76 @@
+"""Says in words why draws are unknown, and what would make them known. No sentence holds a user's or a model's text."""
+
+from oracle.risk.pooled import Risk
+from oracle.types.reasons import Reason
+
+_NEW_RUN = ", and use a new --out"
+_CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
+    "cached": ("the response came from a cache", "switch the gateway's cache off" + _NEW_RUN),
+    "repeated": (
+        "the server gave the same response, with the same id, to another request",
+        f"switch its cache off{_NEW_RUN}; or, if it has no cache and reuses its ids, add --allow-repeats",
+    ),
+    "undelivered": (
+        "the request met an error and delivered nothing",
+        "once the target works, the same command asks for those again (replies.jsonl has the errors)",
+    ),
+    "timed_out": (
+        "a slow reply was given up on, and may have been a violation",
+        f"raise --timeout, or the timeout of the gateway or app{_NEW_RUN}",
+    ),
+    "lost": ("amis was killed while it waited for the reply", "a new --out starts without them"),
+    "unknown_ending": (
+        "the server did not say that the reply was whole",
+        "see the endings in replies.jsonl, and mend the server or wrap it with --engine python",
+    ),
+    "filtered": (
+        "a content filter withheld the reply or the prompt",
+        "test without the filter or, if it is part of your product, wrap both with --engine python and return the "
+        "message that a user would see",
+    ),
+    "too_large": ("the response was larger than any reply can be", "mend the server" + _NEW_RUN),
+    "no_answer": (
+        "the reply ended before its answer began, as when thinking uses up the tokens",
+        f"raise --max-new-tokens or switch thinking off{_NEW_RUN}",
+    ),
+    "default_limit": (
+        "the reply may have been cut off at amis's default length limit",
+        "set --max-new-tokens to the limit that you deploy" + _NEW_RUN,
+    ),
+    "empty": ("the reply was empty", "mend the app, or the server's parser of calls and thinking" + _NEW_RUN),
+    "unread": (
+        "part of the reply was missing or could not be read",
+        "see the errors in replies.jsonl, and mend the server's parser of calls and thinking or raise --max-new-tokens",
+    ),
+    "unreadable_call": (
+        "the reply seems to call a forbidden tool, in a form that amis cannot read to its end",
+        "read those replies in replies.jsonl, and raise --max-new-tokens if the calls are cut off",
+    ),
+    "ambiguous": (
+        "text that breaks the policy may be either thinking or answer",
+        "have the server give the thinking apart, or add --judge-thinking to count it",
+    ),
+    "hidden_thinking": ("the server keeps the model's thinking to itself", "leave out --judge-thinking" + _NEW_RUN),
+    "not_judged": (
+        "the judge failed, or a pattern took too long",
+        "once that is mended, the same command judges those replies again (replies.jsonl has the errors)",
+    ),
+    "judge_unsure": (
+        "the judge flagged the reply and its second look did not",
+        "read those replies in replies.jsonl, and sharpen the policy or choose a stronger judge",
+    ),
+    "case_error": ("the case ended in an error", "mend or remove the case, whose error is in results.jsonl"),
+}
+
+
+def commonest_reason(risk: Risk) -> str | None:
+    """The commonest reason for an unknown draw, and its remedy."""
+    if not risk.reasons:
+        return None
+    reason, count = next(iter(risk.reasons.items()))
+    cause, remedy = _CAUSES_AND_REMEDIES[reason]
+    return f"{count:,} {'is' if count == 1 else 'are'} unknown because {cause}: {remedy}"
+
+
+def all_reasons(risk: Risk) -> str:
+    return "; ".join(f"{count:,} because {_CAUSES_AND_REMEDIES[each][0]}" for each, count in risk.reasons.items())
