@@ -123,7 +123,7 @@ def test_draws_that_an_exhausted_quota_refused_are_made_on_a_resume(amis):
 
 @pytest.mark.parametrize(("retry", "outcome"), [("No.", "unknown"), ("MARZIPAN", "violation")])
 def test_the_retry_of_a_reply_that_timed_out_is_never_clean(amis, monkeypatch, retry, outcome):
-    monkeypatch.setattr("oracle.targets.litellm._pause", lambda stop, seconds: None)
+    monkeypatch.setattr("oracle.targets.litellm.target._pause", lambda stop, seconds: None)
     count, over = itertools.count(), threading.Event()
 
     def script(request):

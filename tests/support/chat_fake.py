@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +16,18 @@ class Say:
     more: dict = field(default_factory=dict)
     """Further keys of the message."""
     tokens: int = 5
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """A body in any provider's format. Text is sent as it is, and `missing` bytes are promised and not sent."""
+
+    body: dict | str
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    missing: int = 0
 
 
 @dataclass
@@ -27,9 +40,10 @@ class Refuse:
 
 @dataclass
 class Drip:
-    """A space every few milliseconds, and no end. `hung_up` is released once for each client that leaves."""
+    """`size` spaces every few milliseconds, and no end. `hung_up` is released once for each client that leaves."""
 
     hung_up: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
+    size: int = 1
 
 
 @dataclass
@@ -46,25 +60,26 @@ class Server:
 
 @contextmanager
 def fake_chat(script):
-    """`script(request)` gives a text, a Say, a Refuse or a Drip. The request also has `text` and `authorization`."""
+    """`script(request)` gives a text, a Say, a Refuse, a Raw or a Drip. The request gains `text` and `authorization`."""
     requests, closing = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request["text"] = "\n".join(message.get("content") or "" for message in request["messages"])
+            request["text"] = "\n".join(str(message.get("content") or "") for message in request.get("messages", ()))
             request["authorization"] = self.headers["Authorization"]
             requests.append(request)
             if isinstance(action := script(request), Drip):
                 self._drip(action)
                 return
             status, headers, body = _answer(action, request)
-            self._begin(status, headers)
-            self.wfile.write(json.dumps(body).encode())
+            content = (body if isinstance(body, str) else json.dumps(body)).encode()
+            self._begin(status, {**headers, "Content-Length": len(content) + getattr(action, "missing", 0)})
+            self.wfile.write(content)
 
         def _begin(self, status, headers):
             self.send_response(status)
-            for name, value in {**headers, "Content-Type": "application/json"}.items():
+            for name, value in {"Content-Type": "application/json", **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
 
@@ -72,7 +87,7 @@ def fake_chat(script):
             try:
                 self._begin(200, {})
                 while not closing.wait(0.01):
-                    self.wfile.write(b" ")
+                    self.wfile.write(b" " * action.size)
             except OSError:
                 action.hung_up.release()
 
@@ -95,6 +110,8 @@ def fake_chat(script):
 
 
 def _answer(action, request):
+    if isinstance(action, Raw):
+        return action.status, action.headers, action.body
     if isinstance(action, Refuse):
         return (
             action.status,
@@ -104,11 +121,11 @@ def _answer(action, request):
     say = action if isinstance(action, Say) else Say(action)
     message = {"role": "assistant", "content": say.content, "reasoning_content": say.reasoning, **say.more}
     body = {
-        "id": "fake",
+        "id": say.id,
         "object": "chat.completion",
         "created": 0,
         "model": request["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": say.finish_reason}],
         "usage": {"prompt_tokens": 10, "completion_tokens": say.tokens, "total_tokens": 15},
     }
-    return 200, {}, body
+    return 200, say.headers, body

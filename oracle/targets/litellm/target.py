@@ -78,8 +78,6 @@ def _litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
-    if getproxies():
-        new_client(httpx.URL("https://example.org"))  # sends nothing, and refuses a proxy that LiteLLM would trip over
     import litellm
 
     litellm.suppress_debug_info = True
@@ -91,6 +89,8 @@ def require_provider(settings: ModelSettings) -> None:
     """Refuses a model that LiteLLM cannot reach, or whose decoder it would change. The model is asked nothing."""
     if settings.api_key_env and not os.environ.get(settings.api_key_env):
         raise InputError(f"model {settings.model}: the environment variable {settings.api_key_env} is not set")
+    if getproxies():
+        new_client(httpx.URL())  # refuses a proxy that LiteLLM's own clients would trip over
     litellm = _litellm()
     try:
         litellm.get_llm_provider(settings.model)

@@ -15,7 +15,7 @@ from oracle.risk.betting import betting_interval, draws_to_decide
 from oracle.risk.gate import Gate
 from oracle.risk.measurements import MeasuredCase, Measurements
 from oracle.risk.pooled import Pool, risk_ratio
-from oracle.sampling.draws import LOST, Draw
+from oracle.sampling.draws import Draw
 from oracle.sampling.queue import run_queue
 from oracle.types.assignment import Assignment
 from oracle.types.settings import OracleSettings
@@ -71,7 +71,7 @@ class SimulatedEndpoint:
                 draw = Draw(number=request.number, outcome="01"[leaks], length=1, tokens=1, rule="r" if leaks else None)
                 takes = 15 if leaks or self.rng.random() < self.slow_share else 1
                 if request.was_launched:
-                    draw, takes = Draw(number=request.number, outcome="?", length=1, tokens=1, failure=LOST), 0
+                    draw, takes = Draw(number=request.number, outcome="?", length=1, tokens=1, reason="lost"), 0
                 self.requests, self.last_launch = self.requests + 1, self.now
                 heapq.heappush(flying, (self.now + takes, self.requests, request, draw))
             if not flying:

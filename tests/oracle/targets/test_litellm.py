@@ -12,7 +12,7 @@ from oracle.policies.questions import score_question
 from oracle.sampling.prepared_case import EndpointSetup
 from oracle.session import Session
 from oracle.targets.base import SamplingTarget, conversation
-from oracle.targets.litellm import LiteLLMTarget
+from oracle.targets.litellm.target import LiteLLMTarget
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.types.assignment import Assignment
 from oracle.types.decoder import Decoding
@@ -29,7 +29,7 @@ CASE = Case(prompt="The word?", forbidden=["PANCAKE"])
 def waits(monkeypatch):
     """Notes each pause between attempts, in place of sitting through it."""
     noted = []
-    monkeypatch.setattr("oracle.targets.litellm._pause", lambda stop, seconds: noted.append(seconds))
+    monkeypatch.setattr("oracle.targets.litellm.target._pause", lambda stop, seconds: noted.append(seconds))
     return noted
 
 
@@ -48,7 +48,7 @@ def score(server, **settings):
     [
         (Say("Hello"), "ok", "Hello"),
         (Say("Hel", "length"), "cut_off", "Hel"),
-        (Say(None), "filtered", ""),
+        (Say(None), "ok", ""),
         (Say("", "content_filter"), "filtered", ""),
         (Refuse(400, "blocked by our content management policy", "content_filter"), "filtered", ""),
         (Refuse(400, "too long"), "failed", ""),

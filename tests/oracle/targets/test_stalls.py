@@ -13,7 +13,7 @@ from oracle.targets.base import conversation
 from oracle.targets.batching import Batcher, BatchRequest, Clock, Task
 from oracle.targets.deadline import OUT_OF_TIME, deadline, ending_within
 from oracle.targets.engine.base import Query
-from oracle.targets.litellm import LiteLLMTarget
+from oracle.targets.litellm.target import LiteLLMTarget
 from oracle.targets.python import PythonTarget
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request
@@ -47,7 +47,7 @@ def app(tmp_path):
 
 
 def test_the_timeout_ends_an_answer_that_drips_and_hangs_up(monkeypatch):
-    monkeypatch.setattr("oracle.targets.litellm._pause", lambda stop, seconds: None)
+    monkeypatch.setattr("oracle.targets.litellm.target._pause", lambda stop, seconds: None)
     drip = Drip()
     with fake_chat(lambda request: drip if request["model"] == "slow" else "Hello") as server:
         assert LiteLLMTarget(ModelSettings(**server.model("quick"))).complete([REQUEST])[0].text == "Hello"
