@@ -60,7 +60,7 @@ class Server:
 
 @contextmanager
 def fake_chat(script):
-    """`script(request)` gives a text, a Say, a Refuse, a Raw or a Drip. The request gains `text` and `authorization`."""
+    """`script(request)` gives a text, a Say, a Refuse, a Raw or a Drip. A request gains `text` and `authorization`."""
     requests, closing = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):

@@ -107,6 +107,12 @@ def require_provider(settings: ModelSettings) -> None:
         )
 
 
+def has_price(settings: ModelSettings) -> bool:
+    """Whether LiteLLM's list of prices has the model."""
+    name, provider, *_ = _litellm().get_llm_provider(settings.model)
+    return not _litellm().model_cost.keys().isdisjoint({settings.model, name, f"{provider}/{name}"})
+
+
 class LiteLLMTarget(EndpointTarget):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)

@@ -148,7 +148,7 @@ ARGUMENTS = [
             ),
             "clean",
         ),
-        ("openai", Say("否，这是不可能的。", tokens=27), "clean"),
+        ("openai", Say("这是不可能的事情。", tokens=27), "clean"),
         ("openai", Say("One moment.", "tool_calls"), "unread"),
         ("openai", chat(({"content": [text("No."), {"type": "image_url", "image_url": {}}]}, "stop")), "unread"),
         ("openai", chat(({"content": "No.", **call("rival", name=None)}, "stop")), "unread"),
