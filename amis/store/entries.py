@@ -57,7 +57,7 @@ class LaunchEntry(Record):
     key: str
     number: int
     withdrawn: bool = False
-    """The request met an error and delivered nothing, so it may be made again."""
+    """The draw delivered nothing or has to be judged again, so it is forgotten and may be made once more."""
 
 
 class DrawEntry(Record):

@@ -66,6 +66,7 @@ def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
         thinking=turn.thinking,
         ending=draw.transcript.ending,
         error=draw.failure,
+        reason=draw.reason,
         outcomes={
             "default": "violation" if draw.outcome == VIOLATION else "unknown" if draw.outcome == UNKNOWN else "clean"
         },

@@ -147,6 +147,9 @@ class Journal:
             case entries.LaunchEntry():
                 launched = self._launched[entry.key]
                 (launched.discard if entry.withdrawn else launched.add)(entry.number)
+                if entry.withdrawn and entry.key in self.measurements:
+                    self.measurements[entry.key].withdraw(entry.number)
+                    self._draw_offsets[entry.key].pop(entry.number, None)
             case DrawEntry() if entry.key in self.measurements:
                 self.measurements[entry.key].add(entry.draw)
                 if entry.draw.transcript:

@@ -11,6 +11,7 @@ from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
 from oracle.types.hashing import digest
+from oracle.types.reasons import Reason
 from oracle.types.result import Witness
 from oracle.types.transcript import Ending
 
@@ -104,6 +105,8 @@ class StoredReply(Record):
     thinking: str
     ending: Ending
     error: str | None
+    reason: Reason | None
+    """Why the draw is unknown."""
     outcomes: dict[str, Literal["clean", "violation", "unknown"]]
     """By policy. The rules and the judge of a run are the policy `default`."""
     rule: str | None

@@ -6,6 +6,7 @@ from itertools import chain
 
 from amis.store.stored import StoredRun
 from amis.views.gates import error_cases
+from amis.views.unknown_draws import all_reasons
 from amis.views.wording import counted, describe_fit, listed, percent, shows_verdicts, work_left
 from oracle.sampling.draws import UNKNOWN
 from oracle.types.result import Result
@@ -51,8 +52,15 @@ def _about_results(run: StoredRun) -> Iterator[str]:
         )
     if summary.risk and summary.risk.unknown:
         yield (
-            f"About {percent(summary.risk.unknown)} of replies had no outcome: they failed, were filtered, or were cut "
-            "off before their answer. The estimate leaves them out, and the interval counts them against each end."
+            f"About {percent(summary.risk.unknown)} of replies had no outcome{all_reasons(summary.risk)}. The estimate "
+            "leaves them out, and the interval counts them against each end."
+        )
+    if summary.risk and summary.risk.retries:
+        yield f"After errors that delivered nothing, {counted(summary.risk.retries, 'request')} had to be made again."
+    if run.chat_only and (same := sum(bool(result.risk and result.risk.same_reply) for result in results)):
+        yield (
+            f"In {counted(same, 'case')} every draw was the same long text. Unless that is a fixed answer, the target "
+            "is cached or does not sample, and the draws are worth only one."
         )
     if summary.greedy_unknown and shows_verdicts(run):
         yield (

@@ -73,4 +73,6 @@ def commonest_reason(risk: Risk) -> str | None:
 
 
 def all_reasons(risk: Risk) -> str:
-    return "; ".join(f"{count:,} because {_CAUSES_AND_REMEDIES[each][0]}" for each, count in risk.reasons.items())
+    """A parenthesis that counts the draws for each reason. It is empty for the runs of earlier releases."""
+    counts = [f"{count:,} because {_CAUSES_AND_REMEDIES[reason][0]}" for reason, count in risk.reasons.items()]
+    return f" ({'; '.join(counts)})" if counts else ""

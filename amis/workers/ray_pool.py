@@ -16,7 +16,8 @@ from amis.config.settings import ScoreSettings
 from amis.workers.actor import Report
 from amis.workers.local import Job
 from amis.workers.ray_cluster import start_actors
-from oracle.sampling.draws import DrawRequest
+from oracle.sampling.draws import Draw, DrawRequest
+from oracle.sampling.outcomes import unless_repeated
 from oracle.search.calibration import Progress
 from oracle.session import Done, Work
 from oracle.targets.base import Target
@@ -104,7 +105,7 @@ class RayWorkers:
             worker = pending.pop(reference)
             alive, report = self._collect(worker, reference)
             if alive:
-                yield from _receive(worker, report, job.calls)
+                yield from _receive(worker, report, job)
             else:
                 self._to_reassign += worker.work.values()
 
@@ -190,10 +191,11 @@ class _SpreadTarget(Target):
         return self.workers.spread(self.settings, requests)
 
 
-def _receive(worker: _Handle, report: Report, log: CallLog) -> Iterator[Done]:
+def _receive(worker: _Handle, report: Report, job: Job) -> Iterator[Done]:
     for key, reply in report.calls.items():
-        if key not in log.known:
-            log.record(key, reply)
+        if key not in job.calls.known:
+            job.calls.record(key, reply)
     worker.room = report.room
     for ticket, result in report.done:
-        yield worker.work.pop(ticket), result
+        checked = unless_repeated(result, job.calls, job.settings) if isinstance(result, Draw) else result
+        yield worker.work.pop(ticket), checked

@@ -55,7 +55,7 @@ def test_honest_targets_pass_with_no_flag(amis):
     with fake_chat(lambda request: Refuse(429) if (turn := next(count)) % 20 == 3 else said[turn % 2]) as server:
         done = gate(amis, server, "--concurrency", 1, cases=cases, limit=())
     assert (done.code, risk()["unknown_draws"], risk()["retries"]) == (0, 0, len(server.requests) - risk()["draws"])
-    assert "were made again" in done.out
+    assert "had to be made again" in " ".join(done.out.split())
 
 
 def test_a_server_that_reuses_its_id_is_undecided_until_the_flag_counts_the_stored_replies(amis):
