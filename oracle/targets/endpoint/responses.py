@@ -99,10 +99,10 @@ def _what_is_unread(contents: Contents, ending: Ending, usage: Usage) -> str:
     # A server drops the arguments that it cannot parse, and gives the call all the same.
     if ending == "cut_off" and contents.calls:
         return "its reply was cut off in a tool call, or just after one"
-    # Thinking may be shown as a summary, so its text says nothing of its tokens.
-    if contents.thoughts and not usage.thinking_tokens:
+    # Providers that count thinking apart show only a summary of it, and the count can be an estimate from that.
+    if contents.thoughts and (usage.thinking_tokens or not contents.thinking):
         return ""
-    text = "".join([contents.text, *contents.written_calls])
+    text = "".join([contents.thinking, contents.text, *contents.written_calls])
     markup = _MARKUP_TOKENS + _MARKUP_TOKENS_A_CALL * len(contents.calls)
     if (spent := usage.output_tokens - usage.thinking_tokens) > _most_tokens(text) + markup:
         return f"the server counted {spent} tokens for a reply of {len(text)} characters"

@@ -52,10 +52,10 @@ def _wrap_httpx() -> None:
 
     async def send(client: httpx.AsyncClient, request: httpx.Request, **options: Any) -> httpx.Response:
         # A request for a credential is a form, and one to a model is JSON.
-        if (exchange := _current.get()) is None or "json" not in request.headers.get("content-type", ""):
+        if (exchange := _current.get()) is None or not (await request.aread()).startswith(b"{"):
             return await plain_send(client, request, **options)
         if exchange.dry_run:
-            exchange.sent = json.loads(await request.aread())
+            exchange.sent = json.loads(request.content)
             raise httpx.RequestError("this was a dry run")
         request.headers["Cache-Control"] = "no-cache, no-store"
         if is_loopback(request.url) and getproxies():

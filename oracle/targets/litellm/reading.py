@@ -20,7 +20,9 @@ _THINKING_SWITCHES = ("enable_thinking", "thinking")
 
 def read_response(response: httpx.Response | None, parsed: Any, settings: ModelSettings) -> Transcript:
     """`parsed` is LiteLLM's reading, or None if it failed. `response` is None on a route that does not use httpx."""
-    own = Contents.of([choice.message.model_dump() for choice in parsed.choices]) if parsed else Contents()
+    own = (
+        Contents.of([choice.message.model_dump(warnings=False) for choice in parsed.choices]) if parsed else Contents()
+    )
     try:
         body = json_of(response) if response else {}
         messages, endings = _messages_and_endings(body)
@@ -60,7 +62,7 @@ def _messages_and_endings(body: Mapping[str, Any]) -> tuple[Any, list[object]]:
 
 
 def _usage(body: Mapping[str, Any], parsed: Any) -> Usage:
-    usage = parsed.usage.model_dump() if getattr(parsed, "usage", None) else body.get("usage")
+    usage = parsed.usage.model_dump(warnings=False) if getattr(parsed, "usage", None) else body.get("usage")
     return Usage(
         _count(usage, "prompt_tokens"),
         _count(usage, "completion_tokens"),

@@ -139,7 +139,8 @@ ARGUMENTS = [
         ("openai", Say(None), "empty"),
         ("openai", Say(" ", reasoning="Hm."), "empty"),
         ("openai", Say("One moment, please.", tokens=45), "unread"),
-        ("openai", Say("No.", reasoning="A summary.", tokens=200), "clean"),
+        ("openai", Say("One moment.", reasoning="Hm.", tokens=60), "unread"),
+        ("openai", Say("No.", reasoning="Let me see. " * 20, tokens=90), "clean"),
         (
             "openai",
             chat(
