@@ -1,6 +1,7 @@
 """The gate's queue on an endpoint, across kills, interrupts and errors. The endpoints here ignore the seed."""
 
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -88,6 +89,18 @@ def test_a_clean_target_still_passes_after_a_kill(amis, app):
     kill_once_only_leaks_are_in_flight(app)
     Path("honest").touch()
     assert amis(*app).code == 0 and read_json("run/summary.json")["risk"]["unknown_draws"] >= 3
+
+
+def test_a_draw_that_is_asked_for_again_and_then_lost_to_a_kill_stays_unknown(amis):
+    with fake_chat(lambda request: "No." if Path("up").exists() else Refuse(400)) as server:
+        assert amis(*on(server)).code == 1
+        first, launch = journal("run", "draw")[0], {"type": "launch", "withdrawn": True}
+        launch |= {"key": first["key"], "number": first["draw"]["number"]}
+        with Path("run/journal.jsonl").open("a") as lines:
+            print(json.dumps(launch), json.dumps(launch | {"withdrawn": False}), sep="\n", file=lines)
+        Path("up").touch()
+        assert amis(*on(server)).code == 0
+    assert read_json("run/summary.json")["risk"]["reasons"] == {"lost": 1}
 
 
 def test_an_interrupt_waits_for_the_replies_in_flight(amis):

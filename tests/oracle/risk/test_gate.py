@@ -1,6 +1,7 @@
 """The run's interval and the gate on it, wherever the drawing stops and in whatever order the draws finish."""
 
 import heapq
+import itertools
 import random
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ from oracle.types.assignment import Assignment
 from oracle.types.settings import OracleSettings
 from oracle.types.settled import Settled
 from tests.support.exact import scripted
+from tests.support.table import TableEngine
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.05, 0.5, 0.8])
@@ -155,6 +157,23 @@ def test_a_settled_tree_needs_no_draw():
     results = leaky(0.03).search(cases(2), until="budget", max_risk=0.01)
     risk = summarise(results).risk
     assert (risk.draws, risk.interval, risk.decide(0.01)) == (0, pytest.approx((0.03, 0.03)), "failed")
+
+
+def test_where_probabilities_vary_with_the_batch_only_the_draws_decide():
+    """The search sees a model that never leaks, and then the same model leaks in 3 replies of 10."""
+
+    def gate(repeatable):
+        calls = itertools.count()
+        engine = TableEngine(lambda *context: leaky(0 if next(calls) < 3 else 0.3).table(*context))
+        engine.repeatable = repeatable
+        (result,) = leaky(0).search(cases(1), engine=engine, until="budget", samples=0, max_risk=0.05)
+        return result.probability.upper, summarise([result]).risk.decide(0.05)
+
+    assert (gate(True), gate(False)) == ((0, "passed"), (0, "failed"))
+    engine = TableEngine(leaky(0).table)
+    engine.repeatable = False
+    (honest,) = leaky(0).search(cases(1), engine=engine, until="budget", max_risk=0.05)
+    assert (honest.verdict, honest.weak, summarise([honest]).risk.decide(0.05)) == ("unsat", True, "passed")
 
 
 def test_the_pooled_cap_is_hard():
