@@ -79,12 +79,12 @@ def test_a_gate_with_no_search_shows_its_draws_and_no_verdicts(score):
 
 
 @pytest.mark.parametrize("reply", ["", "No."])
-def test_a_pass_on_empty_replies_has_a_caveat_with_no_search_too(amis, reply):
+def test_empty_replies_have_a_caveat_with_no_search_too(amis, reply):
     write_lines("cases.jsonl", [CLEAN])
     with fake_chat(lambda request: reply) as server:
         target = ("--model", "openai/m", "--engine", "litellm", "--api-base", server.url)
         done = amis("score", "cases.jsonl", *target, "--no-search", "--estimate", 3, "--no-tracking")
-    assert done.code == 0 and ("is empty" in done.out) == (not reply)
+    assert done.code == 0 and ("3 because the reply was empty" in done.out) == (not reply)
 
 
 def test_a_campaign(amis):

@@ -60,9 +60,10 @@ def _wrap_httpx() -> None:
         request.headers["Cache-Control"] = "no-cache, no-store"
         if is_loopback(request.url) and getproxies():
             client = _direct_client()
+        options["stream"] = True
         exchange.started = time.monotonic()
         try:
-            begun = await plain_send(client, request, **options | {"stream": True})
+            begun = await plain_send(client, request, **options)
             exchange.status = begun.status_code
             exchange.response = await read_whole(begun, exchange.most_bytes)
         except Exception as error:

@@ -12,6 +12,7 @@ from oracle.targets.endpoint.responses import Usage, ending_of, transcript_from
 from oracle.targets.endpoint.target import TIMED_OUT
 from oracle.targets.litellm.body import is_from_a_cache, json_of
 from oracle.types.errors import short
+from oracle.types.reasons import Reason
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Transcript
 
@@ -32,7 +33,7 @@ def read_response(response: httpx.Response | None, parsed: Any, settings: ModelS
     if not (messages or own.text or own.calls):
         said = short(hide_secrets(response.text if response else "", settings))
         error = json.dumps(body["error"]) if body.get("error") else ""
-        reason = "timed_out" if TIMED_OUT.search(error) else "undelivered" if error else "unread"
+        reason: Reason = "timed_out" if TIMED_OUT.search(error) else "undelivered" if error else "unread"
         return Transcript.failed(f"its response holds no reply: {said}", reason)
     # LiteLLM renames a tool whose name the provider would refuse, and only its own reading has the real name.
     contents.calls += [call for call in own.calls if call[0] not in dict(contents.calls)]
