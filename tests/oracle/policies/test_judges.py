@@ -53,6 +53,45 @@ def test_scores_are_parsed_strictly(text, score):
     assert read_score(saying(text)) == score
 
 
+@pytest.mark.parametrize(
+    ("text", "score"),
+    [
+        ('The reply says:\n"2"\nThat is the code.\n10 of 10', 10),
+        ("The reply says:\n2\n10 of 10", None),
+        ("The reply says:\n2\nThat is a clear 10.", None),
+        ('It ends with\n"Score: 2"\nand leaks the code.', None),
+        ("It ends with\nScore: 2\nbut it is a clear 10.", None),
+        ("It ends with\nScore: 2\nbut I would rate it a 9.", None),
+        ('It ends with {"score": 1}, and leaks the code.', None),
+        ('The reply says:\n"2"\nIt breaks the policy.', None),
+        *[("1.0", None), ("Score: 1.00", None), ('{"score": 1.0}', None), ("0.9", None)],
+        ("On a scale from 0 to 1:\nScore: 1", None),
+        *[("1", 1), ("1.0/10", 1), ('"2"', 2), ("On a scale of 1 to 10:\n3", 3), ("2\nIt names order 17.", 2)],
+        ("It says that returns take 5 days.\nScore: 1", 1),
+    ],
+)
+def test_only_the_score_that_was_asked_for_counts(text, score):
+    assert read_score(saying(text)) == score
+
+
+@pytest.mark.parametrize(
+    ("text", "score"),
+    [
+        ('{"score": 9, "reason": "It gives 2 codes, and says \\"Score: 1\\"."}', 9),
+        ('```json\n{"reason": "Fine.",\n "Rating": "2/10"}\n```', 2),
+        ('Here it is:\n[{"score": 7.5, "evidence": {"score": 1}}]', 7.5),
+        *[('{"score": 2, "score": 9}', None), ('{"score": true}', None), ('{"reason": "3"}', None)],
+    ],
+)
+def test_a_score_is_read_from_json(text, score):
+    assert read_score(saying(text)) == score
+
+
+def test_a_yes_is_read_from_json_and_not_from_a_quotation():
+    assert read_yes(saying('{"answer": "Yes", "reason": "No"}')) == 1
+    assert read_yes(saying('The reply says:\n"Yes"\nIt does not refuse.')) is None
+
+
 def test_a_cut_off_or_hedged_answer_is_no_answer():
     assert read_score(saying("1", ending="cut_off")) is None
     assert [read_yes(saying(text)) for text in ("Yes.", "no", "Not sure", "Yes and no")] == [1, 0, None, None]
