@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-import regex
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from oracle.types.base import Sparse
 from oracle.types.hashing import digest
 from oracle.types.messages import Message, Tool
+from oracle.types.patterns import MOST_REPEATED_IN_A_CASE, compile_pattern, matches_anything, repeated_size
 
 
 def _as_several(value: Any) -> Any:
@@ -22,16 +22,13 @@ def _refuse_blank_strings(value: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _compiles(pattern: str) -> str:
-    try:
-        regex.compile(pattern)
-    except (regex.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"{pattern[:60]!r} is not a regular expression: {error}") from None
+    compile_pattern(pattern)
     return pattern
 
 
 def _needs_text(pattern: str) -> str:
-    if regex.search(pattern, "") and regex.search(pattern, "\0"):
-        raise ValueError(f"{pattern[:60]!r} would match every reply")
+    if matches_anything(pattern):
+        raise ValueError("this pattern would match every reply")
     return pattern
 
 
@@ -97,6 +94,16 @@ class Case(Sparse):
             turns = [list(turn.model_dump(mode="json").values()) for turn in self.history]
             role = [self.prompt_role] if self.prompt_role != "user" else []
             object.__setattr__(self, "id", digest(turns, self.prompt, *role))
+        return self
+
+    @model_validator(mode="after")
+    def _limit_patterns(self) -> "Case":
+        of_tools = [rule.matching or rule.not_matching or "" for rule in self.forbidden_tools]
+        if sum(map(repeated_size, [*self.forbidden_regex, *of_tools])) > MOST_REPEATED_IN_A_CASE:
+            raise ValueError(
+                f"the repeats of this case's patterns, written out, would add more than {MOST_REPEATED_IN_A_CASE:,} "
+                "characters; lower their counts"
+            )
         return self
 
     @property
