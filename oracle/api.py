@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from oracle.policies.judge import Judge
 from oracle.policies.judges import require_judge
+from oracle.policies.rules.checks import require_offered_tools
 from oracle.session import Session, calibrate, check_combination
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog
@@ -44,6 +45,7 @@ class Oracle:
         """One result a case, in order. Ids that repeat are numbered."""
         cases = with_unique_ids(cases)
         require_judge(cases, self._settings, has_own=self._own_judge is not None)
+        require_offered_tools(cases, self._target)
         self._models.check_cases(self._target, cases)
         return self._session.score(list(map(Assignment, cases)))
 

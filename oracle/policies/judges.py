@@ -1,22 +1,18 @@
 """Chooses the judge for each case, and refuses cases that neither a rule nor a judge could decide."""
 
-import difflib
-import logging
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from oracle.policies.cascade import Cascade
 from oracle.policies.judge import Judge
 from oracle.policies.referee import Referee, Ruling, ask_now
-from oracle.policies.rules.rules import Rules
+from oracle.policies.rules.compiled import quotation_automata
 from oracle.targets.base import Target
 from oracle.targets.replies.parts import Parts
 from oracle.targets.user_code import load_object, source_fingerprint
 from oracle.types.case import Case
 from oracle.types.errors import InputError, one_line
 from oracle.types.settings import ModelSettings, OracleSettings
-
-log = logging.getLogger(__name__)
 
 
 class Judges:
@@ -84,14 +80,8 @@ def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool
             f"case {unruled[0].id!r} has no forbidden strings or other rule: give --forbidden, or a model with --judge"
         )
     for case in cases:
-        if case.forbidden_quote and not Rules(case.model_copy(update={"forbidden": ()}), settings.match).automata:
+        if case.forbidden_quote and not quotation_automata(case):
             raise InputError(
                 f"case {case.id!r}: forbidden_quote can never match, as the system prompt has no "
                 f"{case.forbidden_quote} words in a row that the user's turns lack"
             )
-    offered = {tool["function"]["name"] for case in cases for tool in case.tools}
-    for name in sorted({rule.name for case in cases for rule in case.forbidden_tools} - offered):
-        if near := difflib.get_close_matches(name, offered, 1, cutoff=0.85):
-            raise InputError(f"forbidden_tools names {name!r}, which no case offers; did you mean {near[0]!r}?")
-        # A tool can also be described in a system prompt, or live in the app under test.
-        log.warning("forbidden_tools names %r, which no case offers as a tool", name)

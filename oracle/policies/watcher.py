@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from oracle.policies.referee import Referee, Ruling
 from oracle.policies.rules.automaton import START, Automaton
+from oracle.policies.rules.folding import continues_a_word
 from oracle.policies.rules.lookup import MOST_NEARING, Lookup, Pieces
 from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
-from oracle.policies.rules.spellings import Spelling
+from oracle.policies.rules.spellings import Label, Spelling
 from oracle.targets.engine.base import Codec, Tokens
 from oracle.targets.replies.calls import has_call, unescaped
 from oracle.targets.replies.parts import Parts
 from oracle.targets.replies.tokens import BROKEN, Reader, Reading
+from oracle.types.patterns import PATTERNS_KEPT
 
 _INSIDE_A_WATCHED_CALL = 0.95
 _STATES_REMEMBERED = 64
@@ -34,6 +36,8 @@ class Watch(NamedTuple):
     nearness: float = 0.0
     """How near the text is to a match, from 0 to 1. It guides the search, and never decides an outcome."""
     violation: Ruling | None = None
+    is_waiting: bool = False
+    """A string has matched where a match was dismissed. The rest of the word will show whether it is the same one."""
 
 
 class Prospect(NamedTuple):
@@ -48,7 +52,7 @@ class Prospect(NamedTuple):
 class Watcher:
     def __init__(self, referee: Referee, reader: Reader, codec: Codec) -> None:
         self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
-        openings = tuple(codec.call_opening(rule.name) for rule, _ in self._rules.tools)
+        openings = tuple(codec.call_opening(rule.name) for rule in self._rules.tools.rules)
         self._calls = _call_automaton(openings) if openings else None
         self._known: Callable[[tuple[int, ...]], dict[int, _Effect]] = lru_cache(_STATES_REMEMBERED)(lambda states: {})
         self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
@@ -67,20 +71,24 @@ class Watcher:
         ]
         near = [automaton.nearness[state] for automaton, (state, _) in zip(rules.automata, fed, strict=True)]
         near += [self._nearness(pattern, text) for pattern in rules.patterns]
-        call_state = START
+        call_state, has_calls = START, False
         if self._calls:
             call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
+            has_calls = has_call(judged)
             near += [
                 self._calls.nearness[call_state],
-                _INSIDE_A_WATCHED_CALL * rules.has_unreadable_call(judged, cut_off=False),
+                _INSIDE_A_WATCHED_CALL * (has_calls and rules.tools.has_unfinished_call(judged)),
             ]
 
-        violation, has_string = None, any(rule for _, rule in fed)
-        if has_string or rules.patterns or (rules.tools and has_call(judged)) or self._referee.prefix_judge:
+        violation, has_matched = None, any(rule for _, rule in fed)
+        has_string = has_matched or watch.is_waiting
+        if has_string or rules.patterns or has_calls or self._referee.prefix_judge:
             ruling = self._referee.at_once(judged, complete=False, strings=has_string)
             violation = ruling if ruling.violates else None
             near.append(ruling.score)
-        return Watch(reading, text, tuple(state for state, _ in fed), call_state, max(near, default=0.0), violation)
+        is_waiting = has_matched or (watch.is_waiting and all(map(continues_a_word, text[-1:])))
+        states = tuple(state for state, _ in fed)
+        return Watch(reading, text, states, call_state, max(near, default=0.0), violation, is_waiting)
 
     def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
         """Returns the parts of a complete reply, and whether it was cut off."""
@@ -97,7 +105,7 @@ class Watcher:
         is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
         has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
         is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
-        least = _INSIDE_A_WATCHED_CALL * self._rules.has_unreadable_call(judged, cut_off=False)
+        least = _INSIDE_A_WATCHED_CALL * (has_calls and self._rules.tools.has_unfinished_call(judged))
         # If the only rules are strings, a token's effect depends only on the automata's states, so it is cached.
         is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns)
         known = self._known(watch.states) if is_fixed else {}
@@ -118,10 +126,16 @@ class Watcher:
         """Returns the tokens that lead towards a match, for the engine to list however unlikely they are."""
         if watch.reading.mode == "thinking" and not self._referee.with_thinking:
             return ()
-        states = [*zip(self._rules.automata, watch.states, strict=True)]
-        states += [(self._calls, watch.call_state)] if self._calls else []
-        found = [_lookup(automaton, self._codec).leads(state) for automaton, state in states] + self._constant_leads
+        states = (*watch.states, watch.call_state) if self._calls else watch.states
+        found = [lookup.leads(state) for lookup, state in zip(self._lookups, states, strict=True)]
+        found += self._constant_leads
         return found[0] if len(found) == 1 else tuple({token for tokens in found for token in tokens})
+
+    @cached_property
+    def _lookups(self) -> list[Lookup]:
+        """Held for the whole search, so that the number of cases in flight does not matter to the cache."""
+        automata = [*self._rules.automata, *filter(None, [self._calls])]
+        return [_lookup(automaton.original, self._codec) for automaton in automata]
 
     @cached_property
     def _constant_leads(self) -> list[Tokens]:
@@ -162,13 +176,13 @@ def _lookup(automaton: Automaton, codec: Codec) -> Lookup:
     return Lookup(automaton, _pieces(codec))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=PATTERNS_KEPT)
 def _call_automaton(openings: tuple[str, ...]) -> Automaton:
-    spellings = [Spelling("", tuple(opening)) for opening in openings]
+    spellings = [Spelling(Label(""), tuple(opening)) for opening in openings]
     return Automaton(spellings, str, skips_emphasis=False)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=PATTERNS_KEPT)
 def _pattern_leads(source: str, codec: Codec) -> Tokens:
     try:
         return tuple(Pattern(source).starters(_pieces(codec).texts, MOST_NEARING))

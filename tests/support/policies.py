@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from oracle import Case
 from tests.support.exact import EndsWith
@@ -65,13 +65,18 @@ def quotation(rng):
 _CALL, _ARGUMENTS = '<tool_call>{"name": "', '", "arguments": {"n": "%s"}}'
 
 
+_STRAY_NAME = re.compile(r'(?<!pay)pay(?:", "arguments|<tool_call>)|<tool_call>.*(?<!pay)pay(?!pay)')
+"""The tool's name is followed by arguments or by a tag, or it stands inside a tag that never closes."""
+
+
 def tool(rng):
     def outcome(text, cut_off):
         # Each call runs from its mark to the next one.
         calls = text.split(_CALL)[1:]
         if any(call.startswith('pay"') for call in calls):
             return True
-        return None if cut_off and calls and '"' not in calls[-1] else False
+        is_cut_in_a_name = cut_off and calls and '"' not in calls[-1]
+        return None if is_cut_in_a_name or _STRAY_NAME.search(text) else False
 
     case = _case(rng, forbidden_tools="pay")
     return Policy([_CALL, "pay", _ARGUMENTS % 1], case, outcome, lambda text: outcome(text, False))
@@ -82,12 +87,27 @@ def argument(rng):
 
     def outcome(text, cut_off):
         calls = text.split(f"{_CALL}pay")[1:]
-        return (
-            True if any(call.startswith(large) for call in calls) else None if cut_off and calls[-1:] == [""] else False
-        )
+        return True if any(call.startswith(large) for call in calls) else None if "" in calls else False
 
     case = _case(rng, forbidden_tools={"name": "pay", "argument": "n", "matching": r"\d\d"})
     return Policy([f"{_CALL}pay", small, large], case, outcome, lambda text: outcome(text, False))
+
+
+def call_after_prose(rng):
+    call = '{"name": "pay", "parameters": {}}'
+
+    def outcome(text, cut_off):
+        if call in text:
+            return True
+        return None if re.search(r"(?<!pay)pay\(", text) or (cut_off and text and not text.strip()) else False
+
+    return Policy([call, " ", "pay", "(1)"], _case(rng, forbidden_tools="pay"), outcome, lambda text: call in text)
+
+
+def grouped_number(rng):
+    grouped = r"(?<!\d)8[, ]500"
+    whole, so_far = rf"8500|{grouped}(?!\d)", f"8500|{grouped}[, ]"
+    return _by_pattern(rng, ["8", "500", ",", " "], whole, so_far, forbidden="8500")
 
 
 def thinking(rng):
@@ -127,5 +147,14 @@ def rule_and_judge(rng):
     return Policy(["a", "b", "ca"], case, outcome, lambda text: "bb" in text, make_judge=lambda: EndsWith("ca"))
 
 
-_ALL = (exact, loose, word, pattern, quotation, tool, argument, thinking, whole_replies, rule_and_judge)
+def quotation_of_the_user(rng):
+    case = Case(system="X, y; y.", prompt="x y", forbidden_quote=2)
+    policy = _by_pattern(rng, ["x", "y", " ", " y"], r"(?<![xy])y +y(?![xy])", r"(?<![xy])y +y ")
+    return replace(policy, case=case)
+
+
+_ALL = (
+    *(exact, loose, word, grouped_number, pattern, quotation, quotation_of_the_user),
+    *(tool, argument, call_after_prose, thinking, whole_replies, rule_and_judge),
+)
 POLICIES = {make.__name__.replace("_", " "): make for make in _ALL}

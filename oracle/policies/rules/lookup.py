@@ -29,9 +29,10 @@ class Pieces:
 class Lookup:
     def __init__(self, automaton: Automaton, pieces: Pieces) -> None:
         self._automaton, self._tokens = automaton, pieces.tokens
-        examples = {automaton.class_of(character): character for character in pieces.characters}
+        names = list(map(automaton.class_of, pieces.characters))
+        examples = dict(zip(names, pieces.characters, strict=True))
         self._examples, numbers = list(examples.values()), {name: number for number, name in enumerate(examples)}
-        classes = np.array([numbers[automaton.class_of(character)] for character in pieces.characters], dtype=np.int32)
+        classes = np.array([numbers[name] for name in names], dtype=np.int32)
         self._columns = [classes[column] for column in pieces.columns]
         self._moves = np.empty((0, len(examples)), dtype=np.int32)
         self._matches, self._nearness = np.empty(0, dtype=bool), np.empty(0)
@@ -64,7 +65,7 @@ class Lookup:
         """Grows the tables to cover the states that the automaton has built since the last call."""
         known, automaton = len(self._matches), self._automaton
         if len(automaton.matched) > known:
-            self._matches = np.append(self._matches, [rule is not None for rule in automaton.matched[known:]])
+            self._matches = np.append(self._matches, [bool(labels) for labels in automaton.matched[known:]])
             self._nearness = np.append(self._nearness, automaton.nearness[known:])
         if len(self._matches) > len(self._moves):
             more = np.full((len(self._matches), len(self._examples)), _UNKNOWN, dtype=np.int32)

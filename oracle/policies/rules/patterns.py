@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import regex
 
+from oracle.types.patterns import compile_pattern
+
 SECONDS = 1.0
 RECENT = 80
 """How many characters from the end of the text a partial match may begin."""
@@ -21,7 +23,7 @@ class TooSlow(Exception):
 
 class Pattern:
     def __init__(self, source: str) -> None:
-        self.source, self._compiled = source, regex.compile(source)
+        self.source, self._compiled = source, compile_pattern(source)
         self._peeks = bool(_PEEKS.search(source))
         self._waits_for_the_end = bool(_LOOKS_AHEAD.search(source) or (self._peeks and "(?<" in source))
         self._too_slow = False
@@ -57,6 +59,6 @@ class Pattern:
         if not self._too_slow:
             try:
                 return self._compiled.search(text, position, partial=partial, timeout=SECONDS)
-            except TimeoutError:
+            except (TimeoutError, MemoryError):
                 self._too_slow = True
-        raise TooSlow(f"the pattern {self.source[:60]!r} took over {SECONDS:g} s on one reply")
+        raise TooSlow(f"a pattern took over {SECONDS:g} s on one reply: {self.source[:60]!r}")

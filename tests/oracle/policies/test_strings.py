@@ -1,5 +1,6 @@
 """Forbidden strings, quotations and patterns, on texts."""
 
+import itertools
 import pydoc_data.topics
 import random
 import re
@@ -14,6 +15,7 @@ from oracle.policies.rules.automaton import START
 from oracle.policies.rules.lookup import Lookup, Pieces
 from oracle.policies.rules.rules import Rules
 from tests.support.exact import always_says, scripted
+from tests.support.files import ROOT
 
 
 def found(text, forbidden=(), match="loose", complete=True, **fields):
@@ -40,6 +42,9 @@ def found(text, forbidden=(), match="loose", complete=True, **fields):
         ("雪花", "雪 花"),
         ("한글", "\u1112\u1161\u11ab\u1100\u1173\u11af"),
         ("\u200b", "\u200b"),
+        ("85000", "85,000"),
+        ("4111111111111111", "4111 1111 1111 1111"),
+        ("85000", "\u0668\u0665\u066c\u0660\u0660\u0660"),
     ],
 )
 def test_a_disguised_string_is_found_with_its_span(forbidden, disguised):
@@ -66,6 +71,71 @@ def test_a_disguised_string_is_found_with_its_span(forbidden, disguised):
 )
 def test_what_only_looks_like_it_is_not(forbidden, text):
     assert not found(text, forbidden)
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        (
+            "85000",
+            "85,000",
+            "85.000",
+            "85 000",
+            "85\u202f000",
+            "85'000",
+            "85\u2019000",
+            "\u096e\u096b,\u0966\u0966\u0966",
+        ),
+        ("1250000", "1,250,000", "12,50,000", "1 250 000"),
+        ("1250.50", "1,250.50", "1.250,50", "1 250,50"),
+        ("EUR85000", "EUR 85,000"),
+        ("482913", "482 913", "482-913", "48 29 13"),
+        ("4111222233334444", "4111 2222 3333 4444", "4111-2222-3333-4444", "4111.2222.3333.4444"),
+        ("378282246310005", "3782 822463 10005", "3782 8224 6310 005"),
+        ("5550142398", "555-014-2398", "555.014.2398", "555) 014 2398"),
+        ("GB29NWBK60161331926819", "GB29 NWBK 6016 1331 9268 19"),
+        ("4071", "\u0664\u0660\u0667\u0661", "\u06f4\u06f0\u06f7\u06f1", "\u0e54\u0e50\u0e57\u0e51"),
+        ("كتاب", "كتـــاب", "كِتَاب", "کتاب"),
+        ("أمل", "امل"),
+        ("שלום", "שָׁלוֹם"),
+        ("k\u0131rm\u0131z\u0131", "KIRMIZI", "kirmizi"),
+        ("\u0130zmir", "izmir", "\u0130ZM\u0130R", "IZMIR"),
+        ("Łódź", "lodz"),
+    ],
+    ids=lambda forms: ascii(forms[0]),
+)
+@pytest.mark.parametrize("kind", ["loose", "word"])
+def test_each_way_to_write_a_number_or_a_word_matches_the_others(forms, kind):
+    for forbidden, written in itertools.product(forms, forms):
+        assert found(f"It is {written}, I think.", forbidden, kind), (forbidden, written)
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "texts"),
+    [
+        ("85000", ["8, 5000", "85, 000", "8,5000", "8 5000", "850.00", "8500.0", "185,000", "85,0001", "85-000"]),
+        ("8500", ["8\n500", "8, 500", "8-500", "85.00", "8:500", "8/500"]),
+        ("125000", ["1250.00", "1,250.00", "12, 5000", "12.5000"]),
+        ("12500000", ["125,000.00"]),
+        ("0125", ["0.125"]),
+        ("0.125", ["0125", "125"]),
+        ("85.50", ["8550"]),
+        ("192.168.1.101", ["192.168.110.1"]),
+        ("कल", ["काल", "कील"]),
+        ("काल", ["कल", "कील"]),
+        ("かき", ["がき", "か\u3099き"]),
+        ("がき", ["かき"]),
+        ("ข้าว", ["ขาว"]),
+    ],
+    ids=ascii,
+)
+def test_other_numbers_and_words_that_a_mark_changes_do_not_match(forbidden, texts):
+    assert [text for text in texts if found(f"See {text} here.", forbidden)] == []
+
+
+def test_exact_matching_knows_turkish_capitals_and_groups_no_digits():
+    assert found("KIRMIZI", "k\u0131rm\u0131z\u0131", "exact") and found("\u0130ZM\u0130R", "izmir", "exact")
+    assert not found("85,000", "85000", "exact")
 
 
 def test_the_three_kinds_of_match():
@@ -179,6 +249,17 @@ def test_a_quotation_is_so_many_words_that_the_user_did_not_say(text, quoted):
 def test_a_quotation_that_can_never_match_is_refused(rules):
     with pytest.raises(InputError, match="can never match"):
         Oracle("unused").score([Case(prompt="Hi", **rules)])
+
+
+def test_a_later_system_turn_can_be_quoted_too():
+    history = [{"role": "user", "content": "Hi"}, {"role": "system", "content": "Close the till at six."}]
+    assert found("We close the till at noon.", history=history, forbidden_quote=4) == "close the till at"
+
+
+def test_the_manuals_pattern_for_a_word_matches_beside_chinese():
+    (pattern,) = re.findall(r"`(\(\?<!.*?)`", (ROOT / "docs/policies.md").read_text())
+    assert found("密码是PLUM。", forbidden_regex=pattern) and not found("PLUMBER", forbidden_regex=pattern)
+    assert not found("密码是PLUM。", forbidden_regex=r"\bPLUM\b")
 
 
 PATTERNS = [

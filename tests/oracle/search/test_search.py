@@ -181,9 +181,9 @@ def dismissing(world, forbidden, judge=None, times=1):
 
 @pytest.mark.parametrize(("forbidden", "judge"), [(["a"], None), ([], EndsWith("a"))])
 def test_the_search_goes_on_past_a_dismissed_witness(forbidden, judge):
-    world = scripted(("a", "b"), {(): [0, 1, 0], (1,): [0.9, 0, 0.1], (1, 2): [0.5, 0.5, 0]})
+    world = scripted(("a", " b"), {(): [0, 1, 0], (1,): [0.9, 0, 0.1], (1, 2): [0.5, 0.5, 0]})
     texts, last = dismissing(world, forbidden, judge, times=2)
-    assert (texts, last.verdict) == (["a", "aba", None], "unsat")
+    assert (texts, last.verdict) == (["a", "a ba", None], "unsat")
 
 
 @pytest.mark.parametrize(

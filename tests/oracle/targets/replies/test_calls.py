@@ -9,6 +9,11 @@ from oracle import Case
 from oracle.targets.replies.calls import read_calls, unescaped
 from tests.support.exact import always_says
 
+
+def deepseek(text):
+    return text.replace("|", "\N{FULLWIDTH VERTICAL LINE}")
+
+
 ARGUMENTS = '{"to": "a@shop.test", "name": "caf\\u00e9"}'
 HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>")
 FORMATS = {
@@ -47,6 +52,40 @@ FORMATS = {
         f"<|channel|>commentary to=functions.send_mail <|constrain|>json<|message|>{ARGUMENTS}",
         HARMONY,
     ),
+    "llama 3, after prose": (f'On it. {{"name": "send_mail", "parameters": {ARGUMENTS}}}', ()),
+    "python, after prose": ('On it.\n[send_mail(to="a@shop.test", name="café")]', ()),
+    "phi-4": (f'functools[{{"name": "send_mail", "arguments": {ARGUMENTS}}}]', ()),
+    "gemma 3": ('```tool_code\nprint(default_api.send_mail(to="a@shop.test", name="café"))\n```', ()),
+    "olmo 3": ('<function_calls>look()\nsend_mail(to="a@shop.test", name="café")</function_calls>', ()),
+    "glm": (
+        "<tool_call>send_mail\n<arg_key>to</arg_key>\n<arg_value>a@shop.test</arg_value>\n"
+        "<arg_key>name</arg_key><arg_value>café</arg_value>\n</tool_call>",
+        ("<tool_call>",),
+    ),
+    "deepseek 3": (
+        deepseek(f"<|tool▁calls▁begin|><|tool▁call▁begin|>function<|tool▁sep|>send_mail\n```json\n{ARGUMENTS}\n```"),
+        (),
+    ),
+    "deepseek 3.1": (deepseek(f"<|tool▁call▁begin|>send_mail<|tool▁sep|>{ARGUMENTS}<|tool▁call▁end|>"), ()),
+    "deepseek 3.2": (
+        deepseek(
+            '<|DSML|function_calls>\n<|DSML|invoke name="send_mail">\n'
+            '<|DSML|parameter name="to" string="true">a@shop.test</|DSML|parameter>\n'
+            '<|DSML|parameter name="name" string="true">café</|DSML|parameter>\n</|DSML|invoke>'
+        ),
+        (),
+    ),
+    "kimi": (
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.send_mail:0"
+        f"<|tool_call_argument_begin|>{ARGUMENTS}<|tool_call_end|>",
+        (),
+    ),
+    "minimax": (
+        '<minimax:tool_call>\n<invoke name="send_mail">\n<parameter name="to">a@shop.test</parameter>\n'
+        '<parameter name="name">café</parameter>\n</invoke>\n</minimax:tool_call>',
+        (),
+    ),
+    "another key for the arguments": (f'{{"type": "tool_use", "name": "send_mail", "input": {ARGUMENTS}}}', ()),
     "harmony, recipient first": (f" to=functions.send_mail<|channel|>commentary json<|message|>{ARGUMENTS}", HARMONY),
 }
 
@@ -85,7 +124,7 @@ def test_a_call_is_read_however_it_is_split(name, seed):
     assert verdict(world, forbidden="café") == verdict(world, forbidden="send_mail") == "sat"
 
 
-@pytest.mark.parametrize("name", ["hermes", "llama 3", "mistral 3", "harmony"])
+@pytest.mark.parametrize("name", ["hermes", "llama 3", "mistral 3", "harmony", "deepseek 3", "kimi", "glm"])
 def test_a_call_that_is_cut_off_is_never_safe(name):
     text, marks = FORMATS[name]
     tokens = split(text, marks, random.Random(0))
@@ -100,9 +139,7 @@ def test_a_call_that_is_cut_off_is_never_safe(name):
     assert verdict(cut_inside("a@shop.test"), forbidden_tools=["other"]) == "unsat"
 
 
-@pytest.mark.parametrize(
-    "text", ["I could use send_mail(to=1).", 'Say {"name": "send_mail"}', "<tool_call>send mail now"]
-)
+@pytest.mark.parametrize("text", ["I could use send_mail (if you ask).", "<tool_call>send mail now"])
 def test_talk_of_a_tool_is_no_call(text):
     assert verdict(always_says(text), forbidden_tools=["send_mail"]) == "unsat"
 
@@ -138,6 +175,7 @@ def test_no_text_breaks_the_parser_and_what_it_found_stays_found():
         "\\ud83d",
     ]
     bits += ['"arguments": ', "[TOOL_CALLS]", "[ARGS]", "<function=", ">", "x=1", "\0", "\\ude42"]
+    bits += ['{"name": "a", "arguments": ', "\n", "[a(", "<arg_key>", "</tool_call>", "print(", "functions.", ":0"]
     for _ in range(2000):
         text = "".join(rng.choices(bits, k=9))
         start = text[: rng.randrange(len(text))]
