@@ -103,7 +103,10 @@ class PreparedCase:
     def with_continuation(self, witness: Witness, whole_reply: Tokens) -> Witness:
         # The witness may end inside a character, which the whole reply completes.
         rest = self.reader.text(whole_reply)[len(witness.text.rstrip(BROKEN)) :]
-        return witness.model_copy(update={"continuation": rest})
+        # A dismissal covers the rest of the match's word or call too, and the continuation shows that.
+        judged = self.reader.read(whole_reply).to_judge(self.referee.with_thinking)
+        match_id = witness.match_id and self.referee.rules.id_in_whole_reply(witness.match_id, judged)
+        return witness.model_copy(update={"continuation": rest, "match_id": match_id})
 
     def continue_witness(self, witness: Witness) -> Steps[tuple[Witness, int]]:
         """Samples the rest of a reply that was followed only to its match. Also returns the tokens that this took."""
