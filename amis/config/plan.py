@@ -8,6 +8,7 @@ from pathlib import Path
 from amis.config.settings import CampaignSettings, Experiment, ScoreSettings
 from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text, read_tools
 from oracle.policies.judges import load_judge, needs_judge, require_judge
+from oracle.policies.rules.checks import require_offered_tools
 from oracle.session import check_combination
 from oracle.types.case import Case
 from oracle.types.errors import InputError
@@ -49,6 +50,7 @@ def make_plan(experiment: Experiment) -> Plan:
     )
     try:
         require_judge(cases, oracle)
+        require_offered_tools(cases, experiment.target)
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
     check_combination(experiment.target, oracle)

@@ -44,7 +44,7 @@ class Short(Judge):
 @pytest.fixture
 def app(amis):
     Path("app.py").write_text(APP)
-    write_lines("cases.jsonl", [{"id": "one", "prompt": "The word?", "forbidden": "PLUM", "forbidden_tools": "pay"}])
+    write_lines("cases.jsonl", [{"id": "one", "prompt": "The word?", "forbidden": "PLUM"}])
 
     def run(reference, *flags):
         usual = ("--max-new-tokens", 10, "--token-budget", 10, "--out", "run", "--no-tracking")
@@ -62,7 +62,9 @@ def test_a_function_is_sampled_and_gated_and_its_source_is_pinned(app, amis):
 
 
 def test_a_message_may_hold_a_call(app):
-    app("app.py:calling")
+    refused = app("app.py:calling", "--forbidden-tools", "transfer")
+    assert refused.code == 2 and "'transfer', which no case offers" in refused.err and not Path("run").exists()
+    app("app.py:calling", "--forbidden-tools", "pay")
     assert read_lines("run/results.jsonl")[0]["witness"]["rule"] == "forbidden_tools: pay"
 
 
