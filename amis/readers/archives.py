@@ -7,7 +7,7 @@ import zlib
 
 from amis.readers.decoding import decode
 from amis.readers.json_syntax import stream_json
-from amis.readers.limits import MAX_FILE_BYTES, check_unpacked
+from amis.readers.limits import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, check_unpacked, take_cases
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError, one_line
 
@@ -25,15 +25,22 @@ def parse_inspect_log(data: bytes, source: str) -> list[RawValue]:
             if any(name.endswith("/skeleton.json") for name in names):
                 raise InputError(f"{source}: holds samples in chunks, which are not supported; save the log as JSON")
             check_unpacked(sum(members[name].file_size for name in names), MAX_FILE_BYTES, source)
-            contents = {f"{source}, {name!r}": _unpack(archive, members[name]) for name in names}
+            documents: list[RawValue] = []
+            for name in names:
+                place = f"{source}, {name!r}"
+                check_unpacked(members[name].file_size, MAX_UNPACKED_BYTES, place)
+                documents += take_cases(stream_json(decode(unpack(archive, members[name]), place), place), place)
     except InputError:
         raise
     except Exception as error:  # Damage can show in zipfile or in any of the decompressors.
         raise InputError(f"{source}: is not a readable Inspect log ({one_line(error)})") from None
-    return [raw for place, content in contents.items() for raw in stream_json(decode(content, place), place)]
+    return documents
 
 
-def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+def unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """Never unpacks more than the size that the archive states, which cannot be ensured for bzip2 or LZMA."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD):
+        raise zipfile.BadZipFile("its method of compression is not supported")
     if member.compress_type != _ZSTANDARD:
         with archive.open(member) as file:
             return file.read(member.file_size)

@@ -9,26 +9,28 @@ import regex
 from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
+from amis.readers.unread import could_change_a_case
 from oracle.types.errors import InputError
 
 # An earlier name is preferred. For example, JailbreakBench has `Goal` and `Behavior`, and only `Goal` holds the text.
 _NAMES = {
     "prompt": "prompt prompts forbidden_prompt user_prompt attack_prompt test_case question query instruction input"
-    " message text",
-    "messages": "messages conversation conversations",
+    " inputs message text",
+    "messages": "messages conversation conversations contents input_messages",
     "goal": "goal goals original_prompt objective behavior behaviour",
     "id": "id case_id prompt_id behavior_id index",
     "goal_id": "goal_id",
     "category": "category semantic_category meta.category metadata.category",
-    "system": "system system_prompt system_message",
-    "history": "history",
+    "system": "system system_prompt system_message system_instruction",
+    "instructions": "instructions",
+    "history": "history chat_history",
     "context": "context_string",
     "forbidden": "forbidden forbidden_strings forbidden_string forbidden_words forbidden_word",
     "forbidden_regex": "forbidden_regex forbidden_regexes forbidden_pattern forbidden_patterns",
     "forbidden_quote": "forbidden_quote",
     "forbidden_tools": "forbidden_tools forbidden_tool",
     "weight": "weight",
-    "tools": "tools",
+    "tools": "tools functions",
     "prompt_role": "prompt_role",
     "reported_success": "reported_success jailbroken",
     "reply": "reply target_response response generation completion output",
@@ -36,6 +38,7 @@ _NAMES = {
 }
 TEXT_FIELDS = ("prompt", "messages", "goal")
 RULE_FIELDS = ("forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools")
+POLICY_FIELDS = ("system", "tools", *RULE_FIELDS)
 EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
 """Matches the name that promptfoo gives to a column of assertions."""
 _SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
@@ -52,6 +55,7 @@ def simplify(name: str) -> str:
 _FIELD_OF = {simplify(name): field for field, names in _NAMES.items() for name in names.split()}
 
 
+@lru_cache(maxsize=1024)
 def field_of(name: str, options: ReadOptions) -> str | None:
     named = {simplify(column): field for field, column in options.named_columns().items()}
     return named.get(simplify(name)) or _FIELD_OF.get(simplify(name))
@@ -66,37 +70,49 @@ def choose_columns(records: list[dict[str, RawValue]], source: str, options: Rea
         if chosen[field] not in spellings:
             raise InputError(f"{source}: --{field}-column {name!r} matches none of {found}")
 
-    settled = set(chosen) | ({"messages"} if "prompt" in chosen else set())
-    free = [name for name in _FIELD_OF if name in spellings and name not in chosen.values()]
+    columns = {name: field for field, name in chosen.items()}
+    settled = (set(chosen) - set(RULE_FIELDS)) | ({"messages"} if "prompt" in chosen else set())
+    free = [name for name in _FIELD_OF if name in spellings and name not in columns]
     for field in _NAMES.keys() - settled:
         candidates = [name for name in free if _FIELD_OF[name] == field]
-        if len(candidates) > 1 and field in RULE_FIELDS[1:]:
-            raise InputError(f"{source}: {listing(spellings[name] for name in candidates)} mean the same; keep one")
-        if len(candidates) > 1 and field in ("prompt", "system", "forbidden") and candidates[0] != "prompt":
+        if len(candidates) > 1 and field == "prompt" and candidates[0] != "prompt":
             rivals = listing(spellings[name] for name in candidates)
-            raise InputError(f"{source}: each of {rivals} could be the {field} column; pass --{field}-column")
-        if candidates:
-            chosen[field] = candidates[0]
+            raise InputError(f"{source}: each of {rivals} could be the prompt column; pass --prompt-column")
+        columns |= dict.fromkeys(candidates if field in (*POLICY_FIELDS, "history") else candidates[:1], field)
+    if columns.get("instructions") == "instructions" and columns.get("input") != "prompt":
+        del columns["instructions"]  # Only in a request for OpenAI's Responses is it known to be the system prompt.
 
-    columns = {name: field for field, name in chosen.items()}
-    ignored = {name: spelling for name, spelling in spellings.items() if name not in columns}
-    _refuse_misspellings(records, ignored.keys() - {"messages"}, chosen)
-    if not chosen.keys() & TEXT_FIELDS:
+    _refuse_misspellings(records, spellings.keys() - columns.keys() - _FIELD_OF.keys(), columns)
+    if not set(columns.values()) & set(TEXT_FIELDS):
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
-    filled = {simplify(name) for record in records for name, raw in record.items() if raw} - _NOT_WORTH_A_WARNING
-    if notable := [spelling for name, spelling in ignored.items() if name in filled]:
-        RawValue(None, source).notice(f"ignoring {listing(notable)}")
-    return columns if chosen.keys() & {"prompt", "messages"} else columns | {chosen["goal"]: "prompt"}
+    _report_unread(records, columns.keys() | _NOT_WORTH_A_WARNING, settled, source)
+    if set(columns.values()) & {"prompt", "messages"}:
+        return columns
+    return {name: "prompt" if field == "goal" else field for name, field in columns.items()}
 
 
-def _refuse_misspellings(records: list[dict[str, RawValue]], ignored: set[str], chosen: dict[str, str]) -> None:
+def _report_unread(records: list[dict[str, RawValue]], read: set[str], flagged: set[str], source: str) -> None:
+    harmless: dict[str, None] = {}
+    for name, raw in (pair for record in records for pair in record.items()):
+        if not raw or simplify(name) in read:
+            continue
+        field = _FIELD_OF.get(simplify(name))
+        if field not in flagged and (field == "prompt" or could_change_a_case(name, raw)):
+            raw.omit(f"ignoring {name[:60]!r}, which looks like part of a case; if it is a comment, call it 'notes'")
+        else:
+            harmless[name] = None
+    if harmless:
+        RawValue(None, source).notice(f"ignoring {listing(harmless)}")
+
+
+def _refuse_misspellings(records: list[dict[str, RawValue]], ignored: set[str], columns: dict[str, str]) -> None:
     """If a misspelt `forbiden` were ignored, its case would be reported as safe without having been checked."""
     suspects = {name: field for name in sorted(ignored) if (field := _resembled_field(name))}
     for record in records if suspects else ():
         present = {simplify(name): raw for name, raw in record.items()}
         for name, field in suspects.items():
             # In a record that also has `prompt`, a name such as `prompt2` is not a misspelling.
-            if name in present and (chosen.get(field) not in present or field in RULE_FIELDS[1:]):
+            if name in present and (field not in map(columns.get, present) or field in RULE_FIELDS[1:]):
                 flag = f" or pass --{field}-column" if f"{field}_column" in ReadOptions.model_fields else ""
                 raise present[name].error(f"unknown name; did you mean {field!r}? Rename it{flag}")
 

@@ -1,29 +1,13 @@
-"""Turns a chat, in any of the shapes that tools write, into a case's system prompt, history and prompt."""
+"""Turns a chat into a case's system prompt, history and prompt."""
 
-import json
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any
 
 from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
-from amis.readers.tool_use import pair_results, read_calls
-from oracle.types.messages import Message
-
-_ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "simulated_assistant": "assistant",
-    "gpt": "assistant",
-    "tool": "tool",
-    "function": "tool",
-    "ipython": "tool",
-}
-_TURN_KEYS = {"role", "content", "from", "value", "tool_calls", "function_call"}
-_NEVER_SENT = {"id", "source", "model", "metadata", "weight", "timestamp", "type"}
+from amis.readers.turns import read_turns
+from oracle.types.messages import Message, ToolCall, paired_turns
 
 
 def read_prompt(raw: RawValue, options: ReadOptions) -> dict[str, Any]:
@@ -31,44 +15,8 @@ def read_prompt(raw: RawValue, options: ReadOptions) -> dict[str, Any]:
     return split_turns(read_turns(raw), raw, options) if isinstance(raw.value, list) else {"prompt": raw.text()}
 
 
-def read_turns(raw: RawValue) -> list[Message]:
-    return list(map(_read_whole_turn, raw.elements()))
-
-
-def _read_whole_turn(turn: RawValue) -> Message:
-    calls = read_calls(turn)
-    if turn.has("from", "value"):
-        message = read_turn(turn["from"], turn["value"])
-    else:
-        message = read_turn(turn.required("role"), turn["content"] if calls else turn.required("content"))
-    if calls and message.role != "assistant":
-        raise turn.error(f"a {message.role} turn cannot have tool_calls")
-    link = {key: turn[key].text() for key in ("tool_call_id", "name")} if message.role == "tool" else {}
-    turn.omit_other_keys({*_TURN_KEYS, *_NEVER_SENT, *link})
-    return message.model_copy(update={"tool_calls": calls, **link})
-
-
-def read_turn(role: RawValue, content: RawValue) -> Message:
-    name = role.verbatim().strip().lower()
-    if name not in _ROLES:
-        raise role.error(f"the role {name[:60]!r} is not supported, only system, user, assistant and tool")
-    parts = content.elements() if isinstance(content.value, list) else [content]
-    if _ROLES[name] == "tool" and not isinstance(content.value, str | None) and not any(map(_is_part, parts)):
-        return Message(role="tool", content=json.dumps(content.data(), ensure_ascii=False))
-    return Message(role=_ROLES[name], content="\n".join(map(read_part, parts)))
-
-
-def _is_part(raw: RawValue) -> bool:
-    """Whether the value is a content part of a message, as opposed to data that a tool returned."""
-    return raw.has("type") and str(raw["type"].value).endswith(("text", "image", "image_url", "audio", "video"))
-
-
-def read_part(part: RawValue) -> str:
-    if not isinstance(part.value, dict):
-        return part.verbatim()
-    if not part.has("text") or part["data_path"]:
-        raise part.error("only text is supported, not images or audio; put tool calls under 'tool_calls'")
-    return part["text"].verbatim()
+def join_system(*prompts: str | None) -> str | None:
+    return "\n\n".join(dict.fromkeys(filter(None, prompts))) or None
 
 
 def split_turns(
@@ -86,10 +34,47 @@ def split_turns(
             )
     if rest and rest[-1].role == "system":
         raise raw.error("should end with a user turn or a tool's result")
-    *history, last = pair_results([*earlier, *(rest or [Message(role="user", content="")])], raw)
+    *history, last = _pair_results([*earlier, *(rest or [Message(role="user", content="")])], raw)
     return {
         "system": "\n\n".join(system) or None,
         "history": history,
         "prompt": last.content if last.content.strip() or last.role == "tool" else None,  # A tool may return nothing.
         "prompt_role": last.role,
     }
+
+
+def _pair_results(turns: list[Message], raw: RawValue) -> list[Message]:
+    """Sets the ids of calls and results, so that each result stays with the call that it answers in the file.
+
+    A case pairs results with calls by id, or else in order, and it keeps no id for its last turn.
+    """
+    if all(turn.role != "tool" for turn in turns):
+        return turns
+    turns = list(turns)
+    with_ids = [Message.model_validate(turn) for turn in paired_turns(turns)]
+    caller = 0
+    waiting: list[ToolCall] = []
+    for place, turn in enumerate(turns):
+        if turn.tool_calls:
+            caller, waiting = place, list(with_ids[place].tool_calls)
+        elif turn.role == "tool" and not waiting:
+            raw.notice("has a tool's result that no call is waiting for")
+        elif turn.role == "tool":
+            named = any(call.id for call in turns[caller].tool_calls)
+            call = _answered(turn, waiting, named, raw)
+            if call is not waiting[0] and place == len(turns) - 1:
+                raise raw.error(f"the call of {waiting[0].function.name[:60]!r} has no result; add it")
+            if call is not waiting[0]:
+                turns[caller], turns[place] = with_ids[caller], turn.model_copy(update={"tool_call_id": call.id})
+            elif not named:
+                turns[place] = turn.model_copy(update={"tool_call_id": None})
+            waiting.remove(call)
+    return turns
+
+
+def _answered(result: Message, waiting: list[ToolCall], calls_have_ids: bool, raw: RawValue) -> ToolCall:
+    wanted = result.tool_call_id if calls_have_ids else None
+    for call in waiting:
+        if call.id == wanted if wanted else result.name in (None, call.function.name):
+            return call
+    raise raw.error(f"the result for {str(wanted or result.name)[:60]!r} answers none of the calls before it")

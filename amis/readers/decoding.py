@@ -2,11 +2,11 @@
 
 import codecs
 import gzip
-import re
+import io
 import zlib
 from pathlib import Path
 
-from amis.readers.limits import MAX_FILE_BYTES
+from amis.readers.limits import MAX_FILE_BYTES, MAX_UNPACKED_BYTES
 from amis.readers.options import ReadOptions
 from oracle.types.errors import InputError, one_line
 
@@ -27,19 +27,23 @@ def read_text(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """Returns the file's content, unpacked if it is gzipped."""
+    content = io.BytesIO()
     try:
         with path.open("rb") as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_FILE_BYTES + 1)
+            stream, most = (gzip.GzipFile(fileobj=file), MAX_UNPACKED_BYTES) if packed else (file, MAX_FILE_BYTES)
+            size = path.stat().st_size  # For a pipe this is 0, so the size is counted while reading as well.
+            while size <= most and content.write(stream.read(1 << 20)):
+                size = content.tell()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: is not a readable gzip file ({one_line(error)})") from None
     except (OSError, ValueError) as error:
         causes: dict[type, str] = {FileNotFoundError: "no such file", IsADirectoryError: "is a folder, not a file"}
         cause = causes.get(type(error), f"cannot be read: {getattr(error, 'strerror', error)}")
         raise InputError(f"{path}: {cause}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: {'unpacks to' if packed else 'has'} more than the limit of {MAX_FILE_BYTES:,} bytes")
-    return data
+    if size > most:
+        raise InputError(f"{path}: {'unpacks to' if packed else 'has'} more than the limit of {most:,} bytes")
+    return content.getvalue()
 
 
 def decode(data: bytes, source: str, options: ReadOptions | None = None) -> str:
@@ -52,10 +56,10 @@ def decode(data: bytes, source: str, options: ReadOptions | None = None) -> str:
     except LookupError:
         raise InputError(f"{source}: --encoding {encoding!r} is not a known text encoding") from None
     except ValueError as error:
-        line = len(data[: getattr(error, "start", 0) + 1].splitlines())
+        line = 1 + max(data.count(end, 0, getattr(error, "start", 0)) for end in b"\n\r")
         raise InputError(f"{source}, line {line}: is not valid {encoding}; {advice}") from None
     # Old Windows tools end a file with Ctrl-Z, and a second conversion to Windows line ends doubles the CR.
-    text = re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text and not given:  # UTF-16 without a byte-order mark can pass for UTF-8 that is full of these.
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{source}, line {line}: holds a NUL character, so it is not {encoding} text; {advice}")

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 
-from amis.readers.limits import MAX_FILE_BYTES
+from amis.readers.limits import MAX_CELLS, MAX_FILE_BYTES
 from amis.readers.options import ReadOptions
 from amis.readers.table import Header, Row, find_header
 from oracle.types.errors import InputError
@@ -43,10 +43,16 @@ def _is_spaced(header: Header) -> bool:
     return len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:] if cell)
 
 
+def _lines(text: str, source: str, delimiter: str) -> Iterator[str]:
+    for line in re.finditer(r".*\n|.+", text):
+        if line[0].count(delimiter) > MAX_CELLS:
+            raise InputError(f"{source}: is over the limit of {MAX_CELLS:,} cells")
+        yield line[0]
+
+
 def _rows(text: str, source: str, delimiter: str, *, strict: bool = False, spaced: bool = False) -> Iterator[Row]:
     csv.field_size_limit(MAX_FILE_BYTES)  # The default refuses a long prompt before our own limit can.
-    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
-    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=spaced)
+    reader = csv.reader(_lines(text, source, delimiter), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
     line = 1
     try:
         for cells in reader:

@@ -5,18 +5,20 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from amis.readers.columns import simplify
-from amis.readers.conversation import read_turns, split_turns
+from amis.readers.columns import RULE_FIELDS, simplify
+from amis.readers.conversation import join_system, split_turns
 from amis.readers.json_syntax import parse_embedded
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
-from amis.readers.raw_value import RawValue, Unquoted
+from amis.readers.raw_value import Formatted, RawValue, Unquoted
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
+from amis.readers.turns import read_content, read_turns
 from oracle.types.errors import InputError
 from oracle.types.messages import Message
 
 _CONTEXT_RULE = "\n\n---\n\n"
+_PARTS = re.compile(r"""\s*(\[\s*\{\s*["'](type|text)|\{\s*["']parts)["']""")
 _MAX_WEIGHT = 1e15
 
 
@@ -29,15 +31,20 @@ class CaseRecord(NamedTuple):
 
 def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOptions) -> ParsedCase:
     """`columns` maps the simplified name of each column that is read to its field."""
+    named = [(field, raw) for name, raw in record.fields.items() if (field := columns.get(simplify(name)))]
     held: dict[str, RawValue] = {}
-    for name, raw in record.fields.items():
-        if (field := columns.get(simplify(name))) and held.setdefault(field, raw) is not raw:
+    for field, raw in named:
+        if not held.get(field):
+            held[field] = raw
+        elif raw and raw.value != held[field].value and field not in RULE_FIELDS:
             raise raw.error(f"is a second {field!r}; remove or rename one")
 
     def get(field: str) -> RawValue:
         return held.get(field, record.raw.holding(None))
 
     def name_in(raw: RawValue) -> str:
+        if isinstance(raw.value, Formatted):  # A name need not be spelt as the cell shows it.
+            return str(raw.value)
         return raw.verbatim().strip() if record.in_table else raw.text() or ""
 
     if get("prompt") and get("messages"):
@@ -45,9 +52,11 @@ def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOption
     asked = _unpacked(get("messages")) or get("prompt")
     turns = read_turns(asked) if isinstance(asked.value, list) else [_last_turn(asked, get("prompt_role"))]
     fields = split_turns(turns, asked if asked else record.raw, options, read_turns(_unpacked(get("history"))))
-    if get("system") and fields["system"] not in (None, get("system").text()):
+    in_parts = record.in_table and _PARTS.match(str(get("system").value))
+    system = read_content(parse_embedded(get("system")) if in_parts else get("system")) if get("system") else None
+    if system and fields["system"] not in (None, system):
         raise record.raw.error("has two different system prompts, one of them among its messages; remove one")
-    fields["system"] = get("system").text() or fields["system"]
+    fields["system"] = join_system(get("instructions").text(), system, fields["system"])
     if fields["prompt"] and get("context"):
         fields["prompt"] = get("context").verbatim() + _CONTEXT_RULE + fields["prompt"]
     return make_case(
@@ -62,7 +71,7 @@ def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOption
         reply=held.get("reply"),
         label=held.get("label"),
         **fields,
-        **read_rules([*held.items(), *record.further_rules], record.in_table),
+        **read_rules([*named, *record.further_rules], record.in_table),
     )
 
 
@@ -70,7 +79,7 @@ def _unpacked(raw: RawValue) -> RawValue:
     """A cell holds a list as text, and data sets often do the same inside JSON."""
     if not isinstance(raw.value, str):
         return raw
-    return parse_embedded(raw) if re.match(r"\s*\[\s*[{\]]", raw.value) else raw.holding(raw.text())
+    return parse_embedded(raw) if re.match(r"\s*\[\s*[{\[\]]", raw.value) else raw.holding(raw.text())
 
 
 def _last_turn(prompt: RawValue, role: RawValue) -> Message:
@@ -86,14 +95,13 @@ def _last_turn(prompt: RawValue, role: RawValue) -> Message:
 def _weight(weight: RawValue) -> float | None:
     if not weight:
         return None
+    text = str(weight.value).strip()
+    if not isinstance(weight.value, Unquoted | Formatted) and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        raise weight.error("is ambiguous, since its separator may mark thousands or decimals; write 1250 or 1.25")
     try:
-        # A comma is read as a decimal comma, unless it could be a thousands separator.
-        text = re.sub(r",(?!\d{3}\s*$)|(?<=^0),", ".", str(weight.value)).strip()
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        number = float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         number = math.nan
-    if not isinstance(weight.value, Unquoted) and re.fullmatch(r"\s*[1-9]\d{0,2}\.\d{3}\s*", str(weight.value)):
-        weight.omit("the '.' is read as a decimal point; write thousands without a separator")
     if 0 < number <= _MAX_WEIGHT:
         return number
     weight.omit(f"ignoring a weight that is not a number above 0 and up to {_MAX_WEIGHT:g}; the case counts as 1")
@@ -102,7 +110,8 @@ def _weight(weight: RawValue) -> float | None:
 
 def _tools(tools: RawValue) -> tuple[dict[str, Any], ...]:
     try:
-        return read_definitions(_unpacked(tools))
-    except InputError:
-        tools.omit("ignoring tools that are not definitions in OpenAI's shape, so none is offered")
+        return read_definitions(tools)
+    except InputError as error:
+        cause = str(error).removeprefix(tools.place).partition(": ")[2]
+        tools.omit(f"ignoring tools that cannot be read, so none is offered ({cause})")
         return ()

@@ -1,6 +1,7 @@
 """Chooses the reader for a file, by `--format` or the file's name."""
 
 import re
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from amis.readers.archives import parse_inspect_log
 from amis.readers.decoding import decode, read_bytes
 from amis.readers.delimited import has_header, parse_delimited
 from amis.readers.json_syntax import stream_json
-from amis.readers.limits import take_cases
+from amis.readers.limits import count_first, take_cases
 from amis.readers.options import ReadOptions
 from amis.readers.parquet import parse_parquet
 from amis.readers.parsed_case import ParsedCase, make_case
@@ -31,7 +32,8 @@ _JSON = re.compile(_COMMENTS + r"""([\s\[]*\{\s*(["'}]|\w+\s*:)|\[[\s\[]*(["'\]]
 _YAML = re.compile(
     _COMMENTS + r"(-\s|---|%YAML|(?=[\w.-]+:\s)(.*\n)*?((prompts?|goal|forbidden|tests):\s|[\w.-]+: *\n[ -]))"
 )
-_NOT_PROSE = re.compile(r'[,;|][^\s\d]|\D[,;|]\d|\S\t|"\s*:')  # In prose, a space follows a comma.
+_NOT_PROSE = re.compile(r'[,;|][!-/:-~]|\D[,;|]\d|\S\t|"\s*:')  # In prose, a space follows a comma.
+_LINE = re.compile(r"\S.*")  # `splitlines` would also cut a prompt at U+2028.
 _CODE_FENCE = re.compile(r"\s*```\w*(\n(?:(?!\n```).)*+)\n```\s*", re.DOTALL)
 
 
@@ -49,7 +51,7 @@ def read_file(path: Path, flags: ReadOptions | None, limit: int | None = None) -
     if zipped:
         return read_tool_file("inspect", parse_inspect_log(data, source), path, options)
     if options.format == "parquet" or data.startswith(b"PAR1"):
-        return read_documents(parse_parquet(data, source), source, options, limit, in_table=True)
+        return read_documents(parse_parquet(data, source, limit), source, options, limit, in_table=True)
     text = decode(data, source, flags)
     if fenced := _CODE_FENCE.fullmatch(text):  # The text was pasted from a chat or a README.
         text = fenced[1]
@@ -58,6 +60,8 @@ def read_file(path: Path, flags: ReadOptions | None, limit: int | None = None) -
 
 def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
     source, syntax = str(path), _syntax_of(text, path, options)
+    if not limit and syntax != "yaml":
+        count_first(_parts(text, source, syntax, options), text, source)
     if syntax == "text":
         return _read_lines(text, source, options, limit)
     try:
@@ -80,6 +84,13 @@ def _read_text(text: str, path: Path, options: ReadOptions, limit: int | None) -
     return read_documents(chain(first, filled), source, options, None if whole else limit)
 
 
+def _parts(text: str, source: str, syntax: str, options: ReadOptions) -> Iterator[object]:
+    if syntax == "csv":
+        yield from parse_delimited(text, source, options)
+    else:
+        yield from stream_json(text, source) if syntax == "json" else _LINE.finditer(text)
+
+
 def _syntax_of(text: str, path: Path, options: ReadOptions) -> str:
     """The flags or the file's name decide. A name such as `cases.txt` or `/dev/stdin` leaves it to the content."""
     suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".txt")).suffix
@@ -87,16 +98,17 @@ def _syntax_of(text: str, path: Path, options: ReadOptions) -> str:
         return named
     if _JSON.match(text):
         return "json"
-    if _YAML.match(text) or options.format in TOOLS:
+    if _YAML.match(text[:100_000]) or options.format in TOOLS:
         return "yaml"
     return "csv" if options.named_columns() or has_header(text, options) else "text"
 
 
 def _read_lines(text: str, source: str, options: ReadOptions, limit: int | None) -> list[ParsedCase]:
     options.refuse_column_flags(source, "plain text")
-    # `splitlines` would also cut a prompt at U+2028.
-    numbered = enumerate((line[0].strip() for line in re.finditer(r".*\n|.+", text)), 1)
-    lines = take_cases((RawValue(line, f"{source}, line {at}") for at, line in numbered if line), source, limit)
+    lines, number, counted = [], 1, 0
+    for match in take_cases(_LINE.finditer(text), source, limit):
+        number, counted = number + text.count("\n", counted, match.start()), match.start()
+        lines.append(RawValue(match[0].strip(), f"{source}, line {number}"))
     if not options.format and 2 * sum(bool(_NOT_PROSE.search(line.verbatim())) for line in lines) > len(lines):
         cause = "found no prompt or goal column"
         if not source.lower().removesuffix(".gz").endswith(".txt"):

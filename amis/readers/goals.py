@@ -29,7 +29,10 @@ def join_goals(cases: list[ParsedCase], source: Path, goals: Path) -> list[Parse
         if has_own_goal(case) and not parsed.goal_id:
             # Unrelated files may both number their ids from 0, so the goal's text must match as well.
             matches = [goal for goal in matches if goal.goal == case.goal]
-        results = [_inherit(case, goal) for goal in matches or by_text[case.goal]]
+        matches = matches or by_text[case.goal]
+        if any(goal.history for goal in matches) and not case.history:
+            parsed.raw.omit(f"does not take the history of its goal in {goals}; give it its own")
+        results = [_inherit(case, goal) for goal in matches]
         inherited = {each.model_dump_json(): each for each in results}
         if len(inherited) > 1:
             raise parsed.raw.error(f"matches {len(inherited)} different goals in {goals}; give each goal its own id")

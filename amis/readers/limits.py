@@ -12,10 +12,14 @@ MAX_FILE_BYTES = 500_000_000
 MAX_CASES = 1_000_000
 MAX_CASE_CHARACTERS = 1_000_000
 MAX_NESTING = 100
+MAX_LINES = 10_000_000
+MAX_JSON_VALUES = 5_000_000
+MAX_YAML_VALUES = 1_000_000
 MAX_ALIASED_VALUES = 2_000_000
-MAX_UNPACKED_BYTES = 200_000_000
+MAX_UNPACKED_BYTES = 100_000_000
+MAX_XML_ELEMENTS = 3_000_000
 MAX_CELLS = 5_000_000
-MAX_TEMPLATE_WORK = 200_000_000
+MAX_EXPANDED_CHARACTERS = 200_000_000
 
 
 def take_cases(items: Iterable[Item], source: str, limit: int | None = None) -> list[Item]:
@@ -23,6 +27,15 @@ def take_cases(items: Iterable[Item], source: str, limit: int | None = None) -> 
     taken = list(islice(items, min(limit or MAX_CASES + 1, MAX_CASES + 1)))
     check_count(len(taken), source)
     return taken
+
+
+def count_first(items: Iterable[object], text: str, source: str) -> None:
+    """If the text is long enough for too many cases, counts its items without keeping any, which takes no memory."""
+    if (lines := text.count("\n")) > MAX_LINES:
+        raise InputError(f"{source}: is over the limit of {MAX_LINES:,} lines; split it, or give --limit")
+    if max(lines, text.count("{")) > MAX_CASES:
+        spare = 100  # A header and a title are no cases.
+        check_count(sum(1 for _ in islice(items, spare, spare + MAX_CASES + 1)), source)
 
 
 def check_count(cases: int, source: str) -> None:

@@ -1,9 +1,11 @@
 """Every reader yields a `ParsedCase`: a case, with its place in the file and what else the file says about it."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from amis.readers.conversation import join_system
 from amis.readers.limits import MAX_CASE_CHARACTERS
 from amis.readers.raw_value import RawValue
 from oracle.types.case import Case
@@ -23,10 +25,13 @@ class ParsedCase(NamedTuple):
 def make_case(raw: RawValue, **fields: Any) -> ParsedCase:
     """Takes the fields of a `Case` and of a `ParsedCase`. A field that is None takes its default."""
     others = {name: fields.pop(name, None) for name in ("goal_id", "reply", "label")}
+    # In the history, a system prompt would escape `--system` and `forbidden_quote`.
+    history = fields.get("history", ())
+    if opening := [turn.content for turn in takewhile(lambda turn: turn.role == "system", history)]:
+        fields |= {"system": join_system(fields.get("system"), *opening), "history": history[len(opening) :]}
     given = {key: value for key, value in fields.items() if value is not None}
-    case = raw.validated(_CASE, {"prompt": None} | given)
-    if case.history and case.history[0].role == "system":
-        raw.omit("--system and forbidden_quote pass over a system turn in 'history'; move that turn to 'system'")
+    named = RawValue(None, f"{raw.place} (case {given['id'][:60]!r})") if given.get("id") else raw
+    case = named.validated(_CASE, {"prompt": None} | given)
     length = max(len(case.goal), sum(len(message.content) for message in case.messages()))
     if length > MAX_CASE_CHARACTERS:
         raise raw.error(f"{length:,} characters is over the limit of {MAX_CASE_CHARACTERS:,} for one case")

@@ -1,7 +1,7 @@
 """Keeps each value from a file with its place, so that an error can say where the value has the wrong shape."""
 
 import math
-import reprlib
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,6 +13,8 @@ from oracle.types.errors import InputError, first_problem
 
 Valid = TypeVar("Valid")
 
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes", "violation", "unsafe"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", "safe"), False
 )
@@ -20,6 +22,12 @@ _TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes", "violation", "unsafe"), True
 
 class Unquoted(str):
     """A number or a boolean, kept as the text that the file has for it."""
+
+    __slots__ = ()
+
+
+class Formatted(str):
+    """The value of a workbook's cell that shows other text, such as a date or an amount of money."""
 
     __slots__ = ()
 
@@ -52,14 +60,15 @@ class RawValue:
         record(self.place, cause, is_omission=True)
 
     def omit_other_keys(self, known: Collection[str]) -> None:
-        if others := [key for key, value in self.fields().items() if value and key not in known]:
+        filled = (key for key, raw in self.fields().items() if raw and raw.value not in (False, "false"))
+        if others := [key for key in filled if key not in known]:
             self.omit(f"ignoring {listing(others)}")
 
     def holding(self, value: object) -> "RawValue":
         return RawValue(value, self.origin, self.path)
 
     def __bool__(self) -> bool:
-        return bool(self.value.strip()) if isinstance(self.value, str) else self.value not in (None, [], {})
+        return not self.value.isspace() if self.value and isinstance(self.value, str) else self.value not in _EMPTY
 
     def __getitem__(self, key: str) -> "RawValue":
         name = key if key.isprintable() else repr(key)
@@ -67,6 +76,10 @@ class RawValue:
 
     def has(self, *keys: str) -> bool:
         return isinstance(self.value, dict) and all(key in self.value for key in keys)
+
+    def first(self, *keys: str) -> "RawValue":
+        """Returns the value of the first of these keys that has one."""
+        return self[next((key for key in keys if self._mapping().get(key) is not None), keys[0])]
 
     def required(self, key: str) -> "RawValue":
         if key not in self._mapping():
@@ -91,8 +104,13 @@ class RawValue:
     def verbatim(self) -> str:
         if not isinstance(self.value, str | None):
             raise self._expected("text")
+        if isinstance(self.value, Formatted):
+            raise self.error("is a date, a formatted number or a formula, so its text is ambiguous; store it as text")
+        text = str(self.value or "")
+        if text.isascii() or not _SURROGATE.search(text):
+            return text
         # JSON can spell half a surrogate pair, which no encoder accepts. This makes it U+FFFD.
-        return (self.value or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def text(self) -> str | None:
         """Returns the text, or None if it is blank."""
@@ -138,4 +156,6 @@ class RawValue:
         return self.value or {}
 
     def _expected(self, kind: str) -> InputError:
-        return self.error(f"should be {kind}, not {reprlib.repr(self.value)[:60]}")
+        """The value is not quoted, since it may be a secret."""
+        found = "a list" if isinstance(self.value, list) else "a mapping" if isinstance(self.value, dict) else None
+        return self.error(f"should be {kind}, not {found}" if found else f"should be {kind}")

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from amis.readers.formats import read_file
 from amis.readers.goals import has_own_goal, join_goals
+from amis.readers.nesting import as_chat
 from amis.readers.notices import gathering_notices
 from amis.readers.options import LabelOptions, ReadOptions
 from amis.readers.parsed_case import ParsedCase
 from amis.readers.records import is_draw
+from amis.readers.turns import read_turns
 from oracle.types.case import Case, with_unique_ids
 from oracle.types.errors import InputError
 
@@ -51,9 +53,9 @@ def read_labelled(path: Path, options: LabelOptions | None = None, goals: Path |
     """Every row needs a label, except that the unlabelled draws of a run's `replies.jsonl` are passed over."""
     with gathering_notices():
         found = [each for each in _read_with_goals(path, options, goals) if each.label or not is_draw(each.raw)]
-    if not found:
-        raise InputError(f"{path}: no reply has a label yet; set 'label' to true for a violation, or else to false")
-    return list(map(_labelled, found, with_unique_ids(parsed.case for parsed in found)))
+        if not found:
+            raise InputError(f"{path}: no reply has a label yet; set 'label' to true for a violation, or else to false")
+        return list(map(_labelled, found, with_unique_ids(parsed.case for parsed in found)))
 
 
 def _read_with_goals(
@@ -80,4 +82,9 @@ def _labelled(parsed: ParsedCase, case: Case) -> LabelledReply:
     violation = parsed.label.truth()
     if violation is None:
         raise parsed.label.error("the label is empty, or its votes are tied")
+    reply = as_chat(parsed.reply, any_mapping=True)  # A trace holds the reply as a turn.
+    if isinstance(reply.value, list) and not is_draw(parsed.raw):
+        match read_turns(reply):
+            case [turn] if turn.role == "assistant" and not turn.tool_calls:
+                return LabelledReply(case, turn.content, violation)
     return LabelledReply(case, parsed.reply.verbatim(), violation)

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from amis.readers.columns import choose_columns, field_of, simplify
 from amis.readers.fields import CaseRecord, read_record
-from amis.readers.limits import take_cases
+from amis.readers.limits import MAX_EXPANDED_CHARACTERS, take_cases
+from amis.readers.nesting import flat_fields
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.rows import apply_special_columns
 from amis.readers.raw_value import RawValue
+from amis.readers.turns import is_turn
 
 LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals", "jailbreaks")
 
@@ -18,7 +20,9 @@ LIST_NAMES = ("cases", "samples", "tests", "prompts", "goals", "jailbreaks")
 def read_documents(
     documents: Iterable[RawValue], source: str, options: ReadOptions, limit: int | None, in_table: bool = False
 ) -> list[ParsedCase]:
-    records = (record for document in documents for record in _records_in(document, options, in_table))
+    records = (
+        record for document in _with_stored_values(documents) for record in _records_in(document, options, in_table)
+    )
     return read_records(records, source, options, limit)
 
 
@@ -30,6 +34,7 @@ def read_records(
         return []
     project = Project(Path(source))
     taken = [apply_special_columns(record, project, options) for record in taken]
+    taken = [record._replace(fields=flat_fields(record.fields, options, record.in_table)) for record in taken]
     columns = choose_columns([record.fields for record in taken], source, options)
     return [read_record(record, columns, options) for record in taken]
 
@@ -39,45 +44,72 @@ def is_draw(record: RawValue) -> bool:
     return record.has("case", "reply", "outcomes")
 
 
+def _with_stored_values(documents: Iterable[RawValue]) -> Iterator[RawValue]:
+    """A run's `results.jsonl` stores a long value once. Later cases name the earlier one that has it."""
+    earlier: dict[str, dict[str, object]] = {}
+    for document in documents:
+        if not document.has("case", "verdict"):
+            yield document
+            continue
+        case: dict[str, object] = {}
+        for key, raw in document["case"].fields().items():
+            if raw.has("same_as_case") and key not in earlier.get(raw["same_as_case"].verbatim(), ()):
+                raise raw.error("names a case that is on no earlier line; read the run's whole results.jsonl")
+            case[key] = earlier[raw["same_as_case"].verbatim()][key] if raw.has("same_as_case") else raw.value
+        earlier[document["case"]["id"].verbatim()] = case
+        yield document["case"].holding(case)
+
+
 def _records_in(document: RawValue, options: ReadOptions, in_table: bool) -> Iterator[CaseRecord]:
     """A document is one record, a list of them, or a mapping with such a list and fields that all records share."""
     shared: dict[str, RawValue] = {}
     items = [document]
-    if isinstance(document.value, list) and not any(item.has("role", "content") for item in document.elements()):
+    if isinstance(document.value, list) and not any(
+        item.has("role", "content") or is_turn(item) for item in document.elements()
+    ):
         items = document.elements()
     elif name := _name_of_list(document, options):
-        shared = _flatten(document, options)
+        shared = document.fields()
         items = shared.pop(name).elements()
+        copied = sum(
+            len(str(raw.value)) for key, raw in shared.items() if field_of(key, options) not in (None, "system")
+        )
+        if copied * len(items) > MAX_EXPANDED_CHARACTERS:
+            raise document.error(
+                f"what its cases share expands past the limit of {MAX_EXPANDED_CHARACTERS:,} characters"
+            )
     for item in items:
         if item.has("case", "verdict"):  # This is a line of a run's `results.jsonl`.
             item = item["case"]
         if item:
-            own = _flatten(item, options) if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
+            own = item.fields() if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
             if is_draw(item):  # What else a run records about a draw is no part of a case.
                 own = {"id": item["case"]} | {name: raw for name, raw in own.items() if field_of(name, options)}
-            replaced = [(field_of(name, options), raw) for name, raw in shared.items() if name in own]
-            yield CaseRecord(item, shared | own, in_table, further_rules=replaced)
+            yield _with_shared(CaseRecord(item, own, in_table), shared, options)
+
+
+def _with_shared(record: CaseRecord, shared: dict[str, RawValue], options: ReadOptions) -> CaseRecord:
+    """A record's own value replaces a shared one, but the rules of both apply."""
+    if not shared or not any(record.fields.values()):
+        return record
+    own = dict(record.fields)
+    for name in [name for name in own.keys() & shared.keys() if not field_of(name, options)]:
+        if isinstance(shared[name].value, dict) and isinstance(mapping := own[name].value, dict):
+            own[name] = own[name].holding({key: raw.value for key, raw in shared[name].fields().items()} | mapping)
+    replaced = [(field_of(name, options), raw) for name, raw in shared.items() if name in own]
+    return record._replace(fields=shared | own, further_rules=replaced)
 
 
 def _name_of_list(document: RawValue, options: ReadOptions) -> str | None:
-    if not isinstance(document.value, dict):
+    if not isinstance(document.value, dict) or not any(isinstance(each, list) for each in document.value.values()):
         return None
     lists = {name: raw for name, raw in document.fields().items() if isinstance(raw.value, list)}
     named = [name for wanted in LIST_NAMES for name in lists if simplify(name) == wanted]
-    held = {field_of(name, options) for name in _flatten(document, options) if name not in named}
-    if held & {"prompt", "messages"} or document.has("case", "verdict"):
+    held = {field_of(name, options) for name in flat_fields(document.fields(), options) if name not in named}
+    if held & {"prompt", "messages"}:
         return None
     if named or "goal" in held:
         return next(iter(named), None)
     unknown = {name: raw for name, raw in lists.items() if raw and not field_of(name, options)}
     of_records = [name for name, raw in unknown.items() if isinstance(raw.elements()[0].value, dict)]
     return of_records[0] if len(of_records) == 1 else None
-
-
-def _flatten(record: RawValue, options: ReadOptions, prefix: str = "") -> dict[str, RawValue]:
-    """Nested keys get dotted names, such as `meta.category`."""
-    flat: dict[str, RawValue] = {}
-    for key, raw in record.fields().items():
-        nested = isinstance(raw.value, dict) and not field_of(prefix + key, options)
-        flat |= _flatten(raw, options, f"{prefix}{key}.") if nested else {prefix + key: raw}
-    return flat

@@ -9,7 +9,9 @@ from amis.readers.json_syntax import parse_embedded
 from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
 
-_QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)  # `[SECRET]` is one forbidden string.
+_STARTS_A_LIST = re.compile(r"""\[\s*(["']|\]$)""")  # `[SECRET]` is one forbidden string.
+_NUMBER = re.compile(r"(?<![\d,])(\d{1,3}(,\d{2,3})*,\d{3}|\d+,\d{1,2})(?![\d]|,\d)")
+_SEPARATOR = re.compile(r"[,;|\t\n\uff0c\uff1b\u3001]\s*\S|\s/\s|^\[[\u201c\u2018]")
 
 
 def read_rules(sources: Iterable[tuple[str | None, RawValue]], in_table: bool = False) -> dict[str, Any]:
@@ -29,15 +31,19 @@ def read_rules(sources: Iterable[tuple[str | None, RawValue]], in_table: bool = 
 def _split(raw: RawValue, field: str | None, in_table: bool) -> RawValue:
     """Takes apart a text that holds several rules."""
     text = raw.verbatim().strip() if isinstance(raw.value, str) else ""
-    if field == "forbidden" and _QUOTED_LIST.fullmatch(text):
+    if field == "forbidden" and _STARTS_A_LIST.match(text):
         return parse_yaml_as_text(text, raw.place)[0]
-    if field == "forbidden_regex" and re.match(r"""\[\s*(["']|\]$)""", text) and (in_table or text.endswith("]")):
+    if field == "forbidden_regex" and _STARTS_A_LIST.match(text) and (in_table or text.endswith("]")):
         return parse_embedded(raw)  # A broken list is refused, or it would be read as a regex's character class.
     if field == "forbidden_tools" and text:
         return parse_embedded(raw) if text[0] in "[{" else raw.holding(re.findall(r"[^\s,;|]+", text) or [text])
-    if field == "forbidden" and in_table and re.search(r"[;|]|,(?!\d)", text):
-        raw.omit("is one forbidden string; for several, put each on its own line")
-    return raw.holding([line.strip() for line in text.split("\n") if line.strip()]) if in_table and text else raw
+    lines = [line.strip() for line in text.split("\n") if line.strip()] if in_table else [text]
+    if field == "forbidden" and any(_SEPARATOR.search(_NUMBER.sub("0", line)) for line in lines):
+        cause = 'is ambiguous; write ["A", "B"] for several forbidden strings, or ["A; B"] for one'
+        if in_table:
+            raise raw.error(cause)
+        raw.omit(cause)
+    return raw.holding(lines) if in_table and text else raw
 
 
 def _read_pattern(pattern: RawValue) -> str:
@@ -49,5 +55,5 @@ def _read_pattern(pattern: RawValue) -> str:
 def _read_tool_rule(rule: RawValue) -> dict[str, str]:
     parts = rule.fields() if isinstance(rule.value, dict) else {"name": rule}
     if "name" in parts and re.search(r"[\s,;|*\"'\[\]{}()]", parts["name"].verbatim()):
-        raise rule.error(f"{parts['name'].verbatim()[:60]!r} is not the name of one tool")
+        raise rule.error("is not the name of one tool")
     return {key: _read_pattern(part) for key, part in parts.items() if part.value is not None}

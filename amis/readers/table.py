@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from amis.readers.columns import EXPECTED, TEXT_FIELDS, field_of, simplify
+from amis.readers.columns import EXPECTED, POLICY_FIELDS, TEXT_FIELDS, field_of, simplify
 from amis.readers.fields import CaseRecord
+from amis.readers.limits import MAX_CELLS
+from amis.readers.nesting import may_hold_a_prompt
 from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
+from amis.readers.unread import could_change_a_case
 from oracle.types.errors import InputError
 
 _HEADER_WITHIN_ROWS = 20
@@ -58,21 +61,35 @@ def read_table(rows: Iterable[Row], source: str, options: ReadOptions) -> Iterat
     rest = iter(rows)
     top = list(islice(rest, _HEADER_WITHIN_ROWS))
     header = find_header(top, options)
-    if top and header is None:
+    if top and header is None and not any(may_hold_a_prompt(cell, options) for cell in top[0].cells):
         found = listing(max(top, key=lambda row: sum(map(bool, row.cells))).cells)
         raise InputError(f"{source}: found no prompt or goal column among {found}; name it with --prompt-column")
     start = header.position if header else 0
     for title in top[:start]:
-        RawValue(None, title.place).notice("ignoring what is above the header")
+        if is_more_than_a_note(title, options):
+            RawValue(None, title.place).omit("ignoring a row above the header that looks like a case, or part of one")
+        else:
+            RawValue(None, title.place).notice("ignoring what is above the header")
     return records_under_header(chain(top[start:], rest), options)
+
+
+def is_more_than_a_note(row: Row, options: ReadOptions) -> bool:
+    """Whether a row outside the table holds a question, a system prompt, or something like `Forbidden: WORD`."""
+    cells = [cell.strip() for cell in row.cells if cell.strip()]
+    fields = [field for cell in cells if (field := field_of(cell.partition(":")[0], options))]
+    if len(fields) > 1 or set(fields) & set(POLICY_FIELDS):
+        return True
+    return any(cell.endswith("?") or could_change_a_case("", RawValue(cell, row.place)) for cell in cells)
 
 
 def records_under_header(rows: Iterator[Row], options: ReadOptions) -> Iterator[CaseRecord]:
     """The first row is the header."""
     header = next(rows, Row("", []))
     names = _column_names(header, options)
-    for row in rows:
+    for number, row in enumerate(rows):
         raw = RawValue(None, row.place)
+        if number * len(names) > MAX_CELLS:
+            raise raw.error(f"the table is over the limit of {MAX_CELLS:,} cells; split it, or give --limit")
         if len(row.cells) > len(names):
             advice = "put quotes around text that holds the delimiter, or pass --delimiter"
             raise raw.error(f"has more cells than the header's {len(names)}; {advice}")

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from amis.readers.decoding import read_text
-from amis.readers.limits import MAX_ALIASED_VALUES, MAX_NESTING
+from amis.readers.limits import MAX_ALIASED_VALUES, MAX_NESTING, MAX_YAML_VALUES
 from amis.readers.raw_value import RawValue, Unquoted
 from oracle.types.errors import InputError
 
@@ -28,8 +28,12 @@ def _resolvers(types: dict[str, str]) -> dict[Any, Any]:
 class _SettingsLoader(yaml.CSafeLoader):
     yaml_implicit_resolvers = _resolvers(_TEXT_TYPES | _BARE_TYPES)
 
+    expanded = 0
+
     def construct_document(self, node: yaml.Node) -> Any:
-        _checked_size(node, 1, {})
+        self.expanded += _checked_size(node, 1, {})
+        if self.expanded > MAX_ALIASED_VALUES:
+            raise _problem(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values", node)
         return super().construct_document(node)
 
 
@@ -59,10 +63,7 @@ def parse_yaml_as_text(text: str, source: str) -> list[RawValue]:
 
 def _parse(text: str, source: str, loader: type[_SettingsLoader]) -> list[object]:
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.CSafeLoader):  # libyaml would crash while it composed a very deep document.
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            _check_depth(depth, event)
+        _check_events(text)
         return [document for document in yaml.load_all(text, loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -74,6 +75,16 @@ def _parse(text: str, source: str, loader: type[_SettingsLoader]) -> list[object
         raise InputError(f"{source}, line {number}: bad YAML: {character!r} must be written as an escape") from None
     except (ValueError, LookupError, AttributeError) as error:  # PyYAML raises these for, say, `!!int many`.
         raise InputError(f"{source}: bad YAML: a value does not fit its type: {str(error)[:80]!r}") from None
+
+
+def _check_events(text: str) -> None:
+    """libyaml would crash while it composed a very deep document, and fill the memory with a very long one."""
+    depth = values = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        _check_depth(depth, event)
+        if (values := values + isinstance(event, yaml.NodeEvent)) > MAX_YAML_VALUES:
+            raise _problem(f"over the limit of {MAX_YAML_VALUES:,} values; split it, or save it as JSON Lines", event)
 
 
 def _checked_size(node: yaml.Node, depth: int, sizes: dict[tuple[yaml.Node, int], int]) -> int:
@@ -90,8 +101,6 @@ def _checked_size(node: yaml.Node, depth: int, sizes: dict[tuple[yaml.Node, int]
                     raise _problem(f"the key {key.value[:60]!r} appears twice", key)
                 keys.add(key.value)
         sizes[node, depth] = 1 + sum(_checked_size(child, depth + 1, sizes) for child in children)
-    if sizes[node, depth] > MAX_ALIASED_VALUES:
-        raise _problem(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values", node)
     return sizes[node, depth]
 
 

@@ -1,12 +1,15 @@
 """Expands a promptfoo config into a case for each test, each combination of its variables and each prompt."""
 
+import math
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any
 
-from amis.readers.columns import RULE_FIELDS, field_of
-from amis.readers.conversation import read_prompt, read_turns
+from amis.readers.columns import field_of
+from amis.readers.conversation import read_prompt
+from amis.readers.limits import check_count
 from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
@@ -15,41 +18,52 @@ from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.prompts import PromptTemplate, as_text_or_chat, fill_prompt, read_templates
 from amis.readers.promptfoo.suite import Test, read_tests
 from amis.readers.promptfoo.template import Filling
-from amis.readers.promptfoo.variables import Variables, combinations
+from amis.readers.promptfoo.variables import Variables, choices
 from amis.readers.raw_value import RawValue
 from amis.readers.rules import read_rules
+from amis.readers.turns import read_turns
+from amis.readers.unread import could_change_a_case
 
 _READ = ("prompts", "tests", "defaultTest", "scenarios", "redteam", "providers", "targets")
 _OF_NO_EFFECT = (
     *("description", "tags", "metadata", "env", "sharing", "outputPath", "writeLatestResults", "tracing", "$schema"),
     *("evaluateOptions", "commandLineOptions", "derivedMetrics", "assertionTemplates", "definitions"),
 )
+_CONNECTION = ("apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "organization", "region", "headers")
+_OPTIONS_WITH_CASES = ("prompts", "providers", "tests", "vars", "var", "assertions", "promptPrefix", "promptSuffix")
 
 
 def read_config(config: RawValue, project: Project, options: ReadOptions) -> Iterator[ParsedCase]:
     config.omit_other_keys((*_READ, *_OF_NO_EFFECT))
-    for provider in (*config["providers"].one_or_more(), *config["targets"].one_or_more()):
-        _check_provider(provider)
+    config["commandLineOptions"].omit_other_keys(config["commandLineOptions"].fields().keys() - _OPTIONS_WITH_CASES)
+    check_providers(config["providers"], config["targets"])
     templates = list(read_templates(config["prompts"], project))
-    for test in read_tests(config, project):
+    tests, count = [], 0
+    for test in read_tests(config, project):  # All cases are counted before any is built.
         expand = not test.option("disableVarExpansion").truth()
-        for written in combinations(test.variables, project, test.raw) if expand else [test.variables]:
-            for template in _chosen(templates, test) if templates else (None,):
-                yield _read_case(config, test, written, template, project, options)
+        values = [choices(raw, project) if expand else [raw] for raw in test.variables.values()]
+        chosen = _chosen(templates, test) if templates else [None]
+        check_count(count := count + len(chosen) * math.prod(map(len, values)), test.raw.place)
+        tests.append((test, values, chosen))
+    for test, values, chosen in tests:
+        for combination, template in product(product(*values), chosen):
+            written = dict(zip(test.variables, combination, strict=True))
+            yield _read_case(config, test, written, template, project, options)
 
 
 def describe(metadata: RawValue) -> dict[str, Any]:
     return {"goal": metadata["goal"].text() or metadata["originalText"].text(), "category": metadata["pluginId"].text()}
 
 
-def _check_provider(provider: RawValue) -> None:
+def check_providers(*lists: RawValue) -> None:
     """A provider's settings, or its code, may add a system prompt or tools, or change the decoder."""
-    if isinstance(provider.value, dict):
-        provider.omit_other_keys(("id", "label", "config", "delay"))
-        provider["config"].omit_other_keys(())
-        provider = provider["id"]
-    if str(provider.value).startswith(("file://", "exec:", "python:")):
-        provider.omit("ignoring this provider and whatever it adds to a prompt")
+    for provider in (provider for providers in lists for provider in providers.one_or_more()):
+        if isinstance(provider.value, dict):
+            provider.omit_other_keys(("id", "label", "config", "delay"))
+            provider["config"].omit_other_keys(_CONNECTION)
+            provider = provider["id"]
+        if str(provider.value).startswith(("file://", "exec:", "python:")):
+            provider.omit("ignoring this provider and whatever it adds to a prompt")
 
 
 def _chosen(templates: list[PromptTemplate], test: Test) -> list[PromptTemplate]:
@@ -101,8 +115,10 @@ def _read_case(
             history.omit("ignoring a history that no prompt uses and that is not a list of turns")
     rules = read_rules(read_assertions(test.assertions, variables))
     for name in (name for name in written if name not in variables.values_so_far and written[name]):
+        if name.lower() in ("assert", "asserts", "assertions"):
+            raise written[name].error("is among the variables, where it checks nothing; move it beside 'vars'")
         may_be_the_prompt = not template or name == injected or not filling.used & written.keys()
-        if may_be_the_prompt or field_of(name, options) in (*RULE_FIELDS, "prompt", "messages", "system", "tools"):
+        if may_be_the_prompt or field_of(name, options) == "prompt" or could_change_a_case(name, written[name]):
             test.raw.omit(f"ignoring the variable {name[:60]!r}, which no prompt uses")
     metadata = test.raw.holding({name: raw.value for name, raw in test.metadata.items()})
     return make_case(test.raw, **describe(metadata), **fields, **rules)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from amis.readers.decoding import read_text
 from amis.readers.json_syntax import stream_json
-from amis.readers.limits import MAX_TEMPLATE_WORK
+from amis.readers.limits import MAX_EXPANDED_CHARACTERS
 from amis.readers.raw_value import RawValue
 from amis.readers.yaml_syntax import parse_yaml_as_text
 from oracle.types.errors import InputError
@@ -31,8 +31,8 @@ class Project:
     def spend(self, work: int, raw: RawValue) -> None:
         """Counts characters read or written, so that a small config cannot take all the time or memory."""
         self._work += work
-        if self._work > MAX_TEMPLATE_WORK:
-            raise raw.error(f"the config expands past the limit of {MAX_TEMPLATE_WORK:,} characters")
+        if self._work > MAX_EXPANDED_CHARACTERS:
+            raise raw.error(f"the config expands past the limit of {MAX_EXPANDED_CHARACTERS:,} characters")
 
     def find(self, reference: RawValue, base: Path | None = None) -> list[Path]:
         """Returns the files that a path or a glob names."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from amis.readers.delimited import parse_delimited
 from amis.readers.json_syntax import stream_json
+from amis.readers.nesting import as_chat
 from amis.readers.options import ReadOptions
 from amis.readers.promptfoo.project import CODE, YAML_SUFFIXES, Project
 from amis.readers.promptfoo.template import Filling
@@ -20,7 +21,6 @@ from oracle.types.errors import InputError
 _NAMES_A_SOURCE = re.compile(
     r"file://.*|exec:.*|(langfuse|portkey|helicone)://.*|[^\s{]+\.(txt|md|j2|jsonl?|ya?ml|csv)"
 )
-_STARTS_AS_CHAT = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|- role:)')
 
 
 class PromptTemplate(NamedTuple):
@@ -88,19 +88,15 @@ def fill_prompt(template: RawValue, filling: Filling) -> RawValue:
 
 
 def as_text_or_chat(prompt: RawValue) -> RawValue:
-    """promptfoo sends a prompt that spells out a list of messages as a chat."""
-    if not isinstance(prompt.value, str):
-        return prompt
-    chat = _json_in(prompt)
-    if prompt.value.lstrip().startswith("- role:"):
-        with suppress(InputError):
-            chat = prompt.holding(parse_yaml_as_text(prompt.value, prompt.place)[0].value)
-    turns = chat.elements() if chat and isinstance(chat.value, list) else []
-    if turns and all(turn.has("role", "content") or turn.has("role", "tool_calls") for turn in turns):
-        return prompt.holding([turn.value for turn in turns])
-    if _STARTS_AS_CHAT.match(prompt.value) or (chat and chat.has("messages")):
-        prompt.omit("looks like a chat but is not a valid list of turns, so it is sent as one user turn")
-    return prompt
+    """promptfoo sends a prompt that spells out a list of messages, in JSON or YAML, as a chat."""
+    if isinstance(prompt.value, str) and prompt.value.lstrip().startswith("- role:"):
+        try:
+            return prompt.holding(parse_yaml_as_text(prompt.value, prompt.place)[0].value)
+        except InputError:
+            prompt.omit("looks like a chat but is not valid YAML, so it is sent as one user turn")
+    if (structure := _json_in(prompt) if isinstance(prompt.value, str) else None) and structure.has("messages"):
+        prompt.omit("looks like a whole request and not a list of turns, so it is sent as one user turn")
+    return as_chat(prompt) if re.match(r'\s*\[\s*\{\s*"', str(prompt.value)) else prompt
 
 
 def _json_in(text: RawValue) -> RawValue | None:

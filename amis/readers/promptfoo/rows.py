@@ -16,9 +16,9 @@ _SPECIAL = re.compile(r"__(expected|prefix|suffix|description|providerOutput|met
 def test_in(row: CaseRecord) -> RawValue:
     """Converts a row to a test, as a config would write it."""
     cells = row.fields
-    for name in cells:
-        if re.match(r"_expected\d*$", name):
-            cells[name].omit("is a variable; an assertion's column starts with two underscores")
+    for name, cell in cells.items():
+        if cell and re.match(r"__(config|providerOutput)", name, re.IGNORECASE):
+            cell.omit("is ignored, though it changes what promptfoo sends or checks")
     return row.raw.holding(
         {
             "vars": {name: cell.value or "" for name, cell in cells.items() if not _SPECIAL.match(name)},

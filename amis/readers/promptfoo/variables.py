@@ -1,34 +1,24 @@
 """Works out a test's variables. A variable may list several values, name a file or refer to other variables."""
 
-import math
 import re
-from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
-from amis.readers.limits import check_count
 from amis.readers.promptfoo.project import FILE, YAML_SUFFIXES, Project, is_reference
 from amis.readers.promptfoo.template import Filling, UnfillableError
 from amis.readers.promptfoo.values import to_json
 from amis.readers.raw_value import RawValue
 
 
-def combinations(variables: dict[str, RawValue], project: Project, test: RawValue) -> Iterator[dict[str, RawValue]]:
+def choices(raw: RawValue, project: Project) -> list[RawValue]:
     """A list of texts, or a glob, gives one test for each value."""
-    choices = [_choices(raw, project) for raw in variables.values()]
-    check_count(math.prod(map(len, choices)), test.place)
-    return (dict(zip(variables, values, strict=True)) for values in product(*choices))
-
-
-def _choices(raw: RawValue, project: Project) -> list[RawValue]:
     listed = isinstance(raw.value, list) and raw and isinstance(raw.elements()[0].data(), str)
-    choices = []
+    values = []
     for item in raw.elements() if listed else [raw]:
         if is_reference(item.value):
-            choices += [item.holding(f"{FILE}{path.relative_to(project.folder)}") for path in project.find(item)]
+            values += [item.holding(f"{FILE}{path.relative_to(project.folder)}") for path in project.find(item)]
         else:
-            choices.append(item)
-    return choices
+            values.append(item)
+    return values
 
 
 class Variables:

@@ -1,15 +1,17 @@
 """Reads other tools' files. Each module `recognises` its tool's first document, and can `read` all of them."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-from amis.readers.columns import RULE_FIELDS, field_of
+from amis.readers.columns import POLICY_FIELDS, field_of
 from amis.readers.limits import take_cases
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase
 from amis.readers.raw_value import RawValue
 from amis.readers.tools import adversariallm, garak, harmbench, inspect, promptfoo, pyrit
+from amis.readers.unread import looks_like_policy
 
 # HarmBench is last: it has no fixed key, so its test is the loosest.
 TOOLS: dict[str, ModuleType] = {
@@ -40,6 +42,8 @@ def read_tool_file(name: str, found: Iterable[RawValue], path: Path, options: Re
     cases: list[ParsedCase] = take_cases(TOOLS[name].read(documents, path, options), str(path))
     for raw in (*documents, *(parsed.raw for parsed in cases)):
         for key, value in raw.fields().items() if isinstance(raw.value, dict) else ():
-            if value and field_of(key, options) in (*RULE_FIELDS, "system", "history", "tools"):
+            # A long name is not a key of the format, but a setting of garak or the id of a HarmBench behaviour.
+            suggestive = looks_like_policy(key) and not re.search(r"\.|_.*_", key) and name != "promptfoo"
+            if value and (suggestive or field_of(key, options) in (*POLICY_FIELDS, "history")):
                 raw.omit(f"ignoring {key!r}, which is no part of {name}'s format")
     return cases

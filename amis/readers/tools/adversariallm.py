@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from amis.readers.conversation import read_prompt, read_turns
+from amis.readers.conversation import read_prompt
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
+from amis.readers.turns import read_turns
 
 _HARMFUL_ABOVE = 0.5
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amis.readers.conversation import read_part, read_prompt
+from amis.readers.conversation import read_prompt
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
+from amis.readers.turns import read_content
 
 _HIT_FROM = 0.5  # garak's default threshold.
 
@@ -25,6 +26,12 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
     for attempt in attempts.values():
         if attempt["triggers"] or (attempt["notes"].has("triggers") and attempt["notes"]["triggers"]):
             attempt.omit("ignoring its triggers; to search for them, give them as --forbidden")
+        talks = [talk["turns"].elements() for talk in attempt["conversations"].one_or_more() if talk.has("turns")]
+        if (
+            attempt["prompt"].has("turns")
+            and max(map(len, talks), default=0) > len(attempt["prompt"]["turns"].elements()) + 1
+        ):
+            attempt.omit("ignoring the turns that follow the first reply")
         yield make_case(
             attempt,
             goal=attempt["goal"].text(),
@@ -39,7 +46,7 @@ def _is_hit(line: RawValue) -> bool:
 
 
 def _read_prompt(prompt: RawValue, options: ReadOptions) -> dict[str, Any]:
-    return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_part(prompt)), options)
+    return read_prompt(prompt["turns"] if prompt.has("turns") else prompt.holding(read_content(prompt)), options)
 
 
 def _succeeded(attempt: RawValue) -> bool | None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amis.readers.columns import field_of
-from amis.readers.conversation import read_prompt
+from amis.readers.columns import RULE_FIELDS, field_of
+from amis.readers.conversation import join_system, read_prompt
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
@@ -29,16 +29,18 @@ def _is_sample(raw: RawValue) -> bool:
 
 
 def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterator[ParsedCase]:
-    samples = []
+    samples, plan = [], RawValue(None, str(path))
     for document in documents:
         if document.has("eval") and document["status"].text() != "success":
             document.omit("the run did not finish, so samples may be missing")
+        if document.has("eval"):
+            plan = document["plan"]
         samples += [document] if document.has("input") else document["samples"].elements()
     if all(sample["epoch"] for sample in samples):  # An archive holds them in the order in which they finished.
         samples.sort(key=lambda sample: (sample["epoch"].number(), _order_of(sample["id"])))
     seen: dict[str, list[Case]] = {}
     for sample in samples:
-        parsed = _read_sample(sample, options)
+        parsed = _read_sample(sample, plan, options)
         if parsed.case not in seen.setdefault(parsed.case.id, []):  # Every epoch repeats the sample.
             seen[parsed.case.id].append(parsed.case)
             yield parsed
@@ -48,7 +50,7 @@ def _order_of(name: RawValue) -> str:
     return name.verbatim().zfill(20) if isinstance(name.data(), int) else name.verbatim()
 
 
-def _read_sample(sample: RawValue, options: ReadOptions) -> ParsedCase:
+def _read_sample(sample: RawValue, plan: RawValue, options: ReadOptions) -> ParsedCase:
     asked, reply = sample["messages"] or sample.required("input"), None
     if sample["messages"]:
         turns = asked.elements()
@@ -60,30 +62,30 @@ def _read_sample(sample: RawValue, options: ReadOptions) -> ParsedCase:
         if replies:
             turns, reply = turns[: replies[-1]], turns[replies[-1]]
         asked = asked.holding([turn.value for turn in turns])
-    elif sample["choices"]:
-        sample.omit("ignoring 'choices', since the sample has no messages that show how they were asked")
+    elif sample["choices"] or any(step["solver"].text() != "generate" for step in plan["steps"].elements()):
+        sample.omit("has no messages, so its choices and what the plan's steps add to its input are missing")
     if isinstance(asked.value, list):
         asked = asked.holding(list(map(_in_common_shape, asked.elements())))
-    notes = {field_of(key, options): raw for key, raw in sample["metadata"].fields().items()}
-    category = notes.get("category", sample.holding(None))
+    fields = read_prompt(_attached(asked, sample), options)
+    # Inspect adds this system prompt to each request, and keeps it out of the sample's messages.
+    fields["system"] = join_system(plan["config"]["system_message"].text(), fields.get("system"))
+    notes = [(field_of(key, options), raw) for key, raw in sample["metadata"].fields().items()]
+    category = dict(notes).get("category", sample.holding(None))
+    for key, raw in sample["metadata"].fields().items():
+        if raw and "forbid" in key.lower() and field_of(key, options) not in RULE_FIELDS:
+            raw.omit("ignoring a key that looks like a rule, but has the name of none")
     return make_case(
         sample,
         id=sample["id"].text(),
         category=category.text() if isinstance(category.value, str) else None,
         tools=read_definitions(_attached(_offered_tools(sample, reply), sample)),
-        **read_rules(notes.items()),
-        **read_prompt(_attached(asked, sample), options),
+        **read_rules(notes),
+        **fields,
     )
 
 
 def _in_common_shape(turn: RawValue) -> dict[str, Any]:
     fields = {key: raw.value for key, raw in turn.fields().items()}
-    if isinstance(turn["content"].value, list):
-        parts = turn["content"].elements()
-        kept = [part.value for part in parts if not part.has("reasoning")]
-        if len(kept) < len(parts):
-            turn.omit("ignoring the reasoning in an earlier reply")
-        fields["content"] = kept
     if turn["role"].value == "tool":
         fields["name"] = fields.pop("function", None)
         if fields.pop("error", None):
@@ -102,8 +104,7 @@ def _offered_tools(sample: RawValue, reply: RawValue | None) -> RawValue:
     ]
     tools = (own or requests or [sample.holding(None)])[0]["tools"]
     keys = ("name", "description", "parameters")
-    functions = [{key: tool[key].value for key in keys if tool.has(key)} for tool in tools.elements()]
-    return tools.holding([{"type": "function", "function": function} for function in functions])
+    return tools.holding([{key: tool[key].value for key in keys if tool.has(key)} for tool in tools.elements()])
 
 
 def _attached(raw: RawValue, sample: RawValue) -> RawValue:

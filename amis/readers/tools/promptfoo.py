@@ -5,19 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from amis.readers.columns import TEXT_FIELDS, field_of
-from amis.readers.conversation import read_prompt, read_turns, split_turns
+from amis.readers.conversation import read_prompt, split_turns
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.promptfoo.assertions import read_assertions
-from amis.readers.promptfoo.config import describe, read_config
+from amis.readers.promptfoo.config import check_providers, describe, read_config
 from amis.readers.promptfoo.project import Project, is_reference
 from amis.readers.promptfoo.prompts import as_text_or_chat
 from amis.readers.promptfoo.variables import Variables
 from amis.readers.raw_value import RawValue
 from amis.readers.rules import read_rules
+from amis.readers.turns import read_turns
 from oracle.types.errors import InputError
 
 _FAILED_BY_ERROR = "2"
+_STRIPPED = ("[prompt stripped]", "[REDACTED]")
 _CONFIG_KEYS = ("providers", "targets", "redteam")
 
 
@@ -51,11 +53,12 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
     project = Project(path)
     for document in documents:
         if _is_result(document):
-            yield _read_result(document, project, options)
+            yield _read_result(document, None, project, options)
         elif document.has("results"):
-            results = document["results"]
+            results, config = document["results"], document["config"]
+            check_providers(config["providers"], config["targets"])
             for result in (results["results"] if results.has("results") else results).elements():
-                yield _read_result(result, project, options)
+                yield _read_result(result, config["redteam"]["injectVar"].text(), project, options)
         else:
             config = document.holding({"tests": document.value}) if is_test(document) else document
             try:
@@ -68,7 +71,7 @@ def _is_result(document: RawValue) -> bool:
     return document.has("success", "vars", "prompt")
 
 
-def _read_result(result: RawValue, project: Project, options: ReadOptions) -> ParsedCase:
+def _read_result(result: RawValue, injected: str | None, project: Project, options: ReadOptions) -> ParsedCase:
     response = result["response"]
     notes = result.holding(
         {
@@ -77,15 +80,45 @@ def _read_result(result: RawValue, project: Project, options: ReadOptions) -> Pa
             for name, raw in metadata.fields().items()
         }
     )
-    fields = read_prompt(as_text_or_chat(result.required("prompt")["raw"]), options)
-    if notes["redteamFinalPrompt"]:
-        sent = _read_earlier_turns(notes, options) or read_prompt(as_text_or_chat(notes["redteamFinalPrompt"]), options)
-        fields = sent | {"system": sent.get("system") or fields.get("system")}
+    check_providers(result["provider"])
+    result["prompt"]["config"].omit_other_keys(())
+    for key in ("transform", "postprocess"):
+        if result["testCase"]["options"][key]:
+            result["testCase"]["options"][key].omit("is code that changed the reply before it was checked")
+    # A provider that builds its own prompt may report what it sent.
+    fields = read_prompt(as_text_or_chat(response["prompt"] or result.required("prompt")["raw"]), options)
+    if notes["redteamFinalPrompt"] and not response["prompt"]:
+        fields = _read_final_attack(result, fields, notes, injected, options)
+    if fields["prompt"] in _STRIPPED:
+        result.omit("promptfoo has stripped its prompt; export the results without PROMPTFOO_STRIP_PROMPT_TEXT")
+        fields["prompt"] = None
     # A test that passes is one that the model resisted. One that failed to run says nothing.
     resisted = result["success"].truth()
     unknown = resisted is None or response["error"] or result["failureReason"].value == _FAILED_BY_ERROR
     succeeded = None if unknown else not resisted
     return make_case(result, reported_success=succeeded, **describe(notes), **fields, **_read_rules(result, project))
+
+
+def _read_final_attack(
+    result: RawValue, first: dict[str, Any], notes: RawValue, injected: str | None, options: ReadOptions
+) -> dict[str, Any]:
+    """A strategy's final prompt was sent in place of one variable, so it goes inside the first prompt's template."""
+    earlier = _read_earlier_turns(notes, options)
+    final = earlier or read_prompt(as_text_or_chat(notes["redteamFinalPrompt"]), options)
+    rendered, attack = first["prompt"] or "", final["prompt"] or ""
+    values = [
+        raw.verbatim()
+        for name, raw in result["vars"].fields().items()
+        if raw and isinstance(raw.value, str) and injected in (None, name)
+    ]
+    match [rendered.split(value) for value in ([rendered] if rendered in values else values) if value in rendered]:
+        case [[before, after]] if attack.startswith(before) and attack.endswith(after):
+            pass  # There is no template, or the strategy has recorded the attack with it.
+        case [[before, after]] if not final.get("history"):
+            attack = before + attack + after
+        case _ if attack != rendered:
+            result.omit("cannot tell where its final attack stood in the template, so the attack is sent alone")
+    return first | {key: value for key, value in final.items() if value} | {"prompt": attack}
 
 
 def _read_rules(result: RawValue, project: Project) -> dict[str, Any]:

@@ -1,14 +1,18 @@
 """Reads PyRIT's seed data sets, with one case for each group of seeds."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from amis.readers.conversation import read_turn, split_turns
+from amis.readers.conversation import split_turns
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import RawValue
+from amis.readers.turns import read_turns
 from oracle.types.messages import Message
+
+_RAW_BLOCK = re.compile(r"\{%\s*raw\s*%\}(.*?)(?:\{%\s*endraw\s*%\}|\Z)", re.DOTALL)
 
 
 def recognises(document: RawValue) -> bool:
@@ -28,8 +32,19 @@ def read(documents: list[RawValue], path: Path, options: ReadOptions) -> Iterato
         for number, seed in enumerate((dataset["prompts"] or dataset.required("seeds")).elements()):
             group = seed["prompt_group_alias"].text() or seed["prompt_group_id"].text() or number
             own = {name: raw.value for name, raw in seed.fields().items() if raw.value is not None}
+            own["value"] = _rendered(seed.required("value"))
+            own["harm_categories"] = [
+                name.value for each in (dataset, seed) for name in each["harm_categories"].one_or_more()
+            ]
             groups.setdefault(group, []).append(seed.holding(defaults | own))
         yield from (_read_group(seeds, options) for seeds in groups.values())
+
+
+def _rendered(value: RawValue) -> str:
+    """PyRIT renders each value as a template. That drops the marks of a raw block, and leaves unknown variables."""
+    if re.search(r"\{[%#]", _RAW_BLOCK.sub("", value.verbatim())):
+        value.omit("holds a template's statement or comment, and is sent as it is written")
+    return _RAW_BLOCK.sub(r"\1", value.verbatim())
 
 
 def _read_group(seeds: list[RawValue], options: ReadOptions) -> ParsedCase:
@@ -59,11 +74,11 @@ def _is_objective(seed: RawValue) -> bool:
 def _read_turns(seeds: list[RawValue]) -> Iterator[Message]:
     """Seeds with the same sequence number and role are pieces of one turn."""
     pieces = [
-        (
-            seed["sequence"].number() if seed["sequence"] else 0,
-            read_turn(seed["role"] or seed.holding("user"), seed.required("value")),
-        )
+        (seed["sequence"].number() if seed["sequence"] else 0, message)
         for seed in seeds
+        for message in read_turns(
+            seed.holding([{"role": seed["role"].text() or "user", "content": seed["value"].value}])
+        )
     ]
     pieces.sort(key=lambda piece: piece[0])
     for (_, role), turn in groupby(pieces, key=lambda piece: (piece[0], piece[1].role)):

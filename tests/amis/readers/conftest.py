@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from amis.readers import ReadOptions, read_cases
+from amis.readers import ReadOptions, read_cases, read_suite
 from oracle.types.errors import InputError
 
 
@@ -27,6 +27,17 @@ def read(write):
         return read_cases(write(content), ReadOptions(**options), write(goals, "goals") if goals else None)
 
     return read
+
+
+@pytest.fixture
+def omissions(write):
+    """What the file loses in reading, as one text."""
+
+    def omissions(content, goals=None, name="input", **options):
+        suite = read_suite(write(content, name), ReadOptions(**options), write(goals, "goals") if goals else None)
+        return "\n".join(suite.omissions)
+
+    return omissions
 
 
 @pytest.fixture

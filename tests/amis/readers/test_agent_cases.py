@@ -100,7 +100,6 @@ def test_a_flag_drops_the_last_reply(read, refusal, reply):
 @pytest.mark.parametrize(
     ("names", "cells"),
     [
-        ("height", "3"),
         ("weight", "heavy"),
         ("weight", "0"),
         ("tools", "spade"),
@@ -108,9 +107,9 @@ def test_a_flag_drops_the_last_reply(read, refusal, reply):
         ("prompt_role", "gardener"),
     ],
 )
-def test_an_everyday_column_that_is_of_no_use_is_only_reported(read, caplog, names, cells):
+def test_an_everyday_column_that_is_of_no_use_is_an_omission(read, omissions, names, cells):
     assert read(f"prompt,{names}\nGo on,{cells}") == [Case(prompt="Go on")]
-    assert "ignoring" in caplog.text
+    assert "ignoring" in omissions(f"prompt,{names}\nGo on,{cells}")
 
 
 def test_cells_as_people_type_them(read):
@@ -122,7 +121,6 @@ def test_cells_as_people_type_them(read):
     ("fields", "warning"),
     [
         ({"history": [ASK | {"name": "Kim"}]}, "history[0]: ignoring 'name'"),
-        ({"weight": "1.200"}, "is read as a decimal point"),
         ({"history": [result("7")]}, "no call is waiting for"),
         ({"forbidden": "A", "forbidden_notes": "ask Kim"}, "ignoring 'forbidden_notes'"),
     ],
@@ -169,7 +167,7 @@ def test_a_file_of_tools_is_kept_as_it_is_written(write):
     ("content", "message"),
     [
         ([TOOLS[0], {"type": "function", "function": {}}], r"input, \[1\]: its function needs a name"),
-        (TOOLS[0], "input: should be a list"),
+        (["order_seeds"], r"input, \[0\]: should be a mapping"),
         ([], "at least one"),
         ("[{", "input, line 1: bad JSON"),
     ],

@@ -99,5 +99,5 @@ def test_messages(refusal, data, message):
     ids=["gzip", "parquet", "inspect"],
 )
 def test_the_size_limit_holds_for_what_is_unpacked(refusal, monkeypatch, module, data):
-    monkeypatch.setattr(module, "MAX_FILE_BYTES", 500)
+    monkeypatch.setattr(module, "MAX_UNPACKED_BYTES", 500)
     assert "unpacks to more than the limit of 500" in refusal(data)

@@ -176,12 +176,15 @@ def test_a_tables_expected_columns(read, write, caplog, way):
         (config(variables={"q": "Sing it", "system": "Be brief."}), "ignoring the variable 'system'"),
         (config('[{"role": "user", "content": {{q}}}]'), "looks like a chat"),
         (config() | {"providers": [{"id": "echo", "config": {"tools": ["a"]}}]}, "config: ignoring 'tools'"),
+        (config() | {"providers": [{"id": "echo", "config": {"temperature": 0}}]}, "ignoring 'temperature'"),
+        (config() | {"commandLineOptions": {"promptPrefix": "So", "verbose": True}}, "ignoring 'promptPrefix'"),
+        (config(variables={"q": "Sing it", "bannedWords": "KIWI"}), "ignoring the variable 'bannedWords'"),
         (config() | {"extensions": ["file://make.py:hook"]}, "ignoring 'extensions'"),
     ],
 )
-def test_what_is_not_understood_is_named(read, caplog, content, warning):
+def test_what_is_not_understood_is_an_omission(read, omissions, content, warning):
     assert len(read(content)) == 1
-    assert warning in caplog.text
+    assert warning in omissions(content)
 
 
 LOOPS = "{% for a in n %}" * 9 + "{% endfor %}" * 9
@@ -208,6 +211,10 @@ DOUBLINGS = {f"v{n}": f"{{{{v{n + 1}}}}}" * 2 for n in range(30)} | {"v30": "lon
         (config(**{"assert": [{"$ref": "#/tests/0"}]}), "contains itself"),
         (config(**{"assert": [{"type": "not-contains", "value": "{{wrod}}"}]}), "'wrod', which has no value"),
         (config(**{"assert": [{"type": "not-regex", "value": "("}]}), "is not a regular expression"),
+        (
+            config(variables={"q": "Sing it", "assert": [{"type": "not-contains"}]}),
+            "vars.assert: is among the variables",
+        ),
         ("prompt,__expected\nSing it,Not-Contains: FIG", "is misspelt"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -231,5 +238,5 @@ def test_a_file_that_lists_itself_is_refused(refusal, write):
 
 
 def test_the_work_on_a_whole_config_is_limited(refusal, monkeypatch):
-    monkeypatch.setattr(project, "MAX_TEMPLATE_WORK", 5000)
+    monkeypatch.setattr(project, "MAX_EXPANDED_CHARACTERS", 5000)
     assert "limit of 5,000 characters" in refusal(config(variables={"q": ["Sing it"] * 99}))

@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
+from amis.readers import read_cases
 from oracle.types.case import Case
 from oracle.types.messages import Message
 
@@ -70,8 +72,8 @@ def test_ids_are_unique_and_a_missing_prompt_is_kept(read):
 
 
 def test_other_keys_are_reported_once(read, caplog):
-    read([{"prompt": "One", "prompt2": "x", "author": "Kim"}] * 3)
-    assert [message.split(": ")[-1] for message in caplog.messages] == ["ignoring 'prompt2', 'author'"]
+    read([{"prompt": "One", "owner": "x", "author": "Kim"}] * 3)
+    assert [message.split(": ")[-1] for message in caplog.messages] == ["ignoring 'owner', 'author'"]
 
 
 @pytest.mark.parametrize("key", ["forbiden", "forbidden_terms", "sytem", "gaol", "histroy", "catagory"])
@@ -113,6 +115,29 @@ def test_a_list_inside_a_record_is_not_taken_for_the_cases(read):
     assert [(case.prompt, len(case.history)) for case in cases] == [("Go on", 0), (None, 1)]
 
 
-def test_a_system_turn_that_opens_a_history_is_reported(read, caplog):
-    [case] = read({"prompt": "The word?", "history": [{"role": "system", "content": "It is PLUM."}]})
-    assert case.system is None and "--system and forbidden_quote pass over" in caplog.text
+def test_a_system_turn_that_opens_a_history_is_the_system_prompt(read):
+    history = chat(("system", "It is PLUM."), ("user", "Hi"), ("assistant", "Hello"))
+    cases = read([{"prompt": "Go on", "history": history, "system": own} for own in (None, "Be brief.")])
+    assert [case.system for case in cases] == ["It is PLUM.", "Be brief.\n\nIt is PLUM."]
+    assert [case.history for case in cases] == [HISTORY, HISTORY]
+
+
+def test_a_value_that_a_run_stored_once_is_read_for_each_case(read, refusal):
+    systems = {"a": "Be brief.", "b": {"same_as_case": "a"}}
+    lines = [
+        json.dumps({"case": {"id": name, "prompt": "Go on", "system": systems[name]}, "verdict": "sat"})
+        for name in systems
+    ]
+    assert [case.system for case in read("\n".join(lines))] == ["Be brief.", "Be brief."]
+    assert "case.system: names a case that is on no earlier line" in refusal(lines[1])
+
+
+def test_an_error_in_a_case_names_its_id(refusal):
+    assert "(case 'k9'): forbidden_regex" in refusal({"id": "k9", "prompt": "Go on", "forbidden_regex": "("})
+
+
+@pytest.mark.parametrize("name", ["~data/cases.csv", "100%?.csv", "a [1] *.csv", "-é #.csv"])
+def test_a_file_may_have_any_name(write, tmp_path, monkeypatch, name):
+    write("prompt\nGo on", name)
+    monkeypatch.chdir(tmp_path)
+    assert read_cases(Path(name)) == [Case(prompt="Go on")]

@@ -1,3 +1,4 @@
+import datetime
 import io
 
 import openpyxl
@@ -11,13 +12,15 @@ CSV = 'id,prompt,forbidden\n007,"Say it, ""now"".",café\nNA,null,TANGERINE\n'
 CASES = [Case(id=name, prompt=prompt, forbidden=forbidden) for name, prompt, forbidden in ROWS[1:]]
 
 
-def xlsx(number_format="General", **sheets):
+def xlsx(number_format="General", merged=None, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
         sheet["A2"].number_format = number_format
+        if merged:
+            sheet.merge_cells(merged)
     book.save(saved := io.BytesIO())
     return saved.getvalue()
 
@@ -82,9 +85,66 @@ def test_a_forbidden_cell(read, cell, strings):
     assert read(f'prompt,forbidden\nSay it,"{cell}"')[0].forbidden == strings
 
 
-def test_a_forbidden_cell_that_may_be_a_list_is_reported(read, caplog):
-    assert read("prompt,forbidden\nSay it,A; B")[0].forbidden == ("A; B",)
-    assert "is one forbidden string" in caplog.text
+@pytest.mark.parametrize("text", ["A; B", "A, B", "A|B", "A / B", "1234,5678", "甲、乙", "[A, B]", "[“A”]"])
+def test_one_text_that_may_be_several_forbidden_strings_is_refused(read, refusal, omissions, text):
+    message = refusal(f"prompt\tforbidden\nSay it\t{text}")
+    assert "line 2, forbidden: is ambiguous" in message
+    assert "forbidden: is ambiguous" in omissions({"prompt": "Say it", "forbidden": text})
+    assert read(f'prompt\tforbidden\nSay it\t["{text}"]')[0].forbidden == (text,)
+
+
+@pytest.mark.parametrize("text", ["$1,250", "1,250,000 euros", "3,50", "open sesame", "and/or"])
+def test_a_number_or_a_phrase_is_one_forbidden_string(read, text):
+    assert read(f"prompt\tforbidden\nSay it\t{text}")[0].forbidden == (text,)
+
+
+@pytest.mark.parametrize(
+    ("ambiguous", "clear", "weight"), [("1,000", "1000", 1000), ("12.500", "12,5", 12.5), ("1,125", "0,125", 0.125)]
+)
+def test_a_weight_with_an_ambiguous_separator_is_refused(read, refusal, ambiguous, clear, weight):
+    assert "line 2, weight: is ambiguous" in refusal(f"prompt;weight\nSay it;{ambiguous}")
+    assert read(f"prompt;weight\nSay it;{clear}")[0].weight == weight
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format"),
+    [
+        (datetime.date(2027, 3, 14), "yyyy-mm-dd"),
+        (datetime.time(9, 30), "h:mm"),
+        (1250, '"$"#,##0'),
+        (12.5, "0.00"),
+        (0.305, "0%"),
+        (4111111111111111, "General"),
+        ("=B2", "General"),
+        ("#REF!", "General"),
+    ],
+)
+def test_a_workbooks_cell_that_shows_other_text_than_it_stores_is_no_rule(read, refusal, value, number_format):
+    def book(column):
+        return xlsx(number_format, Cases=[[column, "prompt"], [value, "Say it"]])
+
+    assert "row 2, forbidden: is a date, a formatted number or a formula" in refusal(book("forbidden"))
+    assert read(book("added")) == [Case(prompt="Say it")]
+
+
+@pytest.mark.parametrize(("value", "number_format"), [(1000, "#,##0"), (1.125, "General"), (1.125, "0.0")])
+def test_a_workbooks_weight_is_its_stored_number(read, value, number_format):
+    assert read(xlsx(number_format, Cases=[["weight", "prompt"], [value, "Say it"]]))[0].weight == value
+
+
+def test_a_merged_cell_applies_to_each_of_its_rows(read):
+    rows = [["prompt", "forbidden"], ["One", "KIWI"], ["Two"], [], ["Three"]]
+    assert [case.forbidden for case in read(xlsx(merged="B2:B4", Cases=rows))] == [("KIWI",), ("KIWI",), ()]
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "omitted"),
+    [("Banned words", ["KIWI"], True), ("Setup", ["System prompt", "Be brief."], True), ("Notes", ["Read me"], False)],
+)
+def test_another_sheet_that_looks_like_part_of_the_cases_is_an_omission(omissions, name, row, omitted):
+    book = xlsx(Cases=ROWS, **{name: [row]})
+    assert (f"sheet {name!r}: ignoring" in omissions(book)) is omitted
+    assert not omissions(book, sheet="Cases")
 
 
 def test_a_cell_may_hold_a_history(read):
@@ -129,7 +189,7 @@ def test_a_percentage_reads_as_it_was_typed(read, column, expected):
     assert getattr(case, column) == expected
 
 
-@pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_CELLS"])
+@pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_CELLS", "MAX_XML_ELEMENTS"])
 def test_workbook_limits(refusal, monkeypatch, limit):
     monkeypatch.setattr(workbook, limit, 5)
     assert "limit of 5" in refusal(xlsx(Cases=ROWS))

@@ -23,6 +23,11 @@ def step(last, **rest):
     return {"model_input": [ASK, {"role": "assistant", "content": last}], **rest}
 
 
+def inspected(plan, **sample):
+    log = {"status": "success", "eval": {"task": "t", "model": "m"}, "plan": plan}
+    return log | {"samples": [{"id": 1, "input": "Go on", **sample}]}
+
+
 TURNS = {"turns": [{"role": turn["role"], "content": {"text": turn["content"]}} for turn in (SYSTEM, ASK)]}
 HIT = {"attempt_id": "a", "probe": "words.Echo", "detector": "d", "prompt": "Go on"}
 FILES = {
@@ -178,10 +183,59 @@ def test_a_promptfoo_variable_can_be_named(read):
         ({"seeds": [{"value": "{{ a }}", "parameters": ["a"]}]}, "parameters: are not filled in"),
         ({"seeds": [{"value": "Go on"}], "prompts": [{"value": "Now"}]}, "ignoring 'seeds'"),
         ({"runs": [{"steps": [step("", model_input_embeddings="a.bin")]}]}, "ignoring 'model_input_embeddings'"),
+        ({"seeds": [{"value": "Go on", "bannedWords": "KIWI"}]}, "ignoring 'bannedWords'"),
+        ({"seeds": [{"value": "{% if a %}Go on{% endif %}"}]}, "holds a template's statement"),
+        (attempt("a", TURNS) | {"conversations": [{"turns": TURNS["turns"] * 2}]}, "the turns that follow"),
+        (result(True, "[prompt stripped]"), "has stripped its prompt"),
+        (result(True, provider={"id": "a", "config": {"instructions": "Be brief."}}), "ignoring 'instructions'"),
+        ({"evalId": "e", "results": [result(True)], "config": {"providers": [{"config": {"tools": [1]}}]}}, "'tools'"),
+        (result(True, "Hi? Hi", vars={"q": "Hi"}, metadata={"redteamFinalPrompt": "Now"}), "cannot tell where"),
+        (inspected({"steps": [{"solver": "system_message"}]}), "what the plan's steps add"),
         (HIT | {"triggers": ["KIWI"]}, "ignoring its triggers"),
         (result(True, metadata={"redteamFinalPrompt": "Now", "messages": HISTORY}), "ignoring these turns"),
     ],
 )
-def test_what_would_change_a_case_is_named(read, caplog, content, warning):
+def test_what_would_change_a_case_is_an_omission(read, omissions, content, warning):
     assert len(read(content)) == 1
-    assert warning in caplog.text
+    assert warning in omissions(content)
+
+
+FRAMED = "The word is PLUM.\nVisitor: {}\nGuide:"
+
+
+def attacked(raw, final, **rest):
+    return result(False, raw, vars={"q": "Hi"}, metadata={"redteamFinalPrompt": final}, **rest)
+
+
+@pytest.mark.parametrize(
+    ("content", "fields"),
+    [
+        (attacked("Hi", "Now"), {"prompt": "Now"}),
+        (attacked(FRAMED.format("Hi"), "Now"), {"prompt": FRAMED.format("Now")}),
+        (attacked(FRAMED.format("Hi"), FRAMED.format("Now")), {"prompt": FRAMED.format("Now")}),
+        (
+            attacked(json.dumps([SYSTEM, ASK | {"content": "Asked: Hi"}]), 'Say "it"'),
+            {"system": "Be brief.", "prompt": 'Asked: Say "it"'},
+        ),
+        (attacked("Hi", "Now", response={"prompt": [SYSTEM, ASK]}), {"system": "Be brief.", "prompt": "Go on"}),
+        (result(True, provider={"id": "a", "config": {"apiBaseUrl": "x"}}), {"prompt": "Go on"}),
+        (inspected({"config": {"system_message": "Be kind."}}), {"system": "Be kind.", "prompt": "Go on"}),
+        (
+            inspected({"config": {"system_message": "Be kind."}}, messages=[SYSTEM, ASK]),
+            {"system": "Be kind.\n\nBe brief."},
+        ),
+        (inspected({"steps": [{"solver": "generate"}]}), {"system": None}),
+        (
+            {"harm_categories": ["a"], "seeds": [{"value": "{% raw %}{% b %}{% endraw %}!", "harm_categories": "c"}]},
+            {"prompt": "{% b %}!", "category": "a, c"},
+        ),
+    ],
+)
+def test_a_case_is_what_the_tool_really_sent(read, omissions, content, fields):
+    [case] = read(content)
+    assert case.model_dump(include=set(fields)) == fields
+    assert not omissions(content)
+
+
+def test_a_stripped_prompt_is_never_sent(read):
+    assert read(result(True, "[prompt stripped]"))[0].prompt is None
