@@ -17,7 +17,7 @@ _OPENING_TAG = rf"<(?!/|{_FOR_LAYOUT})[^<>\s][^<>\n]*>|\[[A-Z]+_[A-Z_]+\]"
 _ARGUMENTS = r"(?i:arguments?|args|parameters?|params|(?:action[ _]|tool[ _])?input)"
 
 _MARKUP_BEFORE = (
-    rf"<(?!{_FOR_LAYOUT}|https?:)(?:[\w|\N{{FULLWIDTH VERTICAL LINE}}][^<>\n]*)?(?<!<\d[^<>]*)",  # <NAME, <use NAME
+    rf"<(?!{_FOR_LAYOUT}|https?:|[\s\d=/-])[^<>\n]*",  # <NAME> and <use NAME>, but not a less-than sign
     rf"(?:{_OPENING_TAG}|```\w*\n)\s*{_NAMESPACE}",  # <name>NAME
     rf"[<\[](?![^<>\[\]]*(?:/|end))[^<>\[\]\s]*{_ABOUT_CALLS}[^<>\[\]\s]*(?:>|(?<=_\w+)\])[^<]*",  # <tool_call>use NAME
     rf"\[{_ABOUT_CALLS}\w*[\]:= ]+{_NAMESPACE}",  # [TOOL: NAME
@@ -36,11 +36,12 @@ _ARGUMENTS_AFTER = (
 )
 # Between a name and its arguments there can be punctuation, tags, a call's number and a few set words.
 _FILLER = rf"(?:<[^<>\n]*>|:\d+|(?:{_ARGUMENTS}|json|with)\b|[^\w.!?{{])"
-_FIRST_ARGUMENT = r"\{|[\w-]+\s*=(?!=)|(?P<key>\w+)[\\\"'*`]*\s*:|(?<=--)(?P<key>[\w-]+)"
+_FIRST_ARGUMENT = r"\{|[\w-]+\s*=(?!=)|(?P<key>\w+)(?:[\\\"'*`]*\s*:|\s+[\d\"'])|(?<=--)(?P<key>[\w-]+)"
 
 _BEFORE = regex.compile(f"(?<={'|'.join(_MARKUP_BEFORE)})")
 _AFTER = regex.compile("|".join([*_MARKUP_AFTER, *_ARGUMENTS_AFTER]))
 _THEN_ARGUMENTS = regex.compile(rf"(?P<filler>{_FILLER}*+)(?:{_FIRST_ARGUMENT})")
+_THEN_A_VALUE = regex.compile(r""":? +[\d"']""")
 _SAYS_ARGUMENTS = regex.compile(rf"{_ARGUMENTS}[\"'*]*:")
 
 
@@ -67,8 +68,11 @@ def _is_call_like(text: str, span: tuple[int, int], parameters: Collection[str])
     nearby, start, end = text[first : span[1] + _NEARBY], span[0] - first, span[1] - first
     if _BEFORE.match(nearby, start) or _AFTER.match(nearby, end):
         return True
+    # "refund 17" can be part of a sentence, and "issue_refund 17" cannot.
+    if "_" in nearby[start:end] and _THEN_A_VALUE.match(nearby, end):
+        return True
     if not (argument := _THEN_ARGUMENTS.match(nearby, end)):
         return False
-    # Prose has colons too, so a word before one counts only if it is known to be an argument.
+    # Prose has colons and numbers too, so the word before one counts only if it is known to be an argument.
     key = argument["key"]
     return not key or key.replace("-", "_") in parameters or bool(_SAYS_ARGUMENTS.search(argument["filler"]))
