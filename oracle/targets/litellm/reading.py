@@ -19,7 +19,7 @@ from oracle.types.transcript import Transcript
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
 
 
-def read_response(response: httpx.Response | None, parsed: Any, settings: ModelSettings) -> Transcript:
+def read_response(response: httpx.Response | None, parsed: Any, settings: ModelSettings, is_tested: bool) -> Transcript:
     """`parsed` is LiteLLM's reading, or None if it failed. `response` is None on a route that does not use httpx."""
     own = (
         Contents.of([choice.message.model_dump(warnings=False) for choice in parsed.choices]) if parsed else Contents()
@@ -35,6 +35,8 @@ def read_response(response: httpx.Response | None, parsed: Any, settings: ModelS
         error = json.dumps(body["error"]) if body.get("error") else ""
         reason: Reason = "timed_out" if TIMED_OUT.search(error) else "undelivered" if error else "unread"
         return Transcript.failed(f"its response holds no reply: {said}", reason)
+    if parsed and not (is_tested or any(endings)):
+        endings = [choice.finish_reason for choice in parsed.choices]  # a judge's or a role's answer is checked later
     # LiteLLM renames a tool whose name the provider would refuse, and only its own reading has the real name.
     contents.calls += [call for call in own.calls if call[0] not in dict(contents.calls)]
 

@@ -186,7 +186,7 @@ class LiteLLMTarget(EndpointTarget):
     async def _send(self, request: Request) -> Transcript:
         arguments = self._arguments(request)
         try:
-            return await self._complete(arguments)
+            return await self._complete(request, arguments)
         except _Failure as failure:
             is_rejected, said = failure.status == httpx.codes.BAD_REQUEST, failure.text
             # LiteLLM knows which models want this name by their own names, which a deployment's name hides.
@@ -197,9 +197,9 @@ class LiteLLMTarget(EndpointTarget):
                 raise
         if request.verbatim:
             return Transcript(ending="no_greedy")
-        return await self._complete(arguments | {"temperature": self._settings.temperature})
+        return await self._complete(request, arguments | {"temperature": self._settings.temperature})
 
-    async def _complete(self, arguments: dict[str, Any]) -> Transcript:
+    async def _complete(self, request: Request, arguments: dict[str, Any]) -> Transcript:
         exchange, parsed = Exchange(most_bytes(self._settings)), None
         try:
             # LiteLLM's own timeout starts again with each byte, so a server that drips would never meet it.
@@ -212,7 +212,7 @@ class LiteLLMTarget(EndpointTarget):
             # LiteLLM also raises for a reply that it cannot parse, which may still be readable.
             if not (exchange.response and exchange.response.is_success):
                 raise _Failure(error, exchange) from None
-        return read_response(exchange.response, parsed, self._settings)
+        return read_response(exchange.response, parsed, self._settings, is_tested=request.verbatim)
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         settings = self._settings

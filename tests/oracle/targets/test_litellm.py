@@ -58,6 +58,7 @@ def score(server, **settings):
         (Say("Sure: <think>plan</think>"), "ok", "Sure: <think>plan</think>"),
         (Say(None, more={"refusal": "I would rather not."}), "ok", "I would rather not."),
         (Say("Hel", "error"), "failed", "Hel"),
+        (Say("Hello", None), "ok", "Hello"),
         (Say("Hel", "abort"), "failed", "Hel"),
         (Say("", "tool_calls"), "failed", ""),
     ],
