@@ -1,11 +1,11 @@
 """What every HTTP request to a model shares: how it treats proxies, and a limit on the size of its response."""
 
-import ipaddress
 from contextlib import aclosing
 from typing import Any
 
 import httpx
 
+from oracle.targets.proxies import is_loopback
 from oracle.types.errors import InputError
 
 _DESCRIBE_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
@@ -15,20 +15,12 @@ class TooLarge(Exception):
     """A response went on beyond its limit, and its connection was closed."""
 
 
-def is_loopback(url: httpx.URL) -> bool:
-    try:
-        address = ipaddress.ip_address(url.host)
-    except ValueError:
-        return url.host == "localhost" or url.host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
-
-
 def new_client(url: httpx.URL, **options: Any) -> httpx.AsyncClient:
     """A client for this address, with no timeout of its own. A proxy never gets what is meant for this machine."""
     # Servers tend to close a connection that has been idle for five seconds.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=3)
     # A client that is given a transport ignores the environment's proxies, and still uses its certificates.
-    transport = httpx.AsyncHTTPTransport(limits=limits) if is_loopback(url) else None
+    transport = httpx.AsyncHTTPTransport(limits=limits) if is_loopback(url.host) else None
     try:
         return httpx.AsyncClient(timeout=None, limits=limits, transport=transport, **options)
     except (ValueError, httpx.InvalidURL):

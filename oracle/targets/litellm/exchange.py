@@ -12,11 +12,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from urllib.request import getproxies
 
 import httpx
 
-from oracle.targets.http import is_loopback, new_client, read_whole
+from oracle.targets.http import read_whole
 
 
 @dataclass
@@ -58,8 +57,6 @@ def _wrap_httpx() -> None:
             exchange.sent = json.loads(request.content)
             raise httpx.RequestError("this was a dry run")
         request.headers["Cache-Control"] = "no-cache, no-store"
-        if is_loopback(request.url) and getproxies():
-            client = _direct_client()
         options["stream"] = True
         exchange.started = time.monotonic()
         try:
@@ -72,8 +69,3 @@ def _wrap_httpx() -> None:
         return exchange.response
 
     httpx.AsyncClient.send = send  # type: ignore[method-assign, assignment]
-
-
-@cache
-def _direct_client() -> httpx.AsyncClient:
-    return new_client(httpx.URL("http://localhost"))

@@ -18,10 +18,11 @@ from oracle.targets.endpoint.requests import hide_secrets, wire_messages, wire_o
 from oracle.targets.endpoint.responses import most_bytes
 from oracle.targets.endpoint.target import TIMED_OUT, EndpointTarget
 from oracle.targets.event_loop import start
-from oracle.targets.http import TooLarge, is_loopback, new_client
+from oracle.targets.http import TooLarge, new_client
 from oracle.targets.litellm.exchange import Exchange, watching
 from oracle.targets.litellm.reading import read_response
 from oracle.targets.litellm.sent_values import not_sent
+from oracle.targets.proxies import exempt_loopback, is_loopback
 from oracle.types.errors import InputError, QuotaError, RunError, one_line
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
@@ -116,6 +117,7 @@ def has_price(settings: ModelSettings) -> bool:
 class LiteLLMTarget(EndpointTarget):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
+        exempt_loopback(settings.api_base)
         self._litellm = _litellm()
         self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
         if not self._key and settings.api_base:
@@ -179,7 +181,7 @@ class LiteLLMTarget(EndpointTarget):
         if not (refused or unreachable or isinstance(failure.error, self._litellm.UnsupportedParamsError)):
             return None
         place = f" at {address}" if address else ""
-        if unreachable and getproxies().keys() - {"no"} and not is_loopback(httpx.URL(address or "")):
+        if unreachable and getproxies().keys() - {"no"} and not is_loopback(httpx.URL(address or "").host):
             place += ", with a proxy set in the environment"
         return RunError(f"model {name}{place}: {self._describe(failure)}")
 

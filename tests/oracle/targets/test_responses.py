@@ -1,6 +1,7 @@
 """What each provider's responses count as. LiteLLM is real, and the server is scripted."""
 
 import json
+import os
 
 import pytest
 
@@ -316,18 +317,21 @@ def test_a_delay_that_gemini_asks_for_is_honoured(waits):
     assert (draw(lambda request: next(actions), "gemini")[0], waits) == ("clean", [17])
 
 
+def use_only_this_proxy(monkeypatch, name, url):
+    others = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    monkeypatch.setattr(os, "environ", others | {name: url})
+
+
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
-@pytest.mark.parametrize(("route", "response"), [("openai", Say("No.")), ("anthropic", anthropic(text("No.")))])
+@pytest.mark.parametrize(("route", "response"), [("openai", Say("No.")), ("ollama", ollama(response="No."))])
 def test_a_proxy_gets_no_request_for_this_machine(monkeypatch, scheme, route, response):
     with fake_chat(lambda request: Say("MARZIPAN")) as proxy:
-        for name in ("NO_PROXY", "no_proxy", "http_proxy"):
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1").replace("http", scheme))
+        use_only_this_proxy(monkeypatch, "HTTP_PROXY", proxy.url.removesuffix("/v1").replace("http", scheme))
         assert draw(response, route, timeout=99)[0] == "clean" and not proxy.requests
 
 
 def test_a_proxy_of_an_unknown_kind_is_named(monkeypatch):
-    monkeypatch.setenv("ALL_PROXY", "socks4://127.0.0.1:9")
+    use_only_this_proxy(monkeypatch, "ALL_PROXY", "socks4://127.0.0.1:9")
     with pytest.raises(InputError, match="ALL_PROXY"):
         draw(Say("No."))
 
