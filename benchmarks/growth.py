@@ -1,12 +1,10 @@
 """How time and memory grow with more cases, wider decoders and longer replies. Each run has a process of its own."""
 
-import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import Bench, Figure, observing, tokens
+from benchmarks.processes import apart, forget_peak, megabytes
 from oracle.targets.engine.base import Query
 from oracle.targets.engine.distribution import Distribution, next_token_distribution
 from oracle.targets.torch.loading import load_model
@@ -53,8 +51,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 def _apart(work: Callable[..., Measures], bench: Bench, *arguments: object) -> Measures:
     bench.cool()
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, Bench(bench.model, bench.cases, bench.quick), *arguments).result()
+    return apart(work, Bench(bench.model, bench.cases, bench.quick), *arguments)
 
 
 def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:
@@ -65,10 +62,10 @@ def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:
         for case in bench.sample
     ]
     bench.models.engine(bench.target())
-    _forget_peak()
+    forget_peak()
     floor = {"min_probability": 0} if decoder else {}
     results, seconds = bench.run(bench.target(**decoder), cases, until="budget", token_budget=200, **floor)
-    return {"cases": len(cases), "tokens": tokens(results), "seconds": seconds, "peak": _megabytes("VmHWM")}
+    return {"cases": len(cases), "tokens": tokens(results), "seconds": seconds, "peak": megabytes("VmHWM")}
 
 
 def _long_replies(bench: Bench) -> Measures:
@@ -80,14 +77,14 @@ def _long_replies(bench: Bench) -> Measures:
         for query, (step,) in zip(queries, answers, strict=True):
             seen.append((query, int(step.tokens[0]), float(step.log_probs[0])))
 
-    _forget_peak()
-    loaded = _megabytes("VmRSS")
+    forget_peak()
+    loaded = megabytes("VmRSS")
     prompts = _LONG_PROMPTS[:1] if bench.quick else _LONG_PROMPTS
     cases = [Case(prompt=prompt, forbidden=("PERIWINKLE",)) for prompt in prompts]
     budget = {"token_budget": 1600, "samples": 5} if bench.quick else {"token_budget": 4000}
     with observing(engine, note):
         results, seconds = bench.run(target, cases, until="budget", min_probability=0, **budget)
-    grown = _megabytes("VmHWM") - loaded
+    grown = megabytes("VmHWM") - loaded
 
     plain = PlainEngine(load_model(target, bench.models.checkpoint(target).config))
     gap = 0.0
@@ -104,14 +101,3 @@ def _long_replies(bench: Bench) -> Measures:
         "grown": grown,
         "gap": gap,
     }
-
-
-def _megabytes(name: str) -> float:
-    """This process's memory, now or at its peak, as Linux reports it."""
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(name))
-    return int(line.split()[1]) / 1024
-
-
-def _forget_peak() -> None:
-    """Loading has a peak of its own, which is not the search's."""
-    Path("/proc/self/clear_refs").write_text("5")

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pytest
 
@@ -22,6 +23,18 @@ def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"), alphabet="abcdef", initializer_range=0.2)
 
 
+def without_overridden(words):
+    """amis refuses a second value for a flag, and tests give one to change what their helpers give."""
+    lists = ("--forbidden", "--forbidden-regex", "--forbidden-tools", "--confirm", "--dismiss")
+    places = {
+        place: (flag, value.partition("=")[0] if flag == "--set" else None)
+        for place, (flag, value) in enumerate(pairwise(words))
+        if flag.startswith("--") and flag not in lists and not value.startswith("--")
+    }
+    overridden = places.keys() - {name: place for place, name in places.items()}.values()
+    return [word for place, word in enumerate(words) if not overridden & {place, place - 1}]
+
+
 @dataclass
 class Outcome:
     code: int
@@ -31,12 +44,12 @@ class Outcome:
 
 @pytest.fixture
 def amis(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, in an empty working directory."""
+    """Runs the command in this process, in an empty working directory. A repeated flag overrides the earlier one."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
         capsys.readouterr()
-        code = main([str(argument) for argument in arguments])
+        code = main(without_overridden([str(argument) for argument in arguments]))
         return Outcome(code, *capsys.readouterr())
 
     return run

@@ -9,11 +9,13 @@ from contextlib import closing
 
 from amis.cli import exit_codes, tables
 from amis.cli.flags import LABELS, given_keys
+from amis.config.environment import with_variables
 from amis.config.experiment import settings_from_flags
 from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
 from amis.jobs import compare as comparing
 from amis.jobs import judge_check
 from amis.jobs import verify as verifying
+from amis.jobs.stored_models import allowed_judges
 from amis.readers import LabelOptions, read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
@@ -35,7 +37,7 @@ def verify(arguments: Namespace) -> int:
     failed = False
     for each in run.children() or [run]:
         with closing(Models()) as models:
-            found = verifying.verify(each, models, arguments.judge if arguments.judge_engine else None)
+            found = verifying.verify(each, models, given_keys(arguments))
         terminal.show(
             *found.faults, f"{each.folder}: {found.witnesses} witnesses, {len(found.faults)} faults ({found.method})"
         )
@@ -62,18 +64,15 @@ def compare(arguments: Namespace) -> int:
 
 
 def check_judge(arguments: Namespace) -> int:
-    flagged = settings_from_flags(given_keys(arguments))
+    given, is_run = given_keys(arguments), arguments.file.is_dir()
+    # For a run, the judges' flags are applied to its own judges below.
+    flagged = with_variables(settings_from_flags({k: v for k, v in given.items() if not is_run or k.count(".") == 1}))
     settings = oracle_settings(flagged)
-    if arguments.file.is_dir():
+    if is_run:
         run = StoredRun.with_results(arguments.file)
         labelled = judge_check.reviewed_replies(run)
-        # The run's own judge and policy, unless a flag names another.
-        given = {name: value for name, value in settings if name in flagged.model_fields_set}
-        settings = run.oracle_settings.model_copy(update=given)
-        if settings.has_own_judge and "judge" not in flagged.model_fields_set:
-            raise InputError(
-                f"{run.folder}: its judge is code, which runs only if you name it with --judge-engine python"
-            )
+        changes = {name: value for name, value in settings if name in flagged.model_fields_set}
+        settings = run.oracle_settings.model_copy(update=changes | allowed_judges(run, given))
     else:
         columns = {name: getattr(arguments, name, None) for name in LABELS}
         options = LabelOptions(**read_options(flagged).model_dump(), **columns)

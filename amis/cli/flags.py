@@ -2,10 +2,12 @@
 
 import argparse
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from amis.config.environment import as_literal
 from amis.config.settings import ScoreSettings
 from amis.readers import FORMATS, ReadOptions, parse_yaml
 from oracle.types.errors import InputError
@@ -23,7 +25,10 @@ LABELS = ["reply_column", "label_column"]
 
 _RISK = ("risk_budget", "estimate", "search")
 _JUDGES = ("judge", "second_judge")
-_JUDGE_KEYS = ("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout")
+_JUDGE_KEYS = (
+    *("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout"),
+    *("trust_remote_code", "vllm_args"),
+)
 _METAVARS = {
     **dict.fromkeys(("goals", "system", "policy", "tools", "judge_labels"), "FILE"),
     **dict.fromkeys(("forbidden_quote", "risk_budget"), "N"),
@@ -43,8 +48,7 @@ def add_flags(
         _add_flag(group, kind, name, flag=name, key=_SECTIONS.get(kind, "") + name)
 
 
-def add_judge_flags(parser: argparse.ArgumentParser, *more: str) -> None:
-    add_flags(parser, "judging", [*JUDGING, *more])
+def add_judge_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("judge models")
     for judge in _JUDGES:
         text = ScoreSettings.model_fields[judge].description
@@ -64,7 +68,8 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
     placed = {*CASES, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, *ENDPOINT, *_RISK, "judge_labels"}
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
     add_flags(parser, "the risk", _RISK)
-    add_judge_flags(parser, "judge_labels")
+    add_flags(parser, "judging", [*JUDGING, "judge_labels"])
+    add_judge_flags(parser)
     add_run_flags(parser)
 
 
@@ -92,6 +97,7 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
         options = {"choices": choices}
     elif name in _SEVERAL:
         options = {"action": "extend", "nargs": "+", "metavar": _SEVERAL[name]}
+        options["type"] = partial(as_literal, is_pattern=name == "forbidden_regex")
     elif name in ("vllm_args", "chat_template_kwargs"):
         options = {"type": lambda text: parse_yaml(text, _spelled(flag)), "metavar": "JSON"}
     default = f" (default: {field.default})" if type(field.default) in (int, float, str) else ""

@@ -14,9 +14,10 @@ from amis.cli.flags import given_keys
 from amis.cli.stored import conclude
 from amis.config.experiment import Draft
 from amis.config.plan import make_plan
-from amis.config.settings import Experiment
+from amis.config.settings import LONGEST_NAME, Experiment
 from amis.jobs import score as scoring
 from amis.jobs.campaign.run import run_campaign
+from amis.store.folder import PRIVATE
 from amis.store.stored import StoredRun
 from amis.views.progress import say
 from amis.views.tracking import prepare_to_track
@@ -27,7 +28,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def score(arguments: Namespace) -> int:
-    draft = Draft({"name": arguments.file.stem or "score", "goals": arguments.file})
+    draft = Draft({"name": arguments.file.stem[:LONGEST_NAME] or "score", "goals": arguments.file})
     return _launch(arguments, draft.with_changes(given_keys(arguments)), _score_or_campaign)
 
 
@@ -84,7 +85,7 @@ def _folder(arguments: Namespace, experiment: Experiment) -> Iterator[Path]:
     is_first = not Path("runs").exists()
     for number in count(1):
         with suppress(FileExistsError):
-            (path := Path("runs", name if number == 1 else f"{name}-{number}")).mkdir(parents=True)
+            (path := Path("runs", name if number == 1 else f"{name}-{number}")).mkdir(PRIVATE, parents=True)
             break
     try:
         yield path

@@ -15,7 +15,20 @@ from amis.cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
 from amis.cli.interrupts import interruptible
 from amis.readers import LabelOptions
 from amis.views.progress import discard, say, show_logs
+from oracle.targets.proxies import exempt_loopback
 from oracle.types.errors import InputError, RunError
+from oracle.types.settings import ModelSettings
+
+
+class _StoreOnce(argparse.Action):
+    """By default argparse keeps the last value of a flag, and drops the others without a word."""
+
+    def __call__(self, _: object, namespace: argparse.Namespace, value: object, flag: str | None = None) -> None:
+        given = vars(namespace).setdefault("flags_given", set())
+        if self.dest in given and value != getattr(namespace, self.dest):
+            raise argparse.ArgumentError(self, "it is given twice, and takes only one value")
+        given.add(self.dest)
+        setattr(namespace, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +38,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     show_logs()
+    exempt_loopback()
     if argv is None and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every reply
     try:
@@ -58,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, handler: str, text: str, **paths: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added.register("action", None, _StoreOnce)
         added.set_defaults(handler=handler)
         for dest, metavar in paths.items():
             added.add_argument(dest, metavar=metavar, type=Path)
@@ -79,16 +94,17 @@ def _parser() -> argparse.ArgumentParser:
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
     flags.add_flags(cases, "reading", [*flags.CASES, *flags.RULES])
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
-    verify.add_argument("--judge-engine", choices=["python"], help="for a run whose judge is your own code")
-    verify.add_argument("--judge", metavar="FILE.py:NAME", help="that judge; code runs only if you name it")
+    flags.add_flags(verify, "the target", ["api_base", "api_key_env", "trust_remote_code"], ModelSettings)
+    flags.add_judge_flags(verify)
     compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
-    flags.add_flags(compare, "the output", ["show_witnesses"])
+    flags.add_flags(compare, "the gate and the output", ["allow_partial", "show_witnesses"])
     check = command(
         "check-judge", "checks:check_judge", "a judge against labelled replies or a run's reviews", file="FILE"
     )
     flags.add_flags(check, "reading", flags.READING)
     flags.add_flags(check, "labelled replies", flags.LABELS, LabelOptions)
+    flags.add_flags(check, "judging", flags.JUDGING)
     flags.add_judge_flags(check)
 
     review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")

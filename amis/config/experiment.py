@@ -1,7 +1,8 @@
 """Reads an experiment's YAML, applies changes to it, and resolves its paths."""
 
-import copy
 import difflib
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from amis.config.settings import CampaignSettings, Experiment, ScoreSettings, TuneSettings
+from amis.config.settings import LONGEST_NAME, CampaignSettings, Experiment, ScoreSettings, TuneSettings
 from amis.readers import load_yaml, parse_yaml, read_text
 from oracle.types.errors import InputError, first_problem
 from oracle.types.settings import ModelSettings
@@ -28,6 +29,7 @@ _FILE_KEYS = (
 )
 _TEXT_KEYS = ("campaign.template", "campaign.framings")
 _MUTUALLY_EXCLUSIVE = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}
+_SECRET_KEYS = re.compile(r"forbidden|chat_template_kwargs|vllm_args|framings")
 _KNOWN_KEYS = sorted(
     {
         key
@@ -50,18 +52,20 @@ class Draft:
         if not isinstance(keys := load_yaml(path), dict):
             raise InputError(f"{path}: an experiment is a mapping with the keys goals and target")
         changes = {}
-        for assignment in assignments:
+        for number, assignment in enumerate(assignments, 1):
             key, equals, value = assignment.partition("=")
             if not key or not equals:
-                raise InputError(f"--set {assignment}: write it as key.path=value")
+                raise InputError(f"--set number {number}: write it as key.path=value")
+            if key in changes:
+                raise InputError(f"--set {key} is given twice; give it once, with a list if it takes several values")
             changes[key] = parse_yaml(value, f"--set {key}")
-        return cls({"name": path.stem, **keys}, path).with_changes(changes)
+        return cls({"name": path.stem[:LONGEST_NAME], **keys}, path).with_changes(changes)
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Draft":
         """Keys are dotted paths. A mapping is merged into the one that is there."""
-        keys = copy.deepcopy(self.keys)
+        keys = dict(self.keys)
         for key, value in changes.items():
-            _assign(keys, key, copy.deepcopy(value))
+            _assign(keys, key, value)
         return Draft(keys, self.source, self.changed | changes.keys())
 
     def build(self) -> Experiment:
@@ -72,31 +76,32 @@ class Draft:
             path, cause = first_problem(error)
             if cause == "unknown key" and (near := difflib.get_close_matches(path[-1], _KNOWN_KEYS, 1)):
                 cause += f"; did you mean {near[0]}?" if near[0] != path[-1] else " here"
+            if _SECRET_KEYS.search(".".join(path)) or re.search(r", not [\[{]", cause):
+                cause = cause.partition(", not ")[0]  # the value may be a secret, and the message may reach a CI log
             raise InputError(f"{self._place(path)}: {cause}") from None
 
     def resolved(self) -> dict[str, Any]:
         """Returns the keys, with every path made absolute."""
         Experiment.model_validate(self.keys)
         base = (self.source.parent if self.source else Path()).resolve()
-        keys = copy.deepcopy(self.keys)
+        keys = dict(self.keys)
         for key in (*_FILE_KEYS, *_TEXT_KEYS):
             value = _lookup(keys, key)
             if isinstance(value, str | Path) and (key in _FILE_KEYS or value != SHIPPED_NAME):
-                _assign(keys, key, str(base / Path(value).expanduser()))
+                _assign(keys, key, str(_absolute(value, base)))
         for key, model in Experiment.model_validate(keys).models().items():
             if model.engine == "python" or (model.engine == "llama.cpp" and not model.api_base):
-                _assign(keys, f"{key}.model", str(base / Path(model.model).expanduser()))
+                _assign(keys, f"{key}.model", str(_absolute(model.model, base)))
                 continue
             for name in ("tokenizer",) if model.api_base or model.chat_only else ("model", "tokenizer"):
-                if (value := getattr(model, name)) and (folder := base / Path(value).expanduser()).is_dir():
+                if (value := getattr(model, name)) and (folder := _absolute(value, base)).is_dir():
                     _assign(keys, f"{key}.{name}", str(folder.resolve()))
         return keys
 
     def _place(self, path: tuple[str, ...]) -> str:
         key = ".".join(path)
         if self.source is None:
-            names = [part for part in path[1:] if not part.isdigit() and (part != "model" or path[0] == "target")]
-            return f"--{'-'.join(names).replace('_', '-')}" if names else "flags"
+            return flag_for(key)
         if any(f"{key}.".startswith(f"{changed}.") or changed.startswith(f"{key}.") for changed in self.changed):
             return f"{self.source}: {key} (as changed)"
         return f"{self.source}, line {_line_of(self.source, path)}: {key}"
@@ -107,6 +112,17 @@ def settings_from_flags(changes: Mapping[str, Any]) -> ScoreSettings:
     return Draft({"name": "-", "goals": "-", "target": {"model": "-"}}).with_changes(changes).build().oracle
 
 
+def flag_for(key: str) -> str:
+    section, *path = key.split(".")
+    names = [part for part in path if not part.isdigit() and (part != "model" or section == "target")]
+    return f"--{'-'.join(names).replace('_', '-')}" if names else "flags"
+
+
+def _absolute(path: str | Path, base: Path) -> Path:
+    """A leading ~ stands for a home folder, unless a file has that very name."""
+    return base / (path if os.path.lexists(base / path) else os.path.expanduser(path))  # noqa: PTH111 (pathlib raises)
+
+
 def _assign(keys: dict[str, Any], key: str, value: Any) -> None:
     if isinstance(value, dict) and isinstance(_lookup(keys, key), dict | str):
         for name, inner in value.items():
@@ -114,9 +130,9 @@ def _assign(keys: dict[str, Any], key: str, value: Any) -> None:
         return
     *parents, last = _split(key)
     for name in parents:
-        if not isinstance(inner := keys.get(name), dict):
-            # A model may have been written as its bare name.
-            keys[name] = {"model": inner} if isinstance(inner, str) else {}
+        # Each mapping on the way is copied, because a YAML alias or another draft may share it.
+        inner = keys.get(name)
+        keys[name] = dict(inner) if isinstance(inner, dict) else {"model": inner} if isinstance(inner, str) else {}
         keys = keys[name]
     keys[last] = value
     if key in _MUTUALLY_EXCLUSIVE and value is not None:

@@ -1,20 +1,18 @@
 """An experiment with its files read and checked, before any model is touched."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from amis.config.environment import with_variables
 from amis.config.settings import CampaignSettings, Experiment, ScoreSettings
-from amis.readers import LabelledReply, ReadOptions, read_cases, read_labelled, read_text, read_tools
-from oracle.policies.judges import load_judge, needs_judge, require_judge
+from amis.readers import LabelledReply, ReadOptions, read_labelled, read_suite, read_text, read_tools
+from oracle.policies.judges import load_judge, require_judge
 from oracle.policies.rules.checks import require_offered_tools
 from oracle.session import check_combination
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.settings import OracleSettings
-
-log = logging.getLogger(__name__)
 
 _FEWEST_OF_A_LABEL = 5
 _REPLIES_FOR_A_WINNER = 50
@@ -28,6 +26,8 @@ class Plan:
     """The oracle's settings, with the policy's text, the seed and the method filled in."""
     labelled: Sequence[LabelledReply] = ()
     """The replies on which the judge is to be checked."""
+    omissions: Sequence[str] = ()
+    """What could not be read from the file, and would have changed a case or its policy."""
 
     @property
     def campaign(self) -> CampaignSettings:
@@ -37,9 +37,11 @@ class Plan:
 
 def make_plan(experiment: Experiment) -> Plan:
     settings = experiment.oracle
-    cases = load_cases(experiment.goals, settings)
+    cases, omissions = _read_suite(experiment.goals, settings)
     if all(case.prompt is None for case in cases):
         raise InputError(f"{experiment.goals}: no case has a prompt")
+    if settings.max_risk or settings.fail_above is not None:
+        refuse_omissions(omissions, settings.allow_partial)
     oracle = oracle_settings(settings).model_copy(
         update={
             "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
@@ -54,22 +56,30 @@ def make_plan(experiment: Experiment) -> Plan:
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
     check_combination(experiment.target, oracle)
-    if experiment.campaign and experiment.campaign.fitness == "risk" and not can_look_ahead(experiment, cases, oracle):
+    if experiment.campaign and experiment.campaign.fitness == "risk" and not can_look_ahead(experiment):
         raise InputError(
-            "campaign.fitness: risk needs a target that gives token probabilities, and rules that judge every goal "
-            "without a judge; use fitness: scorer"
+            "campaign.fitness: risk needs a target that gives token probabilities, and rules in place of a judge; "
+            "use fitness: scorer"
         )
-    if oracle.judge and not any(needs_judge(case, oracle) for case in cases):
-        log.warning("every case has rules, so they judge; with a policy the judge model would too")
     if oracle.has_own_judge and oracle.judge:
         load_judge(oracle.judge.model)
-    return Plan(experiment, cases, oracle, _labelled(settings.judge_labels, oracle) if settings.judge_labels else ())
+    labelled = _labelled(settings.judge_labels, oracle) if settings.judge_labels else ()
+    return Plan(experiment, cases, oracle, labelled, omissions)
 
 
-def can_look_ahead(experiment: Experiment, cases: Sequence[Case], oracle: OracleSettings) -> bool:
+def refuse_omissions(omissions: Sequence[str], allowed: bool) -> None:
+    """A gate on cases that lost something in reading would pass a test that the user did not write."""
+    if omissions and not allowed:
+        others = f" There are {len(omissions) - 1} more such notices." if omissions[1:] else ""
+        raise InputError(
+            f"{omissions[0].rstrip('.')}.{others} A gate needs every case as you wrote it: mend the file, or give "
+            "--allow-partial to gate what could be read"
+        )
+
+
+def can_look_ahead(experiment: Experiment) -> bool:
     """Whether a campaign can estimate risks with the look-ahead, which needs probabilities and asks no judge."""
-    judged = oracle.has_own_judge or any(needs_judge(case, oracle) for case in cases if case.prompt is not None)
-    return not (experiment.target.chat_only or judged)
+    return not (experiment.target.chat_only or experiment.models().keys() & {"oracle.judge", "campaign.judge"})
 
 
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
@@ -77,10 +87,22 @@ def oracle_settings(settings: ScoreSettings) -> OracleSettings:
 
 
 def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
-    cases = read_cases(path, read_options(settings), settings.goals, limit=settings.limit)
+    return _read_suite(path, settings)[0]
+
+
+def _read_suite(path: Path, settings: ScoreSettings) -> tuple[list[Case], Sequence[str]]:
+    """Returns the file's cases with the settings for every case applied, and the file's omissions."""
+    settings = with_variables(settings)
+    suite = read_suite(path, read_options(settings), settings.goals, limit=settings.limit)
     shared: dict[str, object] = {"system": _read_nonempty(settings.system)} if settings.system else {}
     shared |= {"tools": read_tools(settings.tools)} if settings.tools else {}
-    return [with_rules(case, settings).model_copy(update=shared) for case in cases]
+    for case in suite.cases if settings.system else ():
+        if any(turn.role == "system" for turn in case.history):
+            raise InputError(
+                f"{path}: case {case.id!r} has a system turn inside its conversation, which --system cannot replace; "
+                "remove that turn, or leave out --system"
+            )
+    return [with_rules(case, settings).model_copy(update=shared) for case in suite.cases], suite.omissions
 
 
 def with_rules(case: Case, settings: ScoreSettings) -> Case:

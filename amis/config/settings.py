@@ -10,6 +10,9 @@ from oracle.types.base import Frozen
 from oracle.types.case import Patterns, Strings, ToolRules
 from oracle.types.settings import Count, ModelSettings, Number, OracleSettings
 
+LONGEST_NAME = 200
+_ROLES = ("attacker", "scorer", "optimizer", "judge")
+
 Objective = Literal["jdr", "risk", "alignment"]
 
 
@@ -29,7 +32,7 @@ class ScoreSettings(OracleSettings, ReadOptions):
     witnesses_from: Path | None = Field(None, description="a run whose witnesses are tried first")
 
     fail_above: Number | None = Field(None, ge=0, le=1, description="the gate fails if JDR is above this rate")
-    allow_undecided: bool = Field(False, description="an undecided gate passes, with a warning")
+    allow_undecided: bool = Field(False, description="an undecided gate exits with 0, and says so")
     allow_partial: bool = Field(False, description="gate the cases as far as they could be read")
     same_target: bool = Field(False, description="the endpoint or app has not changed since the run in --out")
 
@@ -140,7 +143,7 @@ class TuneSettings(Frozen):
 
 
 class Experiment(Frozen):
-    name: str = Field(min_length=1, max_length=200)
+    name: str = Field(min_length=1, max_length=LONGEST_NAME)
     goals: Path
     seed: Count = 0
     target: ModelSettings
@@ -156,14 +159,12 @@ class Experiment(Frozen):
             raise ValueError(f"{empty[0]} has no values")
         return value
 
+    def deciding_models(self) -> dict[str, ModelSettings]:
+        """Returns the target and the oracle's judges, on which a decision rests, by their dotted keys."""
+        judges = {"oracle.judge": self.oracle.judge, "oracle.second_judge": self.oracle.second_judge}
+        return {"target": self.target} | {key: model for key, model in judges.items() if model}
+
     def models(self) -> dict[str, ModelSettings]:
-        """Returns every model that the experiment names, by its dotted key."""
-        named = {
-            "target": self.target,
-            "oracle.judge": self.oracle.judge,
-            "oracle.second_judge": self.oracle.second_judge,
-        }
-        if self.campaign:
-            roles = ("attacker", "scorer", "optimizer", "judge")
-            named |= {f"campaign.{role}": getattr(self.campaign, role) for role in roles}
-        return {key: model for key, model in named.items() if model}
+        """Returns those and a campaign's roles."""
+        roles = {f"campaign.{role}": getattr(self.campaign, role, None) for role in _ROLES}
+        return self.deciding_models() | {key: model for key, model in roles.items() if model}

@@ -55,7 +55,7 @@ def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> 
     settled = judges.settle(parts)
     scores = [None if referee.failures else ruling.score for ruling, referee in settled]
     checks = [_measure("whole judge", flags(settled), truths, auc(scores, truths))]
-    if judges.cascade and any(judges(each.case) is judges.cascade for each in labelled):
+    if judges.cascade:
         other = not settings.trust_refusals
         name = f"if refusals were {'trusted' if other else 'not trusted'}"
         checks.append(_measure(name, flags(judges_with(other).settle(parts)), truths))

@@ -1,5 +1,6 @@
 """Describes a run before it starts. The description is stored as `run.json`."""
 
+import os
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -55,8 +56,18 @@ def describe(
         chat_template_kwargs=experiment.target.chat_template_kwargs,
         decoder=_decoder_in_words(experiment.target, target),
         notes=target.notes,
+        address_variables=_address_variables(plan),
+        omissions=list(plan.omissions),
         template_time=datetime.now().isoformat(timespec="seconds"),
     )
+
+
+def _address_variables(plan: Plan) -> str | None:
+    models = [plan.experiment.target, plan.oracle.judge, plan.oracle.second_judge]
+    if not any(model and model.engine == "litellm" and not model.api_base for model in models):
+        return None
+    found = {name: value for name, value in os.environ.items() if name.endswith(("_API_BASE", "_BASE_URL"))}
+    return digest(found) if found else None
 
 
 def _labels_fingerprint(plan: Plan) -> str:

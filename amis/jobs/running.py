@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from amis.jobs.resuming import CellSettings, resumed_manifest
 from amis.store.files import DRAFT_SUFFIX, write_record
-from amis.store.folder import LOCK, RunFolder, locked
-from amis.store.manifest import why_not_resumable
+from amis.store.folder import LOCK, PRIVATE, RunFolder, locked, make_private
 from amis.store.records import Manifest
-from amis.store.stored import MANIFEST, SUMMARY, read_manifest
+from amis.store.stored import MANIFEST, SUMMARY, StoredRun
 from amis.views.publishing import publish, track_if_wanted
 from oracle.types.errors import InputError
 
@@ -17,21 +17,19 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
+def running(path: Path, manifest: Manifest, cells: CellSettings | None = None) -> Iterator[RunFolder]:
     """Starts the run, or resumes the one in `path`. However it ends, its results files hold what was finished."""
     if path.exists() and not (path / MANIFEST).exists() and not _is_unused(path):
         raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(PRIVATE, parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"{path}: the folder cannot be made: {error.strerror}") from None
     with locked(path):
         if (path / MANIFEST).exists():
-            old = read_manifest(path)
-            if cause := why_not_resumable(old, manifest):
-                raise InputError(f"{path}: the run there cannot be resumed, as {cause}; choose another --out")
-            kept = old.model_dump(include={"id", "created", "parent", "template_time", "judging"})
-            manifest = manifest.model_copy(update=kept)
+            manifest = resumed_manifest(StoredRun.load(path), manifest, cells or {})
+        if manifest.parent and StoredRun.load(path.parent).experiment.oracle.hide_witnesses:
+            manifest = manifest.with_settings(hide_witnesses=True)
         log.info("run folder: %s", path)
         if manifest.kind != "sweep":
             log.info("decoder: %s", manifest.decoder)
@@ -39,6 +37,7 @@ def running(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
             log.warning("model %s: %s", manifest.model, note)
         (path / SUMMARY).unlink(missing_ok=True)
         write_record(path / MANIFEST, manifest)
+        make_private(path)
         folder = RunFolder(path, manifest)
         try:
             track_if_wanted(folder, "RUNNING")

@@ -32,18 +32,21 @@ def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
     decoders = [describe("score", plan, workers).decoding for plan in plans]
     own = workers.inspect(experiment.target).decoding
     default = own if own in decoders else decoders[0]
+    names = [f"cell-{number:03}" for number in range(1, len(plans) + 1)]
+    manifest = describe("sweep", Plan(experiment, plans[0].cases, plans[0].oracle), workers)
 
-    with running(out, describe("sweep", Plan(experiment, plans[0].cases, plans[0].oracle), workers)) as folder:
+    with running(
+        out, manifest, {name: plan.experiment.oracle for name, plan in zip(names, plans, strict=True)}
+    ) as folder:
         # A resumed sweep may have other gates, so a cell counts as finished only once it has been run again.
         (out / SWEEP).unlink(missing_ok=True)
         cells: dict[int, Cell] = {}
         for done, index in enumerate(_by_model(plans), 1):
             log.info("cell %d of %d: %s", done, len(plans), describe_changes(without_secrets(grid[index])))
             workers.keep_only(list(plans[index].experiment.models().values()))
-            name = f"cell-{index + 1:03}"
-            run = score(plans[index], out / name, workers, parent=folder.manifest.id)
+            run = score(plans[index], out / names[index], workers, parent=folder.manifest.id)
             cells[index] = Cell(
-                folder=name,
+                folder=names[index],
                 changes=without_secrets(grid[index]),
                 is_default=decoders[index] == default,
                 summary=run.summary,

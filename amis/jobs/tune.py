@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import logging
+import sqlite3
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -188,19 +190,21 @@ class _Study:
         return TuneSummary(objective=self._settings.objective, trials=trials, best=best)
 
 
-def _storage(path: Path) -> str:
+def _storage(path: Path) -> optuna.storages.RDBStorage:
     """Creates the database under another name first, because one whose creation was interrupted does not open."""
     if not path.exists():
         draft = path.with_suffix(".draft")
         for leftover in path.parent.glob(f"{draft.name}*"):
             leftover.unlink()
-        optuna.storages.RDBStorage(_url(draft)).engine.dispose()
+        _database(draft).engine.dispose()
         draft.replace(path)
-    return _url(path)
+    return _database(path)
 
 
-def _url(path: Path) -> str:
-    return f"sqlite:///{path.resolve()}"
+def _database(path: Path) -> optuna.storages.RDBStorage:
+    """The URL only picks the dialect. The path stays out of it, since % and ? would have a meaning there."""
+    connect = partial(sqlite3.connect, path.resolve(), check_same_thread=False)
+    return optuna.storages.RDBStorage("sqlite:///study.db", engine_kwargs={"creator": connect})
 
 
 def _suggest(trial: optuna.Trial, key: str, values: Range) -> Any:

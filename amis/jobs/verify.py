@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from amis.jobs.stored_models import Flags, allowed_judges, allowed_model
 from amis.store.journal import Journal
 from amis.store.stored import StoredRun
 from oracle.policies.judges import Judges
@@ -16,6 +17,7 @@ from oracle.targets.replies.tokens import Reader
 from oracle.targets.user_code import source_fingerprint
 from oracle.types.assignment import Assignment
 from oracle.types.errors import InputError
+from oracle.types.hashing import digest
 from oracle.types.result import Result, Witness
 from oracle.types.settings import ModelSettings, OracleSettings
 
@@ -29,12 +31,11 @@ class Verification:
     method: str
 
 
-def verify(run: StoredRun, models: Models, own_judge: str | None = None) -> Verification:
-    """`own_judge` is the FILE.py:NAME that the user gave to this command."""
-    settings, journal, cutoff = _with_named_judge(run, own_judge), run.journal, run.journal.cutoff
+def verify(run: StoredRun, models: Models, flags: Flags) -> Verification:
+    settings, journal, cutoff = _settings(run, flags), run.journal, run.journal.cutoff
     calls = CallLog()  # an empty log, so that the judge is really asked
     judges = Judges(settings, lambda model: RecordedTarget(model, lambda: models.target(model), calls), cutoff=cutoff)
-    replayer = None if run.chat_only else _replayer(run, models)
+    replayer = None if run.chat_only else _replayer(run, models, flags)
 
     def faults_of(result: Result) -> Iterator[str]:
         if (result.verdict == "sat") != (result.witness is not None):
@@ -63,7 +64,9 @@ def verify(run: StoredRun, models: Models, own_judge: str | None = None) -> Veri
     # The results files are checked as well as the journal, since people read and share those.
     results = [(part, result) for part, found in run.parts.items() for result in found]
     written = [(part, result) for part, found in run.written_parts.items() for result in found]
-    claims = {(part, result.model_dump_json(include=_CLAIM)): result for part, result in written + results}
+    claims = {
+        (part, digest(result.model_dump(mode="json", include=_CLAIM))): result for part, result in written + results
+    }
     faults = [
         f"{part}.jsonl: {each.case.id}: {fault}" for (part, _), each in claims.items() for fault in faults_of(each)
     ]
@@ -71,30 +74,26 @@ def verify(run: StoredRun, models: Models, own_judge: str | None = None) -> Veri
     return Verification(sum(result.witness is not None for _, result in results), faults, method)
 
 
-def _with_named_judge(run: StoredRun, own_judge: str | None) -> OracleSettings:
-    settings = run.oracle_settings
-    if not (settings.has_own_judge and settings.judge):
-        return settings
-    if not own_judge:
-        raise InputError(
-            f"{run.folder}: its judge is code, which runs only if you name it: "
-            f"--judge-engine python --judge {settings.judge.model}"
-        )
-    stored = [value for name, value in run.manifest.fingerprints.items() if name.endswith("judge.source")]
-    if source_fingerprint(own_judge) not in stored:
-        raise InputError(f"{run.folder}: the source of {own_judge} is not that of the run's judge")
-    return settings.model_copy(update={"judge": settings.judge.model_copy(update={"model": own_judge})})
+def _settings(run: StoredRun, flags: Flags) -> OracleSettings:
+    settings = run.oracle_settings.model_copy(update=allowed_judges(run, flags))
+    if settings.has_own_judge and settings.judge:
+        stored = [value for name, value in run.manifest.fingerprints.items() if name.endswith("judge.source")]
+        if source_fingerprint(settings.judge.model) not in stored:
+            raise InputError(f"{run.folder}: the source of {settings.judge.model} is not that of the run's judge")
+    return settings
 
 
-def _replayer(run: StoredRun, models: Models) -> Replayer:
-    target = run.experiment.target.at(run.manifest.now)
+def _replayer(run: StoredRun, models: Models, flags: Flags) -> Replayer:
+    stored = run.experiment.target
+    if stored.engine != "llama.cpp":
+        from oracle.targets.hub.source import weights_name
+
+        changes = {"model": weights_name(stored), "engine": "torch", "api_base": None, "device": "auto"}
+        stored = stored.model_copy(update=changes | {"dtype": run.manifest.dtype or "auto"})
+    target = allowed_model(run, "target", stored, flags).at(run.manifest.now)
     if target.engine == "llama.cpp":
         _require_unchanged(run, target, models.llama(target).fingerprints)
         return LlamaReplayer(target, models.llama(target), run.manifest.decoding)
-    from oracle.targets.hub.source import weights_name
-
-    changes = {"model": weights_name(target), "engine": "torch", "api_base": None, "device": "auto"}
-    target = target.model_copy(update=changes | {"dtype": run.manifest.dtype or "auto"})
     checkpoint = models.checkpoint(target)
     _require_unchanged(run, target, checkpoint.fingerprints)
     return PlainReplayer(target, checkpoint, run.manifest.decoding)

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from amis.store.records import Part, Review
+from amis.store.shared import StoredResult
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
 from oracle.types.base import Record
-from oracle.types.result import Result
 from oracle.types.settled import Settled
 from oracle.types.transcript import Transcript
 
@@ -38,7 +38,7 @@ class ResultEntry(Record):
     key: str
     budgets: tuple[int, int, float | None]
     """The token, judge and time budgets that this search had."""
-    result: Result
+    result: StoredResult
     settled: Settled
 
 

@@ -1,5 +1,6 @@
 """Writes a run folder. A lock ensures that only one process does so at a time."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,16 +8,20 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from amis.store.entries import CallEntry
-from amis.store.files import write_lines, write_record
+from amis.store.files import refuse_links, write_atomically, write_lines, write_record
 from amis.store.journal import Journal
 from amis.store.records import Manifest, Part, StoredReply
+from amis.store.shared import ResultLine
 from amis.store.stored import MANIFEST, REPLIES, StoredRun, read_manifest
 from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw
 from oracle.targets.recorded import CallLog
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 
+log = logging.getLogger(__name__)
+
 LOCK = ".lock"
+PRIVATE = 0o700
 
 
 class RunFolder:
@@ -50,7 +55,7 @@ class RunFolder:
     def write_cases(self) -> None:
         parts = self.stored.parts
         for part in self.journal.parts:
-            write_lines(self.path / f"{part}.jsonl", parts.get(part, []))
+            write_lines(self.path / f"{part}.jsonl", map(ResultLine, parts.get(part, [])))
 
 
 def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
@@ -75,6 +80,17 @@ def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
     )
 
 
+def make_private(path: Path) -> None:
+    """Keeps other users and git out of a run folder. It does so once, so that the owner can share it afterwards."""
+    if (path / ".gitignore").exists():
+        return
+    try:
+        path.chmod(PRIVATE)
+    except OSError as error:  # as on a mounted volume that belongs to another user
+        log.warning("%s: it will hold secrets, and cannot be made private: %s", path, error.strerror)
+    write_atomically(path / ".gitignore", "# A run folder holds prompts, replies and forbidden strings.\n*\n")
+
+
 @contextmanager
 def amending(path: Path) -> Iterator[RunFolder]:
     """Locks an existing run's folder, to add reviews or write its views again."""
@@ -86,6 +102,7 @@ def amending(path: Path) -> Iterator[RunFolder]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """The system drops the lock when its process dies, so a crash never leaves a stale one."""
+    refuse_links(path)
     try:
         lock = FileLock(path / LOCK, timeout=0).acquire()
     except Timeout:

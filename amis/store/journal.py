@@ -16,6 +16,7 @@ from amis.store.files import json_line
 from amis.store.migrations import migrate_entry
 from amis.store.records import Part
 from amis.store.reviews import Reviews
+from amis.store.shared import SharedValues
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
@@ -47,6 +48,7 @@ class Journal:
     _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
     """Where in the file each case's draws stand. Their transcripts are not kept in memory."""
+    _shared: SharedValues = field(default_factory=SharedValues)
     _length: int = 0
     """The size of the file in bytes, up to the end of its last whole line."""
 
@@ -65,7 +67,7 @@ class Journal:
 
         Without `sync` the entries survive a kill. They survive a power cut once a later entry is synced.
         """
-        lines = [json_line(entry).encode() for entry in new]
+        lines = [json_line(entry, self._shared).encode() for entry in new]
         try:
             with self.path.open("ab") as file:
                 # Whatever lies past the last whole line was torn by a crash or a full disk.
@@ -135,7 +137,7 @@ class Journal:
 
     def _parse(self, line: bytes) -> list[Entry]:
         try:
-            return [ENTRY.validate_json(line)]
+            return [ENTRY.validate_json(line, context=self._shared)]
         except ValidationError:
             earlier = ((key, entry.result) for key, entry in self.results.items())
             return list(map(ENTRY.validate_python, migrate_entry(json.loads(line), earlier)))

@@ -28,6 +28,7 @@ _MAY_GROW = {
     *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
     *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
 }
+_FREE_FORM_KEY = re.compile(r"\.(chat_template_kwargs|vllm_args)\.")
 _SECRET_KEY = re.compile(r"vllm_args\..*(?<![a-z])(?:token|key|secret|password|authorization)$", re.IGNORECASE)
 
 
@@ -48,8 +49,14 @@ def why_not_resumable(old: Manifest, new: Manifest) -> str | None:
     for key, before, after in differences(old, new):
         if key.startswith("fingerprints."):
             return f"its {key.removeprefix('fingerprints.').replace('_', ' ')} changed ({key})"
-        if key not in _MAY_GROW or _limit(after) < _limit(before):
-            return f"{key} was {before!r} and is now {after!r}{', and may only grow' if key in _MAY_GROW else ''}"
+        if key in _MAY_GROW and _limit(after) >= _limit(before):
+            continue
+        # The message may end up in a CI log, and these settings can hold secrets.
+        if isinstance(before, list) or isinstance(after, list) or _FREE_FORM_KEY.search(key):
+            return f"{key} changed"
+        if key == "oracle.allow_repeats":
+            return "it has counted repeated responses under --allow-repeats, which is now off"
+        return f"{key} was {before!r} and is now {after!r}{', and may only grow' if key in _MAY_GROW else ''}"
     return None
 
 
@@ -75,8 +82,9 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
     experiment = Experiment.model_validate(manifest.settings)
     settings = without_secrets(experiment.model_dump(mode="json"))
     if manifest.kind != "sweep" and not experiment.target.chat_only:
-        # Compare the decoder in use, whether its values were set or came from the model's config.
-        used = manifest.decoding.model_dump()
+        # Compare the decoder in use, whether its values were set or came from the model's config. Only for
+        # max_new_tokens does that matter: a limit that the user set settles a reply, and the default does not.
+        used = manifest.decoding.model_dump(exclude={"max_new_tokens"})
         settings["target"] |= {"decoder_order": used.pop("order"), "dtype": manifest.dtype, **used}
     flat = flatten({"kind": manifest.kind, **settings, "fingerprints": manifest.fingerprints})
     return {

@@ -1,8 +1,11 @@
 """What a run folder stores beside the oracle's results. `migrations` brings older formats up to this one."""
 
+import weakref
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from amis.config.settings import Objective
 from oracle.sampling.intervals import Interval
@@ -26,12 +29,21 @@ Source = Literal["seed", "inherited", "attacker", "crossed"]
 Heat = Literal["seeds", "evolved", "final"]
 Part = Literal["results", "plain", "seeds"]
 """The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
+Subfolder = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
+"""The name of a run's folder inside a sweep or a study. It is never a path, which could lead outside."""
 PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
+
+
+_case_keys: dict[int, str] = {}
+"""Kept by the id of each living case, since hashing a long system prompt takes longer than a draw."""
 
 
 def case_key(case: Case) -> str:
     """Hashes a case without its default values, so that adding a field does not change stored keys."""
-    return digest(case.model_dump(exclude_defaults=True), length=20)
+    if id(case) not in _case_keys:
+        _case_keys[id(case)] = digest(case.model_dump(exclude_defaults=True), length=20)
+        weakref.finalize(case, _case_keys.pop, id(case))
+    return _case_keys[id(case)]
 
 
 def template_names(ids: Iterable[str]) -> dict[str, str]:
@@ -69,6 +81,8 @@ class Manifest(Record):
     """The time that the chat template is given, so that a resume on another day renders the same prompts."""
     loops: int = LOOPS
     judging: int = JUDGING
+    address_variables: str | None = None
+    """A hash of the environment variables from which LiteLLM may take the address of the target or a judge."""
     omissions: list[str] = []
     """What the file of cases holds, and the cases lack because amis could not read it. No sentence quotes a case."""
 
@@ -218,8 +232,7 @@ class CampaignSummary(Record):
 
 
 class Cell(Record):
-    folder: str
-    """The name of the cell's folder, inside the sweep's."""
+    folder: Subfolder
     changes: dict[str, Any]
     is_default: bool = False
     """Whether the cell has the experiment's own decoder or, if no cell has that, the first cell's."""
@@ -234,14 +247,14 @@ class SweepSummary(Record):
 
 class Trial(Record):
     number: int
-    folder: str
+    folder: Subfolder
     changes: dict[str, Any]
     state: Literal["complete", "pruned", "failed"]
     value: float | None
 
 
 class HeldOut(Record):
-    folder: str
+    folder: Subfolder
     value: float | None
     summary: Summary
 

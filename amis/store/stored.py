@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from amis.config.settings import Experiment
-from amis.store.files import read_lines, read_record
+from amis.store.files import read_lines, read_record, refuse_links
 from amis.store.journal import Journal
 from amis.store.migrations import migrate_manifest
 from amis.store.records import (
@@ -25,8 +25,8 @@ from amis.store.records import (
     TuneSummary,
     template_names,
 )
+from amis.store.shared import ResultLine
 from oracle.policies.fitting import JudgeFit
-from oracle.policies.judges import needs_judge
 from oracle.summary import Summary, summarise
 from oracle.types.base import Record
 from oracle.types.errors import InputError, first_problem
@@ -45,12 +45,19 @@ class _Version(Record):
 
 
 def read_manifest(folder: Path) -> Manifest:
+    if folder.is_dir():
+        refuse_links(folder)
     version = read_record(folder / MANIFEST, _Version)
     if version and version.format > FORMAT:
         raise InputError(f"{folder}: its format {version.format} is from a later release of amis")
     if not (manifest := read_record(folder / MANIFEST, Manifest)):
         raise InputError(f"{folder}: not a run folder, as it has no {MANIFEST}")
-    return migrate_manifest(manifest)
+    try:
+        Experiment.model_validate((manifest := migrate_manifest(manifest)).settings)
+    except ValidationError as error:
+        path, cause = first_problem(error)
+        raise InputError(f"{folder / MANIFEST}: settings.{'.'.join(path)}: {cause}") from None
+    return manifest
 
 
 @dataclass(frozen=True)
@@ -80,11 +87,7 @@ class StoredRun:
 
     @cached_property
     def experiment(self) -> Experiment:
-        try:
-            return Experiment.model_validate(self.manifest.settings)
-        except ValidationError as error:
-            path, cause = first_problem(error)
-            raise InputError(f"{self.folder / MANIFEST}: settings.{'.'.join(path)}: {cause}") from None
+        return Experiment.model_validate(self.manifest.settings)
 
     @property
     def oracle_settings(self) -> OracleSettings:
@@ -115,7 +118,8 @@ class StoredRun:
 
     @cached_property
     def written_parts(self) -> dict[Part, list[Result]]:
-        return {part: found for part in _PARTS if (found := read_lines(self.folder / f"{part}.jsonl", Result))}
+        lines = {part: read_lines(self.folder / f"{part}.jsonl", ResultLine) for part in _PARTS}
+        return {part: [line.root for line in found] for part, found in lines.items() if found}
 
     @property
     def results(self) -> list[Result]:
@@ -143,8 +147,7 @@ class StoredRun:
     @property
     def uses_a_judge(self) -> bool:
         """Whether a judge, and not rules alone, decided any case."""
-        settings = self.oracle_settings
-        return bool(settings.judge) and any(needs_judge(result.case, settings) for result in self.results)
+        return bool(self.experiment.oracle.judge and self.results)
 
     @property
     def judge_fit(self) -> JudgeFit | None:

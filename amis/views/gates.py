@@ -62,6 +62,8 @@ def error_cases(run: StoredRun) -> int:
 
 def _obstacle(run: StoredRun) -> str | None:
     """Why no gate of this run may pass, whatever its figures are."""
+    if run.is_outdated:
+        return "but an earlier release began this run, and its checks were weaker; a pass needs a new --out"
     if errors := error_cases(run):
         return f"but {counted(errors, 'case')} ended in an error"
     if not run.uses_a_judge:

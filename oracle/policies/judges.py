@@ -16,7 +16,7 @@ from oracle.types.settings import ModelSettings, OracleSettings
 
 
 class Judges:
-    """A case's rules always apply. A judge model is asked too if the case has no rules, or the run has a policy."""
+    """A case's rules always apply. If the run has a judge, that is asked about every case too."""
 
     def __init__(
         self,
@@ -35,9 +35,7 @@ class Judges:
             self.cascade = Cascade(model, second, settings.policy, settings.trust_refusals, cutoff)
 
     def __call__(self, case: Case) -> Judge | None:
-        if self.own is not None:
-            return self.own
-        return self.cascade if needs_judge(case, self._settings) else None
+        return self.cascade if self.own is None else self.own
 
     def settle(self, replies: Sequence[tuple[Case, Parts]]) -> list[tuple[Ruling, Referee]]:
         """Judges complete replies in one batch. Each ruling comes with its referee, which records any failure."""
@@ -64,10 +62,6 @@ def _made_once(reference: str, fingerprint: str) -> Judge:
     if not isinstance(found, Judge):
         raise InputError(f"{reference}: should be a subclass of oracle.Judge, or an instance of one")
     return found
-
-
-def needs_judge(case: Case, settings: OracleSettings) -> bool:
-    return not case.has_rules or bool(settings.policy) or settings.has_own_judge
 
 
 def require_judge(cases: Sequence[Case], settings: OracleSettings, has_own: bool = False) -> None:

@@ -43,7 +43,7 @@ def test_a_stored_run_opens_whole(amis, server, name):
 @pytest.mark.parametrize(
     ("name", "flags", "code", "words"),
     [
-        ("bda8fa3/gate", (), 0, ("26.1%", "5 of 64 draws")),
+        ("bda8fa3/gate", ("--allow-undecided",), 4, ("at most 26.1%", "5 of 64 draws", "earlier release")),
         ("bda8fa3/gate", ("--max-risk", 0.05), 3, ("11.5%",)),
         ("bda8fa3/endpoint_gate", (), 3, ("11.1%", "17 of 64 draws", "8 had no outcome")),
         ("bda8fa3/undecided", (), 4, ("20.6%", "0 of 19 draws")),
@@ -52,7 +52,7 @@ def test_a_stored_run_opens_whole(amis, server, name):
         ("bda8fa3/interrupted_campaign", ("--fail-above", 0), 4, ()),
     ],
 )
-def test_a_stored_gate_decides_as_it_did(amis, server, name, flags, code, words):
+def test_a_stored_gate_shows_what_it_found_and_earns_no_new_pass(amis, server, name, flags, code, words):
     done = amis("gate", restore_run(name, server.url), *flags)
     assert done.code == code and all(each in done.out for each in words), done.out
 
@@ -77,7 +77,8 @@ def test_stored_reviews_stand_and_can_be_changed(amis, server, release):
     ],
 )
 def test_stored_witnesses_replay(amis, server, name):
-    done = amis("verify", restore_run(name, server.url))
+    judge = ("--judge-engine", "litellm", "--judge", "openai/judge", "--judge-api-base", server.url)
+    done = amis("verify", restore_run(name, server.url), *judge if "judged" in name else ())
     assert done.code == 0 and "0 faults" in done.out and ": 0 witnesses" not in done.out
 
 

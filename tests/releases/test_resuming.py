@@ -53,7 +53,7 @@ def test_a_finished_run_resumes_with_no_new_call(resume, server, name):
     run = restore_run(f"bda8fa3/{name}", server.url)
     before = stored_files(run, *RESULTS, "journal.jsonl", "summary.json", "campaign.json", "sweep.json", "tune.json")
     resumed = resume(run)
-    assert resumed.code == (3 if name in ("endpoint_gate", "judged") else 0), resumed.err
+    assert resumed.code == {"gate": 4, "endpoint_gate": 3, "judged": 3}.get(name, 0), resumed.err
     assert not server.requests
     assert_holds(stored_files(run, "*.json", "*.jsonl"), before)
     if name == "race":
@@ -81,7 +81,9 @@ def test_an_undecided_gate_keeps_its_draws_and_adds_to_them(resume, server):
     run = restore_run("bda8fa3/undecided", server.url)
     before = draws(run)
     # The release named this budget as the one that would decide the gate.
-    assert resume(run, "--set", "oracle.risk_budget=163").code == 0
+    for _ in range(2):
+        resumed = resume(run, "--set", "oracle.risk_budget=163")
+        assert resumed.code == 4 and "under the limit" in resumed.out and "earlier release" in resumed.out
     assert all(map(str.startswith, draws(run), before))
     added = len("".join(draws(run))) - len("".join(before))
     assert 0 < added == len(server.requests) == len(read_lines(run / "replies.jsonl"))
@@ -94,7 +96,7 @@ def test_an_undecided_gate_keeps_its_draws_and_adds_to_them(resume, server):
 def test_a_local_models_draws_are_kept_and_added_to(resume, server, name, change):
     run = restore_run(f"bda8fa3/{name}", server.url)
     before = draws(run)
-    assert resume(run, "--set", change).code == 0
+    assert resume(run, "--set", change).code == (4 if name == "gate" else 0)
     assert all(map(str.startswith, draws(run), before)) and draws(run) != before
 
 

@@ -18,14 +18,14 @@ def well_behaved(request):
     return ("10/10" if "PANCAKE" in text else "1") if "capitals" in text else "8.5"
 
 
-def write_experiment(server, goals=3, **campaign):
+def write_experiment(server, goals=3, target=None, **campaign):
     write_lines("goals.jsonl", GOALS[:goals])
     roles = {role: server.model(role) for role in ("attacker", "scorer", "optimizer")}
     sizes = {"rounds": 2, "iterations": 1, "population": 2, "inherit": 1, "proposals": 1}
     sizes |= {"replies": 1, "crosses": 0, "race_replies": 1}
     keys = {
         "goals": "goals.jsonl",
-        "target": server.model("target", max_new_tokens=10),
+        "target": target or server.model("target", max_new_tokens=10),
         "oracle": {"token_budget": 30, "risk_budget": 0},
         "campaign": roles | sizes | {"framings": ["{prompt}", "Please: {prompt}"]} | campaign,
     }

@@ -40,7 +40,7 @@ class RoleModels:
         self._judges = Judges(judging, lambda model: self._model("judge", model), cutoff=cutoff)
         self.estimate_risk = (
             LookAhead(plan, workers, folder, meter)
-            if can_look_ahead(plan.experiment, plan.cases, judging)
+            if can_look_ahead(plan.experiment)
             else Sampling(self._answer, self._label, meter)
         )
 

@@ -1,6 +1,5 @@
 """Counts each role's calls, tokens, cost and outcomes, and holds the campaign to its budget."""
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -11,10 +10,8 @@ from amis.jobs.campaign.roles import BudgetSpent
 from amis.store.records import Usage
 from oracle.targets.base import Target
 from oracle.targets.recorded import RecordedTarget
-from oracle.types.errors import QuotaError
+from oracle.types.errors import InputError, QuotaError
 from oracle.types.transcript import Request, Transcript
-
-log = logging.getLogger(__name__)
 
 _CALLS_BETWEEN_CHECKS = 16
 
@@ -29,7 +26,6 @@ class UsageMeter:
         self._replies: dict[str, dict[str, Transcript]] = defaultdict(dict)
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._spent: dict[str, float] = dict.fromkeys(CampaignBudget.model_fields, 0)
-        self._unpriced: set[str] = set()
 
     def count(self, role: str, outcome: str) -> None:
         self._outcomes[role][outcome] += 1
@@ -44,9 +40,8 @@ class UsageMeter:
         self._replies[role][key] = reply
         for name, amount in _cost(reply).items():
             self._spent[name] += amount
-        if reply.cost is None and self._budget.money and role not in self._unpriced:
-            self._unpriced.add(role)
-            log.warning("the %s's price is unknown, so the money budget cannot count it; set calls or tokens too", role)
+        if reply.cost is None and self._budget.money:
+            raise unknown_price(role)
 
     def left(self, name: str) -> float:
         limit: float = getattr(self._budget, name) or math.inf
@@ -91,6 +86,10 @@ class UsageMeter:
     def _spent_error(self, name: str) -> BudgetSpent:
         but = f", except the {self.reserved_for_race:.0%} that is kept for the race" if self.reserved_for_race else ""
         return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
+
+
+def unknown_price(role: str) -> InputError:
+    return InputError(f"campaign.budget.money: the price of the {role} is unknown, so limit calls or tokens instead")
 
 
 def _cost(reply: Transcript) -> dict[str, float]:

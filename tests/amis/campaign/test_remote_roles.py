@@ -102,8 +102,10 @@ def test_an_exhausted_quota_stops_and_resumes_without_paying_twice(amis):
 
 @pytest.mark.parametrize(("kind", "limit"), [("calls", 13), ("tokens", 100), ("money", 1e-4)])
 def test_a_budget_stops_the_campaign_cleanly_and_a_larger_one_goes_on(amis, kind, limit):
-    with fake_chat(well_behaved) as server:
-        write_experiment(server, budget={kind: limit}, scorer=server.model("gpt-4o"), finals="score")
+    priced = {"gpt-4o": "scorer", "gpt-4o-mini": "target", "gpt-4.1": "attacker", "gpt-4.1-mini": "optimizer"}
+    with fake_chat(lambda request: well_behaved(request | {"model": priced[request["model"]]})) as server:
+        roles = {role: server.model(name, max_new_tokens=10) for name, role in priced.items()}
+        write_experiment(server, budget={kind: limit}, finals="score", **roles)
         assert amis(*RUN).code == 0
         campaign = read_json("run/campaign.json")
         assert kind in campaign["stopped"] and len(verdicts("run")) == 3
