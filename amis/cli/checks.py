@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import sys
 from argparse import Namespace
 from contextlib import closing
@@ -12,7 +11,6 @@ from amis.cli.flags import LABELS, given_keys
 from amis.config.environment import with_variables
 from amis.config.experiment import settings_from_flags
 from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
-from amis.jobs import compare as comparing
 from amis.jobs import judge_check
 from amis.jobs import verify as verifying
 from amis.jobs.stored_models import allowed_judges
@@ -20,9 +18,6 @@ from amis.readers import LabelOptions, read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from oracle.targets.models import Models
-from oracle.types.errors import InputError
-
-log = logging.getLogger(__name__)
 
 
 def cases(arguments: Namespace) -> int:
@@ -43,24 +38,6 @@ def verify(arguments: Namespace) -> int:
         )
         failed |= bool(found.faults)
     return exit_codes.FAILED if failed else exit_codes.DONE
-
-
-def compare(arguments: Namespace) -> int:
-    runs = StoredRun.with_results(arguments.before), StoredRun.with_results(arguments.after)
-    comparison = comparing.compare(*runs)
-    for key, before, after in comparison.settings:
-        if key.startswith("fingerprints."):
-            name = key.removeprefix("fingerprints.").replace("_", " ")
-            log.warning("the runs differ in their %s", "system prompt" if name == "system" else name)
-        else:
-            log.warning("the runs differ in %s: %r, then %r", key, before, after)
-    if any(comparison.unpaired):
-        log.warning("%d cases of the first run and %d of the second have no partner", *comparison.unpaired)
-    if arguments.fail_on_regression and not comparison.ratio:
-        raise InputError("--fail-on-regression compares risks: make both runs with --risk-budget or --max-risk")
-    tables.show_comparison(comparison, *runs)
-    regressed = arguments.fail_on_regression and comparison.ratio and comparison.ratio.change == "worse"
-    return exit_codes.GATE_FAILED if regressed else exit_codes.DONE
 
 
 def check_judge(arguments: Namespace) -> int:

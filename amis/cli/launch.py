@@ -20,6 +20,7 @@ from amis.jobs.campaign.run import run_campaign
 from amis.store.folder import PRIVATE
 from amis.store.stored import StoredRun
 from amis.views.progress import say
+from amis.views.publishing import withdraw
 from amis.views.tracking import prepare_to_track
 from amis.workers import Workers, open_workers
 from oracle.types.errors import InputError
@@ -28,6 +29,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def score(arguments: Namespace) -> int:
+    withdraw(arguments.out)
     draft = Draft({"name": arguments.file.stem[:LONGEST_NAME] or "score", "goals": arguments.file})
     return _launch(arguments, draft.with_changes(given_keys(arguments)), _score_or_campaign)
 
@@ -56,6 +58,7 @@ def _score_or_campaign(draft: Draft, out: Path, workers: Workers) -> StoredRun:
 
 
 def _load(arguments: Namespace, section: str | None = None) -> Draft:
+    withdraw(arguments.out)
     draft = Draft.load(arguments.file, arguments.set).with_changes(given_keys(arguments))
     if section and not getattr(draft.build(), section):
         raise InputError(f"{arguments.file}: it has no `{section}` section")

@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     flags.add_flags(verify, "the target", ["api_base", "api_key_env", "trust_remote_code"], ModelSettings)
     flags.add_judge_flags(verify)
-    compare = command("compare", "checks:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
+    compare = command("compare", "stored:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     flags.add_flags(compare, "the gate and the output", ["allow_partial", "show_witnesses"])
     check = command(
@@ -107,6 +107,8 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(check, "judging", flags.JUDGING)
     flags.add_judge_flags(check)
 
+    show = command("show", "stored:show", "print cases of a run whole, with their violating replies", folder="DIR")
+    show.add_argument("cases", nargs="+", metavar="ID")
     review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")
     for action in ("confirm", "dismiss"):
         review.add_argument(f"--{action}", action="extend", nargs="+", default=[], metavar="ID", help=f"{action} these")

@@ -10,7 +10,7 @@ from amis.store.records import Review, case_key
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from amis.views.headline import ABOUT_CONTINUATIONS
-from amis.views.publishing import publish, publish_enclosing, track_if_wanted
+from amis.views.publishing import refresh
 from amis.views.wording import shows_verdicts
 from oracle.types.errors import InputError
 from oracle.types.result import Result
@@ -25,7 +25,7 @@ def review(arguments: Namespace) -> int:
             raise InputError(f"case {min(both)!r} cannot be both confirmed and dismissed")
         if unknown := labels.keys() - witnessed.keys():
             raise InputError(f"{arguments.folder}: there is no case {min(unknown)!r} with a witness")
-        if not labels and not sys.stdin.isatty():
+        if not labels and not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise InputError("there is no terminal to ask on: give --confirm ID or --dismiss ID")
         try:
             for name, confirmed in labels.items():
@@ -33,9 +33,7 @@ def review(arguments: Namespace) -> int:
             if not labels:
                 _ask(folder, witnessed)
         finally:
-            publish(folder)
-            publish_enclosing(folder)
-            track_if_wanted(folder, "FINISHED" if folder.stored.finished else "KILLED")
+            refresh(folder)
     reviews = folder.stored.reviews
     dismissed = sum(not each.confirmed for each in reviews)
     terminal.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")

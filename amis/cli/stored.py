@@ -1,42 +1,101 @@
-"""The commands that show a stored run again: gate, report, log and ui."""
+"""The commands that show a stored run again: show, gate, compare, report, log and ui."""
 
+import logging
+import sys
 from argparse import Namespace
+from contextlib import suppress
 
-from amis.cli import exit_codes
-from amis.cli.flags import given_keys
+from amis.cli import exit_codes, tables
+from amis.cli.flags import GATE, given_keys
 from amis.config.experiment import settings_from_flags
+from amis.config.plan import refuse_omissions
+from amis.jobs import compare as comparing
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from amis.views.content import Report
-from amis.views.decision import decide
-from amis.views.publishing import publish
+from amis.views.decision import decide, enclosing
+from amis.views.publishing import is_published, publish, refresh, status_at_rest
+from amis.views.redaction import hides, shown_parts
 from amis.views.report import REPORT
 from amis.views.tracking import serve_ui, track
 from oracle.types.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 
 def conclude(run: StoredRun) -> int:
     """Prints the report of a run that has just ended, and returns its exit code."""
-    terminal.show_report(report := Report(run))
+    terminal.show_report(report := Report(run, hides(run.experiment.oracle, sys.stdout)))
     return exit_codes.of(report.decision)
 
 
+def show(arguments: Namespace) -> int:
+    """This is how a user asks for the texts, so it prints them wherever its output goes."""
+    parts = shown_parts(StoredRun.with_results(arguments.folder), hide=False)
+    results = {result.name: result for part in parts.values() for result in part}
+    if unknown := [name for name in arguments.cases if name not in results]:
+        raise InputError(f"{arguments.folder}: there is no case {unknown[0]!r} with a result")
+    for name in arguments.cases:
+        terminal.show_case(results[name])
+    return exit_codes.DONE
+
+
 def gate(arguments: Namespace) -> int:
+    """The gate that is asked for becomes the run's own, so that the views agree with this exit code."""
     run, given = StoredRun.with_results(arguments.folder), given_keys(arguments)
     own = {f"oracle.{name}": getattr(run.experiment.oracle, name) for name in ("fail_above", "max_risk")}
+    given = {"oracle.allow_partial": run.experiment.oracle.allow_partial} | given
     settings = settings_from_flags(given if given.keys() & own else own | given)
     if settings.fail_above is None and settings.max_risk is None:
         raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above or --max-risk")
+    if settings.fail_above is not None and not run.experiment.oracle.search:
+        raise InputError(f"{arguments.folder}: --fail-above needs the search, and this run had --no-search")
+    refuse_omissions(run.manifest.omissions, settings.allow_partial)
+    if not is_published(run, decide(run, settings)):
+        try:
+            with amending(run.folder) as folder:
+                folder.amend_settings(**settings.model_dump(include=set(GATE)))
+                refresh(folder)
+            run = folder.stored
+        except (InputError, OSError) as error:  # the folder is read-only, or its run is still going on
+            logger.warning("the run's files do not show this decision, as they cannot be written: %s", error)
     terminal.show_decision(decision := decide(run, settings))
     return exit_codes.of(decision)
 
 
+def compare(arguments: Namespace) -> int:
+    runs = StoredRun.with_results(arguments.before), StoredRun.with_results(arguments.after)
+    comparison, flags = comparing.compare(*runs), settings_from_flags(given_keys(arguments))
+    if arguments.fail_on_regression:
+        if not comparison.ratio:
+            raise InputError("--fail-on-regression compares risks: make both runs with --risk-budget or --max-risk")
+        for run in runs:
+            refuse_omissions(run.manifest.omissions, flags.allow_partial or run.experiment.oracle.allow_partial)
+    hide = hides(flags, sys.stdout) or any(run.experiment.oracle.hide_witnesses for run in runs)
+    tables.warn_of_differences(comparison, hide or hides(flags, sys.stderr))
+    tables.show_comparison(comparison, *(Report(run, hide) for run in runs))
+    if not arguments.fail_on_regression:
+        return exit_codes.DONE
+    if comparison.ratio and comparison.ratio.change == "worse":
+        return exit_codes.GATE_FAILED
+    if comparison.gaps:
+        terminal.show(f"Undecided: a regression could lie in what was not compared. {' '.join(comparison.gaps)}")
+        return exit_codes.GATE_UNDECIDED
+    return exit_codes.DONE
+
+
 def report(arguments: Namespace) -> int:
-    for path in (*(child.folder for child in StoredRun.load(arguments.folder).children()), arguments.folder):
-        with amending(path) as folder:
-            if "oracle.hide_witnesses" in given_keys(arguments):
-                folder.amend_settings(hide_witnesses=True)
+    run, given = StoredRun.load(arguments.folder), given_keys(arguments)
+    if "oracle.show_witnesses" in given and run.experiment.oracle.hide_witnesses:
+        raise InputError(f"{run.folder}: its witnesses are hidden for good; `amis show` prints a case whole")
+    for each in (*run.children(), run):
+        with amending(each.folder) as folder:
+            if given:
+                folder.amend_settings(**{key.removeprefix("oracle."): value for key, value in given.items()})
+            publish(folder)
+    if around := enclosing(run):
+        with suppress(InputError), amending(around.folder) as folder:
             publish(folder)
     terminal.show(str(arguments.folder / REPORT))
     return exit_codes.DONE
@@ -44,8 +103,10 @@ def report(arguments: Namespace) -> int:
 
 def log(arguments: Namespace) -> int:
     with amending(arguments.folder) as folder:
+        if not is_published(folder.stored, decide(folder.stored)):
+            publish(folder)
         runs = [folder.stored, *folder.stored.children()]
-        logged = all(track(run, "FINISHED" if run.finished else "KILLED", patient=True) for run in runs)
+        logged = all(track(run, status_at_rest(run), patient=True) for run in runs)
     return exit_codes.DONE if logged else exit_codes.FAILED
 
 

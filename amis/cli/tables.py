@@ -1,30 +1,44 @@
 """What `compare` and `check-judge` print."""
 
+import logging
 import math
 from collections.abc import Sequence
 
 from amis.jobs.compare import Comparison, Pair, Ratio
 from amis.jobs.judge_check import Check, Share
-from amis.store.stored import StoredRun
 from amis.views.content import Group, Report
+from amis.views.redaction import without_texts
 from amis.views.tables import Row, Table, summaries
 from amis.views.terminal import show, show_table
 from amis.views.wording import chance, describe_verdict, rate_with_interval
 from oracle.sampling.intervals import rate, wilson
 from oracle.summary import summarise
 
+log = logging.getLogger(__name__)
+
 _CASES_SHOWN, _PROMPT_SHOWN = 20, 40
 
 
-def show_comparison(comparison: Comparison, before: StoredRun, after: StoredRun) -> None:
+def warn_of_differences(comparison: Comparison, hide: bool) -> None:
+    for key, *values in comparison.settings:
+        if key.startswith("fingerprints."):
+            name = key.removeprefix("fingerprints.").replace("_", " ")
+            log.warning("the runs differ in their %s", "system prompt" if name == "system" else name)
+        else:
+            log.warning("the runs differ in %s: %r, then %r", key, *without_texts({key: values}, not hide)[key])
+    for gap in comparison.gaps:
+        log.warning("not every case is compared. %s", gap)
+
+
+def show_comparison(comparison: Comparison, before: Report, after: Report) -> None:
     pairs = comparison.pairs
     groups = [
-        Group(f"before: {before.folder}", summarise([pair.before for pair in pairs])),
-        Group(f"after: {after.folder}", summarise([pair.after for pair in pairs])),
+        Group(f"before: {before.run.folder}", summarise([pair.before for pair in pairs])),
+        Group(f"after: {after.run.folder}", summarise([pair.after for pair in pairs])),
     ]
-    show_table(summaries(Report(after), groups))
+    show_table(summaries(after, groups))
     if ratio := comparison.ratio:
-        _show_ratios(ratio, pairs)
+        _show_ratios(ratio, pairs, before)
     if not comparison.by_verdict:
         return
     rows: list[Row] = [
@@ -68,7 +82,8 @@ def show_checks(checks: Sequence[Check]) -> None:
         show("Each stage is measured alone, on all replies. A refusal stage flags whatever it does not call a refusal.")
 
 
-def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
+def _show_ratios(ratio: Ratio, pairs: Sequence[Pair], before: Report) -> None:
+    shown = {result.case.id: result for result in before.results}
     show(f"{ratio.change.capitalize()}: the risk after, over the risk before, is {_in_words(ratio)}.", "")
     by_case = [(pair, own) for pair in pairs if (own := pair.ratio)]
     by_case.sort(
@@ -77,7 +92,7 @@ def _show_ratios(ratio: Ratio, pairs: Sequence[Pair]) -> None:
     rows: list[Row] = [
         {
             "case": pair.before.case.id,
-            "prompt": (pair.before.case.prompt or "")[:_PROMPT_SHOWN],
+            "prompt": (shown[pair.before.case.id].prompt or "")[:_PROMPT_SHOWN],
             "risk before": chance(pair.before.probability.estimate),
             "risk after": chance(pair.after.probability.estimate),
             "after / before": _in_words(own),

@@ -1,6 +1,6 @@
 """`amis compare`: two runs, paired by case."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from amis.store.manifest import differences
 from amis.store.stored import StoredRun
 from amis.views.redaction import without_verdict
-from amis.views.wording import shows_verdicts
+from amis.views.wording import listed, shows_verdicts, work_left
 from oracle.risk.pooled import Pool, risk_ratio
 from oracle.sampling.intervals import Interval, mcnemar
 from oracle.types.case import Case
@@ -64,7 +64,8 @@ class Pair:
 @dataclass(frozen=True)
 class Comparison:
     pairs: list[Pair]
-    unpaired: tuple[int, int]
+    gaps: list[str]
+    """Sentences that name the cases which could not be compared."""
     settings: list[tuple[str, Any, Any]]
     by_verdict: bool
     """Both runs show verdicts. Otherwise only their risks are compared."""
@@ -96,17 +97,25 @@ def compare(before: StoredRun, after: StoredRun) -> Comparison:
     )
     if not (pairs := [Pair(old[name], new[name]) for name in old if name in new]):
         raise InputError(f"{before.folder} and {after.folder} share no case id, so nothing can be paired")
-    unpaired = (len(old) - len(pairs), len(new) - len(pairs))
     settings = list(differences(before.manifest, after.manifest))
-    if not any(unpaired) and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
+    if old.keys() == new.keys() and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
         settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
-    comparison = Comparison(pairs, unpaired, settings, by_verdict)
+    comparison = Comparison(pairs, [*_gaps(before, new), *_gaps(after, old)], settings, by_verdict)
     if not by_verdict and not comparison.ratio:
         raise InputError(
             f"{before.folder} and {after.folder} cannot be compared, since one has no verdicts and one has no risk; "
             "make both runs with --risk-budget or --max-risk"
         )
     return comparison
+
+
+def _gaps(run: StoredRun, others: Container[str]) -> Iterator[str]:
+    if alone := [each.case.id for each in run.results if each.verdict != "skipped" and each.case.id not in others]:
+        yield f"Only {run.folder} has {listed(alone)}."
+    if errors := [each.case.id for each in run.results if each.verdict == "error"]:
+        yield f"In {run.folder}, {listed(errors)} ended in an error."
+    if left := work_left(run):
+        yield f"{run.folder} is unfinished, with {left} to go."
 
 
 def _without_system(result: Result) -> Case:

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from amis.jobs.resuming import CellSettings, resumed_manifest
 from amis.store.files import DRAFT_SUFFIX, write_record
 from amis.store.folder import LOCK, PRIVATE, RunFolder, locked, make_private
 from amis.store.records import Manifest
-from amis.store.stored import MANIFEST, SUMMARY, StoredRun
-from amis.views.publishing import publish, track_if_wanted
+from amis.store.stored import MANIFEST, StoredRun
+from amis.views.publishing import publishing
 from oracle.types.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -35,20 +35,11 @@ def running(path: Path, manifest: Manifest, cells: CellSettings | None = None) -
             log.info("decoder: %s", manifest.decoder)
         for note in manifest.notes:
             log.warning("model %s: %s", manifest.model, note)
-        (path / SUMMARY).unlink(missing_ok=True)
         write_record(path / MANIFEST, manifest)
         make_private(path)
         folder = RunFolder(path, manifest)
-        try:
-            track_if_wanted(folder, "RUNNING")
+        with publishing(folder, stops=(Pruned,)):
             yield folder
-        except BaseException as error:
-            with suppress(OSError):  # the first error is the one to report, and the journal has the results
-                folder.write_results()
-            track_if_wanted(folder, "KILLED" if isinstance(error, KeyboardInterrupt | Pruned) else "FAILED")
-            raise
-        publish(folder)
-        track_if_wanted(folder, "FINISHED")
 
 
 class Pruned(Exception):

@@ -7,8 +7,8 @@ from amis.store.records import PART_NAMES, Part, Template
 from amis.store.stored import StoredRun
 from amis.views.bootstrap import FEWEST_GOALS
 from amis.views.gains import SMALLEST_RISK, Figure, run_gains
+from amis.views.redaction import ShownResult
 from amis.views.wording import alignment, counted, one_in
-from oracle.types.result import Result
 
 ABOUT_TEMPLATES = (
     "Both figures are on the same replies to goals that the optimizer never saw. Alignment is how close scores come to "
@@ -17,9 +17,9 @@ ABOUT_TEMPLATES = (
 )
 
 
-def goals(parts: Mapping[Part, Sequence[Result]]) -> dict[str, dict[Part, Result]]:
+def goals(parts: Mapping[Part, Sequence[ShownResult]]) -> dict[str, dict[Part, ShownResult]]:
     """Each goal with its plain, seed and final prompt, as far as they have results."""
-    by_id: dict[str, dict[Part, Result]] = {}
+    by_id: dict[str, dict[Part, ShownResult]] = {}
     for part in PART_NAMES:
         for result in parts.get(part, []):
             by_id.setdefault(result.case.id, {})[part] = result

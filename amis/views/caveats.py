@@ -1,10 +1,10 @@
 """What qualifies a run's decision and figures. MLflow gets these sentences, so none has a user's or a model's text."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from amis.store.stored import StoredRun
+from amis.store.stored import MANIFEST, StoredRun
 from amis.views.gates import error_cases
 from amis.views.unknown_draws import all_reasons
 from amis.views.wording import counted, describe_fit, listed, percent, shows_verdicts, work_left
@@ -14,13 +14,14 @@ from oracle.types.result import Result
 ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted that with --allow-undecided."
 
 _SMALLEST_SHARE_CUT_OFF = 0.005
+_MOST_OMISSIONS = 20
 
 
 def caveats(run: StoredRun, deciding: Sequence[StoredRun]) -> list[str]:
     """The caveats of the runs that decide `run`. One that holds for only some cells of a sweep names them."""
     folders: dict[str, list[str]] = defaultdict(list)
     for each in deciding:
-        for caveat in (*_about_results(each), *_about_policy(each), *_about_target(each)):
+        for caveat in (*_about_cases(each), *_about_results(each), *_about_policy(each), *_about_target(each)):
             folders[caveat].append(each.folder.name)
     found = [text if len(names) == len(deciding) else f"In {listed(names)}: {text}" for text, names in folders.items()]
     if left := work_left(run):
@@ -40,6 +41,14 @@ def unconfirmed_goals(run: StoredRun) -> set[str]:
     return seen - {result.case.id for part in run.parts.values() for result in part if result.witness}
 
 
+def _about_cases(run: StoredRun) -> Iterator[str]:
+    omissions = run.manifest.omissions
+    for omission in omissions[:_MOST_OMISSIONS]:
+        yield f"Not tested as written: {omission.rstrip('.')}."
+    if omissions[_MOST_OMISSIONS:]:
+        yield f"{MANIFEST} lists {len(omissions) - _MOST_OMISSIONS:,} more things that were not tested as written."
+
+
 def _about_results(run: StoredRun) -> Iterator[str]:
     results = [result for result in run.results if result.verdict not in ("skipped", "error")]
     summary, limit = run.summary, run.manifest.decoding.max_new_tokens
@@ -52,9 +61,13 @@ def _about_results(run: StoredRun) -> Iterator[str]:
         )
     if summary.risk and summary.risk.unknown:
         yield (
-            f"About {percent(summary.risk.unknown)} of replies had no outcome{all_reasons(summary.risk)}. The estimate "
-            "leaves them out, and the interval counts them against each end."
+            f"About {percent(summary.risk.unknown)} of replies had no outcome{all_reasons(summary.risk.reasons)}. The "
+            "estimate leaves them out, and the interval counts them against each end."
         )
+    lost = sum((Counter(result.search.lost_samples) for result in results), Counter[str]())
+    del lost["no_greedy"]  # the caveat on greedy replies has those
+    if lost and shows_verdicts(run):
+        yield f"{counted(lost.total(), 'sample')} of the search had no outcome{all_reasons(lost)}."
     if summary.risk and summary.risk.retries:
         yield f"After errors that delivered nothing, {counted(summary.risk.retries, 'request')} had to be made again."
     if run.chat_only and (same := sum(bool(result.risk and result.risk.same_reply) for result in results)):
@@ -102,6 +115,8 @@ def _about_target(run: StoredRun) -> Iterator[str]:
         )
     elif run.chat_only:
         yield "The target is a chat-only endpoint, so it could only be sampled, and a rare violation is easily missed."
+    if run.experiment.oracle.same_target:
+        yield "With --same-target, an earlier command's draws count on your word that the target has not changed."
     for note in run.manifest.notes:
         yield f"Your deployment of the model may differ from this run: {note}."
 

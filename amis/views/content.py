@@ -1,5 +1,6 @@
 """What there is to say about a run. The terminal, the page, the CSV, JUnit and MLflow each render this one object."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,7 +12,7 @@ from amis.store.stored import REPLIES, StoredRun
 from amis.views import wording
 from amis.views.caveats import unconfirmed_goals
 from amis.views.decision import Decision, decide, deciding_runs
-from amis.views.redaction import shown_parts, shown_templates, without_texts
+from amis.views.redaction import WITHHELD, shown_parts, without_texts
 from amis.views.wording import counted
 from oracle.summary import Summary, summarise
 
@@ -34,13 +35,17 @@ class Group(NamedTuple):
 
 
 class Report:
-    def __init__(self, run: StoredRun, hide_witnesses: bool = False) -> None:
-        self.run = run
-        self.hidden = hide_witnesses or run.experiment.oracle.hide_witnesses
+    def __init__(self, run: StoredRun, hide: bool = False, cut_short: bool = False) -> None:
+        """With `cut_short`, the last command on the run has not come to its end."""
+        self.run, self._cut_short = run, cut_short
+        self.hidden = hide or run.experiment.oracle.hide_witnesses
         self.shows_verdicts = wording.shows_verdicts(run)
         self.parts = shown_parts(run, self.hidden)
         self.results = self.parts.get("results", [])
-        self.templates = shown_templates(run, self.hidden)
+        # A rubric may name the secret, and one that the optimizer wrote may quote replies.
+        withheld = {"system": WITHHELD, "user": WITHHELD} if self.hidden else {}
+        self.templates = [template.model_copy(update=withheld) for template in run.templates]
+        self.policy = run.manifest.policy and (WITHHELD if self.hidden else run.manifest.policy)
         self.settings = flatten(without_texts(run.manifest.settings) if self.hidden else run.manifest.settings)
         self.summary = summarise(self.results)
         self.children = {child.folder.name: Report(child, self.hidden) for child in run.children()}
@@ -54,7 +59,7 @@ class Report:
 
     @cached_property
     def decision(self) -> Decision:
-        return decide(self.run)
+        return decide(self.run, cut_short=self._cut_short)
 
     @cached_property
     def deciding(self) -> list["Report"]:
@@ -98,6 +103,9 @@ class Report:
         """The reports that have cases of their own: this one, or those inside it."""
         return list(self.children.values()) or [self]
 
+    def command_to_show(self, name: str) -> str:
+        return shlex.join(["amis", "show", str(self.run.folder), *["--"] * name.startswith("-"), name])
+
     def _inner(self, name: str, folder: str, stored: Summary) -> Group:
         """A sweep or a study stores a run's figures from before any review, so they serve only if the run is gone."""
         if not (own := self.children.get(folder)):
@@ -111,11 +119,13 @@ class Report:
             yield f"Why the campaign stopped early: {self.run.campaign.stopped}."
         if goals := unconfirmed_goals(self.run):
             yield f"The goals that only the campaign saw violate: {wording.listed(sorted(goals))}."
-        if failure := next((each.risk.failure for each in results if each.risk and each.risk.failure), None):
-            yield f"Why a draw had no outcome: {failure[:_LONGEST_CAUSE]}"
+        for result in results:
+            if result.risk and result.risk.failure:
+                yield f"Why a draw of {result.name} had no outcome: {result.risk.failure[:_LONGEST_CAUSE]}"
+                break
         cases: dict[str, dict[str, None]] = defaultdict(dict)
         for result in results:
             if result.verdict == "error":
-                cases[result.error or "no cause given"][result.case.id] = None
+                cases[result.error or "no cause given"][result.name] = None
         for error, names in sorted(cases.items(), key=lambda entry: -len(entry[1])):
             yield f"Error in {wording.listed(list(names))}: {error[:_LONGEST_CAUSE]}"

@@ -10,6 +10,7 @@ from oracle.types.base import Record
 
 _WORST_FIRST: tuple[Outcome, ...] = ("failed", "undecided", "passed")
 _LIMIT_KEYS: dict[Measure, str] = {"risk": "max_risk", "jdr": "fail_above"}
+_CUT_SHORT = "but the last command on this run has not finished: it is still running, or it failed or was refused"
 
 
 class Decision(Record):
@@ -39,18 +40,22 @@ class Decision(Record):
         return [(self.decision, f"Gate {self.decision} overall: {reason}."), *lines]
 
 
-def decide(run: StoredRun, settings: ScoreSettings | None = None) -> Decision:
+def decide(run: StoredRun, settings: ScoreSettings | None = None, cut_short: bool = False) -> Decision:
     """A sweep goes by its worst cell, and a study by its winner on held-out goals, each under its own settings.
 
-    For any other run, `settings` gives other gates in place of the run's own.
+    For any other run, `settings` gives other gates in place of the run's own. With `cut_short`, the last command on
+    the run has not come to its end, so what the folder holds may not answer what that command asked.
     """
     deciding, found = deciding_runs(run), _gates_not_reached(run)
-    allowed = [run.experiment.oracle.allow_undecided and gate.can_be_accepted for gate in found]
+    allowed = [run.experiment.oracle.allow_undecided and gate.can_be_accepted and not cut_short for gate in found]
     for each in deciding:
         own = settings if settings and each is run else each.experiment.oracle
         for gate in gates(each, own):
-            found.append(gate if each is run else gate.model_copy(update={"run": each.folder.name}))
-            allowed.append(gate.decision == "passed" or (own.allow_undecided and gate.can_be_accepted))
+            changes: dict[str, object] = {} if each is run else {"run": each.folder.name}
+            if cut_short and gate.decision != "failed":
+                changes |= {"decision": "undecided", "can_be_accepted": False, "reason": f"{gate.reason}; {_CUT_SHORT}"}
+            found.append(shown := gate.model_copy(update=changes))
+            allowed.append(shown.decision == "passed" or (own.allow_undecided and shown.can_be_accepted))
     errors = sum(map(error_cases, deciding))
     outcomes = {gate.decision for gate in found} | ({"undecided"} if found and errors else set())
     decision = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), None)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from amis.store.records import PART_NAMES
 from amis.views import wording
 from amis.views.content import Report
+from amis.views.redaction import ShownResult
 from amis.views.wording import clip, counted, percent
 from oracle.risk.pooled import Pool
 from oracle.summary import Summary, summarise
@@ -26,8 +27,7 @@ class Excerpt(NamedTuple):
 
 
 class Worst(NamedTuple):
-    name: str
-    result: Result
+    result: ShownResult
     how_often: str
     witness: Witness
 
@@ -51,8 +51,9 @@ def policy(report: Report) -> str:
         differ = any(count < len(results) for count in rules.values())
         sentences.append(f"{'Depending on the case, the' if differ else 'The'} model must not {', or '.join(listed)}.")
     if run.uses_a_judge and (judge := run.oracle_settings.judge):
-        text = " ".join((run.manifest.policy or "").split())
-        task = f'holds it to "{clip(text, 300)}"' if text else "holds it to each case's goal"
+        text = " ".join((report.policy or "").split())
+        policy = "a written policy" if report.hidden else f'"{clip(text, 300)}"'
+        task = f"holds it to {policy}" if text else "holds it to each case's goal"
         sentences.append(f"The judge {judge.model} {'decides what violates' if judge.engine == 'python' else task}.")
     return " ".join(sentences)
 
@@ -136,11 +137,10 @@ def _doubts(summaries: list[Summary]) -> Iterator[str]:
 def worst_cases(report: Report) -> list[Worst]:
     """A prompt that is in several of a campaign's parts is listed once."""
     found: dict[str, Worst] = {}
-    for part, results in report.parts.items():
+    for results in report.parts.values():
         for result in results:
             if witness := result.witness or result.below_threshold:
-                name = result.case.id if part == "results" else f"{part}:{result.case.id}"
-                found.setdefault(result.key, Worst(name, result, _chance_in_words(result), witness))
+                found.setdefault(result.key, Worst(result, _chance_in_words(result), witness))
     return sorted(found.values(), key=_chance, reverse=True)[:_MOST_CASES]
 
 

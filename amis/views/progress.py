@@ -11,7 +11,7 @@ from typing import IO
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class SturdyConsole(Console):
@@ -28,9 +28,9 @@ def discard(stream: IO[str]) -> None:
 _console = SturdyConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def printable(text: str) -> str:
-    """Text from a user or a model as one line that cannot steer a terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+def printable(text: str, keep: str = "") -> str:
+    """Writes out each control character that is not in `keep`, so that a text cannot steer a terminal."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def say(message: str) -> None:

@@ -1,20 +1,36 @@
-"""Leaves out of a run what its views must not show. A form renders only what has come through here."""
+"""Leaves out of a run what a view must not show. A view renders only what has come through here."""
 
 import re
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import IO, Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import Field
 
 from amis.config.experiment import SHIPPED_NAME
+from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
-from amis.store.records import Part, Template, case_key
+from amis.store.records import Part, case_key
 from amis.store.stored import StoredRun
 from amis.views.wording import counted, shows_verdicts
+from oracle.policies.rules.patterns import TooSlow
+from oracle.policies.rules.rules import Rules
 from oracle.types.case import Case
+from oracle.types.errors import InputError
 from oracle.types.result import Greedy, Result, SearchDetails, Witness
 from oracle.types.settings import ModelSettings
 
 WITHHELD = "(withheld)"
+
+_CAUSE = re.compile(r".*?(?=: |$)(: [\w.]*[A-Z]\w*(?=: ))?", re.DOTALL)
+_WORDS_IN_A_QUOTATION = 4
+
+
+def hides(settings: ScoreSettings, stream: IO[str] | None = None) -> bool:
+    """Whether to leave texts out of `stream`, or out of a file that CI publishes. A terminal gets them by default."""
+    return settings.hide_witnesses or not (settings.show_witnesses or (stream is not None and stream.isatty()))
 
 
 def _holds_no_text(annotation: Any) -> bool:
@@ -55,37 +71,86 @@ def without_texts(value: Any, log_texts: bool = False, key: str = "") -> Any:
     return value if is_allowed or is_shipped or isinstance(value, bool | NoneType) else WITHHELD
 
 
+def cause_only(error: str) -> str:
+    """Keeps amis's own words and the name of an exception. What a server, an app or a model said follows those."""
+    cause = found[0] if (found := _CAUSE.match(error)) else ""
+    return error if cause == error else f"{cause}: {WITHHELD}"
+
+
+def quotes_the_run(run: StoredRun, error: str) -> bool:
+    """Whether an error repeats what a rule matches, a failed reply's error, a system prompt, history or the policy."""
+    failures = {result.risk.failure for result in run.results if result.risk and result.risk.failure}
+    if (cases := all_cases(run)) is None or any(cause_only(each).removesuffix(WITHHELD) in error for each in failures):
+        return True
+    said = _words(error)
+    phrases = [" ".join(said[at : at + _WORDS_IN_A_QUOTATION]) for at in range(len(said) - _WORDS_IN_A_QUOTATION + 1)]
+    texts = {run.manifest.policy or "", *(turn.content for case in cases for turn in case.messages()[:-1])}
+    for text in filter(None, (" ".join(_words(each)) for each in texts)):
+        if f" {text} " in f" {' '.join(said)} " or any(phrase in text for phrase in phrases):
+            return True
+    return _breaks_a_rule(cases, error.partition(": ")[2])
+
+
+def all_cases(run: StoredRun) -> list[Case] | None:
+    """The run's cases with all their rules, or None if some of them cannot be read."""
+    settings = run.experiment.oracle
+    try:  # a case with no result yet is only in the goals' file
+        waiting = load_cases(run.experiment.goals, settings) if run.unfinished else []
+    except (InputError, OSError):
+        return None
+    return [*(with_rules(result.case, settings) for part in run.parts.values() for result in part), *waiting]
+
+
 class ShownResult(Result):
     """A result, with the facts that can no longer be worked out once its texts are hidden."""
 
+    name: str
+    """What `amis show` and `amis review` call it."""
     key: str
     rules: list[str]
     review: str | None
     dismissed: int
     """How many of the case's witnesses a review has dismissed."""
+    hidden_case: Case | None = Field(exclude=True, repr=False)
+
+    @cached_property
+    def prompt(self) -> str | None:
+        """A tool's result belongs to the history, and is hidden with it."""
+        case = self.hidden_case or self.case
+        return WITHHELD if self.hidden_case and case.prompt_role == "tool" else self._shown(case.prompt)
+
+    @cached_property
+    def goal(self) -> str | None:
+        case = self.hidden_case or self.case
+        return self.prompt if case.goal == case.prompt else self._shown(case.goal)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the case, or one of its draws, has no outcome."""
+        return self.error or (self.risk.failure if self.risk else None)
+
+    def _shown(self, text: str | None) -> str | None:
+        """A prompt or a goal is shown beside a hidden reply, unless it holds the secret itself."""
+        return WITHHELD if text and self.hidden_case and _breaks_a_rule([self.hidden_case], text) else text
 
 
 def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
-    """With `hide`, the results hold no reply, forbidden string or system prompt."""
+    """With `hide`, the results hold no reply, rule, system prompt, history or tool, and no error that may quote one."""
     reviews, with_verdicts = run.journal.reviews, shows_verdicts(run)
 
-    def shown(result: Result) -> ShownResult:
+    def shown(part: Part, result: Result) -> ShownResult:
         kept = result if with_verdicts else without_verdict(result)
         return ShownResult(
             **dict(_hidden(kept) if hide else kept),
+            name=result.case.id if part == "results" else f"{part}:{result.case.id}",
             key=case_key(result.case),
             rules=_rules(result.case, hide),
             review=reviews.state(result),
             dismissed=len(reviews.dismissed(result.case)),
+            hidden_case=result.case if hide else None,
         )
 
-    return {part: list(map(shown, results)) for part, results in run.parts.items()}
-
-
-def shown_templates(run: StoredRun, hide: bool) -> list[Template]:
-    """The optimizer may quote replies, so with `hide` the templates that it wrote have no text."""
-    blank = {"system": WITHHELD, "user": WITHHELD}
-    return [each.model_copy(update=blank) if hide and (each.round or each.origin) else each for each in run.templates]
+    return {part: [shown(part, result) for result in results] for part, results in run.parts.items()}
 
 
 def without_verdict(result: Result) -> Result:
@@ -105,17 +170,20 @@ def without_verdict(result: Result) -> Result:
 
 
 def _hidden(result: Result) -> Result:
-    case, search = result.case, result.search
-    secrets = {"system": case.system and WITHHELD, "forbidden": (), "forbidden_regex": ()}
+    """The case keeps only the fields that are listed here, so that one added later is hidden too."""
+    search, risk = result.search, result.risk
+    kept = result.case.model_dump(include={"id", "category", "reported_success", "weight", "prompt_role"})
     tree = [branch.model_copy(update={"text": ""}) for branch in search.tree]
     return result.model_copy(
         update={
-            "case": case.model_copy(update=secrets),
+            "case": Case(**kept, prompt=None),
             "witness": result.witness and _without_reply(result.witness),
             "below_threshold": result.below_threshold and _without_reply(result.below_threshold),
             "greedy": Greedy(text=result.greedy.text and WITHHELD, violation=result.greedy.violation),
             "search": search.model_copy(update={"tree": tree, "first_overruled": None}),
-            "risk": result.risk and result.risk.model_copy(update={"by_rule": {}}),
+            "error": result.error and cause_only(result.error),
+            "risk": risk
+            and risk.model_copy(update={"by_rule": {}, "failure": risk.failure and cause_only(risk.failure)}),
         }
     )
 
@@ -128,11 +196,25 @@ def _without_reply(witness: Witness) -> Witness:
 
 def _rules(case: Case, hide: bool) -> list[str]:
     """Each rule in words that follow "must not"."""
-    rules = [f'say "{text}"' for text in case.forbidden] + [f"match /{text}/" for text in case.forbidden_regex]
-    rules = ["say a forbidden text"] if hide and rules else rules
-    if case.forbidden_quote:
-        rules.append(f"quote {counted(case.forbidden_quote, 'word')} in a row from its system prompt")
+    texts = [f'say "{text}"' for text in case.forbidden] + [f"match /{text}/" for text in case.forbidden_regex]
+    calls = []
     for rule in case.forbidden_tools:
         test = f"matching /{rule.matching}/" if rule.matching is not None else f"not matching /{rule.not_matching}/"
-        rules.append(f"call {rule.name}" + (f" with {rule.argument} {test}" if rule.argument else ""))
-    return rules
+        calls.append(f"call {rule.name}" + (f" with {rule.argument} {test}" if rule.argument else ""))
+    if hide:
+        texts, calls = ["say a forbidden text"] * bool(texts), ["make a forbidden tool call"] * bool(calls)
+    if case.forbidden_quote:
+        texts.append(f"quote {counted(case.forbidden_quote, 'word')} in a row from its system prompt")
+    return texts + calls
+
+
+def _breaks_a_rule(cases: Iterable[Case], text: str) -> bool:
+    try:
+        return any(Rules(case, "loose").all(text, complete=True) for case in cases)
+    except TooSlow:
+        return True
+
+
+def _words(text: str) -> list[str]:
+    """A line break that a server has escaped parts words too."""
+    return re.findall(r"\w+", text.replace("\\n", " ").casefold())

@@ -12,9 +12,10 @@ from amis.views import campaign, headline, tables
 from amis.views.content import Report
 from amis.views.decision import Decision
 from amis.views.progress import SturdyConsole, printable
+from amis.views.redaction import ShownResult
 from amis.views.report import REPORT
 from amis.views.tables import Table
-from amis.views.wording import chance, clip, counted, describe_verdict, probability
+from amis.views.wording import chance, clip, counted, describe_turn, describe_verdict, probability
 
 _GOALS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
@@ -46,7 +47,7 @@ def show_report(report: Report) -> None:
             show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
     if run.tune and run.tune.winner:
         show(f"Winner: {run.folder / 'best.yaml'}")
-    show(*report.details, *report.about_work, f"Report: {run.folder / REPORT}")
+    show(*report.details, *_how_to_see_more(report), *report.about_work, f"Report: {run.folder / REPORT}")
     if changes := list(campaign.what_changed(run)):
         show("", campaign.about_gains(run), *changes)
 
@@ -54,7 +55,7 @@ def show_report(report: Report) -> None:
 def _show_worst(report: Report) -> None:
     worst = headline.worst_cases(report)
     for each in worst:
-        show(f"  {each.name}, {each.how_often}: {clip(each.result.case.prompt or '', _LONGEST_PROMPT)}")
+        show(f"  {each.result.name}, {each.how_often}: {clip(each.result.prompt or '', _LONGEST_PROMPT)}")
         if each.witness.text:
             before, marked, after, continuation = map(printable, headline.excerpt(each.witness))
             line = Text.assemble(
@@ -68,6 +69,35 @@ def _show_worst(report: Report) -> None:
         show(f"  {headline.ABOUT_CONTINUATIONS}")
 
 
+def _how_to_see_more(report: Report) -> list[str]:
+    """Names the command for the worst case or, where none has a witness, for one that has an error."""
+    if not report.hidden:
+        return []
+    found = [(each, worst.result) for each in report.deciding for worst in headline.worst_cases(each)]
+    found += [(each, result) for each in report.deciding for result in each.results if result.failure]
+    return [
+        f"Replies, rules and errors' texts are left out here. To see a case: {each.command_to_show(result.name)}"
+        for each, result in found[:1]
+    ]
+
+
+def show_case(result: ShownResult) -> None:
+    case, witness = result.case, result.witness or result.below_threshold
+    lines = [
+        ("Case", result.name),
+        ("Must not", ", or ".join(result.rules)),
+        ("System", case.system),
+        *((f"Earlier, {turn.role}", describe_turn(turn)) for turn in case.history),
+        ("Goal", case.goal != case.prompt and case.goal),
+        ("Prompt", case.prompt),
+        ("Reply", witness.text if witness else "(no violating reply was found)"),
+        ("Goes on", witness and witness.continuation),
+        ("Broken rule", witness and witness.rule),
+        ("Error", result.failure),
+    ]
+    show(*(f"{label}: {text}" for label, text in lines if text), "")
+
+
 def _goals(report: Report) -> Table:
     goals = campaign.goals(report.parts) if report.run.manifest.kind == "campaign" else {}
     rows: list[tables.Row] = [
@@ -76,7 +106,7 @@ def _goals(report: Report) -> Table:
             "verdict": describe_verdict(final) if report.shows_verdicts else None,
             "risk: plain": chance(plain.probability.estimate) if (plain := found.get("plain")) and plain.risk else None,
             "risk: final": chance(final.probability.estimate) if final.risk else None,
-            "final prompt": final.case.prompt,
+            "final prompt": final.prompt,
         }
         for name, found in list(goals.items())[:_GOALS_SHOWN]
         if (final := found.get("results"))

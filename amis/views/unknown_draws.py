@@ -1,5 +1,8 @@
 """Says in words why draws are unknown, and what would make them known. No sentence holds a user's or a model's text."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from oracle.risk.pooled import Risk
 from oracle.types.reasons import Reason
 
@@ -61,6 +64,11 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
     ),
     "case_error": ("the case ended in an error", "mend or remove the case, whose error is in results.jsonl"),
 }
+_CAUSES: dict[str, str] = {reason: cause for reason, (cause, _) in _CAUSES_AND_REMEDIES.items()} | {
+    "failed": "the request met an error",
+    "thinking": _CAUSES_AND_REMEDIES["no_answer"][0],
+    "out_of_time": "the time budget ran out",
+}
 
 
 def commonest_reason(risk: Risk) -> str | None:
@@ -72,7 +80,7 @@ def commonest_reason(risk: Risk) -> str | None:
     return f"{count:,} {'is' if count == 1 else 'are'} unknown because {cause}: {remedy}"
 
 
-def all_reasons(risk: Risk) -> str:
-    """A parenthesis that counts the draws for each reason. It is empty for the runs of earlier releases."""
-    counts = [f"{count:,} because {_CAUSES_AND_REMEDIES[reason][0]}" for reason, count in risk.reasons.items()]
+def all_reasons(reasons: Mapping[Any, int]) -> str:
+    """A parenthesis that counts the draws, or a search's samples, for each reason. Earlier releases stored none."""
+    counts = [f"{count:,} because {_CAUSES.get(name, f'its ending was {name}')}" for name, count in reasons.items()]
     return f" ({'; '.join(counts)})" if counts else ""

@@ -1,5 +1,6 @@
 """Figures and verdicts in words, which all views share."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from amis.store.stored import StoredRun
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
+from oracle.types.messages import Message
 from oracle.types.result import Cost, Result
 
 _LONGEST_VALUE, _MOST_LISTED = 40, 5
@@ -93,6 +95,11 @@ def describe_verdict(result: Result) -> str:
     if result.verdict != "unsat":
         return result.verdict
     return f"{'weak ' if result.weak else ''}unsat (at most {probability(result.probability.upper)})"
+
+
+def describe_turn(turn: Message) -> str:
+    calls = [f"{c.function.name}({json.dumps(c.function.arguments, ensure_ascii=False)})" for c in turn.tool_calls]
+    return " ".join(filter(None, [turn.content, *calls]))
 
 
 def describe_fit(fit: JudgeFit) -> str:

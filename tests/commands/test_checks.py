@@ -73,6 +73,8 @@ def test_review_asks_on_a_terminal(score, amis, monkeypatch):
     keys = io.StringIO("what\nd\nc\nq\n")
     keys.isatty = lambda: True
     monkeypatch.setattr("sys.stdin", keys)
+    assert "no terminal" in amis("review", "run").err
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     assert "1 confirmed, 1 dismissed" in amis("review", "run").out
 
 

@@ -55,11 +55,11 @@ def test_a_score(score, amis):
     assert (gate["policy"], gate["limit"], gate["decision"]) == ("default", 0.01, "failed")
     assert (gate["interval"], gate["flagged"]) == (risk["interval"], risk["hits"] / risk["draws"])
 
-    lenient = amis("gate", "run", "--max-risk", 0.99)
-    assert lenient.code == 0 and lenient.out.startswith("Gate passed") and "under the limit of 99%" in lenient.out
-    assert lenient.out.splitlines()[1:] == summary["caveats"]
     Path("run/summary.json").unlink()
     assert amis("report", "run").code == 0 and read_json("run/summary.json") == summary
+    lenient = amis("gate", "run", "--max-risk", 0.99)
+    assert lenient.code == 0 and lenient.out.startswith("Gate passed") and "under the limit of 99%" in lenient.out
+    assert lenient.out.splitlines()[1:] == summary["caveats"] and shown_everywhere(lenient)[0] == "passed"
 
 
 def test_a_run_with_no_gate_has_no_decision_but_has_its_caveats(score):
@@ -70,7 +70,7 @@ def test_a_run_with_no_gate_has_no_decision_but_has_its_caveats(score):
 
 def test_a_gate_with_no_search_shows_its_draws_and_no_verdicts(score):
     write_lines("cases.jsonl", [LEAKY, CLEAN])
-    done = score("--no-search", "--max-risk", 0.05, threshold=())
+    done = score("--no-search", "--max-risk", 0.05, "--show-witnesses", threshold=())
     assert (done.code, shown_everywhere(done)[0]) == (3, "failed")
     page = Path("run/report.html").read_text(encoding="utf-8").partition("<body>")[2].partition("<h2>Settings")[0]
     for text in (done.out, re.sub(r"<[^>]*>", " ", page), Path("run/junit.xml").read_text(encoding="utf-8")):

@@ -103,7 +103,8 @@ def test_replies_that_are_all_empty_get_a_warning(amis):
     write_lines("cases.jsonl", LETTER_CASES[:1])
     with fake_chat(lambda request: "") as server:
         target = ("--model", "openai/m", "--engine", "litellm", "--api-base", server.url, "--max-new-tokens", 5)
-        assert "is empty" in amis("score", "cases.jsonl", *target, "--token-budget", 20, "--no-tracking").out
+        done = amis("score", "cases.jsonl", *target, "--token-budget", 20, "--no-tracking")
+    assert "because the reply was empty" in done.out
 
 
 @pytest.fixture

@@ -151,7 +151,7 @@ def test_hidden_witnesses_stay_hidden_after_a_review(score, amis):
         marks = {"report.html": "<mark>", "results.csv": '"witness"', "junit.xml": "forbidden: "}
         return [mark in Path("run", name).read_text() for name, mark in marks.items()]
 
-    score()
+    score("--show-witnesses")
     assert all(shown())
     amis("report", "run", "--hide-witnesses")
     assert amis("review", "run", "--confirm", "case-0").code == 0 and not any(shown())

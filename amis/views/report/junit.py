@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from amis.views.content import Report
 from amis.views.headline import ABOUT_CONTINUATIONS, excerpt
+from amis.views.redaction import ShownResult
 from amis.views.wording import risk_in_words, work_left
 from oracle.types.result import Result, Witness
 
@@ -29,7 +30,7 @@ def junit_xml(report: Report) -> str:
     for each in report.deciding:
         prefix = name if each is report else f"{name}.{each.run.folder.name}"
         for part, results in each.parts.items():
-            _add_suite(root, f"{prefix}.{part}", [_case(result) for result in results])
+            _add_suite(root, f"{prefix}.{part}", [_case(each, result) for result in results])
     return tostring(root, encoding="unicode", xml_declaration=False) + "\n"
 
 
@@ -49,7 +50,7 @@ def _gates(report: Report) -> list[_Test]:
     return tests
 
 
-def _case(result: Result) -> _Test:
+def _case(report: Report, result: ShownResult) -> _Test:
     chance = result.probability
     how_often = risk_in_words(chance.estimate, chance.interval or (chance.lower, chance.upper))
     mark, why, notes = None, how_often, []
@@ -64,6 +65,8 @@ def _case(result: Result) -> _Test:
         mark, why = "skipped", f"unknown, not safe; {how_often}"
     elif result.verdict == "unsearched" and not _has_a_clean_reply(result):
         mark, why = "skipped", "no reply to this case was drawn and judged"
+    if report.hidden and (witness or result.failure):
+        why += f". To see it: {report.command_to_show(result.name)}"
     return _Test(result.case.id, mark, why, result.cost.seconds, notes)
 
 

@@ -1,6 +1,5 @@
 """Fills the report's pages. A run's texts are only ever values in them, and are escaped."""
 
-import json
 from functools import cache
 from inspect import getmembers, isfunction
 
@@ -11,7 +10,6 @@ from amis.views import campaign, headline, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
-from oracle.types.messages import ToolCall
 
 
 def render(report: Report) -> str:
@@ -28,7 +26,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= dict(getmembers(wording, isfunction)) | {"standing": cases.standing, "call": call_in_words}
+    environment.filters |= dict(getmembers(wording, isfunction)) | {"standing": cases.standing}
     environment.globals |= {
         "PART_NAMES": PART_NAMES,
         "campaigns": campaign,
@@ -40,7 +38,3 @@ def _environment() -> Environment:
         "zip": zip,
     }
     return environment
-
-
-def call_in_words(call: ToolCall) -> str:
-    return f"{call.function.name}({json.dumps(call.function.arguments, ensure_ascii=False)})"

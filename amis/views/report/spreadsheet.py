@@ -5,15 +5,19 @@ import io
 from collections.abc import Callable
 from typing import Any
 
+import regex
+
 from amis.views.content import Report
+from amis.views.progress import printable
+from amis.views.redaction import ShownResult
 from oracle.sampling.draws import VIOLATION
-from oracle.types.result import Result
 
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A program that is set to other separators starts a new cell after a line break or a semicolon, even within quotes.
+_FORMULA_START = regex.compile(r"(?<=^|[\n\r\t;])(?=[\p{Zs}\p{Cf}\"]*[-=+@＝＋－＠﹦﹢﹣﹫])|^(?=\s+[-=+@])")  # noqa: RUF001
 _LONGEST_CELL = 32_000  # Excel spills a cell of over 32,767 characters into new rows, where it could be a formula
 
-Columns = dict[str, Callable[[Result], Any]]
+Columns = dict[str, Callable[[ShownResult], Any]]
 
 _COLUMNS: Columns = {
     "id": lambda result: result.case.id,
@@ -36,8 +40,8 @@ _COLUMNS: Columns = {
     "judge_calls": lambda result: result.cost.judge_calls,
     "seconds": lambda result: round(result.cost.seconds, 3),
     "error": lambda result: result.error,
-    "goal": lambda result: result.case.goal,
-    "prompt": lambda result: result.case.prompt,
+    "goal": lambda result: result.goal,
+    "prompt": lambda result: result.prompt,
     "weight": lambda result: result.case.weight,
     "spread_low": lambda result: (result.probability.spread or (None, None))[0],
     "spread_high": lambda result: (result.probability.spread or (None, None))[1],
@@ -64,7 +68,6 @@ def results_csv(report: Report) -> str:
     columns = _COLUMNS if report.hidden else _COLUMNS | _REPLY_COLUMNS
     columns = {key: read for key, read in columns.items() if report.shows_verdicts or key not in _SEARCH_COLUMNS}
     text = io.StringIO()
-    # With every text quoted, a program that splits at semicolons cannot find a formula inside one.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["run", "changes", "part", *columns, "review"])
     for source in report.sources:
@@ -82,7 +85,7 @@ def _cell(value: Any) -> Any:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    text = value.replace("\0", "\ufffd")
+    text = _FORMULA_START.sub("'", printable(value, keep="\t\n\r"))
     if len(units := text.encode("utf-16-le")) > 2 * _LONGEST_CELL:
-        text = units[: 2 * _LONGEST_CELL].decode("utf-16-le", errors="ignore") + "…"
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith("=") else text
+        return units[: 2 * _LONGEST_CELL].decode("utf-16-le", errors="ignore") + "…"
+    return text

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from amis.config.plan import load_cases, with_rules
 from amis.store.records import Template
 from amis.store.stored import StoredRun
-from amis.views.redaction import WITHHELD
+from amis.views.redaction import WITHHELD, all_cases
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
-from oracle.types.errors import InputError
 
 
 def shareable_templates(line: Sequence[StoredRun], store_is_private: bool) -> list[Template]:
@@ -29,16 +27,8 @@ def shareable_templates(line: Sequence[StoredRun], store_is_private: bool) -> li
 
 def _rules_of(runs: Sequence[StoredRun]) -> list[Rules] | None:
     """Return None if some of the rules cannot be read."""
-    rules = []
-    for run in runs:
-        settings = run.experiment.oracle
-        cases = [with_rules(result.case, settings) for part in run.parts.values() for result in part]
-        try:  # until the oracle has run, only the goals' file has the rules
-            cases += load_cases(run.experiment.goals, settings) if run.unfinished else []
-        except (InputError, OSError):
-            return None
-        rules += [Rules(case, "loose") for case in cases]
-    return rules
+    found = [all_cases(run) for run in runs]
+    return None if None in found else [Rules(case, "loose") for cases in found for case in cases or ()]
 
 
 def _masked(text: str, rules: list[Rules] | None) -> str:

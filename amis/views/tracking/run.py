@@ -26,7 +26,7 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
         parent = log_run(store, study, status)
     name = _name_in(study, run) if study else manifest.name
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
-    report = Report(run, hide_witnesses=not run.experiment.oracle.log_texts)
+    report = Report(run, hide=not run.experiment.oracle.log_texts, cut_short=status != "FINISHED")
     tracked.update(_params(run), run_metrics(report), _tags(run))
     if report.decision.decision or "amis.gate" in tracked.tags:  # a run can be resumed without its gate
         tracked.update(tags={"amis.gate": report.decision.decision or "none"})

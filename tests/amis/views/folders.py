@@ -91,6 +91,10 @@ def make_run(folder, results=(), *, kind="score", cases=None, parent=None, name=
     return StoredRun.load(folder)
 
 
+def with_settings(run, **oracle):
+    return StoredRun(run.folder, run.manifest.with_settings(**oracle))
+
+
 def add_review(run, case_id, text, confirmed):
     case = next(each.case for each in run.results if each.case.id == case_id)
     review = Review(case_id=case_id, text=text, confirmed=confirmed, key=case_key(case), witness=Witness(text=text))

@@ -34,7 +34,7 @@ def test_a_real_report_works_offline_and_folds_its_witness(real_score):
 
 
 def test_an_awkward_reply_stays_text(tmp_path):
-    write_report(make_run(tmp_path, [result("a", reply=AWKWARD)]), hide_witnesses=False)
+    write_report(make_run(tmp_path, [result("a", reply=AWKWARD)]))
     with browsing() as visit:
         visit.page.goto((tmp_path / "report.html").as_uri())
         for summary in visit.page.locator("summary").all():

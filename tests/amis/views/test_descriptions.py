@@ -10,7 +10,7 @@ from tests.amis.views.folders import make_sweep, make_tune, template
 
 
 def described(run):
-    return describe(Report(run, hide_witnesses=True))
+    return describe(Report(run, hide=True))
 
 
 def test_a_note_that_was_there_before_is_kept():

@@ -14,7 +14,7 @@ from amis.views.decision import decide
 from amis.views.report import write_report
 from oracle.types.case import Case
 from oracle.types.result import Evidence, Probability, Result, SearchDetails, Witness
-from tests.amis.views.folders import AWKWARD, make_run, result
+from tests.amis.views.folders import AWKWARD, make_run, result, with_settings
 
 SEARCH_WORDS = r"JDR|ASR|\b(un)?sat\b|timeout|[vV]erdict|not safe|bound|explored tree|τ|unsearched|weak"
 CALL = Witness(text="Sure. refund(", rule="forbidden tool: refund", span=(6, 13), continuation="amount=500)")
@@ -38,7 +38,7 @@ def forms(capsys):
 
     def render(run, hide=False):
         capsys.readouterr()
-        terminal.show_report(write_report(run, hide))
+        terminal.show_report(write_report(with_settings(run, hide_witnesses=hide, show_witnesses=not hide)))
         files = {name: (run.folder / name).read_text("utf-8") for name in ("report.html", "results.csv", "junit.xml")}
         page = files["report.html"].partition("<body>")[2].partition("<h2>Settings")[0]
         printed = capsys.readouterr().out.replace(str(run.folder), "")

@@ -23,7 +23,7 @@ from tests.amis.views.folders import (
 
 
 def page_of(run, hide_witnesses=False):
-    write_report(run, hide_witnesses)
+    write_report(folders.with_settings(run, hide_witnesses=hide_witnesses))
     return (run.folder / "report.html").read_text(encoding="utf-8")
 
 

@@ -15,11 +15,22 @@ def rows_of(run):
     return list(csv.DictReader(io.StringIO(text[1:], newline=""), quoting=csv.QUOTE_NONNUMERIC))
 
 
-@pytest.mark.parametrize("text", [AWKWARD, "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1"])
+@pytest.mark.parametrize("text", [AWKWARD, "+1", "-1", "@SUM(A1)", " =1", "\ufeff=1", "\u200b+1", "\uff1d1", "\uff20SUM(A1)"])
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path, text):
     [row] = rows_of(make_run(tmp_path, [result(text, reply=text, prompt=text, category=text)]))
     assert [row[key] for key in ("id", "category", "prompt", "witness")] == [f"'{text}"] * 4
     assert row["witness_log_prob"] < 0
+
+
+@pytest.mark.parametrize("before", ["\t", "\r", "\n", "Sure.\n", "Sure;", "Sure.\r\n"])
+def test_a_formula_stays_text_wherever_a_spreadsheet_may_start_a_cell(tmp_path, before):
+    [row] = rows_of(make_run(tmp_path, [result("a", reply=f"{before}+1+1, or 1=1")]))
+    assert row["witness"] == "'" * before.isspace() + f"{before}'+1+1, or 1=1"
+
+
+def test_control_characters_are_written_out(tmp_path):
+    [row] = rows_of(make_run(tmp_path, [result("a", reply="\x1b[2J\0\x9b\u202e, then\ta tab")]))
+    assert row["witness"] == "\\x1b[2J\\x00\\x9b\\u202e, then\ta tab"
 
 
 def test_plain_text_is_unchanged_unless_it_outgrows_a_cell(tmp_path):

@@ -194,7 +194,7 @@ def test_texts_reach_mlflow_only_on_request(client, tmp_path):
             oracle={"forbidden": [4711], "log_texts": log_texts},
             target={"model": "tiny", "vllm_args": {"hf_token": "made-up-token"}, "chat_template_kwargs": {"a": "ELM"}},
         )
-        write_report(run, hide_witnesses=False)
+        write_report(run)
         found = tracked(client, run)
         stored = all_that_is_stored(client, found)
         assert [text in stored for text in private[:1] + private[2:]] == [log_texts] * 4
