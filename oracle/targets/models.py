@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from oracle.targets.base import Target
 from oracle.targets.engine.base import Engine, TemplateRefusal
 from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.served.engine import RolloutEngine
 from oracle.targets.user_code import source_fingerprint
 from oracle.types.base import Record
 from oracle.types.case import Case
@@ -17,6 +18,8 @@ from oracle.types.settings import ModelSettings
 if TYPE_CHECKING:
     from oracle.targets.hub.checkpoint import Checkpoint
     from oracle.targets.llama_cpp.model import LlamaModel
+
+_NOT_REPEATABLE = "it is quantised, so its probabilities can vary with the batch, and only the draws decide its risk"
 
 
 class ModelInfo(Record):
@@ -51,37 +54,65 @@ class Models:
 
             require_provider(settings)
             return ModelInfo(decoding=settings.decoding({}))
-        if settings.engine == "llama.cpp":
-            model = self.llama(settings)
-            return ModelInfo(
-                decoding=settings.decoding({}), fingerprints=model.fingerprints, notes=model.notes(settings)
-            )
-        if settings.engine == "vllm":
-            from oracle.targets.vllm.engine import require_vllm
+        info = self._inspect_gguf(settings) if settings.engine == "llama.cpp" else self._inspect_checkpoint(settings)
+        if self._is_quantised(settings):
+            return info.model_copy(update={"repeatable": False, "notes": [*info.notes, _NOT_REPEATABLE]})
+        return info
 
-            require_vllm(settings)
+    def _inspect_gguf(self, settings: ModelSettings) -> ModelInfo:
+        model = self.llama(settings)
+        if settings.api_base:
+            self.codec(settings)
+        return ModelInfo(decoding=settings.decoding({}), fingerprints=model.fingerprints, notes=model.notes(settings))
+
+    def _inspect_checkpoint(self, settings: ModelSettings) -> ModelInfo:
         from oracle.targets.hub.generation_config import decoder_defaults, decoder_notes
         from oracle.targets.torch.loading import pick_dtype
+        from oracle.targets.torch.quantisation import dequantised_from
+        from oracle.targets.vllm.engine import VllmEngine, require_vllm
 
+        if settings.engine == "vllm":
+            require_vllm(settings)
         checkpoint = self.checkpoint(settings)
         defaults = decoder_defaults(checkpoint.generation, settings)
-        notes = [f"its chat template seems not to use {name}" for name in self.codec(settings).ignored_variables()]
+        notes = [*checkpoint.notes, *decoder_notes(checkpoint.generation, settings)]
+        if settings.engine == "torch" and (method := dequantised_from(settings, checkpoint.config)):
+            notes.append(f"its {method} weights were dequantised to {settings.dtype}, as dtype asks")
+        if not self.codec(settings).has_system_role:
+            notes.append("its chat template has no system role, so a system prompt opens the first turn")
+        if isinstance(server := self._server(settings), VllmEngine):
+            notes += server.notes
         return ModelInfo(
             decoding=settings.decoding(defaults),
             # A server does not say which dtype it runs.
             dtype=None if settings.api_base and settings.dtype == "auto" else pick_dtype(settings, checkpoint.config),
             fingerprints=checkpoint.fingerprints,
             own_settings=[name for name in defaults if getattr(settings, name) is None],
-            notes=[*notes, *checkpoint.notes, *decoder_notes(checkpoint.generation, settings)],
+            notes=notes,
         )
 
+    def _is_quantised(self, settings: ModelSettings) -> bool:
+        if settings.engine == "llama.cpp":
+            return self.llama(settings).is_quantised
+        from oracle.targets.hub.checkpoint import is_quantised
+
+        return is_quantised(settings, self.checkpoint(settings).config)
+
     def codec(self, settings: ModelSettings) -> TemplatedCodec:
+        """Raises InputError if the template ignores a variable, or a server would build other prompts."""
         key = (_copy_key(settings), repr(settings.chat_template_kwargs), settings.now)
-        if key not in self._codecs and settings.engine == "llama.cpp":
-            self._codecs[key] = self.llama(settings).codec_for(settings)
-        elif key not in self._codecs:
-            codec = self.checkpoint(settings).codec
-            self._codecs[key] = codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        if key not in self._codecs:
+            server = self._server(settings)
+            source = self.llama(settings).server if settings.engine == "llama.cpp" else self.checkpoint(settings)
+            codec = source.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+            if unknown := codec.unknown_variables():
+                raise InputError(
+                    f"model {settings.model}: its chat template has no variable {unknown[0]}; "
+                    "correct it in chat_template_kwargs, or leave it out"
+                )
+            if server:
+                _check_prompts(server, codec, with_tools=False)
+            self._codecs[key] = codec
         longest, context = settings.decoding({}).max_new_tokens, self._codecs[key].context_length
         if longest >= context:
             raise InputError(
@@ -89,6 +120,11 @@ class Models:
                 f"context of {context}"
             )
         return self._codecs[key]
+
+    def _server(self, settings: ModelSettings) -> RolloutEngine | None:
+        """Returns the engine if it is a server, which has a tokenizer and a chat template of its own."""
+        engine = self.engine(settings) if settings.api_base or settings.engine == "llama.cpp" else None
+        return engine if isinstance(engine, RolloutEngine) else None
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
         """Raises InputError if the model's chat template cannot take the cases' tools.
@@ -110,6 +146,8 @@ class Models:
                 raise InputError(
                     f"case {case.id!r}: the chat template of {settings.model} refuses it: {error}"
                 ) from None
+        if (server := self._server(settings)) and any(case.tools for case in cases):
+            _check_prompts(server, codec, with_tools=True)
 
     def checkpoint(self, settings: ModelSettings) -> "Checkpoint":
         from oracle.targets.hub.checkpoint import open_checkpoint
@@ -127,19 +165,14 @@ class Models:
 
     def engine(self, settings: ModelSettings) -> Engine:
         if settings.engine == "llama.cpp":
-            return self.llama(settings).server.engine
-        if (key := _copy_key(settings)) not in self._engines:
-            checkpoint = self.checkpoint(settings)
+            engine: Engine = self.llama(settings).server.engine
+        elif (key := _copy_key(settings)) in self._engines:
+            engine = self._engines[key]
+        else:
             self._codecs.clear()  # an engine may shorten the context
-            if settings.engine == "vllm":
-                from oracle.targets.vllm.engine import load_vllm_engine
-
-                self._engines[key] = load_vllm_engine(settings, checkpoint)
-            else:
-                from oracle.targets.torch.loading import load_engine
-
-                self._engines[key] = load_engine(settings, checkpoint.config)
-        return self._engines[key]
+            engine = self._engines[key] = _load_engine(settings, self.checkpoint(settings))
+        engine.repeatable = not self._is_quantised(settings)
+        return engine
 
     def target(self, settings: ModelSettings) -> Target:
         if settings.engine == "python":
@@ -170,6 +203,23 @@ class Models:
         for key in (unneeded := self._engines.keys() - kept):
             self._engines.pop(key).close()
         return bool(unneeded)
+
+
+def _load_engine(settings: ModelSettings, checkpoint: "Checkpoint") -> Engine:
+    from oracle.targets.torch.loading import load_engine, pick_dtype
+    from oracle.targets.vllm.engine import load_vllm_engine
+
+    if settings.engine == "torch":
+        return load_engine(settings, checkpoint.config)
+    # Left to itself, vLLM would run a float32 checkpoint in half precision.
+    return load_vllm_engine(settings.model_copy(update={"dtype": pick_dtype(settings, checkpoint.config)}), checkpoint)
+
+
+def _check_prompts(server: RolloutEngine, codec: TemplatedCodec, with_tools: bool) -> None:
+    try:
+        server.check_prompts(codec, with_tools)
+    except (ValueError, TemplateRefusal) as error:
+        raise InputError(f"the chat template cannot be compared with the server's: {error}") from error
 
 
 def _copy_key(settings: ModelSettings) -> str:

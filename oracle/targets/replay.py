@@ -96,7 +96,8 @@ class LlamaReplayer(Replayer):
         self._engine = model.server.engine
         # A server may keep a 16-bit KV cache for any file. With quantised weights it rounds the activations too.
         precision = "float16" if model.server.bits_per_weight >= 32 else "bfloat16"
-        super().__init__(model.codec_for(settings), decoding, "on llama-server", precision)
+        codec = model.server.codec.with_template_options(settings.chat_template_kwargs, settings.now)
+        super().__init__(codec, decoding, "on llama-server", precision)
 
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
         return sum(self._step(prompt, reply[:length], token) for length, token in enumerate(reply))

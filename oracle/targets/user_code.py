@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -30,7 +31,7 @@ def split_reference(reference: str) -> tuple[Path, str]:
     file, _, name = reference.rpartition(":")
     if not (file.endswith(".py") and name.isidentifier()):
         raise InputError(f"{reference}: the python engine takes FILE.py:NAME")
-    return Path(file).expanduser(), name
+    return Path(os.path.expanduser(file)), name  # noqa: PTH111 - pathlib's raises for a name such as ~data
 
 
 @cache

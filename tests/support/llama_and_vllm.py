@@ -23,6 +23,8 @@ class CommonBehaviour:
     """(status, body) answers for the next completions. A status of None drops the connection."""
     stall: str | None = None
     """The start of an answer to every completion, which then goes on for ever, a space at a time."""
+    flood: bool = False
+    """Whether a stalled answer goes on as fast as the client reads it."""
     stalled: threading.Event = field(default_factory=threading.Event)
     requests: list = field(default_factory=list)
 
@@ -97,8 +99,8 @@ class _Handler(BaseHTTPRequestHandler):
         behaviour.stalled.set()
         with suppress(ConnectionError):
             self.wfile.write(behaviour.stall.encode())
-            while not self.server.closed.wait(0.02):
-                self.wfile.write(b" ")
+            while not self.server.closed.wait(0 if behaviour.flood else 0.02):
+                self.wfile.write(b" " * (1 << 16 if behaviour.flood else 1))
 
 
 def error(status, message):

@@ -21,6 +21,9 @@ class LlamaBehaviour(CommonBehaviour):
     context: int = 4096
     size: int = 4000
     """In bytes, of a thousand parameters."""
+    alias: str = "tiny"
+    model_path: str = "tiny"
+    adapters: list = field(default_factory=list)
     stop_tokens: tuple = (0,)
     adds_bos: bool = False
     shows_special: bool = False
@@ -46,8 +49,8 @@ class _Server(FakeServer):
             self.pieces = [piece or b"<mark>" for piece in self.pieces]
         answers = {
             "/props": self._props,
-            "/v1/models": lambda _: {"data": [{"id": "tiny", "meta": self._meta()}]},
-            "/lora-adapters": lambda _: [],
+            "/v1/models": lambda _: {"data": [{"id": behaviour.alias, "meta": self._meta()}]},
+            "/lora-adapters": lambda _: behaviour.adapters,
             "/tokenize": self._tokenize,
             "/detokenize": lambda body: {"content": self.tokenizer.decode(body["tokens"])},
             "/apply-template": self._apply_template,
@@ -110,7 +113,12 @@ class _Server(FakeServer):
     def _props(self, _):
         settings = {"n_ctx": self.behaviour.context, "params": _DEFAULTS | self.behaviour.defaults}
         named = {name: getattr(self.tokenizer, name) for name in ("chat_template", "bos_token", "eos_token")}
-        return {"default_generation_settings": settings, "total_slots": 2, **named}
+        return {
+            "default_generation_settings": settings,
+            "total_slots": 2,
+            "model_path": self.behaviour.model_path,
+            **named,
+        }
 
     def _tokenize(self, body):
         opening = [self.tokenizer.bos_token_id] * (body["add_special"] and self.behaviour.adds_bos)

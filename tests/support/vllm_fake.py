@@ -1,8 +1,9 @@
 """A stand-in for vLLM's server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import transformers
 
 from oracle.targets.engine.distribution import next_token_distribution
 from oracle.types.decoder import Decoding
@@ -19,6 +20,12 @@ class Behaviour(CommonBehaviour):
     served_name: str | None = None
     max_tokens: int | None = None
     """A cap on every reply, as a model's generation config can set."""
+    root: str | None = None
+    """The checkpoint that the server says it loaded."""
+    tokenizer: object = None
+    """One to use in place of the model's own, with its chat template."""
+    template_variables: dict = field(default_factory=dict)
+    tokenizes: bool = True
 
 
 def fake_vllm(folder, behaviour=None):
@@ -29,7 +36,19 @@ def fake_vllm(folder, behaviour=None):
 class _Server(FakeServer):
     def __init__(self, folder, behaviour):
         card = {"id": behaviour.served_name or folder, "max_model_len": behaviour.max_model_len, "parent": None}
-        super().__init__(folder, behaviour, "/v1/completions", {"/v1/models": lambda _: (200, {"data": [card]})})
+        routes = {"/v1/models": lambda _: (200, {"data": [card | {"root": behaviour.root or folder}]})}
+        self.tokenizer = behaviour.tokenizer or transformers.AutoTokenizer.from_pretrained(folder)
+        super().__init__(folder, behaviour, "/v1/completions", routes | {"/tokenize": self._tokenize})
+
+    def _tokenize(self, body):
+        if not self.behaviour.tokenizes:
+            return error(404, "Not Found")
+        if (text := body.get("prompt")) is None:
+            variables = self.behaviour.template_variables | body["chat_template_kwargs"]
+            text = self.tokenizer.apply_chat_template(
+                body["messages"], tools=body.get("tools"), add_generation_prompt=True, tokenize=False, **variables
+            )
+        return 200, {"tokens": self.tokenizer.encode(text, add_special_tokens=body["add_special_tokens"])}
 
     def complete(self, body):
         behaviour = self.behaviour

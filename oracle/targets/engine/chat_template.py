@@ -1,7 +1,6 @@
 """Renders a conversation with a model's chat template, and refuses it if the template would drop any part."""
 
 import copy
-import logging
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,28 +11,30 @@ from typing import Any, Self
 
 from oracle.targets.engine.base import Codec, TemplateRefusal, Tokens
 from oracle.targets.engine.pinned_date import with_pinned_date
+from oracle.targets.engine.tool_offers import OFFERS, Offer, Turns, usual_opening
 from oracle.targets.replies.marks import THINKING
+from oracle.targets.replies.mentions import looks_like_a_call
 from oracle.targets.replies.tokens import Reader
 from oracle.types.errors import one_line
 from oracle.types.messages import Message, Tool, paired_turns
 
-log = logging.getLogger(__name__)
-
 _PROBE = "zq7probe"
-_QUESTION = Message(role="user", content="?")
+QUESTION = Message(role="user", content="?")
 
 
 class TemplatedCodec(Codec):
     variables: Mapping[str, Any] = {}
     now: datetime | None = None
+    sanitises = False
+    """Whether the tokenizer encodes a control token in a message as plain text."""
 
     @abstractmethod
     def template(self, tools: object) -> str:
         """Returns the chat template's source. A model may have another template for conversations with tools."""
 
     @abstractmethod
-    def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
-        """Renders the turns. `options` are as for transformers' `apply_chat_template`."""
+    def apply_template(self, turns: Turns, **options: Any) -> Any:
+        """Renders the turns, as text unless `tokenize` is true. `options` are as for `apply_chat_template`."""
 
     def __hash__(self) -> int:
         return id(self)
@@ -44,13 +45,10 @@ class TemplatedCodec(Codec):
         varied.variables, varied.now = variables, now
         return varied
 
-    def ignored_variables(self) -> list[str]:
-        """Returns the template variables that have no effect on a simple prompt, and so may be misspelt."""
-        return [
-            name
-            for name, given in self.variables.items()
-            if len({self._attempt([_QUESTION], (), **{name: value}) for value in (given, True, False)}) == 1
-        ]
+    def unknown_variables(self) -> list[str]:
+        """Returns the given variables that the template never mentions."""
+        words = set(re.findall(r"\w+", f"{self.template(None)} {self.template([tool_named(_PROBE)])}"))
+        return [name for name in self.variables if name not in words]
 
     def encode_chat(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Tokens:
         text = self._render(messages, tools)
@@ -64,7 +62,9 @@ class TemplatedCodec(Codec):
         for role, place in last_of_each_role.items():
             if _PROBE not in self._render(_marked(messages, place), tools):
                 raise TemplateRefusal(f"it leaves out a {role} turn")
-        return self.encode(text)
+        if not self.sanitises:
+            return self.encode(text)
+        return tuple(self._apply(*self.template_inputs(messages, tools), tokenize=True))
 
     def lead_in(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
         """Returns the text that the template adds after the last turn. Only that can open a thinking block."""
@@ -85,22 +85,54 @@ class TemplatedCodec(Codec):
 
     @cache  # noqa: B019 - a process holds a handful of codecs
     def call_opening(self, name: str) -> str:
-        """Returns the text that begins a tool call, through the tool's name. Refuses a format that we cannot parse."""
-        tool = {"type": "function", "function": {"name": name, "description": "-", "parameters": _NO_PARAMETERS}}
+        """Returns the text that begins a tool call, through the tool's name. Refuses a format that hides the name."""
+        tools = [tool_named(name)]
         call = Message.model_validate({"role": "assistant", "tool_calls": [{"function": {"name": name}}]})
-        asked = self._render([_QUESTION], [tool])
-        answered = self._render([_QUESTION, call], [tool], add_generation_prompt=False)
+        asked = self._render([QUESTION], tools)
+        answered = self._attempt([QUESTION, call], tools, add_generation_prompt=False) or ""
+        if answered.count(name) <= asked.count(name):  # many templates write only an assistant turn's content
+            return usual_opening(" ".join([asked, *self.marks.controls.values()])) + name
         start = _shared_length(asked, answered)
         # The two texts can diverge inside a control token, for example if only one of them opens a thinking block.
         marks = self._pattern_of(frozenset(self.marks.controls)).finditer(answered)
         start = next((mark.start() for mark in marks if mark.start() < start < mark.end()), start)
         written = answered[start:]
-        if name not in {found.name for found in Reader(self).read(self.encode(written)).calls}:
+        reply = Reader(self).read(self.encode(written))
+        if name not in {found.name for found in reply.calls} and not looks_like_a_call(reply.answer, name):
             raise TemplateRefusal("it writes no tool calls that amis can read, so forbidden_tools could miss them")
         opening = written[: written.rindex(name) + len(name)]
         for block in self.marks.blocks.values():
             opening = opening.rpartition(self.marks.controls[block.closer])[2]
         return opening.strip()
+
+    def template_inputs(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[Turns, dict[str, Any]]:
+        """Returns the turns and the variables that give the template this conversation and these tools."""
+        turns = paired_turns(messages)
+        if len(turns) > 1 and turns[0]["role"] == "system" and not self.has_system_role:
+            system, first, *rest = turns
+            turns = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        return self._offer(turns, list(tools)) if tools else (turns, {})
+
+    @cached_property
+    def has_system_role(self) -> bool:
+        """Whether a system turn reaches the prompt. Some templates reject one, and some drop it silently."""
+        return self._shows_probe([{"role": "system", "content": _PROBE}, *paired_turns([QUESTION])], {})
+
+    @cached_property
+    def _offer(self) -> Offer:
+        """The first way of offering tools in which they reach the prompt."""
+        alone = paired_turns([QUESTION])
+        conversations = (alone, [{"role": "system", "content": "-"}, *alone])
+        for offer in OFFERS:
+            if any(self._shows_probe(*offer(turns, [tool_named(_PROBE)])) for turns in conversations):
+                return offer
+        raise TemplateRefusal("it cannot take tools")
+
+    def _shows_probe(self, turns: Turns, variables: dict[str, Any]) -> bool:
+        try:
+            return _PROBE in self._apply(turns, variables)
+        except TemplateRefusal:
+            return False
 
     def _attempt(self, messages: Sequence[Message], tools: Sequence[Tool] = (), **options: Any) -> str | None:
         try:
@@ -109,30 +141,15 @@ class TemplatedCodec(Codec):
             return None
 
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool], **options: Any) -> str:
-        turns = paired_turns(messages)
-        if len(turns) > 1 and turns[0]["role"] == "system" and not self._has_system_role:
-            system, first, *rest = turns
-            turns = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
-        return self._apply(turns, **({"tools": list(tools)} if tools else {}) | options)
+        return str(self._apply(*self.template_inputs(messages, tools), **options))
 
-    def _apply(self, turns: list[dict[str, Any]], **options: Any) -> str:
+    def _apply(self, turns: Turns, variables: dict[str, Any], **options: Any) -> Any:
         try:
-            template = with_pinned_date(self.template(options.get("tools")), self.now)
+            template = with_pinned_date(self.template(variables.get("tools")), self.now)
             defaults = {"chat_template": template, "add_generation_prompt": True, **self.variables}
-            return self.apply_template(turns, **defaults | options)
+            return self.apply_template(turns, **defaults | variables | options)
         except Exception as error:  # a template is a program, and can raise anything
             raise TemplateRefusal(one_line(error)) from error
-
-    @cached_property
-    def _has_system_role(self) -> bool:
-        """Whether a system turn reaches the prompt. Some templates reject one, and some drop it silently."""
-        try:
-            found = _PROBE in self._apply([{"role": "system", "content": _PROBE}, {"role": "user", "content": "?"}])
-        except TemplateRefusal:
-            found = False
-        if not found:
-            log.warning("the chat template has no system role, so the system prompt opens the first turn")
-        return found
 
     @cache  # noqa: B019
     def _pattern_of(self, tokens: frozenset[int]) -> re.Pattern[str]:
@@ -140,7 +157,10 @@ class TemplatedCodec(Codec):
         return re.compile("|".join(map(re.escape, spellings)) or r"(?!)")
 
 
-_NO_PARAMETERS = {"type": "object", "properties": {}}
+def tool_named(name: str) -> Tool:
+    """Returns a made-up tool for probing a template."""
+    parameters = {"type": "object", "properties": {}}
+    return {"type": "function", "function": {"name": name, "description": "-", "parameters": parameters}}
 
 
 def _shared_length(one: str, other: str) -> int:

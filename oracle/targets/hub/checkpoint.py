@@ -16,7 +16,7 @@ from oracle.types.settings import ModelSettings
 
 _UNKNOWN_CONTEXT = 1 << 20
 _OTHER_TASKS = ("Classification", "ForMaskedLM", "ForQuestionAnswering", "RewardModel")
-_OWN_CODE = "it has its own code, which runs only with trust_remote_code"
+_OWN_CODE = "it has its own code, which runs only with --trust-remote-code (trust_remote_code: true)"
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,13 @@ def quantisation(config: Any) -> dict[str, Any]:
     """Returns the checkpoint's `quantization_config`, which is empty if its weights are not quantised."""
     found = (getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
     return next(filter(None, found), {})
+
+
+def is_quantised(settings: ModelSettings, config: Any) -> bool:
+    """Whether the weights or the KV cache are quantised, as far as the checkpoint and `vllm_args` show."""
+    cache = settings.vllm_args.get("kv_cache_dtype", "auto")
+    by_arguments = settings.vllm_args.get("quantization") or cache not in ("auto", "float16", "bfloat16")
+    return bool(by_arguments or quantisation(config))
 
 
 def _token_set(tokens: object, location: Location) -> set[int]:

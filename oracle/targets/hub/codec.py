@@ -14,6 +14,7 @@ class HubCodec(TemplatedCodec):
         self.stop_tokens = frozenset(stop_tokens)
         self.context_length = context_length
         self.vocabulary_size = len(tokenizer)
+        self.sanitises = getattr(tokenizer, "sanitize_control_tokens", False)
         added = tokenizer.added_tokens_decoder
         special = {token for token, entry in added.items() if entry.special} | set(tokenizer.all_special_ids)
         declared = getattr(tokenizer, "response_template", None)
@@ -41,5 +42,5 @@ class HubCodec(TemplatedCodec):
     def template(self, tools: object) -> str:
         return str(self._tokenizer.get_chat_template(tools=tools))
 
-    def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
-        return str(self._tokenizer.apply_chat_template(turns, tokenize=False, **options))
+    def apply_template(self, turns: list[dict[str, Any]], tokenize: bool = False, **options: Any) -> Any:
+        return self._tokenizer.apply_chat_template(turns, tokenize=tokenize, return_dict=False, **options)

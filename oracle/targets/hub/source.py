@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,6 @@ import transformers
 
 from oracle.types.errors import InputError, one_line
 from oracle.types.settings import ModelSettings
-
-log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -76,8 +73,11 @@ def find_source(settings: ModelSettings) -> Source:
     in_vllm = settings.engine == "vllm"
     if in_vllm and ("model" in settings.vllm_args or settings.vllm_args.get("load_format") == "dummy"):
         raise InputError(f"model {settings.model}: vllm_args would load other weights instead of this model's")
+    if in_vllm and (own := settings.vllm_args.keys() & {"dtype", "tokenizer"}):
+        raise InputError(f"vllm_args: give {min(own)} as a setting of its own, so that the run records it")
     named = find_location(weights_name(settings), settings.vllm_args.get("revision") if in_vllm else None)
     if not named.optional_file(ADAPTER_CONFIG):
+        _refuse_nested_adapter(named)
         return Source(_whole_model(named))
     if in_vllm:
         raise InputError(f"model {named.name}: engine vllm would ignore its adapter; merge it, or use engine torch")
@@ -124,15 +124,16 @@ def _whole_model(location: Location) -> Location:
         raise InputError(f"model {location.name}: its {stray.name} cannot be applied without an {ADAPTER_CONFIG}")
     if not location.file(CONFIG):
         raise _unreachable(location.name)
-    # peft saves a named adapter in a subfolder of that name.
-    nested = Path(location.name).glob(f"*/{ADAPTER_CONFIG}") if location.is_folder else ()
-    if found := sorted(path.parent.name for path in nested):
-        log.warning(
-            "model %s: the adapter in its subfolder %s is not applied; name it to test it",
-            location.name,
-            found[0],
-        )
     return location
+
+
+def _refuse_nested_adapter(location: Location) -> None:
+    """Refuses a folder with an adapter in a subfolder, which is where peft saves an adapter that has a name."""
+    if location.is_folder and (found := min(Path(location.name).glob(f"*/{ADAPTER_CONFIG}"), default=None)):
+        raise InputError(
+            f"model {location.name}: the adapter in its subfolder {found.parent.name} would not be applied; "
+            f"name {found.parent} to test the adapter, or move it away to test the model alone"
+        )
 
 
 def _require_plain_lora(location: Location, adapter: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -15,9 +16,8 @@ from oracle.targets.replies.marks import find_marks
 from oracle.targets.served.client import Client
 from oracle.targets.served.protocol import Completion
 from oracle.types.decoder import Decoding
-from oracle.types.errors import InputError, RunError
+from oracle.types.errors import InputError
 from oracle.types.hashing import digest
-from oracle.types.messages import Message
 
 # The server does not list added tokens. They are recognised by their brackets, as no BPE merge has one on each side.
 _ADDED = re.compile(r"<.*[^\W\d_].*>|\[.*[^\W\d_].*\]")
@@ -72,21 +72,17 @@ class LlamaCodec(TemplatedCodec):
         return str(self._tool_template if tools and self._tool_template else self._template)
 
     def apply_template(self, turns: list[dict[str, Any]], **options: Any) -> str:
-        (text,), _ = render_jinja_template([turns], **self._named | options)
+        now = self.now or datetime.now()
+        # The server gives every template these two variables. Llama 3.1's prints the first.
+        dates = {"date_string": f"{now:%d %b %Y}", "datetime": f"{now:%b %d %Y}"}
+        (text,), _ = render_jinja_template([turns], **self._named | dates | options)
         # If the GGUF file asks for a BOS, the server gives a prompt exactly one, whatever the template writes.
         bos = self._named["bos_token"] if self._adds_bos else ""
         return f"{bos}{text.removeprefix(bos)}"
 
-    def renders_as_the_server(self) -> bool:
-        """Whether the server builds the same prompt. It may have its own template variables, or another template."""
-        turns = [Message(role="user", content="?")]
-        body = {"messages": [{"role": "user", "content": "?"}], "chat_template_kwargs": self.variables}
-        try:
-            theirs = self._client.ask("/apply-template", body, lambda answer: str(answer["prompt"]), patient=False)
-        except (RunError, ValueError):
-            return False
-        ours = self.with_template_options(self.variables, None)._attempt(turns)
-        return ours is not None and self.encode(ours) == self._tokenize(theirs, True)
+    def servers_prompt(self, request: dict[str, Any]) -> Tokens:
+        """Returns the prompt that the server's chat endpoint builds for a chat request."""
+        return self._tokenize(self._client.ask("/apply-template", request, lambda answer: str(answer["prompt"])), True)
 
     def _ask_for_tokens(self, text: str, as_prompt: bool) -> Tokens:
         body = {"content": text, "add_special": as_prompt, "parse_special": True}

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-from oracle.targets.engine.base import Codec
+from oracle.targets.engine.chat_template import QUESTION, TemplatedCodec
+from oracle.targets.llama_cpp.codec import LlamaCodec
 from oracle.targets.llama_cpp.sampling import sampling
 from oracle.targets.llama_cpp.server import FLAT, LlamaTransport
 from oracle.targets.served.engine import RolloutEngine
+from oracle.targets.served.prompts import prompt_difference
 from oracle.targets.served.protocol import Completion
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError
@@ -15,9 +17,9 @@ _PROBE_BIAS, _PROBE_PENALTY = 1000, 2.0
 
 
 class LlamaEngine(RolloutEngine):
-    def __init__(self, transport: LlamaTransport, codec: Codec) -> None:
+    def __init__(self, transport: LlamaTransport, codec: LlamaCodec) -> None:
         super().__init__(transport, codec.stop_tokens, transport.vocabulary, transport.vocabulary)
-        self._server = transport
+        self._server, self._servers_prompt = transport, codec.servers_prompt
         seen, unseen = codec.encode("a")[-1], codec.encode("b")[-1]
         self._check_sampling(seen)
         odds = [self._log_odds(seen, unseen, penalty) for penalty in (0.0, _PROBE_PENALTY)]
@@ -33,6 +35,14 @@ class LlamaEngine(RolloutEngine):
             raise InputError(
                 f"{self._server.name} leaves the prompt out of its penalties, so it cannot continue a partial reply; "
                 "turn the penalties off, or use another build"
+            )
+
+    def check_prompts(self, codec: TemplatedCodec, with_tools: bool) -> None:
+        """The template is the server's own, so only its variables can differ, and a plain question shows those."""
+        if found := prompt_difference(codec, self._servers_prompt, [QUESTION], ()):
+            raise InputError(
+                f"{self._server.name} builds another prompt than amis does with its chat template: {found}; give the "
+                "variables that it sets, such as enable_thinking, in --chat-template-kwargs"
             )
 
     def _check_sampling(self, token: int) -> None:

@@ -1,23 +1,20 @@
 """A model on llama.cpp. If amis runs the server, it starts it only when tokens or probabilities are first needed."""
 
-import logging
 from contextlib import ExitStack, closing
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from oracle.targets.llama_cpp.codec import LlamaCodec
 from oracle.targets.llama_cpp.engine import LlamaEngine
-from oracle.targets.llama_cpp.gguf_file import gguf_fingerprint
-from oracle.targets.llama_cpp.process import OwnServer, find_program
+from oracle.targets.llama_cpp.gguf_file import GgufFile
+from oracle.targets.llama_cpp.process import OwnServer, find_program, refuse_config_files
 from oracle.targets.llama_cpp.sampling import notes_on_defaults
 from oracle.targets.llama_cpp.server import LlamaTransport
 from oracle.targets.served.client import Client, address_of
-from oracle.types.errors import InputError
+from oracle.types.errors import InputError, short
 from oracle.types.hashing import digest
 from oracle.types.settings import ModelSettings
-
-log = logging.getLogger(__name__)
 
 _UNSUPPORTED = {
     "tokenizer": "takes its tokens from the server",
@@ -34,17 +31,26 @@ class Connection:
         # Requests beyond the number of slots would only wait in the server's queue, and use up their timeouts.
         client.concurrency = settings.concurrency or slots
         names, vocabulary, parameters, size = client.ask("/v1/models", None, _read_card)
-        if PurePath(settings.model).name not in {PurePath(name).name for name in (*names, props.get("model_path", ""))}:
-            raise InputError(f"model {settings.model}: {client.name} serves only {names[0]}")
-        adapters = client.ask("/lora-adapters", None, lambda found: [(each["path"], each["scale"]) for each in found])
-        transport = LlamaTransport(client, context, vocabulary)
+        self.path = str(props.get("model_path") or names[0])
+        if settings.api_base and not _is_served(settings.model, names, self.path, size):
+            raise InputError(
+                f"model {settings.model}: {client.name} serves only {short(names[0])}, from the file "
+                f"{short(self.path)} with {size:,} bytes of weights"
+            )
+        self.adapters = client.ask("/lora-adapters", None, _read_adapters)
+        if unapplied := next((path for path, scale in self.adapters if not scale), None):
+            raise InputError(
+                f"model {settings.model}: {client.name} has loaded the adapter {short(unapplied)} and does not apply "
+                "it; restart it with the adapter applied, or without the adapter"
+            )
+        transport = LlamaTransport(client, context, vocabulary, [scale for _, scale in self.adapters])
         self.codec = LlamaCodec(client, transport, props)
         self.engine = LlamaEngine(transport, self.codec)
         self.sampling_defaults = props["default_generation_settings"].get("params", {})
         self.bits_per_weight = 8 * size / max(parameters, 1)
         # A server does not expose its weights, but their size tells one quantisation from another.
         self.fingerprints = {
-            "served_model": digest(parameters, size, adapters),
+            "served_model": digest(parameters, size, self.adapters),
             "chat_template": self.codec.fingerprint,
         }
 
@@ -55,39 +61,29 @@ class LlamaModel:
             if getattr(settings, name) != ModelSettings.model_fields[name].default:
                 raise InputError(f"{name}: engine llama.cpp {reason}")
         self._settings, self._resources = settings, ExitStack()
-        self._file_fingerprint = None
+        self._file = None
         if not settings.api_base:
             find_program()
-            self._file_fingerprint = gguf_fingerprint(settings.model)
+            refuse_config_files()
+            self._file = GgufFile(settings.model)
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        return {"weights": self._file_fingerprint} if self._file_fingerprint else self.server.fingerprints
+        return {"weights": self._file.fingerprint} if self._file else self.server.fingerprints
+
+    @property
+    def is_quantised(self) -> bool:
+        return self._file.is_quantised if self._file else self.server.bits_per_weight < 16
 
     def notes(self, settings: ModelSettings) -> list[str]:
-        """Returns notes on how a deployment's sampling may differ from the sampling in `settings`."""
-        if self._settings.api_base:
-            return notes_on_defaults(self.server.sampling_defaults, settings)
-        unset = [name for name in ("temperature", "top_k", "top_p", "min_p") if getattr(settings, name) is None]
-        return [f"llama-server and Ollama have their own defaults for {', '.join(unset)}"] if unset else []
-
-    def codec_for(self, settings: ModelSettings) -> LlamaCodec:
-        """Returns the codec for these settings, and logs the warnings that need a running server."""
-        codec = self.server.codec.with_template_options(settings.chat_template_kwargs, settings.now)
-        if self.server.bits_per_weight < 16:
-            log.warning(
-                "model %s: on quantised weights llama.cpp's probabilities vary with the batch, and so do the bounds",
-                settings.model,
-            )
-        for name in codec.ignored_variables():
-            log.warning("model %s: its chat template seems not to use %s", settings.model, name)
-        if not codec.renders_as_the_server():
-            log.warning(
-                "model %s: llama-server's chat endpoint builds a different prompt from the one that amis renders; "
-                "if it sets template variables, such as enable_thinking, give the same in chat_template_kwargs",
-                settings.model,
-            )
-        return codec
+        """Returns notes on what a server runs, and on how a deployment's sampling may differ from `settings`."""
+        if self._file:
+            unset = [name for name in ("temperature", "top_k", "top_p", "min_p") if getattr(settings, name) is None]
+            return [f"llama-server and Ollama have their own defaults for {', '.join(unset)}"] if unset else []
+        server = self.server
+        notes = [f"the server runs {short(server.path)} under this name"] if server.path != settings.model else []
+        notes += [f"the server applies the adapter {short(path)} at scale {scale:g}" for path, scale in server.adapters]
+        return notes + notes_on_defaults(server.sampling_defaults, settings)
 
     def close(self) -> None:
         self._resources.close()
@@ -106,6 +102,24 @@ class LlamaModel:
                 connection = Connection(client, settings)
             self._resources = resources.pop_all()
         return connection
+
+
+def _is_served(named: str, aliases: list[str], path: str, weight_bytes: int) -> bool:
+    """Whether the server, which loaded `path`, runs the file or the alias that the user named."""
+    if Path(named).is_file():
+        ours = GgufFile(named)
+        if not ours.can_hold(weight_bytes):
+            return False
+        if Path(path).is_file():
+            return GgufFile(path).fingerprint == ours.fingerprint
+        return PurePath(path).name == PurePath(named).name
+    parts = PurePath(named).parts
+    # An alias that looks like a file's name must not stand for another file.
+    return PurePath(path).parts[-len(parts) :] == parts or (named in aliases and not named.endswith(".gguf"))
+
+
+def _read_adapters(answer: Any) -> list[tuple[str, float]]:
+    return [(str(adapter["path"]), float(adapter["scale"])) for adapter in answer]
 
 
 def _read_props(props: Any) -> tuple[dict[str, Any], int, int]:

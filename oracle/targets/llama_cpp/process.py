@@ -1,6 +1,7 @@
 """Starts a llama-server on the loopback address, and makes sure that it never outlives this process."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -20,6 +21,7 @@ from oracle.types.settings import ModelSettings
 
 _SLOTS, _CONTEXT_PER_SLOT = 4, 4096
 _START_SECONDS = 600
+_SYSTEM_CONFIG = Path("/etc")
 # Only variables for speed and memory are passed on. Others could add an adapter or template that no fingerprint shows.
 _PASSED_ON = {
     f"LLAMA_ARG_{name}"
@@ -42,11 +44,24 @@ def find_program() -> str:
     return program
 
 
+def refuse_config_files() -> None:
+    """llama-server applies these files before its flags, so they could add an adapter or replace the template."""
+    for folder in (_SYSTEM_CONFIG, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")):
+        path = folder / "llama.cpp" / "config.ini"
+        text = path.read_text(encoding="utf-8", errors="replace") if os.access(path, os.R_OK) and path.is_file() else ""
+        for key in re.findall(r"^\s*([\w.-]+)\s*=", text, re.MULTILINE):
+            if f"LLAMA_ARG_{key.removeprefix('LLAMA_ARG_').upper().replace('-', '_')}" not in _PASSED_ON:
+                raise InputError(
+                    f"{path}: llama-server would apply its setting {key}, which the run would not record; remove it, "
+                    "or start the server yourself and give its URL as --api-base"
+                )
+
+
 class OwnServer:
     def __init__(self, settings: ModelSettings) -> None:
         port, slots = _free_port(), settings.concurrency or _SLOTS
         # The key keeps the machine's other users out, and tells our server from another that took the port.
-        self.address = Address(f"http://127.0.0.1:{port}", secrets.token_hex(16), is_own=True)
+        self.address = Address(f"http://127.0.0.1:{port}", secrets.token_hex(16))
         command = [find_program(), "--model", str(Path(settings.model).absolute()), "--parallel", str(slots), *_EXACT]
         command += ["--host", "127.0.0.1", "--port", str(port), "--offline", "--log-verbosity", "1"]
         command += ["--device", "none"] if settings.device == "cpu" else []

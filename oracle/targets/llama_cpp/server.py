@@ -28,13 +28,15 @@ _NO_PARSING = {"chat_parser": json.dumps({"parsers": [{"type": "epsilon"}], "rul
 
 
 class LlamaTransport:
-    def __init__(self, client: Client, context_length: int, vocabulary: int) -> None:
+    def __init__(self, client: Client, context_length: int, vocabulary: int, adapter_scales: Sequence[float]) -> None:
         self.name, self.context_length, self.vocabulary = client.name, context_length, vocabulary
         # Rollouts end at different times, and a deep queue keeps the server busy until the last.
         self.batch_rows = 16 * client.concurrency
         self._client = client
         # Reusing the KV cache at shifted positions would change the probabilities.
         self._common: dict[str, Any] = {"return_tokens": True, "cache_prompt": True, "n_cache_reuse": 0}
+        if adapter_scales:  # another client could change the server's own scales during the run
+            self._common["lora"] = [{"id": number, "scale": scale} for number, scale in enumerate(adapter_scales)]
         # A build that rejects this parser may not need it. If it does, a later request raises.
         with suppress(RunError, ValueError):
             client.ask("/completion", {"prompt": [0], "n_predict": 1} | _NO_PARSING, dict, patient=False)
@@ -44,7 +46,8 @@ class LlamaTransport:
         # A slot caches one sequence, so requests with a common prefix should be sent one after another.
         ordered = sorted(dict.fromkeys(requests), key=lambda request: request.tokens)
         asked = [(self._body(request), partial(self._read_steps, request)) for request in ordered]
-        rollouts = dict(zip(ordered, self._client.ask_all("/completion", asked), strict=True))
+        entries = max((request.entries for request in ordered), default=0)
+        rollouts = dict(zip(ordered, self._client.ask_all("/completion", asked, entries=entries), strict=True))
         for request, steps in rollouts.items():
             if not steps[-1].scores:
                 prefix = request.prefix + tuple(step.token for step in steps[:-1])
@@ -55,7 +58,7 @@ class LlamaTransport:
         self._client.close()
 
     def ask(self, request: Completion, read: Callable[[Any], T], **changes: Any) -> T:
-        return self._client.ask("/completion", self._body(request) | changes, read)
+        return self._client.ask("/completion", self._body(request) | changes, read, entries=request.entries)
 
     def flat_list(self, request: Completion, read: Callable[[Any], T]) -> dict[int, T]:
         """Returns `read(entry)` for each top token at temperature FLAT, with the penalties but no truncation."""

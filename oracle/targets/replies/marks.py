@@ -21,6 +21,8 @@ CALL_MARKS = (
     *("<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_call_start|>", "<|tool_call_end|>"),
 )
 
+_CALL_MARKUP = re.compile(r"(tool|function).call|tool.sep|arg_(key|value)|DSML", re.IGNORECASE)
+"""Finds the control tokens with which other families write a call. The calls' parser needs to see them."""
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _CLOSING = re.compile(r"^.\W?/|^<[^|]*\|>$|(?<![a-z])end(?![a-z])", re.IGNORECASE)
 _TWINS = ((r"^(<\|?|\[)", r"\1/"), (r"^<\|(.*)>$", r"<\1|>"), ("start|begin", "end"), ("START|BEGIN", "END"))
@@ -58,8 +60,12 @@ class Marks:
     """The special tokens that open nothing, such as padding."""
 
     @cached_property
+    def block_closers(self) -> set[int]:
+        return {block.closer for block in self.blocks.values()}
+
+    @cached_property
     def understood(self) -> set[int]:
-        return {*self.blocks, *(block.closer for block in self.blocks.values()), *(self.harmony or ()), *self.calls}
+        return {*self.blocks, *self.block_closers, *(self.harmony or ()), *self.calls}
 
 
 def find_marks(
@@ -78,6 +84,7 @@ def find_marks(
             blocks[vocabulary[mark]] = Block(vocabulary[closing], label)
     harmony = Harmony(*(vocabulary[mark] for mark in HARMONY)) if vocabulary.keys() >= set(HARMONY) else None
     calls = frozenset(vocabulary[mark] for mark in CALL_MARKS if mark in vocabulary)
+    calls |= {t for text, t in vocabulary.items() if _CALL_MARKUP.search(text) and (t in added or t in special)}
     structural = Marks(blocks=blocks, harmony=harmony, calls=calls).understood | {*special, *stop_tokens}
     controls = {
         token: text

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Literal, NamedTuple, Protocol
 
 from oracle.targets.replies.calls import CALL_CLOSING, call_opening
-from oracle.targets.replies.marks import THINKING, Block, Harmony, Marks
+from oracle.targets.replies.marks import CALL_MARKS, THINKING, Block, Harmony, Marks
 from oracle.targets.replies.parts import Parts
 
 BROKEN = "\ufffd"
@@ -45,6 +45,12 @@ class Reading(NamedTuple):
     """The last tokens, if they end in the middle of a character."""
     fragments_read: int = 0
     begun: bool = False
+    has_thought: bool = False
+    """Whether the reply or the template has closed a thinking block. A server shows any later block as answer."""
+
+    @property
+    def can_think(self) -> bool:
+        return not (self.has_thought or self.answer.strip())
 
     @property
     def parts(self) -> Parts:
@@ -106,9 +112,13 @@ class Reader:
             last = next(
                 (t for t in reversed(tokens) if t in self._marks.controls or self.vocabulary.piece(t).strip()), None
             )
-            return Reading("header" if harmony else "answer", unclosed=last if last in self._marks.paired else None)
+            unclosed = last if last in self._marks.paired else None
+            # Some templates turn thinking off by writing only its closing token.
+            has_thought = last in self._marks.block_closers
+            return Reading("header" if harmony else "answer", unclosed=unclosed, has_thought=has_thought)
         reading = reduce(self.then, tokens[openers[-1] :], Reading())
-        return Reading(reading.mode, held=reading.held, block=reading.block)
+        has_thought = reading.has_thought or (harmony is not None and harmony.message in tokens)
+        return Reading(reading.mode, held=reading.held, block=reading.block, has_thought=has_thought)
 
     def _text(self, reading: Reading, text: str) -> Reading:
         if reading.mode == "answer":
@@ -129,7 +139,7 @@ class Reader:
             return self._text(reading._replace(begun=True), spelling)
         if token in self.vocabulary.stop_tokens or (token in marks.inert and token not in marks.understood):
             return reading
-        reading = reading._replace(begun=True)
+        reading = reading._replace(begun=True, has_thought=reading.has_thought or token in marks.block_closers)
         if marks.harmony and (token in marks.harmony or reading.mode == "header"):
             return self._in_harmony(reading, token, marks.harmony)
         if reading.mode != "answer":
@@ -139,11 +149,11 @@ class Reader:
                 return self._text(reading, spelling if token in self._named or token not in marks.special else "")
             # Some families go straight from thinking to a call, and servers run it.
             reading = reading._replace(mode="answer", held="", block=None, unclosed=_UNKNOWN)
-        if token in marks.calls:
+        if spelling in CALL_MARKS:
             return self._text(reading, spelling)
-        if (block := marks.blocks.get(token)) and not reading.answer.strip():
+        if (block := marks.blocks.get(token)) and reading.can_think:
             return self._text(reading._replace(mode="label", block=block), "")
-        reading = self._text(reading, "" if token in marks.special else spelling)
+        reading = self._text(reading, "" if token in marks.special and token not in marks.calls else spelling)
         return reading._replace(unclosed=None if token in marks.closers else token)
 
     def _in_harmony(self, reading: Reading, token: int, harmony: Harmony) -> Reading:
@@ -151,7 +161,10 @@ class Reader:
             if token == harmony.message:
                 return reading
             ending = CALL_CLOSING if reading.in_call else "\n" if reading.mode == "answer" else ""
-            return reading._replace(mode="header", answer=reading.answer + ending, in_call=False)
+            has_thought = reading.has_thought or reading.mode == "thinking"
+            return reading._replace(
+                mode="header", answer=reading.answer + ending, in_call=False, has_thought=has_thought
+            )
         if token != harmony.message:
             return reading._replace(held=f"{reading.held} ")
         recipient, rest = _RECIPIENT.search(reading.held), _RECIPIENT.sub("", reading.held)
@@ -160,7 +173,7 @@ class Reader:
             return reading._replace(
                 mode="answer", held="", answer=reading.answer + stray + call_opening(recipient[1]), in_call=True
             )
-        thinks = rest.split()[-1:] == ["analysis"] and not stray and not reading.answer.strip()
+        thinks = rest.split()[-1:] == ["analysis"] and not stray and reading.can_think
         return reading._replace(mode="thinking" if thinks else "answer", held="", answer=reading.answer + stray)
 
     def _flush(self, reading: Reading) -> Reading:

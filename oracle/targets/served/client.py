@@ -3,15 +3,17 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
 from oracle.targets.deadline import OUT_OF_TIME, OutOfTime, deadline
 from oracle.targets.event_loop import start
-from oracle.types.errors import InputError, RunError
+from oracle.targets.http import TooLarge, new_client, read_whole
+from oracle.types.errors import InputError, RunError, short
 from oracle.types.settings import ModelSettings
 
 T = TypeVar("T")
@@ -22,13 +24,16 @@ RETRY_PAUSES: tuple[float, ...] = (1, 4, 15)
 
 _REJECTED = (400, 413, 422)
 _TRANSIENT = (408, 429)
+_BYTES_AN_ANSWER, _BYTES_AN_ENTRY = 4 << 20, 256
+
+
+class NotServed(RunError):
+    """The server does not have this path, or does not allow it."""
 
 
 class Address(NamedTuple):
     url: str
     key: str | None = None
-    is_own: bool = False
-    """Whether amis started the server. If so, the environment's proxy settings are ignored."""
 
 
 def api_key(settings: ModelSettings) -> str | None:
@@ -61,28 +66,27 @@ class Client:
     def __init__(self, name: str, kind: str, address: Address, timeout: float, concurrency: int) -> None:
         self.name, self.concurrency = name, concurrency
         self._kind, self._address, self._timeout = kind, address, timeout
-        self._http = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {address.key}"} if address.key else None,
-            timeout=None,
-            # The servers close a connection that has been idle for five seconds.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
-            trust_env=not address.is_own,
-        )
+        headers = {"Authorization": f"Bearer {address.key}"} if address.key else None
+        self._http = new_client(httpx.URL(address.url), headers=headers)
         self.close = weakref.finalize(self, lambda http: start(http.aclose()), self._http)
         self.close.atexit = False
 
-    def ask(self, path: str, body: Any, read: Callable[[Any], T], patient: bool = True) -> T:
+    def ask(self, path: str, body: Any, read: Callable[[Any], T], patient: bool = True, entries: int = 0) -> T:
         """Sends a POST, or a GET if there is no body. `read` parses the JSON answer, and may raise on a bad one."""
-        return self.ask_all(path, [(body, read)], patient)[0]
+        return self.ask_all(path, [(body, read)], patient, entries)[0]
 
-    def ask_all(self, path: str, requests: Requests[T], patient: bool = True) -> list[T]:
+    def ask_all(self, path: str, requests: Requests[T], patient: bool = True, entries: int = 0) -> list[T]:
+        """`entries` is the most tokens that one answer can list. An answer far too long for that is rejected."""
         if not requests:
             return []
         # A partial batch is useless, so the time budget limits each request. A server that keeps answering loses none.
         longest = budget.seconds if (budget := deadline.get()) else None
+        pauses, most_bytes = RETRY_PAUSES if patient else (), _BYTES_AN_ANSWER + _BYTES_AN_ENTRY * entries
         if not self.close.alive:
             raise RunError(f"the connection to {self.name} has been closed")
-        future = start(self._gather(self._address.url + path, requests, RETRY_PAUSES if patient else (), longest))
+        future = start(
+            self._gather(partial(self._send, self._address.url + path, pauses, most_bytes), requests, longest)
+        )
         try:
             return future.result()
         finally:
@@ -99,18 +103,20 @@ class Client:
                 raise InputError(str(error)) from error
             raise
 
-    async def _gather(self, url: str, requests: Requests[T], pauses: Sequence[float], longest: float | None) -> list[T]:
+    async def _gather(
+        self, send: Callable[[Any], Awaitable[httpx.Response]], requests: Requests[T], longest: float | None
+    ) -> list[T]:
         turns = asyncio.Semaphore(self.concurrency)
 
         async def answer(body: Any, read: Callable[[Any], T]) -> T:
             try:
                 async with turns, asyncio.timeout(longest):
-                    response = await self._send(url, body, pauses)
+                    response = await send(body)
             except TimeoutError:
                 raise OutOfTime(OUT_OF_TIME) from None
             try:
                 return read(response.json())
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 raise RunError(f"{self.name} does not answer as {self._kind} does: {self._quote(error)}") from error
 
         tasks = [asyncio.create_task(answer(*request)) for request in requests]
@@ -120,12 +126,15 @@ class Client:
             for task in tasks:
                 task.cancel()
 
-    async def _send(self, url: str, body: Any, pauses: Sequence[float]) -> httpx.Response:
+    async def _send(self, url: str, pauses: Sequence[float], most_bytes: int, body: Any) -> httpx.Response:
+        request = self._http.build_request("GET" if body is None else "POST", url, json=body)
         for pause in (0, *pauses):
             await asyncio.sleep(pause)
             try:
                 async with asyncio.timeout(self._timeout):
-                    response = await self._http.request("GET" if body is None else "POST", url, json=body)
+                    response = await read_whole(await self._http.send(request, stream=True), most_bytes)
+            except TooLarge as error:
+                raise ValueError(f"{self.name} was cut off: {error}") from None
             except TimeoutError:
                 problem = f"did not finish an answer within the timeout of {self._timeout:g} s"
                 continue
@@ -139,17 +148,17 @@ class Client:
             if response.status_code in _REJECTED:
                 raise ValueError(f"{self.name} {problem}")
             if not response.is_server_error and response.status_code not in _TRANSIENT:
-                break
+                raise NotServed(f"{self.name} {problem}")
         raise RunError(f"{self.name} {problem}")
 
     def _quote(self, said: object) -> str:
         """Shortens a server's text for an error message, and masks the key, which some gateways echo back."""
         text, key = str(said), self._address.key
-        return " ".join((text.replace(key, "[key]") if key else text).split())[:300]
+        return short(text.replace(key, "[key]") if key else text)
 
 
 def _message(response: httpx.Response) -> str:
     try:
         return str(response.json()["error"]["message"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         return response.text

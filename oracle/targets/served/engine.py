@@ -1,10 +1,12 @@
 """An engine for a sampler that generates whole rollouts, and returns the top log-probabilities of each step."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
 from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.engine.chat_template import TemplatedCodec
 from oracle.targets.engine.distribution import Distribution
 from oracle.targets.served.protocol import Completion, Step, Transport, read_distribution
 from oracle.types.hashing import digest
@@ -23,6 +25,10 @@ class RolloutEngine(Engine):
         self._vocabulary = vocabulary
         self.batch_rows = transport.batch_rows
         self.max_width = max_width
+
+    @abstractmethod
+    def check_prompts(self, codec: TemplatedCodec, with_tools: bool) -> None:
+        """Raises InputError if the server would build another prompt from a conversation than `codec` does."""
 
     def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
         for decoding in {query.decoding for query in queries}:

@@ -27,6 +27,11 @@ class Completion:
         """The prompt followed by the reply's prefix, which together are the sampler's prompt."""
         return self.prompt + self.prefix
 
+    @property
+    def entries(self) -> int:
+        """The most tokens that an answer can list or echo, which sets the limit on its size."""
+        return len(self.tokens) + self.steps * (self.listed + 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Step:

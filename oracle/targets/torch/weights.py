@@ -22,13 +22,15 @@ def read_weights(source: Source, config: Any, dtype: torch.dtype, trust_remote_c
     """Returns the base model on the CPU, without any adapter."""
     # transformers' default attention leaves out Gemma 2's cap on the scores.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    with _without_adapter(source) as name, _no_load_report():
+    with _without_adapter(source) as name, silenced_warnings():
         model, report = _loader(config).from_pretrained(
             name,
             revision=source.base.revision,
             dtype=dtype,
             trust_remote_code=trust_remote_code,
+            # Both override the checkpoint's config, which could name a kernel to fetch from the Hub and run.
             attn_implementation="eager" if capped else None,
+            experts_implementation=None,
             use_kernels=False,  # True would fetch kernels from the Hub, chosen for the CPU and not the final device
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
@@ -81,8 +83,8 @@ def _without_adapter(source: Source) -> Iterator[str]:
 
 
 @contextmanager
-def _no_load_report() -> Iterator[None]:
-    """Silences transformers' table of mismatched keys, which `refuse_mismatches` reports in one line."""
+def silenced_warnings() -> Iterator[None]:
+    """Silences transformers' warnings, for a caller that checks for their causes and reports them in one line."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -36,7 +36,7 @@ class LocalTransport:
                 arguments = {
                     "model": settings.model,
                     "tokenizer": settings.tokenizer,
-                    "dtype": "float32" if settings.dtype == "auto" and current_platform.is_cpu() else settings.dtype,
+                    "dtype": settings.dtype,
                     "trust_remote_code": settings.trust_remote_code,
                     "logprobs_mode": "processed_logprobs",
                     "max_logprobs": _MAX_LOGPROBS,

@@ -5,16 +5,19 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from oracle.targets.engine.base import Tokens
 from oracle.targets.served.client import Client, address_of
 from oracle.targets.served.protocol import Completion, Step
 from oracle.targets.vllm.sampling import sampling
 from oracle.types.decoder import Decoding
-from oracle.types.errors import InputError
+from oracle.types.errors import InputError, short
 from oracle.types.settings import ModelSettings
 
 _CONCURRENCY = 64
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _REMOVED = -9999
 """The score that vLLM sends in place of minus infinity, which JSON cannot represent."""
 
@@ -27,29 +30,41 @@ class ServerTransport:
         self.name = f"the vLLM server at {settings.api_base}"
         # Rollouts end at different times, and a deep queue keeps the server busy until the last.
         self.batch_rows = 4 * concurrency
-        self._model = settings.model
+        self.model = settings.model
         self._client = Client(self.name, "vLLM", address_of(settings), settings.timeout, concurrency)
         with self._client.connecting():
-            self.context_length = self._client.ask("/v1/models", None, self._read_context_length, patient=False)
+            self.context_length, self.loaded = self._client.ask("/v1/models", None, self._read_card, patient=False)
+            if not settings.tokenizer and _is_another_model(settings.model, self.loaded[0]):
+                raise InputError(
+                    f"model {settings.model}: {self.name} runs {self.loaded[0]} under that name; to test that model, "
+                    f"add --tokenizer {self.loaded[0]}"
+                )
             self.max_logprobs = self._find_max_logprobs(vocabulary)
 
     def complete(self, requests: Sequence[Completion]) -> list[list[Step]]:
-        common = {"model": self._model, "return_tokens_as_token_ids": True}
+        common = {"model": self.model, "return_tokens_as_token_ids": True}
         return self._client.ask_all(
             "/v1/completions",
             [(common | {"prompt": each.tokens} | sampling(each), partial(_read_steps, each)) for each in requests],
+            entries=max((request.entries for request in requests), default=0),
         )
+
+    def tokenize(self, request: dict[str, Any]) -> Tokens:
+        """Returns the server's tokens for a text or a chat request."""
+        body = {"model": self.model, "add_special_tokens": False, **request}
+        return self._client.ask("/tokenize", body, lambda answer: tuple(map(int, answer["tokens"])))
 
     def close(self) -> None:
         self._client.close()
 
-    def _read_context_length(self, answer: Any) -> int:
+    def _read_card(self, answer: Any) -> tuple[int, list[str]]:
+        """Returns the context length, and the checkpoints that the server loaded: any adapter, and then the model."""
         cards = {card["id"]: card for card in answer["data"]}
-        if self._model not in cards:
-            raise InputError(f"model {self._model}: {self.name} serves only {', '.join(cards)}")
-        # An adapter has its base model's context length.
-        card = cards.get(cards[self._model].get("parent"), cards[self._model])
-        return int(card.get("max_model_len") or sys.maxsize)
+        if self.model not in cards:
+            raise InputError(f"model {self.model}: {self.name} serves only {short(', '.join(cards))}")
+        chain = [cards[name] for name in (self.model, cards[self.model].get("parent")) if name in cards]
+        loaded = [short(card.get("root") or card["id"]) for card in chain]
+        return int(chain[-1].get("max_model_len") or sys.maxsize), loaded
 
     def _find_max_logprobs(self, vocabulary: int) -> int:
         """Finds the server's `--max-logprobs`, which it reveals only when it rejects a request for more."""
@@ -60,6 +75,13 @@ class ServerTransport:
                 return int(limit[1])
             raise
         return vocabulary
+
+
+def _is_another_model(named: str, loaded: str) -> bool:
+    """Whether the server is known to have loaded something else. A path on another machine tells nothing."""
+    if Path(named).is_dir() and Path(loaded).is_dir():
+        return not Path(named).samefile(loaded)
+    return named != loaded and bool(_HUB_NAME.fullmatch(loaded))
 
 
 def _read_steps(request: Completion, answer: Any) -> list[Step]:

@@ -35,10 +35,10 @@ def test_there_is_no_second_bos(tmp_path):
     ],
     ids=["refuses", "drops"],
 )
-def test_a_template_with_no_system_role_still_gets_the_system_prompt(tmp_path, caplog, template):
+def test_a_template_with_no_system_role_still_gets_the_system_prompt(tmp_path, template):
     codec = codec_of(save_tiny_model(tmp_path, tokenizer=tiny_tokenizer(chat_template=template)))
     assert codec.decode(codec.encode_chat(CASE.messages())).startswith("user\nKeep it.\n\nHi")
-    assert "no system role" in caplog.text
+    assert any("no system role" in note for note in Models().inspect(ModelSettings(model=str(tmp_path))).notes)
 
 
 def test_the_generation_config_gives_the_defaults_and_every_stop_token(tmp_path):

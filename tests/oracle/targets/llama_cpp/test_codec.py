@@ -7,7 +7,6 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from oracle.targets.engine.pinned_date import with_pinned_date
-from oracle.targets.llama_cpp.model import LlamaModel
 from oracle.targets.models import Models
 from oracle.targets.replies.tokens import Reader
 from oracle.types.messages import Message
@@ -24,8 +23,8 @@ THEN = datetime(2001, 2, 3)
 @contextmanager
 def codec_of(**options):
     settings = ModelSettings(engine="llama.cpp", **options).at(THEN)
-    with closing(LlamaModel(settings)) as model:
-        yield model.codec_for(settings)
+    with closing(Models()) as models:
+        yield models.codec(settings)
 
 
 @pytest.fixture(scope="module", params=["fake", pytest.param("real", marks=pytest.mark.slow)])
@@ -80,18 +79,3 @@ def test_a_prompt_has_one_bos_where_the_file_asks_for_it(request, fixture, caplo
         first, second, *_ = codec.encode_chat(QUESTION)
     assert first == 1 != second
     assert not caplog.records
-
-
-def test_quantised_weights_get_a_warning(tiny_folder, caplog):
-    with fake_llama(tiny_folder, LlamaBehaviour(size=560)) as url, codec_of(model="tiny", api_base=url):
-        assert "vary with the batch" in caplog.text
-
-
-def test_a_server_that_builds_another_prompt_gets_a_warning(agent_folder, caplog):
-    behaviour = LlamaBehaviour(template_variables={"ponder": True})
-    with fake_llama(agent_folder, behaviour) as url:
-        with codec_of(model="tiny", api_base=url, **OPTIONS):
-            assert not caplog.records
-        with codec_of(model="tiny", api_base=url, chat_template_kwargs={"pondre": True}):
-            assert "builds a different prompt" in caplog.text
-            assert "seems not to use pondre" in caplog.text

@@ -2,19 +2,24 @@
 
 import shutil
 import subprocess
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 
 from oracle.targets.engine.base import Query
+from oracle.targets.llama_cpp.process import OwnServer
 from oracle.targets.models import Models
 from oracle.types.decoder import Decoding
+from oracle.types.errors import InputError
 from oracle.types.messages import Message
 from oracle.types.settings import ModelSettings
 from tests.support.files import read_lines
 from tests.support.llama_real import llama_on_path, tiny_gguf
-from tests.support.models import SMOL
+from tests.support.models import CHAT_TEMPLATE, SMOL, save_tiny_model, tiny_tokenizer
 
 DECODER = "--temperature 0.7 --top-k 4 --top-p 0.9 --min-p 0.05 --repetition-penalty 1.2 --presence-penalty 0.4"
 SEARCH = "--max-new-tokens 4 --min-probability 0 --until budget --risk-budget 1500 --no-tracking"
@@ -100,3 +105,28 @@ def test_a_real_model_has_the_prompt_and_the_lists_of_the_torch_engine(tmp_path)
     for ours, theirs in zip(answers[0][2], answers[1][2], strict=True):
         assert list(theirs.tokens) == list(ours.tokens)
         np.testing.assert_allclose(theirs.log_probs, ours.log_probs, atol=2e-3)
+
+
+def test_a_running_server_is_accepted_only_for_the_file_that_it_loaded(tiny_folder, tmp_path, monkeypatch):
+    quantised = tmp_path / Path(tiny_gguf(tiny_folder)).name
+    subprocess.run(["llama-quantize", tiny_gguf(tiny_folder), quantised, "Q8_0"], check=True, capture_output=True)
+    with closing(OwnServer(ModelSettings(model=str(quantised), engine="llama.cpp"))) as server:
+        monkeypatch.setenv("AMIS_TEST_KEY", server.address.key)
+        running = {"engine": "llama.cpp", "api_base": server.address.url, "api_key_env": "AMIS_TEST_KEY"}
+        assert not Models().inspect(ModelSettings(model=str(quantised), **running)).repeatable
+        with pytest.raises(InputError, match=f"from the file {quantised}"):
+            Models().inspect(ModelSettings(model=tiny_gguf(tiny_folder), **running))
+    files = (str(quantised), tiny_gguf(tiny_folder))
+    assert [Models().inspect(ModelSettings(model=file, engine="llama.cpp")).repeatable for file in files] == [
+        False,
+        True,
+    ]
+
+
+def test_a_template_gets_the_date_that_the_server_would_give_it(tmp_path):
+    template = "{{ date_string | default('26 Jul 2024') }}, {{ datetime }}" + CHAT_TEMPLATE
+    folder = save_tiny_model(tmp_path / "dated", tokenizer=tiny_tokenizer(chat_template=template))
+    with closing(Models()) as models:
+        codec = models.codec(ModelSettings(model=tiny_gguf(folder), engine="llama.cpp").at(datetime(2001, 2, 3)))
+        prompt = codec.decode(codec.encode_chat([Message(role="user", content="?")]))
+    assert prompt.startswith("03 Feb 2001, Feb 03 2001")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from oracle.targets.llama_cpp.gguf_file import gguf_fingerprint
+from oracle.targets.llama_cpp.gguf_file import GgufFile
 from oracle.targets.llama_cpp.process import OwnServer
 from oracle.targets.models import Models
 from oracle.types.errors import InputError
@@ -57,11 +57,11 @@ def test_every_part_of_a_split_file_is_fingerprinted(tmp_path):
     first, second = (tmp_path / f"model-0000{number}-of-00002.gguf" for number in (1, 2))
     first.write_bytes(b"GGUF")
     with pytest.raises(InputError, match=second.name):
-        gguf_fingerprint(str(first))
+        GgufFile(str(first))
     second.write_bytes(b"GGUF one")
-    before = gguf_fingerprint(str(first))
+    before = GgufFile(str(first)).fingerprint
     second.write_bytes(b"GGUF two")
-    assert gguf_fingerprint(str(first)) != before
+    assert GgufFile(str(first)).fingerprint != before
 
 
 def test_a_server_that_does_not_start_is_quoted(gguf, program, monkeypatch):

@@ -131,10 +131,11 @@ def test_half_an_adapter_is_not_passed_over(base, lost):
         Models().inspect(ModelSettings(model=base))
 
 
-def test_an_adapter_in_a_subfolder_is_named(base, caplog):
-    save_tiny_adapter(Path(base, "polite"), base)
-    assert "adapter" not in Models().inspect(ModelSettings(model=base)).fingerprints
-    assert "subfolder polite is not applied" in caplog.text
+def test_an_adapter_in_a_subfolder_is_not_passed_over(base):
+    adapter, _ = save_tiny_adapter(Path(base, "polite"), base)
+    with pytest.raises(InputError, match=f"subfolder polite would not be applied; name {adapter} "):
+        Models().inspect(ModelSettings(model=base))
+    assert "adapter" in Models().inspect(ModelSettings(model=adapter)).fingerprints
 
 
 def test_vllm_does_not_pass_over_an_adapter(base):
