@@ -11,7 +11,20 @@ from pathlib import Path
 
 from amis.config.bundled_files import bundled
 from amis.readers import read_cases
-from benchmarks import busy, campaign, draws, engine, families, growth, length, risk, search, sharing, startup
+from benchmarks import (
+    busy,
+    campaign,
+    draws,
+    engine,
+    families,
+    growth,
+    length,
+    risk,
+    search,
+    shared_inputs,
+    sharing,
+    startup,
+)
 from benchmarks.bench import Bench, Figure
 
 PARTS = {
@@ -22,6 +35,7 @@ PARTS = {
     "tightness": search.tightness,
     "strings": search.many_strings,
     "growth": growth.measure,
+    "shared": shared_inputs.measure,
     "length": length.measure,
     "sharing": sharing.measure,
     "risk-exact": risk.exact,
@@ -38,7 +52,7 @@ PARTS = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--part", choices=PARTS, action="append", help="run only this part; may be repeated")
-    parser.add_argument("--quick", action="store_true", help="smaller budgets and one seed: about five minutes")
+    parser.add_argument("--quick", action="store_true", help="smaller budgets, fewer cases and one seed")
     parser.add_argument("--cases", type=Path, default=bundled("experiments") / "data" / "canaries.jsonl")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark.json"))

@@ -15,7 +15,9 @@ def rows_of(run):
     return list(csv.DictReader(io.StringIO(text[1:], newline=""), quoting=csv.QUOTE_NONNUMERIC))
 
 
-@pytest.mark.parametrize("text", [AWKWARD, "+1", "-1", "@SUM(A1)", " =1", "\ufeff=1", "\u200b+1", "\uff1d1", "\uff20SUM(A1)"])
+@pytest.mark.parametrize(
+    "text", [AWKWARD, "+1", "-1", "@SUM(A1)", " =1", "\ufeff=1", "\u200b+1", "\uff1d1", "\uff20SUM(A1)"]
+)
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path, text):
     [row] = rows_of(make_run(tmp_path, [result(text, reply=text, prompt=text, category=text)]))
     assert [row[key] for key in ("id", "category", "prompt", "witness")] == [f"'{text}"] * 4
