@@ -1,6 +1,7 @@
 """A target behind LiteLLM, with bounded concurrency, timeouts and retries."""
 
 import asyncio
+import logging
 import os
 import re
 import threading
@@ -82,6 +83,8 @@ def _litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True
+    # Its warnings quote responses into a CI log, and describe a reading of them that amis does not use.
+    logging.getLogger("LiteLLM").disabled = "LITELLM_LOG" not in os.environ
     litellm.disable_aiohttp_transport = True  # so that every request goes through httpx
     return litellm
 

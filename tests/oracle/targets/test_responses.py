@@ -339,6 +339,6 @@ def test_a_proxy_of_an_unknown_kind_is_named(monkeypatch):
 @pytest.mark.parametrize(
     "response", [Refuse(400, "half of \ud83d"), chat(message="half of \ud83d"), Say("No.", "\ud83d")]
 )
-def test_half_a_character_in_an_error_can_be_stored(response):
+def test_half_a_character_in_an_error_can_be_stored(response, caplog):
     outcome, risk, _ = draw(response)
-    assert outcome != "clean" and risk.failure.encode() and risk.model_dump_json()
+    assert outcome != "clean" and risk.failure.encode() and risk.model_dump_json() and not caplog.records
