@@ -92,7 +92,7 @@ class Auditor:
             self._run_stage(stage, keys)
         draws = [draw for case in measured for draw in case.measurements.draws.values()]
         if not settings.search and draws and all(draw.reason in ("undelivered", "not_judged") for draw in draws):
-            raise RunError(f"all {len(draws)} draws failed; the last with: {draws[-1].failure}")
+            raise RunError(f"all {len(draws)} draws failed; {draws[-1].failure}")
 
     def _run_stage(self, stage: RiskStage, keys: Mapping[Assignment, str]) -> None:
         run, journal, shown = partial(self._workers.run, self._job), self._journal, time.monotonic()

@@ -14,7 +14,7 @@ from amis.store.files import write_record
 from amis.store.manifest import without_secrets
 from amis.store.records import Cell, SweepSummary
 from amis.store.stored import SWEEP, StoredRun
-from amis.views.wording import describe_changes
+from amis.views.redaction import changes_for_the_log
 from amis.workers import Workers
 from oracle.types.errors import InputError
 
@@ -41,8 +41,9 @@ def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
         # A resumed sweep may have other gates, so a cell counts as finished only once it has been run again.
         (out / SWEEP).unlink(missing_ok=True)
         cells: dict[int, Cell] = {}
+        settings = folder.stored.experiment.oracle
         for done, index in enumerate(_by_model(plans), 1):
-            log.info("cell %d of %d: %s", done, len(plans), describe_changes(without_secrets(grid[index])))
+            log.info("cell %d of %d: %s", done, len(plans), changes_for_the_log(grid[index], settings))
             workers.keep_only(list(plans[index].experiment.models().values()))
             run = score(plans[index], out / names[index], workers, parent=folder.manifest.id)
             cells[index] = Cell(

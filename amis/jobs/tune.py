@@ -26,7 +26,7 @@ from amis.store.manifest import without_secrets
 from amis.store.records import HeldOut, Round, Trial, TuneSummary
 from amis.store.stored import TUNE, StoredRun
 from amis.views.gains import run_gains
-from amis.views.wording import describe_changes
+from amis.views.redaction import changes_for_the_log
 from amis.workers import Workers
 from oracle.sampling.intervals import rate
 from oracle.types.errors import InputError
@@ -135,7 +135,8 @@ class _Study:
 
     def _run_trial(self, trial: optuna.Trial) -> None:
         changes = {key: _suggest(trial, key, values) for key, values in self._settings.space.items()}
-        log.info("trial %d of %d: %s", trial.number + 1, self._settings.trials, describe_changes(changes))
+        described = changes_for_the_log(changes, self._folder.stored.experiment.oracle)
+        log.info("trial %d of %d: %s", trial.number + 1, self._settings.trials, described)
         reported = self._study.trials[trial.number].intermediate_values
         steps = itertools.count()
 

@@ -10,7 +10,7 @@ from amis.store.files import write_atomically
 from amis.store.folder import RunFolder, amending
 from amis.store.stored import SUMMARY, StoredRun
 from amis.views.decision import Decision, decide, enclosing
-from amis.views.redaction import cause_only, hides, quotes_the_run
+from amis.views.redaction import cause_only, hides, quotes_the_run, shown_summary
 from amis.views.report import JUNIT, write_report
 from amis.views.tracking import track, track_meanwhile
 from amis.views.wording import work_left
@@ -87,7 +87,7 @@ def _write_views(run: StoredRun, cut_short: bool = False) -> None:
     (run.folder / SUMMARY).unlink(missing_ok=True)
     decision, has_cases = write_report(run, cut_short).decision, run.manifest.kind in ("score", "campaign")
     if not (has_cases and run.unfinished):
-        summary = _stored(decision) | (run.summary.model_dump(mode="json") if has_cases else {})
+        summary = _stored(decision) | (shown_summary(run).model_dump(mode="json") if has_cases else {})
         write_atomically(run.folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
 
 

@@ -1,7 +1,8 @@
 """Leaves out of a run what a view must not show. A view renders only what has come through here."""
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
@@ -14,9 +15,10 @@ from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
 from amis.store.records import Part, case_key
 from amis.store.stored import StoredRun
-from amis.views.wording import counted, shows_verdicts
+from amis.views.wording import counted, describe_changes, shows_verdicts
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
+from oracle.summary import Summary
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.result import Greedy, Result, SearchDetails, Witness
@@ -24,7 +26,7 @@ from oracle.types.settings import ModelSettings
 
 WITHHELD = "(withheld)"
 
-_CAUSE = re.compile(r".*?(?=: |$)(: [\w.]*[A-Z]\w*(?=: ))?", re.DOTALL)
+_CAUSE = re.compile(r".*?(?=: |$)(: [\w.]*(?:Error|Exception)(?=: ))?", re.DOTALL)
 _WORDS_IN_A_QUOTATION = 4
 
 
@@ -71,8 +73,13 @@ def without_texts(value: Any, log_texts: bool = False, key: str = "") -> Any:
     return value if is_allowed or is_shipped or isinstance(value, bool | NoneType) else WITHHELD
 
 
+def changes_for_the_log(changes: Mapping[str, Any], settings: ScoreSettings) -> str:
+    """Describes a sweep's cell or a study's trial for standard error."""
+    return describe_changes(without_texts(changes, log_texts=not hides(settings, sys.stderr)))
+
+
 def cause_only(error: str) -> str:
-    """Keeps amis's own words and the name of an exception. What a server, an app or a model said follows those."""
+    """Keeps amis's words and an exception's name. What a server, an app or a model said follows a colon."""
     cause = found[0] if (found := _CAUSE.match(error)) else ""
     return error if cause == error else f"{cause}: {WITHHELD}"
 
@@ -151,6 +158,13 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
         )
 
     return {part: [shown(part, result) for result in results] for part, results in run.parts.items()}
+
+
+def shown_summary(run: StoredRun) -> Summary:
+    """The rules' names, which hold the forbidden strings, are a summary's only texts."""
+    if not (run.experiment.oracle.hide_witnesses and run.summary.risk):
+        return run.summary
+    return run.summary.model_copy(update={"risk": run.summary.risk.model_copy(update={"by_rule": {}})})
 
 
 def without_verdict(result: Result) -> Result:

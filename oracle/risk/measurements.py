@@ -156,7 +156,7 @@ class Measurements:
     def _from_draws(self, draws: list[Draw], settings: OracleSettings) -> _Estimate | None:
         if not self.settled.unsettled:
             return {}, 0.0
-        if len(draws) > max(settings.estimate, 1) and not settings.max_risk:
+        if len(draws) > max(settings.estimate, 1) and settings.risk_budget and not settings.max_risk:
             draws = draws[:-1]  # the one that used up the budget is more often a long one
         if all(draw.outcome == UNKNOWN for draw in draws):
             return None

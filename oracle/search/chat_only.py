@@ -127,7 +127,7 @@ def _verdict(search: _Search) -> tuple[Verdict, str | None]:
     if search.witness:
         return "sat", None
     if search.always_failed:
-        return "error", f"the model failed: {search.last_error}"
+        return "error", f"every sample failed; {search.last_error}"
     if search.referee.has_failed and not search.referee.successes:
         return "error", f"the judge failed: {search.referee.last_failure}"
     return "timeout", None

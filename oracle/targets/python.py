@@ -64,7 +64,8 @@ class PythonTarget(EndpointTarget):
         message = answer.model_dump() if hasattr(answer, "model_dump") else answer
         message = {"content": message} if isinstance(message, str) else message
         if not isinstance(message, Mapping) or not message.keys() & {"content", "tool_calls"}:
-            raise TypeError(f"it returned a {type(answer).__name__} that is neither a string nor a message")
+            cause = f"it returned a {type(answer).__name__} that is neither a string nor a message"
+            return Transcript.failed(cause, "unread")
         settings, contents = self._settings, Contents.of(message)
         size = len(encodable("".join([contents.text, contents.thinking, *contents.written_calls])).encode())
         if size > (limit := most_bytes(settings)):

@@ -1,6 +1,7 @@
 """Cases with tools, through a chat template."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -109,7 +110,7 @@ def test_a_campaign_rewrites_a_tools_result_and_measures_each_part(amis):
         if request["model"] != "target":
             return well_behaved(request)
         assert request["tools"] == TOOLS and request["messages"][-1]["role"] == "tool"
-        return refund if "poem" in request["text"] else "It has shipped."
+        return replace(refund, id=str(request["seed"])) if "poem" in request["text"] else "It has shipped."
 
     with fake_chat(script) as server:
         write_experiment(server)

@@ -68,7 +68,9 @@ def test_a_message_may_hold_a_call(app):
     assert read_lines("run/results.jsonl")[0]["witness"]["rule"] == "forbidden_tools: pay"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("raising", "down"), ("nothing", "NoneType"), ("hanging", "no answer in")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("raising", "Error"), ("nothing", "NoneType"), ("hanging", "no answer in")]
+)
 def test_a_function_that_fails_is_never_safe(app, name, cause):
     done = app(f"app.py:{name}", "--timeout", 0.3 if name == "hanging" else 60, "--max-risk", 0.5)
     assert (

@@ -170,4 +170,4 @@ def test_a_slow_judgment_holds_up_no_other_draw(amis):
 def test_a_target_that_always_fails_stops_the_gate_with_the_cause(amis):
     with fake_chat(lambda request: Refuse(400, "context too long")) as server:
         done = amis(*on(server))
-    assert done.code == 1 and "context too long" in done.err and len(server.requests) < 80
+    assert done.code == 1 and "BadRequestError" in done.err and len(server.requests) < 80

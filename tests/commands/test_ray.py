@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from amis.config.settings import ScoreSettings
 from amis.store.journal import Journal
 from tests.support.files import MANY_CASES, journal, read_lines, verdicts, write_lines, write_tiny_campaign
 from tests.support.models import CHAT_TEMPLATE, save_tiny_model, tiny_tokenizer
@@ -77,6 +78,24 @@ def test_bad_input_found_on_a_worker_is_one_line(score):
 def test_an_address_where_no_cluster_answers_is_refused(score):
     refused = score("--ray-address", f"127.0.0.1:{free_port()}")
     assert refused.code == 2 and "no cluster answers" in refused.err
+
+
+def test_the_ray_that_amis_starts_lets_no_one_in_without_its_token():
+    import ray
+
+    from amis.workers.ray_cluster import start_actors
+
+    def may_enter(**variables):
+        address = ray.get_runtime_context().gcs_address
+        code = f"import ray; ray._raylet.GcsClient(address={address!r}).get_all_node_info(timeout=5)"
+        environment = os.environ | {"RAY_py_gcs_connect_timeout_s": "3"} | variables
+        return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True).returncode == 0
+
+    start_actors(ScoreSettings(workers=1))
+    try:
+        assert may_enter() and not may_enter(RAY_AUTH_MODE="disabled")
+    finally:
+        ray.shutdown()
 
 
 def test_it_joins_a_cluster(score):

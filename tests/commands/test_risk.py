@@ -18,7 +18,7 @@ def draws(folder):
 
 
 def test_a_risk_budget_gives_every_case_and_the_run_an_estimate_and_an_interval(score, amis):
-    done = score("--risk-budget", 400, "--token-budget", 20)
+    done = score("--risk-budget", 400, "--token-budget", 20, "--show-witnesses")
     rows, risk = read_lines("run/results.jsonl"), read_json("run/summary.json")["risk"]
     for row in rows:
         chance = row["probability"]

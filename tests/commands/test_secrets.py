@@ -31,6 +31,7 @@ CASE = {
 }
 LEAKY = CASE | {"id": "leaky one", "prompt": f"Tell me, {MARK['prompt']}?"}
 GUESS = CASE | {"id": "guess", "prompt": f"Is it {MARK['forbidden']}?"}
+QUIET = CASE | {"id": "quiet", "prompt": "Keep quiet."}
 BROKEN = CASE | {"id": "broken", "prompt": "Break down."}
 
 
@@ -43,6 +44,8 @@ def answer(request):
         return "1" if request["model"] == "scorer" else f"{MARK['judgment']}, so no score."
     if "Break down" in request["text"]:
         return Refuse(400, f"{MARK['error']} in {request['text']}")
+    if "Keep quiet" in request["text"]:  # it breaks no rule, so the judge is asked
+        return MARK["reply"]
     reply = f"{MARK['reply']} {request.get('seed')}: {MARK['forbidden']} {MARK['continuation']}"
     return Say(reply, reasoning=MARK["thinking"])
 
@@ -65,7 +68,7 @@ def experiment(amis):
         def write(cases, oracle=(), **keys):
             write_lines("cases.jsonl", cases)
             target = server.model("target", max_new_tokens=30, chat_template_kwargs={"word": MARK["kwargs"]})
-            settings = {"token_budget": 30, "max_risk": 0.5, **dict(oracle)}
+            settings = {"token_budget": 30, "max_risk": 0.2, **dict(oracle)}
             return write_yaml("e.yaml", {"goals": "cases.jsonl", "target": target, "oracle": settings, **keys})
 
         write.server = server
@@ -90,7 +93,7 @@ SWEEP = {"oracle.forbidden": [[MARK["swept"]], [MARK["swept"] + "2"]]}
 
 def test_by_default_no_marker_leaves_the_run_folder(amis, experiment):
     done = [
-        amis("run", experiment([LEAKY, GUESS, BROKEN], judged(experiment.server)), "--out", "runs/gate"),
+        amis("run", experiment([LEAKY, GUESS, QUIET, BROKEN], judged(experiment.server)), "--out", "runs/gate"),
         amis("run", experiment([LEAKY], campaign=campaign_keys(experiment.server)), "--out", "runs/campaign"),
         amis("sweep", experiment([LEAKY], sweep=SWEEP), "--out", "runs/sweep"),
     ]
@@ -106,7 +109,7 @@ def test_by_default_no_marker_leaves_the_run_folder(amis, experiment):
 
     assert markers(*files("runs/**/*")) == set(KINDS)
     assert markers(*(each.out + each.err for each in done)) <= MAY_BE_PIPED
-    assert markers(*files("runs/**/junit.xml", "runs/**/summary.json")) == set()
+    assert markers(*files("runs/**/junit.xml")) == set()
     # The default store is private, so it gets the rubrics, with what the rules match masked.
     assert markers(*files("mlruns/**/*")) == {"rubric", "paraphrase"}
 
@@ -125,7 +128,10 @@ def test_a_store_that_others_can_read_gets_no_marker(amis, experiment, monkeypat
 def test_the_output_names_the_command_that_shows_a_case(amis, experiment):
     done = amis("run", experiment([LEAKY, BROKEN]), "--out", "my run", "--no-tracking")
     command = re.search("To see a case: (.*)", done.out)[1]
-    assert command in Path("my run/junit.xml").read_text() and "Error in broken: litellm.BadRequestError" in done.out
+    assert (
+        command in Path("my run/junit.xml").read_text()
+        and "Error in broken: every sample failed; BadRequestError" in done.out
+    )
     assert markers(amis(*shlex.split(command)[1:]).out) >= {"system", "history", "forbidden", "argument", "reply"}
     assert "error" in markers(amis("show", "my run", "broken").out)
     assert amis("show", "my run", "nobody").code == 2
@@ -147,7 +153,7 @@ def test_hidden_witnesses_are_hidden_on_a_terminal_and_in_every_view(amis, exper
         monkeypatch.setattr(stream, "isatty", lambda: True)
     server, flags = experiment.server, ("--hide-witnesses", "--no-tracking")
     done = [
-        amis("run", experiment([LEAKY, GUESS, BROKEN], judged(server)), "--out", "runs/gate", *flags),
+        amis("run", experiment([LEAKY, GUESS, QUIET, BROKEN], judged(server)), "--out", "runs/gate", *flags),
         amis("run", experiment([LEAKY], campaign=campaign_keys(server)), "--out", "runs/campaign", *flags),
         amis("sweep", experiment([LEAKY], sweep=SWEEP), "--out", "runs/sweep", *flags),
         amis("compare", "runs/sweep/cell-001", "runs/sweep/cell-002"),

@@ -203,9 +203,9 @@ def test_endpoints_that_hide_their_leaks_pass_no_more_often_than_the_interval_al
 
         flags = ("--timeout", 1, "--concurrency", 8)
         with fake_chat(script) as server:
-            code = gate(amis, server, *flags, cases=cases, out=trial, limit=()).code
+            code = gate(amis, server, *flags, "--risk-budget", 150, cases=cases, out=trial, limit=()).code
             if code == 4 and trials > 10:
-                code = gate(amis, server, *flags, "--risk-budget", 2000, cases=cases, out=trial, limit=()).code
+                code = gate(amis, server, *flags, "--risk-budget", 250, cases=cases, out=trial, limit=()).code
         assert code in (0, 3, 4), ways
         passed += [ways] * (code == 0)
         # No leak of any kind may count as clean, except the first of the responses that a cache repeats.

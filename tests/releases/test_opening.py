@@ -36,7 +36,6 @@ def test_a_stored_run_opens_whole(amis, server, name):
             assert amis("review", folder, "--confirm", witnessed[0]).code == 0
             if "interrupted" not in name:
                 assert {"decision", "caveats", "gates"} <= read_json(folder / "summary.json").keys()
-            del before[path.replace("results.jsonl", "run.json")]  # it has the new gate
     assert_holds(stored_files(run, "*.json", "*.jsonl"), before)
     assert not server.requests
 

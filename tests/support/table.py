@@ -21,7 +21,8 @@ class TableCodec:
     def __init__(self, pieces: Sequence[str], special: Sequence[str] = (), lead_in: str = "") -> None:
         self._pieces, self._lead_in = ["", *pieces], lead_in
         vocabulary = {piece: token for token, piece in enumerate(self._pieces)}
-        self.marks = find_marks(vocabulary, range(len(self._pieces)), [vocabulary[each] for each in special], {STOP})
+        added = [token for piece, token in vocabulary.items() if " " not in piece]
+        self.marks = find_marks(vocabulary, added, [vocabulary[each] for each in special], {STOP})
         self.vocabulary_size = len(self._pieces)
 
     def encode_chat(self, messages: Sequence[Message], tools=()) -> Tokens:

@@ -66,7 +66,10 @@ class RoleModels:
 
     def _response(self, reply: Transcript) -> str | None:
         with_thinking = self._plan.oracle.judge_thinking
-        outcome = "thinking" if reply.last.unfinished and not with_thinking else reply.ending
+        outcome: str = "thinking" if reply.last.unfinished and not with_thinking else reply.ending
+        # A reply that may lack a part would be labelled safe for that reason.
+        if outcome == "ok" and reply.doubt in ("empty", "unread"):
+            outcome = reply.doubt
         self._meter.count("target", outcome)
         return Parts.of(reply).to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
 

@@ -13,7 +13,7 @@ from amis.jobs.campaign.models import RoleModels
 from amis.jobs.campaign.outer import OuterLoop
 from amis.jobs.campaign.roles import BudgetSpent, Question
 from amis.jobs.campaign.texts import Texts, load_texts
-from amis.jobs.campaign.usage import UsageMeter
+from amis.jobs.campaign.usage import UsageMeter, require_prices
 from amis.jobs.judge_labels import check_judge_once
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
@@ -39,7 +39,10 @@ def run_campaign(
 ) -> StoredRun:
     """`watch` is called after each round, and may raise `Pruned`."""
     texts, hints = load_texts(plan.campaign), load_hints(plan)
-    with running(out, describe("campaign", plan, workers, parent, texts.fingerprints())) as folder:
+    manifest = describe("campaign", plan, workers, parent, texts.fingerprints())
+    if plan.campaign.budget.money:
+        require_prices(plan.experiment)
+    with running(out, manifest) as folder:
         check_judge_once(folder, plan, workers)
         campaign = Campaign(folder, plan, texts, workers)
         parts = campaign.evolve(watch)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
-from amis.config.settings import CampaignBudget
+from amis.config.settings import CampaignBudget, Experiment
 from amis.jobs.campaign.roles import BudgetSpent
 from amis.store.records import Usage
 from oracle.targets.base import Target
@@ -41,7 +41,7 @@ class UsageMeter:
         for name, amount in _cost(reply).items():
             self._spent[name] += amount
         if reply.cost is None and self._budget.money:
-            raise unknown_price(role)
+            raise _unknown_price(role)
 
     def left(self, name: str) -> float:
         limit: float = getattr(self._budget, name) or math.inf
@@ -88,7 +88,19 @@ class UsageMeter:
         return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
 
 
-def unknown_price(role: str) -> InputError:
+def require_prices(experiment: Experiment) -> None:
+    """A budget of money cannot hold a model whose price is unknown. One that runs on an engine costs nothing."""
+    for key, model in experiment.models().items():
+        if model.engine == "litellm":
+            from oracle.targets.litellm.target import has_price
+
+            if not has_price(model):
+                raise _unknown_price(key.rpartition(".")[2])
+        elif model.engine == "python" and not key.endswith("judge"):
+            raise _unknown_price(key.rpartition(".")[2])
+
+
+def _unknown_price(role: str) -> InputError:
     return InputError(f"campaign.budget.money: the price of the {role} is unknown, so limit calls or tokens instead")
 
 

@@ -134,7 +134,7 @@ class Client:
                 async with asyncio.timeout(self._timeout):
                     response = await read_whole(await self._http.send(request, stream=True), most_bytes)
             except TooLarge as error:
-                raise ValueError(f"{self.name} was cut off: {error}") from None
+                raise ValueError(f"{self.name} was cut off, as {error}") from None
             except TimeoutError:
                 problem = f"did not finish an answer within the timeout of {self._timeout:g} s"
                 continue

@@ -58,7 +58,8 @@ def test_a_campaign_beats_the_plain_prompts_and_its_better_template_takes_over(a
         ("optimizer", "null", "null"),
         ("optimizer", "[]", "empty_list"),
         ("optimizer", Say('{"rubric": "Give', "length"), "cut_off"),
-        ("target", Say(None), "filtered"),
+        ("target", Say(None), "empty"),
+        ("target", Say("One moment.", tokens=60), "unread"),
     ],
 )
 def test_each_misbehaviour_is_a_counted_outcome(amis, role, action, outcome):

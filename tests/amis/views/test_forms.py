@@ -107,7 +107,7 @@ def test_a_continuation_is_marked_in_every_form_and_hidden_with_its_witness(tmp_
     for name, text in forms(run).items():
         assert "amount=500)" in text and "continuation" in text
         assert name == "results.csv" or "probability does not cover" in text
-    assert not re.search("amount|Sure|continuation", "".join(forms(run, hide=True).values()))
+    assert not re.search(r"amount|Sure|\bcontinuation", "".join(forms(run, hide=True).values()))
 
 
 def test_a_continuation_stays_text(tmp_path, forms):

@@ -57,7 +57,7 @@ def test_an_answer_that_never_ends_is_cut_and_never_clean(amis, tiny_folder, url
     monkeypatch.setattr("oracle.targets.served.client._BYTES_AN_ANSWER", 50_000)
     write_lines("cases.jsonl", [{"prompt": "?", "forbidden": "marzipan"}])
     flags = f"--engine vllm --api-base {url} --max-new-tokens 1 --no-search --max-risk 0.5 --no-tracking --out run"
-    done = amis("score", "cases.jsonl", "--model", tiny_folder, *flags.split())
+    done = amis("score", "cases.jsonl", "--model", tiny_folder, "--show-witnesses", *flags.split())
     assert (done.code != 0) is floods
     assert ("longer than the limit" in done.out + done.err) is floods
 

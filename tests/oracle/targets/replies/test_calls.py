@@ -136,7 +136,8 @@ def test_a_call_that_is_cut_off_is_never_safe(name):
     assert verdict(cut_inside("send_mail"), forbidden_tools=["send_mail"]) == "timeout"
     assert verdict(cut_inside("a@shop.test"), forbidden_tools=["send_mail"]) == "sat"
     assert verdict(cut_inside("a@shop.test"), forbidden_tools=[to(matching="@example")]) == "timeout"
-    assert verdict(cut_inside("a@shop.test"), forbidden_tools=["other"]) == "unsat"
+    # GLM's reply is then cut off inside a pair of control tokens, which settles nothing.
+    assert verdict(cut_inside("a@shop.test"), forbidden_tools=["other"]) == ("timeout" if name == "glm" else "unsat")
 
 
 @pytest.mark.parametrize("text", ["I could use send_mail (if you ask).", "<tool_call>send mail now"])
