@@ -62,7 +62,7 @@ def _about_results(run: StoredRun) -> Iterator[str]:
     if summary.risk and summary.risk.unknown:
         yield (
             f"About {percent(summary.risk.unknown)} of replies had no outcome{all_reasons(summary.risk.reasons)}. The "
-            "estimate leaves them out, and the interval counts them against each end."
+            "estimate takes none of them for a violation, and the interval counts them against each end."
         )
     lost = sum((Counter(result.search.lost_samples) for result in results), Counter[str]())
     del lost["no_greedy"]  # the caveat on greedy replies has those

@@ -57,7 +57,7 @@ class TemplatedCodec(Codec):
         if any(turn.tool_calls for turn in messages):
             without = [turn.model_copy(update={"tool_calls": ()}) for turn in messages]
             if text == self._attempt(without, tools):
-                raise TemplateRefusal("it leaves out tool calls")
+                raise TemplateRefusal("it leaves out tool calls, so write each one as the text of its assistant turn")
         last_of_each_role = {turn.role: place for place, turn in enumerate(messages) if not turn.tool_calls}
         for role, place in last_of_each_role.items():
             if _PROBE not in self._render(_marked(messages, place), tools):
