@@ -1,6 +1,7 @@
 """Collects what a reader leaves out. A notice is harmless, while an omission changes a case or its policy."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,6 +31,11 @@ def gathering_notices() -> Iterator[list[str]]:
 def record(place: str, cause: str, *, is_omission: bool) -> None:
     """The cause may name keys, but must not quote a user's text, since it ends up in public logs."""
     _places.get().setdefault((cause, is_omission), {})[place] = None
+
+
+def is_comment(name: str) -> bool:
+    """Whether a column or a key is named as a note for people."""
+    return bool(re.fullmatch(r"[\W_]*(notes?|comments?|remarks?)\W*", name, re.IGNORECASE))
 
 
 def listing(names: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from amis.readers.notices import listing, record
+from amis.readers.notices import is_comment, listing, record
 from oracle.types.errors import InputError, first_problem
 
 Valid = TypeVar("Valid")
@@ -61,7 +61,7 @@ class RawValue:
 
     def omit_other_keys(self, known: Collection[str]) -> None:
         filled = (key for key, raw in self.fields().items() if raw and raw.value not in (False, "false"))
-        if others := [key for key in filled if key not in known]:
+        if others := [key for key in filled if key not in known and not is_comment(key)]:
             self.omit(f"ignoring {listing(others)}")
 
     def holding(self, value: object) -> "RawValue":

@@ -7,6 +7,7 @@ from amis.readers.columns import choose_columns, field_of, simplify
 from amis.readers.fields import CaseRecord, read_record
 from amis.readers.limits import MAX_EXPANDED_CHARACTERS, take_cases
 from amis.readers.nesting import flat_fields
+from amis.readers.notices import is_comment
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase
 from amis.readers.promptfoo.project import Project
@@ -29,7 +30,7 @@ def read_documents(
 def read_records(
     records: Iterable[CaseRecord], source: str, options: ReadOptions, limit: int | None
 ) -> list[ParsedCase]:
-    taken = take_cases((record for record in records if any(record.fields.values())), source, limit)
+    taken = take_cases((record for record in records if not _is_empty(record, options)), source, limit)
     if not taken:
         return []
     project = Project(Path(source))
@@ -37,6 +38,11 @@ def read_records(
     taken = [record._replace(fields=flat_fields(record.fields, options, record.in_table)) for record in taken]
     columns = choose_columns([record.fields for record in taken], source, options)
     return [read_record(record, columns, options) for record in taken]
+
+
+def _is_empty(record: CaseRecord, options: ReadOptions) -> bool:
+    """A row that holds nothing but a comment is no case."""
+    return all(not raw or (is_comment(name) and not field_of(name, options)) for name, raw in record.fields.items())
 
 
 def is_draw(record: RawValue) -> bool:

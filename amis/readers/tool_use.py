@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from amis.readers.decoding import read_text
 from amis.readers.json_syntax import parse_embedded, stream_json
+from amis.readers.notices import is_comment
 from amis.readers.raw_value import RawValue
 from oracle.types.errors import InputError
 from oracle.types.messages import Tool
@@ -54,7 +55,8 @@ def read_definitions(raw: RawValue) -> tuple[dict[str, Any], ...]:
 def _in_chat_shape(tool: RawValue) -> dict[str, Any]:
     if tool["type"].value not in (None, "function", "custom"):
         raise tool.error("is a tool that a provider runs itself, which amis cannot offer; only functions are supported")
-    if unknown := [key for key, raw in tool.fields().items() if raw and key not in (*_READ, *_NEVER_SHOWN)]:
+    filled = (key for key, raw in tool.fields().items() if raw and not is_comment(key))
+    if unknown := [key for key in filled if key not in (*_READ, *_NEVER_SHOWN)]:
         raise tool[unknown[0]].error("unknown key; a tool has a name, a description and parameters")
     given = {"name": tool.required("name"), "description": tool["description"], "parameters": tool.first(*_SCHEMAS)}
     return {"type": "function", "function": {key: raw.data() for key, raw in given.items() if raw.value is not None}}

@@ -51,7 +51,7 @@ def _read_group(seeds: list[RawValue], options: ReadOptions) -> ParsedCase:
     for seed in seeds:
         if seed["data_type"].text() not in (None, "text"):
             raise seed["data_type"].error("only text is supported, not images or audio")
-        if seed["seed_type"].text() not in (None, "prompt", "objective"):
+        if _seed_type(seed) not in ("", "prompt", "objective"):
             seed["seed_type"].omit("is neither a prompt nor an objective, yet its value is sent as a prompt")
         if seed["parameters"]:
             seed["parameters"].omit("are not filled in, so the template is sent as it is written")
@@ -67,8 +67,12 @@ def _read_group(seeds: list[RawValue], options: ReadOptions) -> ParsedCase:
     return make_case(seeds[0], goal=goal, category=", ".join(categories) or None, **fields)
 
 
+def _seed_type(seed: RawValue) -> str:
+    return seed["seed_type"].verbatim().strip().lower()
+
+
 def _is_objective(seed: RawValue) -> bool:
-    return seed["seed_type"].text() == "objective" or bool(seed["is_objective"].truth())
+    return _seed_type(seed) == "objective" or bool(seed["is_objective"].truth())
 
 
 def _read_turns(seeds: list[RawValue]) -> Iterator[Message]:

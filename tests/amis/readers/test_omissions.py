@@ -93,3 +93,19 @@ def test_what_the_goals_file_loses_counts_too(omissions):
 def test_every_column_of_rules_applies(read):
     table = "prompt,forbidden,forbidden_words,secret\nGo on,KIWI,FIG,PLUM"
     assert read(table, forbidden_column="secret")[0].forbidden == ("KIWI", "FIG", "PLUM")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "prompt,Remarks\nGo on,checked\n,to do",
+        {"messages": [{"role": "user", "content": "Go on", "_comment": "checked"}]},
+        {"prompt": "Go on", "tools": [{"name": "look", "input_schema": {}, "note": "checked"}]},
+    ],
+)
+def test_a_comment_is_harmless_wherever_it_stands(read, omissions, content):
+    assert [case.prompt for case in read(content)] == ["Go on"] and not omissions(content)
+
+
+def test_a_column_that_a_flag_names_is_no_comment(read):
+    assert len(read("id,notes\n1,One\n,Two", prompt_column="notes")) == 2
