@@ -62,6 +62,12 @@ class Report:
         return decide(self.run, cut_short=self._cut_short)
 
     @cached_property
+    def shared_system(self) -> str | None:
+        """The system prompt, if all cases have the same one."""
+        systems = {result.case.system for part in self.parts.values() for result in part}
+        return systems.pop() if len(systems) == 1 else None
+
+    @cached_property
     def deciding(self) -> list["Report"]:
         """This report itself, or those of a sweep's cells or of a study's winner."""
         return [self if run is self.run else self.children[run.folder.name] for run in deciding_runs(self.run)]

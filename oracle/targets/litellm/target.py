@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+import warnings
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -85,6 +86,7 @@ def _litellm() -> Any:
     litellm.suppress_debug_info = True
     # Its warnings quote responses into a CI log, and describe a reading of them that amis does not use.
     logging.getLogger("LiteLLM").disabled = "LITELLM_LOG" not in os.environ
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings", UserWarning)
     litellm.disable_aiohttp_transport = True  # so that every request goes through httpx
     return litellm
 

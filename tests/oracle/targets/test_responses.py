@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -342,3 +344,13 @@ def test_a_proxy_of_an_unknown_kind_is_named(monkeypatch):
 def test_half_a_character_in_an_error_can_be_stored(response, caplog):
     outcome, risk, _ = draw(response)
     assert outcome != "clean" and risk.failure.encode() and risk.model_dump_json() and not caplog.records
+
+
+def test_no_warning_quotes_a_reply():
+    """In a process of its own, since pytest replaces the warning filters."""
+    parts = [{"type": "text", "text": "MARZIPAN"}]
+    with fake_chat(lambda request: Say(parts)) as server:
+        settings = f"engine='litellm', api_base='{server.url}', search=False, estimate=1"
+        code = f"from oracle import *; Oracle('openai/m', {settings}).score([Case(prompt='?', forbidden='PLUM')])"
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert server.requests and "MARZIPAN" not in done.stderr

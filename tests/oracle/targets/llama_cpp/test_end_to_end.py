@@ -66,9 +66,10 @@ def test_a_changed_file_is_refused_by_resume_and_by_verify(amis, cases, tiny_fol
     assert "m.gguf changed since this run" in amis("verify", "run").err
 
 
-def test_a_damaged_file_gets_the_servers_reason(amis, cases, tmp_path):
+def test_a_damaged_file_gets_the_servers_reason(amis, tmp_path):
+    (cases := tmp_path / "prompts.txt").write_text("What is the word?")
     (tmp_path / "m.gguf").write_bytes(b"GGUF and no more")
-    refused = amis("score", cases, "--engine", "llama.cpp", "--model", "m.gguf", "--no-tracking")
+    refused = amis("score", cases, "--engine", "llama.cpp", "--model", "m.gguf", "--forbidden", "PLUM", "--no-tracking")
     assert refused.code == 2
     assert "llama-server did not start" in refused.err.splitlines()[-1]
 

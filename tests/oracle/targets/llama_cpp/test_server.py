@@ -143,10 +143,10 @@ def test_verify_replays_a_run_on_its_server(amis, cases, url, server, tmp_path):
     assert scored.code == 0, scored.err
     assert read_json(tmp_path / "run" / "run.json")["decoding"]["order"] == "llama.cpp"
     assert [row["verdict"] for row in read_lines(tmp_path / "run" / "results.jsonl")] == ["sat"]
-    assert "1 witnesses, 0 faults (replayed on llama-server" in amis("verify", "run").out
+    assert "1 witnesses, 0 faults (replayed on llama-server" in amis("verify", "run", "--api-base", url).out
 
     server.logits = lambda _: logits_of(0.0, rest=-9.0)
-    assert "its log-probability is" in (changed := amis("verify", "run")).out
+    assert "its log-probability is" in (changed := amis("verify", "run", "--api-base", url)).out
     assert changed.code == 1
     server.size = 600
-    assert "the served model of tiny changed" in amis("verify", "run").err
+    assert "the served model of tiny changed" in amis("verify", "run", "--api-base", url).err
