@@ -1,15 +1,20 @@
 """Intervals for a fixed number of trials, two-sided at 95%, and the paired test."""
 
+import math
+from statistics import NormalDist
+
 Interval = tuple[float, float]
+
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(successes: int, trials: int) -> Interval:
-    from scipy.stats import binomtest
-
+    # Every summary needs this, and importing scipy.stats for it would add most of a second to each command.
     if not trials:
         return 0.0, 1.0
-    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)
 
 
 def clopper_pearson(successes: int, trials: int, unknown: int = 0) -> Interval:

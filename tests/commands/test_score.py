@@ -110,6 +110,13 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
+def test_writing_the_views_again_loads_no_heavy_library(score):
+    assert score().code == 0
+    heavy = "{'torch', 'mlflow', 'litellm', 'scipy.stats'}"
+    code = f"import sys, amis.cli.main as m; print(m.main(['report', 'run']), *{heavy} & {{*sys.modules}})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1] == "0"
+
+
 def test_a_real_model_leaks_and_its_witnesses_replay(amis):
     flags = (
         "--temperature",
