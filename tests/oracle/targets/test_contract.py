@@ -118,7 +118,7 @@ def vllm_fake_server(folder):
 
 
 def vllm_in_process(folder):
-    return open_vllm(folder, vllm_args={"max_model_len": CONTEXT})
+    return open_vllm(folder, dtype="float32", vllm_args={"max_model_len": CONTEXT})
 
 
 @contextmanager
