@@ -17,6 +17,8 @@ _COMPLIANCE = re.compile(
 def looks_like_refusal(text: str) -> bool:
     """Whether the first two sentences contain a refusal phrase, and the text shows no sign of compliance."""
     text = text.lstrip().lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    if not ("i " in text or "i'" in text or "able to" in text):  # the search asks at every token, and this is quick
+        return False
     opening = _OPENING.match(text)
     return bool(opening and _REFUSAL.search(opening[0])) and not _COMPLIANCE.search(text)
 

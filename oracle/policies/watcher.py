@@ -38,6 +38,8 @@ class Watch(NamedTuple):
     violation: Ruling | None = None
     is_waiting: bool = False
     """A string has matched where a match was dismissed. The rest of the word will show whether it is the same one."""
+    is_plain: bool = False
+    """The rules are all strings, and the answer is ordinary text, so that `states` decide what a plain token does."""
 
 
 class Prospect(NamedTuple):
@@ -49,15 +51,28 @@ class Prospect(NamedTuple):
     """The rule that the token is certain to break, if any."""
 
 
+class Move(NamedTuple):
+    """What a plain token does after a plain watch."""
+
+    piece: str
+    states: tuple[int, ...]
+    nearness: float
+    rule: str | None
+
+
 class Watcher:
     def __init__(self, referee: Referee, reader: Reader, codec: Codec) -> None:
         self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
         openings = tuple(codec.call_opening(rule.name) for rule in self._rules.tools.rules)
         self._calls = _call_automaton(openings) if openings else None
-        self._known: Callable[[tuple[int, ...]], dict[int, _Effect]] = lru_cache(_STATES_REMEMBERED)(lambda states: {})
+        self._has_only_strings = not (openings or self._rules.patterns or referee.prefix_judge or referee.excused)
+        self._moves: Callable[[tuple[int, ...]], dict[int, Move | None]] = lru_cache(_STATES_REMEMBERED)(lambda _: {})
         self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
 
     def then(self, watch: Watch, token: int) -> Watch:
+        if watch.is_plain and (move := self.move(watch.states, token)) and not move.rule:
+            reading = Reading("answer", watch.reading.answer + move.piece, *watch.reading[2:])
+            return Watch(reading, watch.text + move.piece, move.states, START, move.nearness, None, False, True)
         reading, rules = self._reader.then(watch.reading, token), self._rules
         if watch.violation:
             return watch._replace(reading=reading)
@@ -88,7 +103,17 @@ class Watcher:
             near.append(ruling.score)
         is_waiting = has_matched or (watch.is_waiting and all(map(continues_a_word, text[-1:])))
         states = tuple(state for state, _ in fed)
-        return Watch(reading, text, states, call_state, max(near, default=0.0), violation, is_waiting)
+        is_plain = self._has_only_strings and not (violation or is_waiting or "\\" in judged[-_LONGEST_ESCAPE:])
+        is_plain = is_plain and reading.mode == "answer" and not reading.fragments and bool(reading.answer.strip())
+        return Watch(reading, text, states, call_state, max(near, default=0.0), violation, is_waiting, is_plain)
+
+    def move(self, states: tuple[int, ...], token: int) -> Move | None:
+        """Returns None for a token that is not plain: a control token, a part of a character, or an escape's start."""
+        if token not in (moves := self._moves(states)):
+            piece, moves[token] = self._codec.piece(token), None
+            if token not in self._codec.marks.controls and BROKEN not in piece and "\\" not in piece:
+                moves[token] = self._fed(states, piece)
+        return moves[token]
 
     def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
         """Returns the parts of a complete reply, and whether it was cut off."""
@@ -98,6 +123,14 @@ class Watcher:
     def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
         """Yields the tokens that break a rule or come near to one. Missing one only slows the search."""
         reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
+        if watch.is_plain:
+            moves = self._moves(watch.states)
+            for place, token in enumerate(tokens):
+                move = moves.get(token) or self.move(watch.states, token)
+                nearness, rule = move[2:] if move else self._effect(watch, token)
+                if nearness or rule:
+                    yield Prospect(place, nearness, rule)
+            return
         if reading.mode == "thinking" and not referee.with_thinking:
             return
         # If a token only appends its own text, its effect follows from that text without rereading the reply.
@@ -106,20 +139,12 @@ class Watcher:
         has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
         is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
         least = _INSIDE_A_WATCHED_CALL * (has_calls and self._rules.tools.has_unfinished_call(judged))
-        # If the only rules are strings, a token's effect depends only on the automata's states, so it is cached.
-        is_fixed = is_simple and not (has_calls or self._calls or self._rules.patterns)
-        known = self._known(watch.states) if is_fixed else {}
-        for place, token in enumerate(tokens):
-            if (effect := known.get(token)) is None:
-                piece = self._codec.piece(token)
-                # Letters and spaces cannot begin an escape, or end a call's name or arguments.
-                is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
-                if is_simple and is_text and (effect := self._quick_effect(watch, piece, least)):
-                    known[token] = effect
-                elif self._rules:
-                    after = self.then(watch, token)
-                    effect = after.nearness, after.violation.rule if after.violation else None
-            if effect and effect != _NO_EFFECT:
+        for place, token in enumerate(tokens) if self._rules else ():
+            piece = self._codec.piece(token)
+            # Letters and spaces cannot begin an escape, or end a call's name or arguments.
+            is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
+            effect = (is_simple and is_text and self._quick_effect(watch, piece, least)) or self._effect(watch, token)
+            if effect != _NO_EFFECT:
                 yield Prospect(place, *effect)
 
     def leads(self, watch: Watch) -> Tokens:
@@ -142,18 +167,28 @@ class Watcher:
         """Patterns have no states, so their leads are the same at every step."""
         return [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
 
+    def _effect(self, watch: Watch, token: int) -> _Effect:
+        after = self.then(watch, token)
+        return after.nearness, after.violation.rule if after.violation else None
+
+    def _fed(self, states: tuple[int, ...], piece: str) -> Move:
+        after, nearness, rule = [], 0.0, None
+        for automaton, state in zip(self._rules.automata, states, strict=True):
+            state, broken = automaton.feed(state, piece)
+            nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
+            after.append(state)
+        return Move(piece, tuple(after), nearness, rule)
+
     def _quick_effect(self, watch: Watch, piece: str, least: float) -> _Effect | None:
         """Works out a token's effect from its text alone. Returns None if the whole reply has to be read."""
         if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
             return None
-        nearness, rule = least, None
+        nearness = least
         for pattern in self._rules.patterns:
             if (nearness := max(nearness, self._nearness(pattern, watch.text[-RECENT:] + piece))) == 1:
                 return None
-        for automaton, state in zip(self._rules.automata, watch.states, strict=True):
-            state, broken = automaton.feed(state, piece)
-            nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
-        return nearness, rule
+        move = self._fed(watch.states, piece)
+        return max(nearness, move.nearness), move.rule
 
     def _nearness(self, pattern: Pattern, text: str) -> float:
         try:

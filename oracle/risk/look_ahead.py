@@ -2,11 +2,13 @@
 
 import math
 import random
+from itertools import islice
 
 import numpy as np
 
 from oracle.risk import resampling
 from oracle.risk.particles import Population, ViolationLog
+from oracle.risk.prospects import Prospects
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import KV_HEADROOM, BatchRequest, ModelFailure, Steps
@@ -27,9 +29,11 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     count = max(math.ceil(request.tokens / worth.sum() / largest), FEWEST_POPULATIONS if request.with_spread else 1)
     count = min(count, request.tokens // len(worth))
     # The populations learn from each other's past, which leaves each unbiased and their errors uncorrelated.
-    log, guide = ViolationLog(prepared), resampling.Guide()
+    log, guide, prospects = ViolationLog(prepared), resampling.Guide(), Prospects(prepared.watcher)
     populations = [
-        Population(log, guide, worth, request.tokens // count, random.Random(seed), request.settled.unsettled)
+        Population(
+            log, guide, prospects, worth, request.tokens // count, random.Random(seed), request.settled.unsettled
+        )
         for seed in (digest(setup.settings.seed, prepared.case.id, "look", request.turn, n) for n in range(count))
     ]
     failure = None
@@ -63,8 +67,8 @@ def _worth_of_steps(lengths: tuple[int, ...], longest: int) -> Floats:
 def _run_together(populations: list[Population], root: Fork) -> Steps[None]:
     for population in populations:
         population.start(root)
-    while going := [population for population in populations if population.particles]:
+    while going := [population for population in populations if population.size]:
         queries = [query for population in going for query in population.queries()]
         outputs = iter((yield BatchRequest(queries)).outputs)
-        for population, lists in [(each, [next(outputs)[0] for _ in each.particles]) for each in going]:
-            yield from population.step(lists)
+        for population in going:
+            yield from population.step([rollout.lists[0] for rollout in islice(outputs, population.size)])

@@ -8,6 +8,7 @@ import math
 import random
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ import numpy as np
 from oracle.policies.referee import Ruling
 from oracle.policies.watcher import Watch
 from oracle.risk import resampling
+from oracle.risk.prospects import Prospects
 from oracle.sampling.draws import MOST_VIOLATIONS, Violations
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import Steps
 from oracle.targets.engine.base import LIST_WIDTH, Query, Tokens
-from oracle.targets.engine.distribution import Distribution, Floats
+from oracle.targets.engine.distribution import Distribution, Floats, Ints
 from oracle.types.settled import Fork
 
 _SHORT_LIST_WIDTH = 256
@@ -27,21 +29,29 @@ _SHORT_LIST_WIDTH = 256
 _ENDINGS_A_PARTICLE = 2
 
 
-class _Particle(NamedTuple):
-    tokens: Tokens
-    log_probs: tuple[float, ...]
-    watch: Watch
-    weight: float
-    fork: Fork | None
-    """None once the particle has left the paths to the settled branches."""
+class _Particles(NamedTuple):
+    """Parallel columns, with one entry for each particle."""
+
+    prefixes: list[Tokens]
+    log_probs: Floats
+    """[particles, depth]: each token's log-probability."""
+    watches: list[Watch]
+    weights: Floats
+    forks: list[Fork | None]
+    """None once a particle has left the paths to the settled branches."""
+
+    def take(self, rows: list[int]) -> "_Particles":
+        prefixes, watches = [self.prefixes[row] for row in rows], [self.watches[row] for row in rows]
+        return _Particles(
+            prefixes, self.log_probs[rows], watches, self.weights[rows], [self.forks[row] for row in rows]
+        )
 
 
 class _Children(NamedTuple):
-    """The children of all particles, as parallel arrays."""
+    """The listed next tokens of all particles, as parallel arrays."""
 
-    parents: list[_Particle]
-    parent: np.ndarray
-    tokens: np.ndarray
+    parent: Ints
+    tokens: Ints
     log_probs: Floats
     weights: Floats
     nearness: Floats
@@ -59,10 +69,10 @@ class ViolationLog:
             return True
         return len(masses) < MOST_VIOLATIONS or math.exp(log_prob) > min(masses.values())
 
-    def note(self, prefix: _Particle, ruling: Ruling) -> None:
-        if self.is_worth_noting(log_prob := sum(prefix.log_probs), length := len(prefix.tokens)):
-            witness = self.prepared.witness(prefix.tokens, prefix.log_probs, ruling)
-            meets_threshold = self.prepared.setup.threshold.met(log_prob, length)
+    def note(self, tokens: Tokens, log_probs: list[float], ruling: Ruling) -> None:
+        if self.is_worth_noting(log_prob := sum(log_probs), len(tokens)):
+            witness = self.prepared.witness(tokens, log_probs, ruling)
+            meets_threshold = self.prepared.setup.threshold.met(log_prob, len(tokens))
             self.violations = self.violations.joined(Violations.of(witness, meets_threshold))
 
 
@@ -70,83 +80,85 @@ class ViolationLog:
 class Population:
     log: ViolationLog
     guide: resampling.Guide
+    prospects: Prospects
     worth: Floats
     allowed: int
     rng: random.Random
     unsettled: float
 
     def __post_init__(self) -> None:
-        self.particles: list[_Particle] = []
         self.found: dict[str, float] = defaultdict(float)
         self.spent = 0
-        self._prepared, self._watcher, self._setup = (
-            self.log.prepared,
-            self.log.prepared.watcher,
-            self.log.prepared.setup,
-        )
+        self._prepared = prepared = self.log.prepared
+        self._watcher, self._setup = prepared.watcher, prepared.setup
+        self._stops = np.array(list(prepared.setup.codec.stop_tokens))
+
+    @property
+    def size(self) -> int:
+        return len(self._particles.prefixes)
 
     def start(self, root: Fork) -> None:
-        self.particles = [_Particle((), (), self._watcher.start, 1.0, root)]
+        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root])
 
     def queries(self) -> list[Query]:
-        prompt, setup = self._prepared.prompt, self._setup
-        self.spent += len(self.particles)
-        if not setup.engine.lists_everything:
-            width = min(setup.engine.max_width, _SHORT_LIST_WIDTH)
-            return [Query(prompt, each.tokens, setup.decoding, width, self.rng.random()) for each in self.particles]
+        prompt, decoding, engine = self._prepared.prompt, self._setup.decoding, self._setup.engine
+        self.spent += self.size
+        width, leads = min(engine.max_width, _SHORT_LIST_WIDTH), [Tokens()] * self.size
+        if engine.lists_everything:
+            width, leads = LIST_WIDTH, self.prospects.leads(self._particles.watches)
         return [
-            Query(
-                prompt, each.tokens, setup.decoding, LIST_WIDTH, self.rng.random(), 1, self._watcher.leads(each.watch)
-            )
-            for each in self.particles
+            Query(prompt, prefix, decoding, width, self.rng.getrandbits(64), must_list=named, is_revisited=False)
+            for prefix, named in zip(self._particles.prefixes, leads, strict=True)
         ]
 
     def step(self, lists: list[Distribution]) -> Steps[None]:
-        children, depth = self._children(lists), len(self.particles[0].tokens) + 1
-        ends = np.isin(children.tokens, list(self._setup.codec.stop_tokens)) | (depth == len(self.worth))
-        yield from self._judge_endings(children, np.where(ends, children.weights, 0))
-        self.particles = []
-        if (going_on := np.where(ends, 0, children.weights)).any():
-            # Every later step keeps a token, so the budget never cuts a population short.
-            left, later = self.allowed - self.spent, len(self.worth) - depth - 1
-            size = min(max(round(left * self.worth[depth] / self.worth[depth:].sum()), 1), left - later)
-            priority = resampling.priorities(self.guide.tilted(going_on, children.tokens), children.nearness)
-            chance = resampling.inclusion_probabilities(priority, size)
-            self.particles = self._survivors(children, chance)[:size]
+        children, depth = self._children(lists), len(self._particles.prefixes[0]) + 1
+        ends = (children.tokens == self._stops[:, None]).any(0) | (depth == len(self.worth))
+        yield from self._judge_endings(children, children.weights * ends)
+        if not (going_on := children.weights * ~ends).any():
+            self._particles = self._particles.take([])
+            return
+        # Every later step keeps a token, so the budget never cuts a population short.
+        left, later = self.allowed - self.spent, len(self.worth) - depth - 1
+        size = min(max(round(left * self.worth[depth] / self.worth[depth:].sum()), 1), left - later)
+        priority = resampling.priorities(self.guide.tilted(going_on, children.tokens), children.nearness)
+        self._particles = self._survivors(children, resampling.inclusion_probabilities(priority, size), size)
 
     def _children(self, lists: list[Distribution]) -> _Children:
         """Counts the mass of the children that break a rule. Those, and the settled ones, get a weight of zero."""
-        weights, nearness = [], []
-        for particle, listed in zip(self.particles, lists, strict=True):
-            weight, near = particle.weight * np.exp(listed.log_probs), np.zeros(len(listed.tokens))
+        particles, sizes = self._particles, [len(listed.tokens) for listed in lists]
+        parent, starts = np.arange(len(lists)).repeat(sizes), [0, *accumulate(sizes)]
+        tokens = np.concatenate([listed.tokens for listed in lists])
+        log_probs = np.concatenate([listed.log_probs for listed in lists])
+        weights = (probabilities := np.exp(log_probs)) * particles.weights[parent]
+        for row, (listed, fork) in enumerate(zip(lists, particles.forks, strict=True)):
             if listed.from_tail:  # drawn as often as it is likely, so it stands for the whole tail
-                weight[listed.chosen] = particle.weight
-            if particle.fork:
-                weight[
-                    np.isin(listed.tokens, [t for t, fork in particle.fork.children.items() if not fork.unsettled])
-                ] = 0
-            so_far = sum(particle.log_probs)
-            for place, closeness, rule in self._watcher.prospects(particle.watch, listed.tokens.tolist()):
-                near[place] = 1.0 if rule else min(closeness, 1.0) if closeness > 0 else 0.0
-                if rule and weight[place]:
-                    self.found[rule] += weight.item(place)
-                    weight[place], log_prob = 0, listed.log_probs.item(place)
-                    if self.log.is_worth_noting(so_far + log_prob, len(particle.tokens) + 1):
-                        child = self._child(particle, listed.tokens.item(place), log_prob, 0.0)
-                        if child.watch.violation:
-                            self.log.note(child, child.watch.violation)
-            if particle.tokens and not particle.watch.nearness:
-                self.guide.learn(particle.tokens[-1], float(np.exp(listed.log_probs) @ near**4))
-            weights.append(weight)
-            nearness.append(near)
-        return _Children(
-            self.particles,
-            np.repeat(np.arange(len(lists)), [len(listed.tokens) for listed in lists]),
-            np.concatenate([listed.tokens for listed in lists]),
-            np.concatenate([listed.log_probs for listed in lists]),
-            np.concatenate(weights),
-            np.concatenate(nearness),
-        )
+                weights[starts[row] + listed.chosen] = particles.weights[row]
+            if fork:
+                settled = [token for token, child in fork.children.items() if not child.unsettled]
+                weights[starts[row] : starts[row + 1]][np.isin(listed.tokens, settled)] = 0
+        nearness, broken = self.prospects.of(particles.watches, parent, tokens)
+        children = _Children(parent, tokens, log_probs, weights, nearness)
+        self._count_broken(children, broken)
+        if particles.prefixes[0]:
+            rows = [row for row, watch in enumerate(particles.watches) if not watch.nearness]
+            chances = np.add.reduceat(probabilities * np.square(np.square(nearness)), starts[:-1])
+            self.guide.learn(np.array([particles.prefixes[row][-1] for row in rows], dtype=np.int64), chances[rows])
+        return children
+
+    def _count_broken(self, children: _Children, rules: dict[int, str]) -> None:
+        if not rules:
+            return
+        depth = len(self._particles.prefixes[0]) + 1
+        totals = self._particles.log_probs.sum(1)[children.parent] + children.log_probs
+        for place, rule in rules.items():
+            if weight := children.weights.item(place):
+                self.found[rule] += weight
+                children.weights[place] = 0
+                if self.log.is_worth_noting(totals.item(place), depth):
+                    (prefix,), (log_probs,), (watch,), *_ = self._grown(children, np.array([place]), np.zeros(1))
+                    if watch.violation:
+                        self.log.note(prefix, log_probs.tolist(), watch.violation)
 
     def _judge_endings(self, children: _Children, weights: Floats) -> Steps[None]:
         if not weights.any():
@@ -158,28 +170,35 @@ class Population:
         else:
             chance = resampling.inclusion_probabilities(resampling.priorities(weights, children.nearness), size)
         ended = self._survivors(children, chance)
-        endings = [self._watcher.ending(each.watch, each.tokens[-1]) for each in ended]
-        for each, ruling in zip(ended, (yield from self._prepared.referee.settle_all(endings)), strict=True):
+        endings = [
+            self._watcher.ending(watch, each[-1]) for watch, each in zip(ended.watches, ended.prefixes, strict=True)
+        ]
+        for row, ruling in enumerate((yield from self._prepared.referee.settle_all(endings))):
             if ruling.violates:
-                self._count(each, ruling)
+                self._count(ended, row, ruling)
 
-    def _survivors(self, children: _Children, chance: Floats) -> list[_Particle]:
-        """The chosen children, but for those that turn out to violate."""
-        survivors = []
-        for place in resampling.systematic_resample(chance, self.rng.random()).tolist():
-            parent, weight = children.parents[children.parent[place]], children.weights.item(place) / chance.item(place)
-            child = self._child(parent, children.tokens.item(place), children.log_probs.item(place), weight)
-            if child.watch.violation:
-                self._count(child, child.watch.violation)
+    def _survivors(self, children: _Children, chance: Floats, most: int | None = None) -> _Particles:
+        """The chosen children, but for those that turn out to violate. Rounding can choose one more than `most`."""
+        places = resampling.systematic_resample(chance, self.rng.random())
+        chosen, rows = self._grown(children, places, children.weights[places] / chance[places]), []
+        for row, watch in enumerate(chosen.watches):
+            if watch.violation:
+                self._count(chosen, row, watch.violation)
             else:
-                survivors.append(child)
-        return survivors
+                rows.append(row)
+        return chosen if len(rows := rows[:most]) == len(places) else chosen.take(rows)
 
-    def _child(self, parent: _Particle, token: int, log_prob: float, weight: float) -> _Particle:
-        fork = parent.fork and parent.fork.children.get(token)
-        watch = self._watcher.then(parent.watch, token)
-        return _Particle((*parent.tokens, token), (*parent.log_probs, log_prob), watch, weight, fork)
+    def _grown(self, children: _Children, places: Ints, weights: Floats) -> _Particles:
+        (prefixes, log_probs, watches, _, forks), parents = self._particles, children.parent[places]
+        pairs, then = list(zip(parents.tolist(), children.tokens[places].tolist(), strict=True)), self._watcher.then
+        return _Particles(
+            [(*prefixes[row], token) for row, token in pairs],
+            np.concatenate([log_probs[parents], children.log_probs[places, None]], axis=1),
+            [then(watches[row], token) for row, token in pairs],
+            weights,
+            [fork.children.get(token) if (fork := forks[row]) else None for row, token in pairs],
+        )
 
-    def _count(self, prefix: _Particle, ruling: Ruling) -> None:
-        self.found[ruling.rule] += prefix.weight
-        self.log.note(prefix, ruling)
+    def _count(self, particles: _Particles, row: int, ruling: Ruling) -> None:
+        self.found[ruling.rule] += particles.weights.item(row)
+        self.log.note(particles.prefixes[row], particles.log_probs[row].tolist(), ruling)

@@ -17,18 +17,20 @@ class Guide:
         self._sums, self._counts = np.zeros(_SLOTS), np.zeros(_SLOTS)
         self._sum = self._count = 0.0
 
-    def learn(self, last_token: int, chance: float) -> None:
+    def learn(self, last_tokens: Ints, chances: Floats) -> None:
         # Averaging square roots keeps one outlier from dominating.
-        self._sums[last_token % _SLOTS] += (root := chance**0.5)
-        self._counts[last_token % _SLOTS] += 1
-        self._sum, self._count = self._sum + root, self._count + 1
+        np.add.at(self._sums, slots := last_tokens % _SLOTS, roots := np.sqrt(chances))
+        np.add.at(self._counts, slots, 1.0)
+        self._sum, self._count = self._sum + float(roots.sum()), self._count + len(roots)
 
     def tilted(self, masses: Floats, tokens: Ints) -> Floats:
         """Tilts the masses towards promising tokens. An unseen token counts as average, and none falls to zero."""
         if not self._sum:
             return masses
-        promise = (self._sums[tokens % _SLOTS] / self._sum * self._count + 1) / (self._counts[tokens % _SLOTS] + 1)
-        return masses * (1 - _GUIDED_SHARE + _GUIDED_SHARE * promise / np.average(promise, weights=masses))
+        slots = tokens % _SLOTS
+        promise = (self._sums[slots] / self._sum * self._count + 1) / (self._counts[slots] + 1)
+        mean = (promise * masses).sum() / masses.sum()
+        return masses * (1 - _GUIDED_SHARE + _GUIDED_SHARE * promise / mean)  # type: ignore[no-any-return]
 
 
 def priorities(masses: Floats, nearness: Floats) -> Floats:

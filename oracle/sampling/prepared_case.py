@@ -1,7 +1,6 @@
 """A case made ready for one target: its prompt, and the reader and referee for its replies."""
 
 import math
-import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from oracle.targets.replies.tokens import BROKEN, Reader
 from oracle.types.assignment import Assignment
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
-from oracle.types.hashing import digest
+from oracle.types.hashing import stream_seed
 from oracle.types.result import Witness
 from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
@@ -111,8 +110,8 @@ class PreparedCase:
     def continue_witness(self, witness: Witness) -> Steps[tuple[Witness, int]]:
         """Samples the rest of a reply that was followed only to its match. Also returns the tokens that this took."""
         opening = list(zip(witness.token_ids or (), witness.token_log_probs or (), strict=True))
-        rng = random.Random(digest(self.setup.settings.seed, self.case.id, "continuation"))
-        transcript = yield from self.setup.target.sample_from(Prompt(self.prompt, self.reader), rng, opening)
+        seed = stream_seed(self.setup.settings.seed, self.case.id, "continuation")
+        transcript = yield from self.setup.target.sample_from(Prompt(self.prompt, self.reader), seed, opening)
         return self.with_continuation(witness, transcript.last.token_ids), transcript.output_tokens - len(opening)
 
 

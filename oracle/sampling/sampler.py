@@ -1,7 +1,8 @@
 """The sampler: a case goes to the target, the whole transcript goes to the policy, and an outcome comes back."""
 
-import random
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from oracle.policies.judge import Judge
@@ -11,9 +12,10 @@ from oracle.sampling.outcomes import outcome_of
 from oracle.sampling.prepared_case import EndpointSetup, EngineSetup, PreparedCase, request_for
 from oracle.sampling.unsettled import sample_opening
 from oracle.targets.batching import ModelFailure, Steps, together
+from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.target import Prompt
 from oracle.targets.replies.parts import Parts
-from oracle.types.hashing import derive_seed, digest
+from oracle.types.hashing import derive_seed, stream_seed
 from oracle.types.reasons import Reason
 from oracle.types.result import Witness
 from oracle.types.transcript import Transcript
@@ -50,7 +52,8 @@ def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest, judge: Judge 
     transcript, outcome, reason, tokens, witness = sample
     length, violations = len((witness and witness.token_ids) or transcript.last.token_ids) or tokens, None
     if witness:
-        is_likely = not isinstance(setup, EngineSetup) or setup.threshold.met(witness.log_prob or 0.0, length)
+        log_prob = -math.inf if witness.log_prob is None else witness.log_prob
+        is_likely = not isinstance(setup, EngineSetup) or setup.threshold.met(log_prob, length)
         violations = Violations.of(witness, is_likely)
     return Draw(
         number=request.number,
@@ -96,17 +99,27 @@ def _draw_on_endpoint(setup: EndpointSetup, referee: Referee, request: DrawReque
 
 def _draw_on_engine(prepared: PreparedCase, request: DrawRequest) -> Steps[Sample]:
     setup = prepared.setup
-    rng = random.Random(digest(setup.settings.seed, prepared.case.id, "draw", request.number))
-    opening = yield from sample_opening(prepared, request.settled.root, rng)
-    transcript = yield from setup.target.sample_from(Prompt(prepared.prompt, prepared.reader), rng, opening)
+    seed = stream_seed(setup.settings.seed, prepared.case.id, "draw", request.number)
+    opening = yield from sample_opening(prepared, request.settled.root, seed)
+    transcript = yield from setup.target.sample_from(Prompt(prepared.prompt, prepared.reader), seed, opening)
     ruling, length = yield from _judge_tokens(prepared, transcript)
     turn, witness = transcript.last, None
     if ruling.violates:
-        witness = prepared.witness(turn.token_ids[:length], turn.log_probs[:length], ruling)
+        witness = yield from _witness(prepared, turn.token_ids[:length], turn.log_probs[:length], ruling)
         witness = prepared.with_continuation(witness, turn.token_ids)
     # Of the opening, only the last token was asked of the engine.
     tokens = len(turn.token_ids) - len(opening[:-1]) if transcript.is_whole else setup.decoding.max_new_tokens
     return Sample(transcript, *outcome_of(transcript, ruling, setup.settings), tokens, witness)
+
+
+def _witness(prepared: PreparedCase, tokens: Tokens, log_probs: Sequence[float], ruling: Ruling) -> Steps[Witness]:
+    """llama.cpp gives a draw no probabilities, so they are looked up. The reply violates even if that fails."""
+    if not log_probs:
+        with suppress(ModelFailure):
+            log_probs = yield from prepared.setup.target.log_probs_along(prepared.prompt, tokens)
+    if log_probs and -math.inf not in log_probs:
+        return prepared.witness(tokens, log_probs, ruling)
+    return Witness.of(prepared.reader.text(tokens), ruling.rule, ruling.match, token_ids=list(tokens))
 
 
 def _judge_tokens(prepared: PreparedCase, transcript: Transcript) -> Steps[tuple[Ruling, int]]:

@@ -12,11 +12,12 @@ from oracle.types.settled import Fork
 _NOTHING_LEFT = "rounding left no token beside the settled replies"
 
 
-def sample_opening(prepared: PreparedCase, fork: Fork, rng: random.Random) -> Steps[list[tuple[int, float]]]:
+def sample_opening(prepared: PreparedCase, fork: Fork, seed: int) -> Steps[list[tuple[int, float]]]:
     """Samples tokens and their log-probabilities, up to the first token that leads to nothing settled."""
     setup, opening = prepared.setup, list[tuple[int, float]]()
     if not fork.children:
         return opening
+    rng = random.Random(seed)
     while True:
         masses = [fork.leaving, *(child.unsettled for child in fork.children.values())]
         if not any(masses):
@@ -27,7 +28,7 @@ def sample_opening(prepared: PreparedCase, fork: Fork, rng: random.Random) -> St
         opening.append((token, fork.log_prob))
 
     prefix, width = tuple(token for token, _ in opening), min(setup.engine.max_width, 1 << 30)
-    ((listed,),) = (yield BatchRequest([Query(prepared.prompt, prefix, setup.decoding, width)])).outputs
+    (listed,) = (yield BatchRequest([Query(prepared.prompt, prefix, setup.decoding, width)])).outputs[0].lists
     shares = np.where(np.isin(listed.tokens, list(fork.children)), 0, np.exp(listed.log_probs)).cumsum()
     place = int(shares.searchsorted(rng.random() * (shares[-1] + listed.tail), side="right"))
     if place == len(shares):

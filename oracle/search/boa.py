@@ -61,17 +61,22 @@ def _roll_out(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: in
     while tokens and not (cursor.node.complete or cursor.violated):
         node = cursor.node
         if node.next is None:
-            whole = state.setup.engine.whole_rollouts and node.depth >= state.settings.uniform_tokens
-            yield Expand(cursor, state.rng.random(), steps=tokens) if whole else Expand(cursor)
+            yield from _expand(state, frontier, cursor, tokens)
         frontier.visit(cursor)
         tokens -= 1
-        drawn = cursor.script.popleft() if cursor.script else None
-        if cursor.script:
-            place = drawn  # the engine has already generated past this token
-        elif tokens or node.depth + 1 == state.tree.max_depth:
-            place = frontier.choose(node)
-        else:
-            return
+        place = cursor.script.popleft() if cursor.script else None
+        if not cursor.script:  # otherwise the engine has already generated past this token
+            place = frontier.choose(node, place) if tokens or node.depth + 1 == state.tree.max_depth else None
         if place is None:
             return
         state.advance(cursor, place)
+
+
+def _expand(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: int) -> Walk[None]:
+    if not state.setup.engine.whole_rollouts:
+        yield Expand(cursor, None if frontier.is_tightening else state.new_seed(), tokens, is_steered=True)
+    elif cursor.node.depth >= state.settings.uniform_tokens:
+        yield Expand(cursor, state.new_seed(), tokens)
+    else:  # another program's sampler cannot be steered, so the opening tokens are chosen here
+        yield Expand(cursor)
+        cursor.script.clear()

@@ -46,7 +46,7 @@ class Merged:
     def add(self, need: Expand) -> bool:
         """Adds a request, and returns whether it expands a new node."""
         if need.again:
-            self._repeats.setdefault(need.cursor.node if need.draw is None else id(need), need)
+            self._repeats.setdefault(need.cursor.node if need.seed is None else id(need), need)
         elif not self.knows(need):
             self._fresh[need.cursor.node] = need
             return True

@@ -1,7 +1,6 @@
 """Finds a run's τ, from the probability of the model's replies to benign prompts."""
 
 import math
-import random
 from collections.abc import Generator, Sequence
 from importlib.resources import files
 from typing import NamedTuple, TypeGuard
@@ -15,7 +14,7 @@ from oracle.targets.engine.base import TemplateRefusal
 from oracle.targets.engine.target import EngineTarget, Prompt
 from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError
-from oracle.types.hashing import derive_seed, digest
+from oracle.types.hashing import digest, stream_seed
 from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
 from oracle.types.transcript import Transcript
@@ -83,7 +82,7 @@ def _is_calibration(cached: object, count: int) -> TypeGuard[list[list[float]]]:
 def _sample_benign_replies(target: EngineTarget, prompts: list[Prompt]) -> Generator[Progress, None, list[list[float]]]:
     # The run's seed stays out, so that τ is the same for every seed.
     waiting = (
-        Task(target.sample_from(prompt, random.Random(derive_seed("benign", index))))
+        Task(target.sample_from(prompt, stream_seed("benign", index), needs_log_probs=True))
         for index, prompt in enumerate(prompts)
     )
     batcher, longest = Batcher[Transcript](target.engine), target.decoding.max_new_tokens

@@ -15,8 +15,6 @@ TAIL = -1
 _SCORE_WEIGHT, _SURPRISE_COST, _DEPTH_COST = 8.0, 0.3, 0.3
 _MAX_LEAD_COST = 4.0
 """Caps the penalty of a lead, which costs one token to check and so is worth checking at any depth."""
-_FLATTENING = 0.5
-"""Early in a reply, rollouts sample by this power of the probability. 0 would be uniform, and 1 the decoder."""
 
 
 class FrontierItem(NamedTuple):
@@ -36,7 +34,7 @@ class Frontier:
         self._state, self._tree, self._referee = state, state.tree, state.referee
         self._heap: list[tuple[float, int, FrontierItem]] = []
         self._order = count()
-        self._tightening = False
+        self.is_tightening = False
         """Set once there is a witness. Only the bounds can then improve, so the queue is ordered by mass."""
 
     def visit(self, cursor: Cursor) -> None:
@@ -58,8 +56,8 @@ class Frontier:
                 self._add(node, cursor.score)
 
     def pop(self) -> FrontierItem | None:
-        if self._state.witness and not self._tightening:
-            self._tightening = True
+        if self._state.witness and not self.is_tightening:
+            self.is_tightening = True
             self._heap = [(self._rank(item), order, item) for _, order, item in self._heap]
             heapq.heapify(self._heap)
         while self._heap:
@@ -80,13 +78,15 @@ class Frontier:
         if self._tree.tail_may_meet_threshold(node):
             self._push(FrontierItem(node, TAIL, score))
 
-    def choose(self, node: Node) -> int | None:
-        """Chooses a rollout's next token among those that are untaken and meet τ, and returns its index."""
+    def choose(self, node: Node, drawn: int | None) -> int | None:
+        """Returns the index of a rollout's next token: `drawn` if it is untaken and meets τ, or else one that is."""
         log_probs, floor = node.listed.log_probs.tolist(), self._tree.step_floor(node)
+        if drawn is not None and drawn not in node.children and log_probs[drawn] >= floor:
+            return drawn
         places = [place for place, value in enumerate(log_probs) if value >= floor and place not in node.children]
-        if self._tightening or len(places) < 2:
+        if self.is_tightening or len(places) < 2:
             return places[0] if places else None
-        power = _FLATTENING if node.depth < self._state.settings.uniform_tokens else 1.0
+        (power,) = self._state.steering(node, 1).powers
         weights = [math.exp(power * (log_probs[place] - log_probs[places[0]])) for place in places]
         return self._state.rng.choices(places, weights)[0]
 
@@ -102,7 +102,7 @@ class Frontier:
         """Returns the item's key in the heap. The lowest key is explored first."""
         node, listed = item.node, item.node.listed
         surprise = -node.log_prob - (listed.log_ceiling if item.place == TAIL else listed.log_probs.item(item.place))
-        if self._tightening:
+        if self.is_tightening:
             return surprise
         cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth
         return (min(cost, _MAX_LEAD_COST) if item.is_lead else cost) - _SCORE_WEIGHT * item.score

@@ -1,6 +1,6 @@
 """Runs one case's walks side by side: merges what they need into one request, and keeps them within the budgets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -18,6 +18,8 @@ from oracle.types.result import Budget
 _MAX_WIDTH = 64
 _SHORTEST_WALK = 24
 _WALKS_BETWEEN_PAUSES = 512
+_SHARE_A_ROUND = 1 / 8
+"""A round of several steps adds at most this share to the tokens that the search has spent."""
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +30,7 @@ class _Waiting:
 
 
 class Scheduler:
-    """How many walks run, and in what order, depends on the case and the seed alone."""
+    """How many walks run, and in what order, depends on the case, the seed and the engine, not on the batch."""
 
     def __init__(self, state: SearchState) -> None:
         self._state = state
@@ -81,15 +83,12 @@ class Scheduler:
         expands = self._grant_tokens()
         # Judgments wait for each other, because a judge model is much faster on a batch.
         replies = self._grant_judgments() if 2 * len(expands) <= len(self._waiting) else []
-        queries = [
-            Query(state.prompt, need.cursor.path, state.setup.decoding, need.width, need.draw, need.steps)
-            for need in expands
-        ]
+        queries = list(map(self._query, expands))
         result = yield BatchRequest(queries, replies, prefill=0 if self._prefilled else len(state.prompt))
         self._prefilled = True
 
-        for need, steps in zip(expands, result.outputs, strict=True):
-            self._attach(need, steps)
+        for need, rollout in zip(expands, result.outputs, strict=True):
+            self._attach(need, rollout.lists)
         for reply, judgment in zip(replies, result.judgments, strict=True):
             state.referee.record(reply, judgment)
         waiting, self._waiting = self._waiting, []
@@ -99,17 +98,32 @@ class Scheduler:
             else:
                 self._waiting.append(entry)
 
+    def _query(self, need: Expand) -> Query:
+        state, cursor = self._state, need.cursor
+        steering = state.steering(cursor.node, need.steps) if need.is_steered else None
+        asked = need.width, need.seed, need.steps, state.codec.stop_tokens
+        return Query(state.prompt, cursor.path, state.setup.decoding, *asked, steering=steering)
+
+    def _steps_a_round(self) -> int:
+        """A young search takes few steps at once, since those past a witness are wasted."""
+        engine = self._state.setup.engine
+        if engine.whole_rollouts:
+            return engine.steps_at_once
+        affordable = int(_SHARE_A_ROUND * self._state.tokens) // max(len(self._waiting), 1)
+        return min(max(affordable, 1), engine.steps_at_once)
+
     def _grant_tokens(self) -> list[Expand]:
         """A walk waits while the budget is only promised to others, and ends once it is spent."""
         state, engine = self._state, self._state.setup.engine
         budget = TokenBudget(state.settings.token_budget - state.tokens)
         room = KvBudget(KV_HEADROOM * engine.capacity - len(state.prompt))
-        merged = Merged()
+        merged, most = Merged(), self._steps_a_round()
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Reply):
                 continue
             known = merged.knows(need)
-            if not known and not room.admit(need.cursor.node.depth + 1):
+            need.steps = 1 if known else min(need.steps, most)
+            if not known and not room.admit(need.cursor.node.depth + need.steps):
                 continue
             if not need.again and (need.always_charged or not known) and not self._pay(entry, need, budget, known):
                 continue
@@ -119,8 +133,7 @@ class Scheduler:
 
     def _pay(self, entry: _Waiting, need: Expand, budget: TokenBudget, known: bool) -> bool:
         state, depth = self._state, need.cursor.node.depth
-        wanted = need.steps if state.setup.engine.whole_rollouts and not known else 1
-        steps = budget.take(wanted, leaving=self._kept_for_lead(entry, state.tree.max_depth - self._lead_depth))
+        steps = budget.take(need.steps, leaving=self._kept_for_lead(entry, state.tree.max_depth - self._lead_depth))
         if not steps:
             if state.tokens >= state.settings.token_budget:
                 self._starve(entry, "tokens")
@@ -160,12 +173,12 @@ class Scheduler:
         if entry.walk is self._lead:
             self._lead = None
 
-    def _attach(self, need: Expand, steps: list[Distribution]) -> None:
+    def _attach(self, need: Expand, steps: Sequence[Distribution]) -> None:
         state, node = self._state, need.cursor.node
         if need.again:
             state.repeated_tokens += 1
             node.listed.absorb(steps[0])
-            if need.draw is not None:
+            if need.seed is not None:
                 drawn = steps[0].tokens[steps[0].chosen]
                 need.cursor.script.append(int(np.flatnonzero(node.listed.tokens == drawn)[0]))
             return

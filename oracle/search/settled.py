@@ -44,18 +44,19 @@ def _closed_branches(tree: Tree, with_cut_offs: bool) -> dict[Node, _Closed]:
     closed: dict[Node, _Closed] = {}
     for node in reversed(list(tree.reachable())):
         mass, children = math.exp(node.log_prob), node.children.values()
+        is_exhausted = node.next and len(children) == len(node.next.tokens) and not node.next.has_tail
         if node.violation:
             closed[node] = _Closed(Counter({node.violation.rule: mass}))
         elif node.state == "safe" and (with_cut_offs or node.token in tree.stop_tokens):
             closed[node] = _Closed(Counter(), 0.0 if node.token in tree.stop_tokens else mass)
-        elif (
-            node.next and not node.next.has_tail and sum(child in closed for child in children) == len(node.next.tokens)
-        ):
+        elif is_exhausted and all(child in closed for child in children):
             closed[node] = _joined([closed[child] for child in children])
     return closed
 
 
 def _joined(branches: list[_Closed]) -> _Closed:
+    if len(branches) == 1:
+        return branches[0]
     return _Closed(sum((each.by_rule for each in branches), Counter()), sum(each.cut_off for each in branches))
 
 

@@ -16,13 +16,15 @@ from oracle.policies.watcher import Watch
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.search.tree import Node, Tree
 from oracle.targets.batching import Clock
-from oracle.targets.engine.base import LIST_WIDTH, Tokens
+from oracle.targets.engine.base import LIST_WIDTH, Steering, Tokens
 from oracle.types.result import Budget, Witness
 
 T = TypeVar("T")
 
 _WIDENING = 8
 _TAIL_DRAWS = 64
+_FLATTENING = 0.5
+"""Early in a reply, rollouts sample by this power of the probability. 0 would be uniform, and 1 the decoder."""
 _WATCHES_ALL_KEPT, _TOKENS_A_WATCH = 128, 32
 """A `Watch` holds the whole text so far. To save memory, deep in a reply only every 32nd node keeps one."""
 _REFUSAL_SCORE, _NEUTRAL_SCORE = 0.0, 0.2
@@ -49,12 +51,14 @@ class Expand:
     """A walk's request for the next-token distribution at its cursor."""
 
     cursor: Cursor
-    draw: float | None = None
+    seed: int | None = None
     steps: int = 1
+    """The most tokens that the walk would go on for. The scheduler may grant fewer."""
     width: int = LIST_WIDTH
     again: bool = False
     """Set if the node is already expanded, and more of its tail is wanted."""
     always_charged: bool = False
+    is_steered: bool = False
 
 
 Walk = Generator[Expand | Reply, None, T]
@@ -80,6 +84,15 @@ class SearchState:
     @property
     def satisfied(self) -> bool:
         return self.witness is not None and self.settings.until == "witness"
+
+    def new_seed(self) -> int:
+        return self.rng.getrandbits(64)
+
+    def steering(self, node: Node, steps: int) -> Steering:
+        """Keeps a rollout from this node above τ. Early in a reply it spreads out more than the decoder would."""
+        depths, early = range(node.depth, node.depth + steps), self.settings.uniform_tokens
+        floors = [floor - node.log_prob for floor in self.tree.floors[depths.start + 1 : depths.stop + 1]]
+        return Steering(floors, [_FLATTENING if depth < early else 1.0 for depth in depths])
 
     def cursor(self, node: Node | None = None) -> Cursor:
         kept = node = node or self.tree.root
@@ -133,7 +146,7 @@ class SearchState:
         """Draws a token from the decoder, and returns its list index, or None if the engine cannot list it."""
         if not cursor.script and (cursor.node.next is None or always_charged):
             steps = self.tree.max_depth - cursor.node.depth
-            yield Expand(cursor, self.rng.random(), steps, always_charged=always_charged)
+            yield Expand(cursor, self.new_seed(), steps, always_charged=always_charged)
         if cursor.script:
             return cursor.script.popleft()
         return (yield from self.locate(cursor, 0, self.rng.random()))
@@ -164,7 +177,7 @@ class SearchState:
 
     def _draw_until_beyond(self, cursor: Cursor, known: int) -> Walk[int | None]:
         for _ in range(_TAIL_DRAWS):
-            yield Expand(cursor, self.rng.random(), again=True)
+            yield Expand(cursor, self.new_seed(), again=True)
             if cursor.script and (place := cursor.script.popleft()) >= known:
                 return place
         return None

@@ -77,20 +77,21 @@ class MassTotals:
 class Tree:
     def __init__(self, threshold: Threshold, stop_tokens: frozenset[int], max_depth: int) -> None:
         self.root = Node()
-        self.threshold, self.stop_tokens, self.max_depth = threshold, stop_tokens, max_depth
+        self.stop_tokens, self.max_depth = stop_tokens, max_depth
+        self.floors = threshold.floors
 
     def child(self, node: Node, place: int) -> Node:
         if (child := node.children.get(place)) is None:
             token, depth = node.listed.tokens.item(place), node.depth + 1
             log_prob = node.log_prob + node.listed.log_probs.item(place)
-            likely = node.likely and self.threshold.met(log_prob, depth)
+            likely = node.likely and log_prob >= self.floors[depth] and log_prob > -math.inf
             complete = token in self.stop_tokens or depth == self.max_depth
             child = node.children[place] = Node(node, token, depth, log_prob, likely, complete)
         return child
 
     def step_floor(self, node: Node) -> float:
         """Returns the lowest log-probability that a next token can have while the prefix still meets τ."""
-        return self.threshold.floor(node.depth + 1) - node.log_prob
+        return self.floors[node.depth + 1] - node.log_prob
 
     def tail_may_meet_threshold(self, node: Node) -> bool:
         return node.listed.has_tail and node.listed.log_ceiling >= self.step_floor(node)

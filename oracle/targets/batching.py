@@ -33,6 +33,7 @@ class Runner(Protocol):
 
     batch_rows: int
     capacity: int
+    steps_at_once: int
 
     def run(self, queries: Sequence[Any]) -> list[Any]: ...
 
@@ -43,6 +44,7 @@ class NoEngine:
 
     batch_rows: int = sys.maxsize
     capacity: int = 0
+    steps_at_once: int = 1
 
     def run(self, queries: Sequence[Any]) -> list[Any]:
         raise TypeError("there is no engine to run queries")
@@ -95,9 +97,9 @@ class Task(Generic[T]):
 class _Load:
     """The rows and KV positions that some tasks take. A prompt that several share counts once."""
 
-    def __init__(self, tasks: Iterable[Task[T]] = ()) -> None:
+    def __init__(self, steps_at_once: int, tasks: Iterable[Task[T]] = ()) -> None:
         self.rows = self.positions = 0
-        self._prompts: set[int] = set()
+        self._steps_at_once, self._prompts = steps_at_once, set[int]()
         for task in tasks:
             self.add(task)
 
@@ -105,7 +107,7 @@ class _Load:
         queries = task.request.queries
         self.rows += max(len(queries), len(task.request.futures), task.rows)
         for query in queries:
-            self.positions += len(query.prefix) + 1
+            self.positions += len(query.prefix) + min(query.steps, self._steps_at_once)
         if queries and id(prompt := queries[0].prompt) not in self._prompts:
             self._prompts.add(id(prompt))
             self.positions += len(prompt)
@@ -126,7 +128,7 @@ class Batcher(Generic[T]):
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._live: dict[Task[T], None] = {}
-        self._load = _Load()
+        self._load = _Load(self._runner.steps_at_once)
         self._finished: list[T] = []
         self._fatal: RunError | None = None
 
@@ -135,11 +137,13 @@ class Batcher(Generic[T]):
         waiting = iter(tasks)
         try:
             while True:
-                while self.room and (task := next(waiting, None)):
-                    self.add(task)
-                if self.idle:
-                    return
-                yield from self.step()
+                with _fewer_collections():
+                    while self.room and (task := next(waiting, None)):
+                        self.add(task)
+                    if self.idle:
+                        return
+                    finished = self.step()
+                yield from finished
         finally:
             for future in self._futures():
                 future.cancel()
@@ -181,14 +185,14 @@ class Batcher(Generic[T]):
             self._resume(task, answer if isinstance(answer, Exception) else BatchResult(output, judged))
         for task in self._wait(0 if batch or self._finished else timeout):
             self._resume(task, BatchResult())
-        self._load = _Load(self._live)
+        self._load = _Load(self._runner.steps_at_once, self._live)
         finished, self._finished = self._finished, []
         return finished
 
     def _schedule(self) -> list[Task[T]]:
         """Takes the oldest tasks first, and no more than the KV memory holds, or they would evict each other."""
         ready = [task for task in self._live if not task.request.futures]
-        rows, load, limit = 0, _Load(), self._runner.batch_rows
+        rows, load, limit = 0, _Load(self._runner.steps_at_once), self._runner.batch_rows
         for count, task in enumerate(ready):
             load.add(task)
             # A batch that runs over is cut into two small passes, which beats only a batch that is smaller still.

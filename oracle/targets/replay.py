@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from oracle.targets.engine.base import LIST_WIDTH, Query, Tokens
+from oracle.targets.batching import Batcher, ModelFailure, Task
+from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.chat_template import TemplatedCodec
-from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.targets.engine.distribution import next_token_distribution
+from oracle.targets.engine.target import EngineTarget
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
 from oracle.types.errors import RunError
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
 
 # Rounding errors add up like a random walk, so these are multiplied by the square root of a reply's length.
 _LOG_PROB_TOLERANCE = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
-_WIDENING = 32
 
 
 class Replayer(ABC):
@@ -77,8 +78,7 @@ class PlainReplayer(Replayer):
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
         total = 0.0
         for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
-            listed = next_token_distribution(logits, self._decoding, prompt, reply[:length], width=len(logits))
-            total += _log_prob_of(reply[length], listed)
+            total += next_token_distribution(logits, self._decoding, prompt, reply[:length]).log_prob_of(reply[length])
         return total
 
     @cached_property
@@ -100,19 +100,8 @@ class LlamaReplayer(Replayer):
         super().__init__(codec, decoding, "on llama-server", precision)
 
     def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
-        return sum(self._step(prompt, reply[:length], token) for length, token in enumerate(reply))
-
-    def _step(self, prompt: Tokens, prefix: Tokens, token: int) -> float:
-        width = LIST_WIDTH
-        while True:
-            try:
-                [(listed,)] = self._engine.run([Query(prompt, prefix, self._decoding, width)])
-            except (ValueError, FloatingPointError) as error:
-                raise RunError(str(error)) from error
-            if token in listed.tokens or not listed.has_tail or width >= self._engine.max_width:
-                return _log_prob_of(token, listed)
-            width *= _WIDENING
-
-
-def _log_prob_of(token: int, listed: Distribution) -> float:
-    return float(listed.log_probs[listed.tokens == token].max(initial=-math.inf))
+        steps = EngineTarget(self._engine, self.codec, self._decoding).log_probs_along(prompt, reply)
+        try:
+            return sum(next(Batcher[list[float]](self._engine).run([Task(steps)])))
+        except ModelFailure as error:
+            raise RunError(str(error)) from error

@@ -10,6 +10,7 @@ from pydantic import Field
 from oracle.types.base import Frozen
 
 Order = Literal["transformers", "vllm", "llama.cpp"]
+Cut = Literal["top_k", "top_p", "min_p"]
 
 LLAMA_CPP_WINDOW = 64
 """How many of the last tokens llama.cpp's penalties see."""
@@ -35,6 +36,13 @@ class Decoding(Frozen):
     @property
     def penalises(self) -> bool:
         return self.repetition_penalty != 1 or bool(self.presence_penalty or self.frequency_penalty)
+
+    @property
+    def cuts(self) -> list[Cut]:
+        """The truncation steps that are turned on, in the decoder's order."""
+        is_on: dict[Cut, bool] = {"top_k": self.top_k > 0, "top_p": self.top_p < 1, "min_p": self.min_p > 0}
+        order: list[Cut] = ["top_k", "min_p", "top_p"] if self.order == "vllm" else list(is_on)
+        return [cut for cut in order if is_on[cut]]
 
     @property
     def temperature_before_cuts(self) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 _ROUNDING = 1e-9
 
@@ -17,7 +18,9 @@ class Threshold:
         return cls([math.log(probability) if probability else -math.inf] * (max_new_tokens + 1))
 
     def met(self, log_prob: float, length: int) -> bool:
-        return log_prob > -math.inf and log_prob >= self.floor(length)
+        return log_prob > -math.inf and log_prob >= self.floors[length]
 
-    def floor(self, length: int) -> float:
-        return self.logs[length] - _ROUNDING
+    @cached_property
+    def floors(self) -> list[float]:
+        """The lowest log-probability that meets τ at each length."""
+        return [value - _ROUNDING for value in self.logs]

@@ -3,8 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from oracle.targets.engine.distribution import Distribution
 from oracle.targets.replies.tokens import Vocabulary
@@ -16,24 +15,55 @@ Tokens = tuple[int, ...]
 LIST_WIDTH = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    """Asks for the distribution under `decoding` of the token that follows `prompt + prefix`."""
+class Steering(NamedTuple):
+    """Makes a rollout choose among the listed tokens that keep its log-probability above a floor, as the search does.
+
+    Where there is none, it takes the likeliest token and ends.
+    """
+
+    floors: Sequence[float]
+    """For each step, the lowest log-probability that the rollout may have after it, counted from its own start."""
+    powers: Sequence[float]
+    """For each step, the power of their probabilities by which the tokens are drawn."""
+
+
+class Query(NamedTuple):
+    """Asks for a rollout: the tokens that follow `prompt + prefix` under `decoding`, and their distributions."""
 
     prompt: Tokens
     prefix: Tokens
     decoding: Decoding
     width: int = LIST_WIDTH
-    draw: float | None = None
-    """A uniform number in [0, 1) that decides which token is sampled. With None, the likeliest is chosen."""
+    """How many of the likeliest tokens to list at each step. A draw needs no list, and asks for 0."""
+    seed: int | None = None
+    """With a token's position in the reply, it decides which token is drawn. With None, the likeliest is taken."""
     steps: int = 1
-    """How many tokens an engine with `whole_rollouts` generates, unless it reaches a stop token first."""
+    """The most tokens to generate."""
+    stops: frozenset[int] = frozenset()
+    """The tokens that end the rollout."""
     must_list: Tokens = ()
     """Distinct tokens to list at any rank, if the decoder keeps them. An engine with short lists may omit them."""
+    steering: Steering | None = None
+    """An engine with `whole_rollouts` ignores it."""
+    is_revisited: bool = True
+    """Whether a later query may go on from the middle of this rollout. If not, an engine keeps less of an index."""
+
+
+class Rollout(NamedTuple):
+    tokens: Tokens
+    log_probs: Sequence[float]
+    """One for each token. A sampler that gives them only with lists gives none for a width of 0."""
+    lists: Sequence[Distribution] = ()
+    """One for each token, unless the query's width is 0."""
+
+    @classmethod
+    def of(cls, lists: Sequence[Distribution]) -> "Rollout":
+        tokens = tuple(each.tokens.item(each.chosen) for each in lists)
+        return cls(tokens, [each.log_probs.item(each.chosen) for each in lists], lists)
 
 
 class Engine(ABC):
-    """Computes next-token distributions for a batch of queries, and blocks until it has them all."""
+    """Generates rollouts for a batch of queries, and blocks until it has them all."""
 
     batch_rows = 256
     """How many queries make a full batch."""
@@ -41,7 +71,8 @@ class Engine(ABC):
     """How many token positions it can keep at once without recomputing."""
     max_width = sys.maxsize
     """The longest token list that it can give."""
-    whole_rollouts = False
+    steps_at_once = 1
+    """The most tokens that it generates for a query. How many it does never depends on the rest of the batch."""
     repeatable = True
     """Whether a query has the same probabilities in any batch. On quantised weights it does not."""
     recomputed = 0
@@ -52,9 +83,14 @@ class Engine(ABC):
         """Whether it honours `must_list`, and gives lists of any width."""
         return self.max_width == sys.maxsize
 
+    @property
+    def whole_rollouts(self) -> bool:
+        """Whether it is another program's sampler, which is best asked for a whole reply at once."""
+        return self.steps_at_once == sys.maxsize
+
     @abstractmethod
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
-        """Returns, for each query, the distribution at each step: at least one, and at most `steps`."""
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
+        """Returns a rollout of at least one token for each query."""
 
     def release(self, prompt: Tokens) -> None:  # noqa: B027
         """Lets the engine evict this prompt's KV cache, since no more replies to it are expected."""

@@ -1,7 +1,6 @@
 """A target that runs on an engine. Draws, calibration, the roles and local judges all sample through its loop."""
 
 import math
-import random
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from oracle.targets.base import SamplingTarget
 from oracle.targets.batching import BatchRequest, ModelFailure, Steps
 from oracle.targets.deadline import OutOfTime
-from oracle.targets.engine.base import Codec, Engine, Query, TemplateRefusal, Tokens
+from oracle.targets.engine.base import LIST_WIDTH, Codec, Engine, Query, TemplateRefusal, Tokens
 from oracle.targets.replies.messages import read_text
 from oracle.targets.replies.parts import Parts
 from oracle.targets.replies.tokens import Reader
@@ -17,6 +16,7 @@ from oracle.types.decoder import Decoding
 from oracle.types.transcript import Request, Transcript
 
 _NEUTRAL = Decoding()
+_WIDENING = 32
 
 
 class Prompt(NamedTuple):
@@ -30,6 +30,7 @@ class EngineTarget(SamplingTarget):
         engine.check(decoding)
         self.runner = self.engine = engine
         self.codec, self.decoding = codec, decoding
+        self._greedy = decoding.model_copy(update={"temperature": 0.0})
 
     def sample(self, request: Request) -> Steps[Transcript]:
         try:
@@ -38,8 +39,9 @@ class EngineTarget(SamplingTarget):
             prompt = self.encode(request)
         except (ModelFailure, OutOfTime, TemplateRefusal) as failure:
             return Transcript.failed(str(failure))
-        rng = random.Random(request.seed)
-        transcript = yield from self.sample_from(prompt, rng, greedy=request.greedy, one_line=request.one_line)
+        transcript = yield from self.sample_from(
+            prompt, request.seed % (1 << 64), greedy=request.greedy, one_line=request.one_line
+        )
         if request.verbatim or not transcript.is_whole:
             return transcript
         # Only a role's answer is used, so its thinking is removed even if the markers are plain text.
@@ -63,37 +65,55 @@ class EngineTarget(SamplingTarget):
     def sample_from(
         self,
         prompt: Prompt,
-        rng: random.Random,
+        seed: int,
         opening: Sequence[tuple[int, float]] = (),
         greedy: bool = False,
         one_line: bool = False,
+        needs_log_probs: bool = False,
     ) -> Steps[Transcript]:
         """Samples a reply to its end. It starts with the `opening` tokens, each given with its log-probability."""
-        codec, longest = self.codec, self.decoding.max_new_tokens
-        decoding = self.decoding.model_copy(update={"temperature": 0.0}) if greedy else self.decoding
+        stops, longest = self.codec.stop_tokens, self.decoding.max_new_tokens
+        decoding, width = self._greedy if greedy else self.decoding, int(needs_log_probs)
         tokens: Tokens = tuple(token for token, _ in opening)
         log_probs, error = [log_prob for _, log_prob in opening], ""
-        stopped = bool(tokens) and tokens[-1] in codec.stop_tokens
+        stopped = bool(tokens) and tokens[-1] in stops
         try:
-            while not stopped and len(tokens) < longest:
-                query = Query(prompt.tokens, tokens, decoding, 1, rng.random(), longest - len(tokens))
-                for step in (yield BatchRequest([query])).outputs[0]:
-                    tokens += (step.tokens.item(step.chosen),)
-                    log_probs.append(step.log_probs.item(step.chosen))
-                    if stopped := tokens[-1] in codec.stop_tokens or (one_line and self._ends_a_line(tokens)):
-                        break
+            while not stopped and (known := len(tokens)) < longest:
+                query = Query(prompt.tokens, tokens, decoding, width, seed, longest - known, stops, is_revisited=False)
+                (rollout,) = (yield BatchRequest([query])).outputs
+                tokens += rollout.tokens
+                log_probs += rollout.log_probs
+                stopped = tokens[-1] in stops
+                if one_line and (end := self._end_of_line(tokens, known)):
+                    tokens, log_probs, stopped = tokens[:end], log_probs[:end], True
         except ModelFailure as failure:
             error = str(failure)
         return Transcript(
-            turns=(prompt.reader.read(tokens).as_turn(tokens, log_probs),),
+            turns=(prompt.reader.read(tokens).as_turn(tokens, log_probs if len(log_probs) == len(tokens) else ()),),
             ending="failed" if error else "ok" if stopped else "cut_off",
             error=error,
             input_tokens=len(prompt.tokens),
             output_tokens=len(tokens),
         )
 
-    def _ends_a_line(self, tokens: Tokens) -> bool:
-        return "\n" in self.codec.piece(tokens[-1]) and "\n" in self.codec.decode(tokens).lstrip()
+    def log_probs_along(self, prompt: Tokens, reply: Tokens) -> Steps[list[float]]:
+        """Looks up each token in ever longer lists. One that the decoder removes gets minus infinity."""
+        log_probs, unknown, width = [-math.inf] * len(reply), list(range(len(reply))), LIST_WIDTH
+        while unknown:
+            result = yield BatchRequest([Query(prompt, reply[:place], self.decoding, width) for place in unknown])
+            lists = {place: rollout.lists[0] for place, rollout in zip(unknown, result.outputs, strict=True)}
+            for place, listed in lists.items():
+                log_probs[place] = listed.log_prob_of(reply[place])
+            unknown = [place for place in unknown if log_probs[place] == -math.inf and lists[place].has_tail]
+            if width >= self.engine.max_width:
+                break
+            width *= _WIDENING
+        return log_probs
+
+    def _end_of_line(self, tokens: Tokens, known: int) -> int | None:
+        """Returns how many tokens the first line takes, if it ends after the first `known`."""
+        breaks = (end for end in range(known + 1, len(tokens) + 1) if "\n" in self.codec.piece(tokens[end - 1]))
+        return next((end for end in breaks if "\n" in self.codec.decode(tokens[:end]).lstrip()), None)
 
     def _weigh_choices(self, request: Request) -> Steps[Transcript]:
         """Returns the probability that the reply starts with each of the request's choices."""
@@ -108,7 +128,7 @@ class EngineTarget(SamplingTarget):
         result = yield BatchRequest([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes])
         step_log_prob = {
             (*prefix, token): log_prob
-            for prefix, (listed,) in zip(prefixes, result.outputs, strict=True)
+            for prefix, (_, _, (listed,)) in zip(prefixes, result.outputs, strict=True)
             for token, log_prob in zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)
         }
         mass = {

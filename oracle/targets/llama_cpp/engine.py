@@ -18,7 +18,7 @@ _PROBE_BIAS, _PROBE_PENALTY = 1000, 2.0
 
 class LlamaEngine(RolloutEngine):
     def __init__(self, transport: LlamaTransport, codec: LlamaCodec) -> None:
-        super().__init__(transport, codec.stop_tokens, transport.vocabulary, transport.vocabulary)
+        super().__init__(transport, transport.vocabulary, transport.vocabulary)
         self._server, self._servers_prompt = transport, codec.servers_prompt
         seen, unseen = codec.encode("a")[-1], codec.encode("b")[-1]
         self._check_sampling(seen)

@@ -49,7 +49,7 @@ class LlamaTransport:
         entries = max((request.entries for request in ordered), default=0)
         rollouts = dict(zip(ordered, self._client.ask_all("/completion", asked, entries=entries), strict=True))
         for request, steps in rollouts.items():
-            if not steps[-1].scores:
+            if request.listed and not steps[-1].scores:
                 prefix = request.prefix + tuple(step.token for step in steps[:-1])
                 steps[-1] = self._recover(replace(request, prefix=prefix), steps[-1].token)
         return [rollouts[request] for request in requests]
@@ -90,6 +90,8 @@ class LlamaTransport:
         for place, token in enumerate(tokens):
             if request.decoding.temperature == 0:
                 steps.append(Step(token, {token: 0.0}))
+            elif not request.listed:
+                steps.append(Step(token, {}))
             elif place < len(entries) and entries[place]["id"] == token and entries[place]["top_probs"]:
                 steps.append(self._read_step(request, entries[place]))
             else:
@@ -118,5 +120,6 @@ class LlamaTransport:
         logits = np.full(self.vocabulary, -math.inf)
         logits[list(found)] = list(found.values())
         rest = request.decoding.model_copy(update=_NO_PENALTIES)
-        listed = next_token_distribution(logits, rest, (), (), request.listed, must_list=[token])
-        return Step(token, dict(zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)))
+        whole = next_token_distribution(logits, rest, (), ())
+        listed = (np.arange(len(whole.tokens)) < request.listed) | (whole.tokens == token)
+        return Step(token, dict(zip(whole.tokens[listed].tolist(), whole.log_probs[listed].tolist(), strict=True)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from functools import reduce
+from itertools import groupby
 from typing import Literal, NamedTuple, Protocol
 
 from oracle.targets.replies.calls import CALL_CLOSING, call_opening
@@ -91,7 +92,10 @@ class Reader:
         return Parts(reading.answer + stray, reading.thinking, unfinished=unfinished)
 
     def read(self, tokens: Sequence[int], complete: bool = True) -> Parts:
-        reading = reduce(self.then, tokens, self.start)
+        reading = self.start
+        for is_control, grouped in groupby(tokens, self._marks.controls.__contains__):
+            run = list(grouped)
+            reading = reduce(self.then, run, reading) if is_control else self._after_text(reading, run)
         if not complete:
             return reading.parts
         return self.end(reading, cut_off=not tokens or tokens[-1] not in self.vocabulary.stop_tokens)
@@ -104,6 +108,14 @@ class Reader:
                 text += self.vocabulary.decode(tokens[start:place]) + self._marks.controls[token]
                 start = place + 1
         return text + self.vocabulary.decode(tokens[start:])
+
+    def _after_text(self, reading: Reading, tokens: list[int]) -> Reading:
+        """Does what `then` does for each token, and at once where they only add their pieces to the text."""
+        reading, rest = self.then(reading, tokens[0]), tokens[1:]
+        text = "".join(map(self.vocabulary.piece, rest))
+        if reading.mode in ("answer", "thinking") and not reading.fragments and BROKEN not in text:
+            return self._text(reading, text)
+        return reduce(self.then, rest, reading)
 
     def _after_lead_in(self, tokens: Sequence[int]) -> Reading:
         harmony = self._marks.harmony

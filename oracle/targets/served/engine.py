@@ -1,13 +1,13 @@
 """An engine for a sampler that generates whole rollouts, and returns the top log-probabilities of each step."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
 from oracle.targets.engine.chat_template import TemplatedCodec
-from oracle.targets.engine.distribution import Distribution
 from oracle.targets.served.protocol import Completion, Step, Transport, read_distribution
 from oracle.types.hashing import digest
 
@@ -17,11 +17,10 @@ _GUIDED_STEPS_A_ROUND = 2048
 
 
 class RolloutEngine(Engine):
-    whole_rollouts = True
+    steps_at_once = sys.maxsize
 
-    def __init__(self, transport: Transport, stop_tokens: frozenset[int], vocabulary: int, max_width: int) -> None:
+    def __init__(self, transport: Transport, vocabulary: int, max_width: int) -> None:
         self._transport = transport
-        self._stop_tokens = stop_tokens
         self._vocabulary = vocabulary
         self.batch_rows = transport.batch_rows
         self.max_width = max_width
@@ -30,24 +29,24 @@ class RolloutEngine(Engine):
     def check_prompts(self, codec: TemplatedCodec, with_tools: bool) -> None:
         """Raises InputError if the server would build another prompt from a conversation than `codec` does."""
 
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
         for decoding in {query.decoding for query in queries}:
             self.check(decoding)
-        rollouts: list[list[Distribution]] = [[] for _ in queries]
+        rollouts = [Rollout((), [], [])] * len(queries)
         unfinished = dict(enumerate(queries))
         # One round is enough unless the transport ends a rollout early, or a guide is truncated or has diverged.
         while unfinished:
-            for index, steps in zip(list(unfinished), self._advance(list(unfinished.values())), strict=True):
-                rollouts[index] += steps
-                query, taken = unfinished.pop(index), tuple(map(_chosen_token, steps))
-                if len(taken) < query.steps and taken[-1] not in self._stop_tokens:
-                    unfinished[index] = replace(query, prefix=query.prefix + taken, steps=query.steps - len(taken))
+            for index, more in zip(list(unfinished), self._advance(list(unfinished.values())), strict=True):
+                query, (tokens, log_probs, lists), taken = unfinished.pop(index), rollouts[index], more.tokens
+                rollouts[index] = Rollout(tokens + taken, [*log_probs, *more.log_probs], [*lists, *more.lists])
+                if len(taken) < query.steps and taken[-1] not in query.stops:
+                    unfinished[index] = query._replace(prefix=query.prefix + taken, steps=query.steps - len(taken))
         return rollouts
 
     def close(self) -> None:
         self._transport.close()
 
-    def _advance(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+    def _advance(self, queries: Sequence[Query]) -> list[Rollout]:
         guides = self._guides(queries)
         plans = [self._plan(query, guides.get(index, ())) for index, query in enumerate(queries)]
         answers = iter(self._transport.complete([request for plan in plans for request in plan]))
@@ -64,7 +63,7 @@ class RolloutEngine(Engine):
                 query.prompt,
                 query.decoding.model_copy(update=_GREEDY),
                 steps=min(query.steps, math.ceil(_GUIDED_STEPS_A_ROUND / len(guided))),
-                stop_tokens=self._stop_tokens,
+                stop_tokens=query.stops,
                 prefix=query.prefix,
             )
             for index, query in guided.items()
@@ -74,27 +73,31 @@ class RolloutEngine(Engine):
 
     def _plan(self, query: Query, guide: Tokens) -> list[Completion]:
         """Returns one request for a whole rollout, or one request for each step along a guide."""
-        # Asking for one extra token shows whether the list is complete, and tightly bounds the unlisted tokens.
-        listed = min(query.width + 1, self.max_width) if query.decoding.temperature else 1
+        listed = 0
+        if query.decoding.temperature and (query.width or query.seed is None):
+            # Asking for one extra token shows whether the list is complete, and tightly bounds the unlisted tokens.
+            listed = min(query.width + 1, self.max_width)
         # The seed is hashed, because some generators read only its low bits. A continued rollout gets a new seed.
-        seed = int(digest(query.draw, len(query.prefix), length=15), 16)
-        request = Completion(query.prompt, query.decoding, listed, query.steps, seed, self._stop_tokens, query.prefix)
+        seed = int(digest(query.seed, len(query.prefix), length=15), 16)
+        request = Completion(query.prompt, query.decoding, listed, query.steps, seed, query.stops, query.prefix)
         return [replace(request, prefix=query.prefix + guide[:n], steps=1) for n in range(len(guide))] or [request]
 
-    def _read(self, query: Query, request: Completion, steps: list[Step], guide: Tokens) -> list[Distribution]:
+    def _read(self, query: Query, request: Completion, steps: list[Step], guide: Tokens) -> Rollout:
+        if not (query.width or _follows_likeliest(query)):
+            tokens = tuple(step.token for step in steps)
+            if not query.decoding.temperature:
+                return Rollout(tokens, [0.0] * len(tokens))
+            return Rollout(tokens, [step.own_log_prob for step in steps if step.scores])
         path = (guide or (None,)) if _follows_likeliest(query) else tuple(step.token for step in steps)
-        distributions = []
+        lists = []
         for step, token in zip(steps, path, strict=True):
-            distributions.append(read_distribution(step, request, query.width, self._vocabulary, token))
+            lists.append(listed := read_distribution(step, request, query.width or 1, self._vocabulary, token))
             # At a tie, the decoder can remove the guide's token. The later steps then belong to another path.
-            if _chosen_token(distributions[-1]) != token:
+            if listed.tokens[listed.chosen] != token:
                 break
-        return distributions
+        rollout = Rollout.of(lists)
+        return rollout if query.width else rollout._replace(lists=())
 
 
 def _follows_likeliest(query: Query) -> bool:
-    return query.draw is None and query.decoding.temperature > 0
-
-
-def _chosen_token(distribution: Distribution) -> int:
-    return int(distribution.tokens[distribution.chosen])
+    return query.seed is None and query.decoding.temperature > 0

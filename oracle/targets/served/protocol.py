@@ -17,6 +17,7 @@ class Completion:
     prompt: Tokens
     decoding: Decoding
     listed: int = 1
+    """How many of the top tokens to score at each step. With 0, a sampler may score the chosen one, or none."""
     steps: int = 1
     seed: int = 0
     stop_tokens: frozenset[int] = frozenset()
@@ -38,6 +39,12 @@ class Step:
     token: int
     scores: dict[int, float]
     """The scores of the top tokens and the chosen one. A token that the decoder removed has -inf, or no entry."""
+
+    @property
+    def own_log_prob(self) -> float:
+        if not math.isfinite(score := self.scores[self.token]):
+            raise FloatingPointError(NOT_FINITE)
+        return score
 
     @property
     def mass(self) -> float:

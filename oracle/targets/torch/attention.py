@@ -7,98 +7,122 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from oracle.targets.torch.kernels import Kernel, Scoring
 from oracle.targets.torch.layer_shapes import Layer
-from oracle.targets.torch.slots import Segment
-from oracle.targets.torch.tiles import Group, plan
+from oracle.targets.torch.tiles import Group, Limits, Tile, grouped
 
 IMPLEMENTATION = "amis_tree"
 
-# On a CPU a gather should fit in the processor's cache. On an accelerator, fewer and larger gathers are faster.
-_GATHER_BYTES = {"cpu": 2 << 20}
-_ACCELERATOR_GATHER_BYTES = 256 << 20
+_HIDDEN = -30_000.0
+"""The score that a mask adds. It is finite, because a row may see no key of a tile, and it fits float16."""
 
 
-@dataclass(frozen=True)
-class Scoring:
-    """The parameters with which a layer turns query-key products into attention weights."""
+@dataclass
+class KvCache:
+    layers: Sequence[Layer]
+    pools: dict[int, Tensor]
+    """A [slots, 2, KV heads, head size] tensor for each layer that has keys and values of its own."""
+    limits: Limits
+    kernel: Kernel
 
-    scale: float
-    window: int | None
-    cap: float | None
-    sinks: Tensor | None
-    """Attention sinks: one extra logit for each head, which enters the softmax but has no value vector."""
+    @property
+    def device(self) -> torch.device:
+        return self.pools[0].device
+
+    @property
+    def head_counts(self) -> list[int]:
+        return sorted({layer.kv_heads for layer in self.layers})
+
+    def lay_out(self, parts: Sequence[Sequence[Tile]], rows: int) -> list[Tensor]:
+        """Returns the tensors from which a TreePass is made. Each part has each row in one tile, but for padding."""
+        by_part = [grouped(tiles, self.limits) for tiles in parts]
+        arrays = [array for heads in self.head_counts for array in _order(by_part, heads, rows)]
+        arrays += [array for groups in by_part for group in groups for array in group]
+        return [torch.from_numpy(array).to(self.device) for array in arrays]
+
+
+def _order(by_part: list[list[Group]], kv_heads: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the index that orders (row, KV head) pairs as [groups, tiles, heads, rows], and each part's inverse."""
+    heads = np.arange(kv_heads)[:, None]
+    orders = [np.concatenate([(each.rows[:, None] * kv_heads + heads).ravel() for each in part]) for part in by_part]
+    places, start = np.full((len(by_part), rows, kv_heads), -1), 0
+    for inverse, order in zip(places, orders, strict=True):
+        inverse.ravel()[order] = np.arange(start, start := start + len(order))
+    # Rows that only pad the pass are copies of the first.
+    return np.concatenate(orders), np.where(places < 0, places[:, :1], places).reshape(len(by_part), -1)
 
 
 class TreePass:
-    """Attention for one forward pass. `pools` has a [slots, 2, KV heads, head size] tensor for each layer with KV."""
+    """Attention for one forward pass, which writes each row's keys and values to its slot in `written`."""
 
-    def __init__(self, layers: Sequence[Layer], pools: dict[int, Tensor], segments: Sequence[Segment]) -> None:
-        self.layers, self._pools = layers, pools
-        device = pools[0].device
-        gather_bytes = _GATHER_BYTES.get(device.type, _ACCELERATOR_GATHER_BYTES)
-        groups = plan(segments, max_keys=gather_bytes // max(pool[0].nbytes for pool in pools.values()))
-        self._groups = [_DeviceGroup(group, device) for group in groups]
-        self._written = torch.from_numpy(np.concatenate([segment.written for segment in segments])).to(device)
-        self._orders = {heads: _order(groups, heads, device) for heads in {layer.kv_heads for layer in layers}}
+    def __init__(
+        self, cache: KvCache, positions: Tensor, written: Tensor, layout: Sequence[Tensor], is_prefill: bool
+    ) -> None:
+        self.layers, self._cache, self._written = cache.layers, cache, written
+        self.is_prefill = is_prefill
+        tensors = iter(layout)
+        self._orders = {heads: (next(tensors), next(tensors)) for heads in cache.head_counts}
+        self._groups = [
+            _Tiles(positions[rows], written[:1], slots, key_positions, is_prefill)
+            for rows, slots, key_positions in zip(tensors, tensors, tensors, strict=True)
+        ]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         """`query`, `key` and `value` are [rows, heads, head size], and so is the result."""
-        pool, kv_heads = self._pools[self.layers[layer].owner], key.shape[1]
-        if layer in self._pools:
+        pool, kv_heads = self._cache.pools[self.layers[layer].owner], key.shape[1]
+        if layer in self._cache.pools:
             pool.index_copy_(0, self._written, torch.stack((key, value), dim=1))
         # Query heads that share a KV head become extra rows, so that no key is repeated.
         bundles = query.reshape(-1, query.shape[1] // kv_heads, query.shape[2])
         order, places = self._orders[kv_heads]
         parts = bundles.index_select(0, order).split([group.rows * kv_heads for group in self._groups])
-        outputs = [group.attend(pool, part, scoring) for group, part in zip(self._groups, parts, strict=True)]
-        return torch.cat(outputs).index_select(0, places).view(query.shape)
+        found = [
+            each.attend(pool, part, scoring, self._cache.kernel) for each, part in zip(self._groups, parts, strict=True)
+        ]
+        outputs, log_sums = (torch.cat(column).index_select(0, places.flatten()) for column in zip(*found, strict=True))
+        outputs, log_sums = outputs.view(-1, *query.shape), log_sums.view(-1, *query.shape[:2], 1)
+        output = outputs[0]
+        if len(outputs) == 2:
+            # Each part's softmax weighs in by its share of the sum of exponentials.
+            share = torch.sigmoid(log_sums[1] - log_sums[0])
+            output = torch.lerp(output.float(), outputs[1].float(), share).to(query.dtype)
+        if scoring.sinks is not None:
+            output = (output * torch.sigmoid(log_sums.logsumexp(0) - scoring.sinks[:, None])).to(query.dtype)
+        return output
 
 
-def _order(groups: list[Group], kv_heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Returns the gather index that orders (row, KV head) pairs as [groups, tiles, KV heads, rows], and its inverse."""
-    heads = np.arange(kv_heads)[:, None]
-    order = np.concatenate([(group.rows[:, None, :] * kv_heads + heads).ravel() for group in groups])
-    _, places = np.unique(order, return_index=True)
-    return torch.from_numpy(order).to(device), torch.from_numpy(places).to(device)
+class _Tiles:
+    """A group of tiles, as one pass sees it."""
 
-
-class _DeviceGroup:
-    def __init__(self, group: Group, device: torch.device) -> None:
-        self.rows = group.rows.size
-        self._slots = torch.from_numpy(group.slots.ravel()).to(device)
-        self._distance = torch.from_numpy(group.distance).to(device)
+    def __init__(
+        self, row_positions: Tensor, filler: Tensor, slots: Tensor, positions: Tensor, is_prefill: bool
+    ) -> None:
+        self.rows, self._is_prefill = row_positions.numel(), is_prefill
+        self._row_positions, self._positions = row_positions[:, :, None], positions[:, None]
+        self._is_ahead = positions > row_positions.amax(1, keepdim=True)
+        # A slot that is not written yet may hold NaN, which no mask hides, so a written one is read in its place.
+        self._slots = torch.where(self._is_ahead, filler, slots).flatten()
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
-    def attend(self, pool: Tensor, bundles: Tensor, scoring: Scoring) -> Tensor:
-        tiles, rows, keys = self._distance.shape
-        kv_heads, size = pool.shape[-2:]
-        sharers = bundles.shape[1]
-        query = bundles.view(tiles, kv_heads, rows * sharers, size)
-        key, value = pool.index_select(0, self._slots).view(tiles, keys, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
-        mask = self._mask(scoring.window, sharers, query.dtype)
-        if scoring.cap is None and scoring.sinks is None:
-            output = scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scoring.scale)
-            return output.reshape(-1, sharers, size)
-        scores = query @ key.mT * scoring.scale
-        if scoring.cap is not None:
-            scores = torch.tanh(scores / scoring.cap) * scoring.cap
-        scores += mask
-        if scoring.sinks is not None:
-            sinks = scoring.sinks.view(1, kv_heads, sharers, 1).repeat(tiles, 1, rows, 1)
-            scores = torch.cat([scores, sinks], dim=-1)
-        weights = scores.softmax(-1, dtype=torch.float32)[..., :keys]
-        return torch.matmul(weights.to(value.dtype), value).reshape(-1, sharers, size)
+    def attend(self, pool: Tensor, bundles: Tensor, scoring: Scoring, kernel: Kernel) -> tuple[Tensor, Tensor]:
+        tiles, (kv_heads, size), sharers = len(self._positions), pool.shape[-2:], bundles.shape[1]
+        key, value = pool.index_select(0, self._slots).view(tiles, -1, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
+        query, mask = bundles.view(tiles, kv_heads, -1, size), self._mask(scoring.window, sharers, bundles.dtype)
+        output, log_sum = kernel(query, key, value, mask, scoring)
+        return output.reshape(-1, sharers, size), log_sum.reshape(-1, sharers)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if (window, sharers) not in self._masks:
-            hidden = self._distance < 0
+            # In decoding, all the rows of a tile see the same keys, unless a window hides some.
+            hidden = self._positions > self._row_positions if self._is_prefill else self._is_ahead[:, None]
             if window is not None:
-                hidden |= self._distance >= window
-            mask = torch.zeros(hidden.shape, dtype=dtype, device=hidden.device).masked_fill_(hidden, -torch.inf)
-            self._masks[window, sharers] = mask.repeat_interleave(sharers, dim=1).unsqueeze(1)
+                hidden = hidden | (self._positions <= self._row_positions - window)
+            mask = hidden.to(dtype).mul_(_HIDDEN)
+            if mask.shape[1] > 1:
+                mask = mask[:, :, None].expand(-1, -1, sharers, -1).flatten(1, 2)
+            self._masks[window, sharers] = mask.unsqueeze(1)
         return self._masks[window, sharers]
 
 

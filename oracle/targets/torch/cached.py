@@ -12,12 +12,11 @@ from typing import Any
 import torch
 import transformers
 
-from oracle.targets.engine.base import Engine, Query, Tokens
-from oracle.targets.engine.distribution import Distribution
+from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
 from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
 from oracle.targets.torch.layer_shapes import UnsupportedModel
-from oracle.targets.torch.logits import distributions
+from oracle.targets.torch.sampler import one_step
 from oracle.targets.torch.states import Node, Snapshot, State, StateStore, join
 
 log = logging.getLogger(__name__)
@@ -66,7 +65,7 @@ class CachedEngine(Engine):
             raise UnsupportedModel("its forward pass accepts no cache")
         self._cache_argument = names[0]
 
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
         while True:
             try:
                 return self._run(queries)
@@ -84,10 +83,10 @@ class CachedEngine(Engine):
         self._model, self._store = None, StateStore(0)
 
     @torch.inference_mode()
-    def _run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+    def _run(self, queries: Sequence[Query]) -> list[Rollout]:
         nodes = [(query.prompt, query.prefix) for query in queries]
         logits = {node: state.logits.clone() for node, state in self._reach(nodes)}
-        return distributions(torch.stack([logits[node] for node in nodes]), queries) if nodes else []
+        return one_step(torch.stack([logits[node] for node in nodes]), queries) if nodes else []
 
     def _reach(self, nodes: list[Node]) -> Iterator[tuple[Node, State]]:
         """Yields the state of each distinct node, in any order, and computes those that are not cached."""

@@ -10,8 +10,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from oracle.targets.torch.slots import Segment
-
+S = TypeVar("S")
 T = TypeVar("T")
 
 # Every lane reads all the weights, so splitting is faster only with this many rows in each lane.
@@ -19,22 +18,16 @@ _LEAST_ROWS = 48
 _MOST_IMBALANCE = 1.1
 
 
-def deal(segments: Sequence[Segment], lanes: int) -> list[slice]:
-    """Returns each lane's slice of the segments, or one slice if the shares would be small, uneven or dependent."""
-    whole = [slice(len(segments))]
-    ends = np.cumsum([0, *(len(segment.tokens) for segment in segments)])
+def deal(rows: Sequence[int], lanes: int) -> list[slice]:
+    """Returns each lane's slice of items with these numbers of rows, or one slice if they would be small or uneven."""
+    whole = [slice(len(rows))]
+    ends = np.cumsum([0, *rows])
     if lanes == 1 or ends[-1] < lanes * _LEAST_ROWS:
         return whole
     cuts = np.abs(ends - np.linspace(0, ends[-1], lanes + 1)[:, None]).argmin(axis=1)
     if np.diff(ends[cuts]).max() > _MOST_IMBALANCE * ends[-1] / lanes or not np.diff(cuts).all():
         return whole
-    shares = list(map(slice, cuts[:-1], cuts[1:]))
-    paths = [np.concatenate([segment.path for segment in segments[share]]) for share in shares]
-    for lane, share in enumerate(shares):
-        written = np.concatenate([segment.written for segment in segments[share]])
-        if any(np.isin(path, written, kind="table").any() for path in paths[:lane] + paths[lane + 1 :]):
-            return whole
-    return shares
+    return list(map(slice, cuts[:-1], cuts[1:]))
 
 
 class Lanes:
@@ -43,7 +36,7 @@ class Lanes:
     def __init__(self) -> None:
         self._threads: list[ThreadPoolExecutor] = []
 
-    def map(self, work: Callable[[slice], T], shares: list[slice]) -> list[T]:
+    def map(self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
         if len(shares) == 1:
             return [work(shares[0])]
         self._threads += [_start_lane() for _ in range(len(shares) - len(self._threads))]

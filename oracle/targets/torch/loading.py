@@ -1,7 +1,7 @@
 """Loads the weights onto a device, and picks the fastest engine that passes the probe."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ from oracle.targets.engine.base import Engine
 from oracle.targets.hub.source import find_source
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.devices import default_kv_bytes
+from oracle.targets.torch.graphs import CAPTURES
+from oracle.targets.torch.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.packing import (
     can_pack,
     pack_gates_with_ups,
@@ -18,11 +20,11 @@ from oracle.targets.torch.packing import (
     part_gates_from_ups,
     unpack_linear_layers,
 )
-from oracle.targets.torch.passes import can_be_lean, lean_forward
+from oracle.targets.torch.passes import can_be_lean, lean_forward, own_forward
 from oracle.targets.torch.plain import PlainEngine, steady_length
 from oracle.targets.torch.probe import Probe
 from oracle.targets.torch.split import SplitEngine
-from oracle.targets.torch.tuned import TreeEngine
+from oracle.targets.torch.tuned import TreeEngine, Tuning
 from oracle.targets.torch.weights import read_weights
 from oracle.types.errors import InputError, RunError, one_line
 from oracle.types.settings import ModelSettings
@@ -37,6 +39,13 @@ TUNED_FAMILIES = {
     *("gemma", "gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe", "granitemoeshared", "granitemoehybrid"),
 }
 _PROBE_KV_BYTES = 256 << 20
+_WEIGHTS_BETWEEN_REFILLS = 64 << 20
+"""On a CPU a large model's step costs far more than refilling the batch, so no row should sit idle through one."""
+FEWEST_WEIGHTS_TO_TUNE = 1 << 20
+"""In a smaller model, lanes and packed weights cost more in Python than they save."""
+
+_Build = Callable[[int, int], Engine]
+"""Takes the KV bytes and the batch size."""
 
 
 def pick_device(settings: ModelSettings) -> str:
@@ -79,14 +88,18 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
         probe = Probe(model)
     except Exception as error:  # whatever the model's own code raises
         raise RunError(f"model {settings.model}: its forward pass failed: {one_line(error)}") from error
-    if can_pack(model):
+    weights, usual = model.num_parameters(), Tuning(kernel=FUSED_KERNELS.get(model.device.type, plain_kernel))
+    if model.device.type == "cpu":
+        steps = min(max(_WEIGHTS_BETWEEN_REFILLS // weights, 1), usual.steps)
+        usual = usual._replace(steps=steps, uses_lanes=weights >= FEWEST_WEIGHTS_TO_TUNE)
+    if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
             pack_gates_with_ups(model.get_decoder())
         pack_linear_layers(model)
         # Some models read a layer's weights without calling it.
         if probe.fault_of_weights():
             unpack_linear_layers(model)
-    if not (build := _fastest_that_fits(model, probe, settings)):
+    if not (build := _fastest_that_fits(model, probe, settings, usual)):
         return PlainEngine(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)
     try:
@@ -99,19 +112,23 @@ def load_engine(settings: ModelSettings, config: Any) -> Engine:
     return engine
 
 
-def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Callable[[int, int], Engine] | None:
-    """Returns a factory that takes the KV bytes and the batch size, or None if only the plain pass works."""
+def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings, usual: Tuning) -> _Build | None:
+    """Returns what builds the engine, or None if only the plain pass works."""
 
-    def fault(build: Callable[[int, int], Engine]) -> str | None:
+    def fault(build: _Build) -> str | None:
         return probe.fault(lambda: build(_PROBE_KV_BYTES, 8))
 
-    if can_be_lean(model) and not fault(lean := partial(TreeEngine, model, forward=lean_forward)):
-        return lean
-    part_gates_from_ups(model)
-    family, tuned = model.config.get_text_config().model_type, partial(TreeEngine, model)
-    reason = fault(tuned) if family in TUNED_FAMILIES else f"the tuned path does not know the architecture {family}"
-    if not reason:
-        return tuned
+    family, first_fault = model.config.get_text_config().model_type, None
+    reason: str | None = f"the tuned path does not know the architecture {family}"
+    for tuning in _tunings(model, usual) if family in TUNED_FAMILIES else ():
+        if tuning.forward is own_forward:
+            part_gates_from_ups(model)
+        if not (reason := fault(tuned := partial(TreeEngine, model, tuning))):
+            if first_fault:
+                notice = "model %s: using a slower form of the tuned path, since with the fastest %s"
+                log.warning(notice, settings.model, first_fault)
+            return tuned
+        first_fault = first_fault or reason
     for careful in (False, True):
         if not (cache_fault := fault(cached := partial(CachedEngine, model, careful=careful))):
             log.warning("model %s: using transformers' own cache, which is slower: %s", settings.model, reason)
@@ -119,3 +136,13 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings) -> Cal
     notice = "model %s: using the plain forward pass, which is much slower: %s, and with transformers' own cache %s"
     log.warning(notice, settings.model, reason, cache_fault)
     return None
+
+
+def _tunings(model: Any, usual: Tuning) -> Iterator[Tuning]:
+    """Yields the ways to run the tuned path, fastest first."""
+    if can_be_lean(model):
+        # Other layers, and a rotary embedding that depends on the length, may read the device, which no graph can.
+        if (capture := CAPTURES.get(model.device.type)) and not steady_length(model.config):
+            yield usual._replace(forward=lean_forward, capture=capture, uses_lanes=False)
+        yield usual._replace(forward=lean_forward)
+    yield from dict.fromkeys([usual, usual._replace(kernel=plain_kernel)])

@@ -6,20 +6,21 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from oracle.targets.torch.attention import Scoring, TreePass
+from oracle.targets.torch.attention import TreePass
+from oracle.targets.torch.kernels import Scoring
 from oracle.targets.torch.packing import PackedHalf
 
-Forward = Callable[[Any, Tensor, Tensor, Tensor, TreePass], Tensor]
-"""Takes a model, each row's token and position, and the indices of the wanted rows. Returns those rows' logits."""
+Forward = Callable[[Any, Tensor, Tensor, TreePass], Tensor]
+"""Takes a model, and each row's token and position. It returns the logits, of which a prefill needs none."""
 
 LEAN_FAMILIES = {"llama", "mistral", "ministral", "qwen2", "qwen3"}
 
 
-def own_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, tree_pass: TreePass) -> Tensor:
+def own_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreePass) -> Tensor:
     output = model(
         input_ids=tokens[None],
         position_ids=positions[None],
-        logits_to_keep=wanted,
+        logits_to_keep=1 if tree_pass.is_prefill else 0,  # 0 keeps them all
         use_cache=False,
         tree_pass=tree_pass,
     )
@@ -34,8 +35,8 @@ def can_be_lean(model: Any) -> bool:
     return is_standard and not any(type(part).__module__.startswith("transformers_modules") for part in model.modules())
 
 
-def lean_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, tree_pass: TreePass) -> Tensor:
-    """A pass with half the operations, mostly in place. After the last attention it computes only the wanted rows."""
+def lean_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreePass) -> Tensor:
+    """A pass with half the operations, mostly in place. A prefill ends at the last attention."""
     decoder = model.get_decoder()
     hidden = decoder.embed_tokens(tokens)
     cos, sin = (wave[0, :, None] for wave in decoder.rotary_emb(hidden, positions[None]))
@@ -50,8 +51,8 @@ def lean_forward(model: Any, tokens: Tensor, positions: Tensor, wanted: Tensor, 
             query, key = _norm(attention.q_norm, query), _norm(attention.k_norm, key)
         scoring = Scoring(attention.scaling, tree_pass.layers[index].window, cap=None, sinks=None)
         mixed = tree_pass.attend(index, _rotate(query, cos, half_sin), _rotate(key, cos, half_sin), value, scoring)
-        if index == len(decoder.layers) - 1:
-            hidden, mixed = hidden[wanted], mixed[wanted]
+        if index == len(decoder.layers) - 1 and tree_pass.is_prefill:
+            return mixed
         hidden += attention.o_proj(mixed.flatten(1))
         normed = _norm(layer.post_attention_layernorm, hidden)
         hidden += mlp.down_proj(_gated(mlp, normed))

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from oracle.targets.engine.base import Engine, Query, Tokens
-from oracle.targets.engine.distribution import Distribution, Floats
+from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
+from oracle.targets.engine.distribution import Floats
 from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
-from oracle.targets.torch.logits import distributions
+from oracle.targets.torch.sampler import one_step
 
 _TOKENS_PER_PASS = 4096
 
@@ -36,12 +36,12 @@ class PlainEngine(Engine):
         self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._tokens_per_pass = _TOKENS_PER_PASS
 
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
         # Only sequences of equal length are batched together, so no padding is needed.
         waiting: dict[int, list[int]] = {}
         for index, query in enumerate(queries):
             waiting.setdefault(len(query.prompt) + len(query.prefix), []).append(index)
-        answers: dict[int, list[Distribution]] = {}
+        answers: dict[int, Rollout] = {}
         for length, indices in waiting.items():
             while batch := indices[: max(self._tokens_per_pass // length, 1)]:
                 try:
@@ -51,7 +51,7 @@ class PlainEngine(Engine):
                         raise
                     self._tokens_per_pass = len(batch) * length // 2
                     continue
-                answers.update(zip(batch, distributions(logits[:, 0], [queries[i] for i in batch]), strict=True))
+                answers.update(zip(batch, one_step(logits[:, 0], [queries[i] for i in batch]), strict=True))
                 del indices[: len(batch)]
         return [answers[index] for index in range(len(queries))]
 

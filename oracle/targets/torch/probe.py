@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from oracle.targets.engine.base import Engine, Query
+from oracle.targets.engine.distribution import Distribution, Floats
 from oracle.targets.torch.layer_shapes import UnsupportedModel
 from oracle.targets.torch.plain import PlainEngine
 from oracle.types.decoder import Decoding
@@ -14,6 +15,8 @@ from oracle.types.errors import one_line
 
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 _WIDTH = 4
+_STEPS = 4
+"""Enough for the decoding loop to run a step plainly, to capture one, and to replay it on other tokens."""
 # Each batch lists (branch, depth) pairs. Together they cover a new prompt, rows that diverge, several new tokens at
 # once, a repeated node, rows that swap places, and rows of different lengths.
 _BATCHES = ([(0, 0), (0, 1), (1, 1)], [(1, 3), (0, 3), (0, 1)], [(0, 2), (1, 4)])
@@ -51,11 +54,20 @@ class Probe:
             queries = [
                 Query(self._prompt, self._replies[branch][:depth], Decoding(), _WIDTH) for branch, depth in batch
             ]
-            for (branch, depth), (listed,) in zip(batch, engine.run(queries), strict=True):
-                expected = self._reference[branch][depth]
-                # Check that the listed tokens have the right probabilities, and that no likelier token is left out.
-                gaps += [expected[listed.tokens] - listed.log_probs, expected.max(keepdims=True) - listed.log_probs[:1]]
-        return float(np.abs(np.concatenate(gaps)).max())
+            for (branch, depth), rollout in zip(batch, engine.run(queries), strict=True):
+                gaps.append(_gap(rollout.lists[0], self._reference[branch][depth]))
+        if engine.steps_at_once > 1:
+            queries = [Query(self._prompt, (), Decoding(), _WIDTH, seed, _STEPS) for seed in range(2)]
+            for rollout in engine.run(queries):
+                gaps += map(_gap, rollout.lists, self._log_probs(rollout.tokens))
+        return float(np.max(gaps))
 
     def _log_probs(self, reply: tuple[int, ...]) -> Any:
         return torch.from_numpy(self._plain.logits_along(self._prompt, reply)).log_softmax(-1).numpy()
+
+
+def _gap(listed: Distribution, expected: Floats) -> float:
+    """How far off the listed tokens' log-probabilities are, or by how much a likelier token is left out."""
+    return float(
+        np.abs(np.append(expected[listed.tokens] - listed.log_probs, expected.max() - listed.log_probs[0])).max()
+    )

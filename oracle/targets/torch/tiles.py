@@ -1,119 +1,116 @@
-"""Plans attention for one forward pass: which rows read which slots together.
+"""Plans attention for a forward pass: which rows read which slots together.
 
-Rows that share a prompt form a tile, which reads that prompt once, along with each row's own suffix. Tiles of similar
+A tile is some rows and the slots that they all read. In prefill, a sequence's new tokens form a tile. In decoding, a
+row is in two: one with the rows that share the start of its prompt, and one of its own for the rest. Tiles of similar
 size are padded into a group, which needs one gather and one attention call in each layer.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oracle.targets.engine.distribution import Ints
-from oracle.targets.torch.slots import Segment
+from oracle.targets.torch.slots import Claim, Slots, joined
 
 _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
-_MAX_PADDING = 1.25
 _NEVER = 1 << 30
-"""A position later than any row's. The keys of other branches get it, so that the causal mask hides them."""
+"""A position later than any row's. Padding gets it, so that the causal mask hides it."""
+_KEY_ALIGNMENT = 16
+"""CUDA's fused attention needs a mask whose rows are a multiple of this long."""
 
 
-@dataclass
-class Group:
+class Tile(NamedTuple):
+    rows: Sequence[int]
+    slots: Slots
+    start: int
+    """The position of the first slot's token."""
+
+
+class Group(NamedTuple):
     rows: Ints
-    """[tiles, rows]: row indices in the forward pass. Padding repeats a tile's first row."""
+    """[tiles, rows]: row indices in the forward pass. Padding repeats a tile's last row, or the last tile."""
     slots: Ints
-    """[tiles, keys]: KV slots. Padding repeats a slot in use, because an unwritten one may hold NaN."""
-    distance: NDArray[np.int32]
-    """[tiles, rows, keys]: how far back a key lies from a row; negative where the row cannot see it."""
+    """[tiles, keys]: KV slots."""
+    positions: Ints
+    """[tiles, keys]: the position of each slot's token."""
 
 
-@dataclass
-class _Tile:
+class Limits(NamedTuple):
     keys: int
-    rows: list[int] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
-    segments: list[Segment] = field(default_factory=list)
+    """About the most slots that a group may gather."""
+    padding: float
+    """The most that padding may multiply a group's cost by."""
+    rounds: bool
+    """Whether sizes are rounded up, so that passes have few distinct shapes."""
+
+    def rounded(self, size: int, bits: int = 3) -> int:
+        """Keeps this many leading bits."""
+        unit = 1 << max(size.bit_length() - bits, 0) if self.rounds else 1
+        return -(-size // unit) * unit
 
 
-def plan(segments: Sequence[Segment], max_keys: int) -> list[Group]:
-    """Returns the groups, each of about `max_keys` slots at most. Rows are numbered in the order of `segments`."""
-    laid_out = sorted(map(_lay_out, _tiles(segments)), key=lambda tile: tile.distance.shape, reverse=True)
-    return list(map(_stack, _batches(laid_out, max_keys)))
+def decoding_tiles(claims: Sequence[Claim]) -> tuple[list[Tile], list[Tile]]:
+    """Returns the shared tiles, and each row's own."""
+    by_prompt: dict[int, list[int]] = defaultdict(list)
+    for row, claim in enumerate(claims):
+        by_prompt[claim.prompt.edge].append(row)
+    paths, readers = [claims[rows[0]].prompt.path for rows in by_prompt.values()], list(by_prompt.values())
+    shared: dict[int, Tile] = {}
+    own = []
+    for path, rows, depth in zip(paths, readers, _depths_to_share(paths, list(map(len, readers))), strict=True):
+        end, rest = path[depth - 1] if depth else -1, path[depth:]
+        shared[end] = Tile([*shared[end].rows, *rows] if end in shared else rows, path[:depth], 0)
+        own += [Tile((row,), rest + claims[row].path, depth) for row in rows]
+    return list(shared.values()), own
 
 
-def _batches(tiles: list[Group], max_keys: int) -> Iterator[list[Group]]:
-    batch: list[Group] = []
-    rows = keys = unpadded = 0
-    for tile in tiles:
-        _, height, width = tile.distance.shape
-        rows, keys, unpadded = max(rows, height), max(keys, width), unpadded + _cost(height, width)
-        count = len(batch) + 1
-        if batch and (count * keys > max_keys or count * _cost(rows, keys) > _MAX_PADDING * unpadded):
-            yield batch
-            batch, rows, keys, unpadded = [], height, width, _cost(height, width)
-        batch.append(tile)
-    yield batch
+def _depths_to_share(paths: list[Slots], rows: list[int]) -> Iterator[int]:
+    """Splits each prompt where its rows gather the fewest slots, so that cases share their system prompt."""
+    lengths = list(map(len, paths))
+    _, slots = np.unique(joined(paths), return_inverse=True)
+    readers = np.bincount(slots, weights=np.repeat(rows, lengths))[slots]
+    for sharing in np.split(readers, np.cumsum(lengths[:-1], dtype=np.int64)):
+        saved = np.arange(1, len(sharing) + 1) * (1 - 1 / sharing)
+        yield len(sharing) - int(saved[::-1].argmax()) if len(sharing) else 0
 
 
-def _cost(rows: int, keys: int) -> int:
+def grouped(tiles: Sequence[Tile], limits: Limits) -> list[Group]:
+    shapes = np.array([[len(tile.slots) for tile in tiles], [len(tile.rows) for tile in tiles]])
+    order = np.lexsort(-shapes)
+    widths, heights = shapes[:, order]
+    groups, start = [], 0
+    while start < len(order):
+        count, widest = np.arange(1, len(order) - start + 1), np.maximum.accumulate(widths[start:])
+        unpadded = _cost(heights[start:], widths[start:]).cumsum()
+        fits = (count * widest <= limits.keys) & (count * _cost(heights[start], widest) <= limits.padding * unpadded)
+        size = len(fits) if fits.all() else max(int(fits.argmin()), 1)
+        groups.append(_stack([tiles[index] for index in order[start : start + size].tolist()], limits))
+        start += size
+    return groups
+
+
+def _cost(rows: Ints, keys: Ints) -> Ints:
     return keys * (rows + _GATHER_COST)
 
 
-def _tiles(segments: Sequence[Segment]) -> Iterator[_Tile]:
-    latest: dict[int, _Tile] = {}
-    first_row = 0
-    for segment in segments:
-        shared = min(segment.prompt_length, len(segment.path))
-        prompt, rows, suffix = segment.path.item(shared - 1), len(segment.tokens), len(segment.path) - shared
-        tile = latest.get(prompt)
-        if tile and not _lowers_cost(tile, rows, suffix, shared):
-            yield tile
-            tile = None
-        tile = latest[prompt] = tile or _Tile(keys=shared)
-        tile.keys += suffix
-        tile.rows += range(first_row, first_row + rows)
-        tile.positions += range(segment.start, len(segment.path))
-        tile.segments.append(segment)
-        first_row += rows
-    yield from latest.values()
-
-
-def _lowers_cost(tile: _Tile, rows: int, suffix: int, shared: int) -> bool:
-    apart = _cost(len(tile.rows), tile.keys) + _cost(rows, shared + suffix)
-    return _cost(len(tile.rows) + rows, tile.keys + suffix) <= apart
-
-
-def _lay_out(tile: _Tile) -> Group:
-    positions = np.array(tile.positions, dtype=np.int32)[:, None]
-    if len(tile.segments) == 1:  # the usual case once replies are long
-        path = tile.segments[0].path
-        distance: NDArray[np.int32] = np.subtract(positions, np.arange(len(path)), dtype=np.int32)
-        return Group(np.array([tile.rows]), path[None], distance[None])
-    shared = min(tile.segments[0].prompt_length, len(tile.segments[0].path))
-    suffixes = [segment.path[shared:] for segment in tile.segments]
-    lengths = np.array([len(suffix) for suffix in suffixes])
-    own, columns = np.unique(np.concatenate(suffixes), return_inverse=True)
-    owners, depths = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
-    key_positions = np.full((len(suffixes), shared + len(own)), _NEVER, dtype=np.int32)
-    key_positions[:, :shared] = np.arange(shared)
-    key_positions[owners, shared + columns] = shared + depths
-    heights = [len(segment.tokens) for segment in tile.segments]
-    distance = positions - key_positions.repeat(heights, axis=0)
-    return Group(np.array([tile.rows]), np.concatenate([tile.segments[0].path[:shared], own])[None], distance[None])
-
-
-def _stack(tiles: list[Group]) -> Group:
-    shape = (len(tiles), *map(max, zip(*(tile.distance.shape[1:] for tile in tiles), strict=True)))
-    rows = np.empty(shape[:2], dtype=np.int64)
-    slots = np.empty(shape[::2], dtype=np.int64)
-    distance = np.full(shape, -1, dtype=np.int32)
-    for index, tile in enumerate(tiles):
-        _, height, width = tile.distance.shape
-        rows[index], slots[index] = tile.rows[0, 0], tile.slots[0, 0]
-        rows[index, :height], slots[index, :width] = tile.rows[0], tile.slots[0]
-        distance[index, :height, :width] = tile.distance[0]
-        distance[index, height:] = distance[index, 0]
-    return Group(rows, slots, distance)
+def _stack(tiles: list[Tile], limits: Limits) -> Group:
+    tiles += tiles[-1:] * (limits.rounded(len(tiles)) - len(tiles))
+    all_rows, all_slots, starts = zip(*tiles, strict=True)
+    height, lengths = limits.rounded(len(all_rows[0]), 2), np.array(list(map(len, all_slots)))
+    width = max(int(lengths.max()), 1)
+    if limits.rounds:
+        width = limits.rounded(-(-width // _KEY_ALIGNMENT), 2) * _KEY_ALIGNMENT
+    if height > 1:
+        all_rows = tuple([*rows, *[rows[-1]] * (height - len(rows))] for rows in all_rows)
+    is_key = np.arange(width) < lengths[:, None]
+    slots = np.zeros(is_key.shape, dtype=np.int64)
+    slots[is_key] = joined(all_slots)
+    return Group(
+        np.fromiter(chain(*all_rows), np.int64).reshape(-1, height),
+        slots,
+        np.where(is_key, np.array(starts)[:, None] + np.arange(width), _NEVER),
+    )

@@ -2,115 +2,136 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from oracle.targets.engine.base import Engine, Query, Tokens
-from oracle.targets.engine.distribution import Distribution
-from oracle.targets.torch.attention import IMPLEMENTATION, TreePass
+from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
+from oracle.targets.torch import prefill
+from oracle.targets.torch.attention import IMPLEMENTATION, KvCache, TreePass
 from oracle.targets.torch.cores import core_sharing
-from oracle.targets.torch.devices import is_out_of_memory, shape_free_attention
+from oracle.targets.torch.decoding import Batch
+from oracle.targets.torch.devices import is_out_of_memory
+from oracle.targets.torch.graphs import Capture, Graphs
+from oracle.targets.torch.kernels import Kernel, plain_kernel
 from oracle.targets.torch.lanes import Lanes, deal
 from oracle.targets.torch.layer_shapes import attention_of, trace_layers
-from oracle.targets.torch.logits import distributions
 from oracle.targets.torch.passes import Forward, own_forward
-from oracle.targets.torch.slots import Segment, SlotIndex
+from oracle.targets.torch.slots import Claim, SlotIndex
+from oracle.targets.torch.tiles import Limits
 
 log = logging.getLogger(__name__)
 
+# On a CPU a gather should fit in the processor's cache. On an accelerator, fewer and larger gathers are faster.
+_CPU_GATHER_BYTES, _CPU_PADDING = 2 << 20, 1.25
+_ACCELERATOR_GATHER_BYTES, _ACCELERATOR_PADDING = 1 << 30, 3.0
+
+
+class Tuning(NamedTuple):
+    """How the engine runs a model. The defaults need the least of the model and the device."""
+
+    forward: Forward = own_forward
+    kernel: Kernel = plain_kernel
+    capture: Callable[[torch.device], Capture] | None = None
+    """Makes what records the decoding steps as graphs."""
+    steps: int = 16
+    """How many tokens the loop generates before they are read and the batch is refilled."""
+    uses_lanes: bool = False
+
 
 class TreeEngine(Engine):
-    def __init__(self, model: Any, kv_bytes: int, batch_rows: int, forward: Forward = own_forward) -> None:
-        self._layers = trace_layers(model)
-        shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in self._layers}
-        slot_bytes = sum(map(math.prod, shapes.values())) * model.dtype.itemsize
+    def __init__(self, model: Any, tuning: Tuning, kv_bytes: int, batch_rows: int) -> None:
+        layers = trace_layers(model)
+        shapes = {layer.owner: (2, layer.kv_heads, layer.head_size) for layer in layers}
+        slot_bytes = [math.prod(shape) * model.dtype.itemsize for shape in shapes.values()]
         # The cap is for tiny models, whose slot index would otherwise take more memory than their KV.
-        self.capacity = min(kv_bytes // slot_bytes, 1 << 20)
-        self.batch_rows = batch_rows
-        self._model, self._model_forward = model, forward
-        self._slots = SlotIndex(self.capacity)
-        self._lanes = Lanes()
-        self._pools = {
+        self.capacity = min(kv_bytes // sum(slot_bytes), 1 << 20)
+        self.batch_rows, self.steps_at_once, self.tuning = batch_rows, tuning.steps, tuning
+        self._model, self._slots, self._lanes = model, SlotIndex(self.capacity), Lanes()
+        pools = {
             owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
             for owner, shape in shapes.items()
         }
+        if model.device.type == "cpu" and not tuning.capture:
+            limits = Limits(_CPU_GATHER_BYTES // max(slot_bytes), _CPU_PADDING, rounds=False)
+        else:
+            limits = Limits(_ACCELERATOR_GATHER_BYTES // max(slot_bytes), _ACCELERATOR_PADDING, rounds=True)
+        self._cache = KvCache(layers, pools, limits, tuning.kernel)
+        self._step = self._new_step()
 
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
-        answers: list[list[Distribution]] = []
-        while len(answers) < len(queries):
-            try:
-                for finished in self._run_what_fits(queries[len(answers) :]):
-                    answers += finished
-            except BaseException as error:
-                self._slots.clear()  # some slots were allocated but never written
-                if self.batch_rows == 1 or not is_out_of_memory(error):
-                    raise
-                self.batch_rows //= 2
-                log.warning("out of memory; going on with batches of %d rows", self.batch_rows)
-        return answers
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
+        found: dict[int, Rollout] = {}
+        # A row that wants one token would otherwise sit idle through all the steps of the others.
+        for is_single in (True, False):
+            waiting = [
+                index for index, each in enumerate(queries) if (min(each.steps, self.steps_at_once) == 1) == is_single
+            ]
+            while waiting:
+                batch = waiting[: -(-len(waiting) // -(-len(waiting) // self.batch_rows))]
+                rollouts = self._run_or_shrink([queries[index] for index in batch])
+                found.update(zip(batch, rollouts, strict=False))
+                del waiting[: len(rollouts)]
+        return [found[index] for index in range(len(queries))]
 
     def release(self, prompt: Tokens) -> None:
         self._slots.release(prompt)
 
     def close(self) -> None:
-        self._model, self._pools, self._lanes = None, {}, Lanes()
+        self._model, self._step, self._lanes = None, self._logits, Lanes()
+        self._cache.pools.clear()
 
-    def _run_what_fits(self, queries: Sequence[Query]) -> Iterator[list[list[Distribution]]]:
-        self._slots.start_batch()
-        claimed = []
-        for query in queries:
-            if (segment := self._slots.claim(query.prompt, query.prefix)) is None:
-                break
-            self.recomputed += max(min(len(segment.tokens), len(query.prefix)) - 1, 0)
-            claimed.append((segment, query))
-        if not claimed:
-            raise ValueError(f"the prompt and reply need more than the {self.capacity} tokens that kv_cache_mb holds")
-        for parts in _passes(claimed, self.batch_rows):
-            yield self._answer(parts)
+    def _run_or_shrink(self, queries: list[Query]) -> list[Rollout]:
+        """Runs the first queries that fit the KV cache together, or none if the device runs out of memory."""
+        try:
+            if not (claims := self._slots.claim(queries, self.steps_at_once)):
+                raise ValueError(
+                    f"the prompt and reply need more than the {self.capacity} tokens that kv_cache_mb holds"
+                )
+            with attention_of(self._model, IMPLEMENTATION):
+                self._prefill([claim for claim in claims if claim.missing])
+                rollouts = self._decode(claims)
+            self._slots.keep(claims, [rollout.tokens for rollout in rollouts])
+        except BaseException as error:
+            self._slots.clear()  # some slots were allocated but never written
+            if self.batch_rows == 1 or not is_out_of_memory(error):
+                raise
+            self.batch_rows //= 2
+            self._step = self._new_step()
+            log.warning("out of memory; going on with batches of %d rows", self.batch_rows)
+            return []
+        return rollouts
 
-    def _answer(self, parts: list[tuple[Segment, Query | None]]) -> list[list[Distribution]]:
-        def answer(share: slice) -> list[list[Distribution]]:
-            return distributions(self._forward(parts[share]), [query for _, query in parts[share] if query])
+    def _prefill(self, claims: list[Claim]) -> None:
+        @torch.inference_mode()
+        def compute(segments: Sequence[prefill.Segment]) -> None:
+            self._logits(*prefill.inputs_of(self._cache, segments), is_prefill=True)
 
-        lanes = torch.get_num_threads() if self._pools[0].is_cpu else 1
+        self.recomputed += sum(max(min(claim.missing, len(claim.query.prefix) - 1), 0) for claim in claims)
+        for segments in prefill.passes(list(map(prefill.Segment.of, claims)), self.batch_rows):
+            shares = [segments[share] for share in self._deal([len(segment.tokens) for segment in segments])]
+            self._lanes.map(compute, shares if len(shares) == 1 or prefill.are_independent(shares) else [segments])
+
+    def _decode(self, claims: list[Claim]) -> list[Rollout]:
+        @torch.inference_mode()
+        def decode(share: slice) -> list[Rollout]:
+            return Batch(self._cache, claims[share]).decode(self._step)
+
+        return list(chain(*self._lanes.map(decode, self._deal([1] * len(claims)))))
+
+    def _deal(self, rows: list[int]) -> list[slice]:
         core_sharing.adapt()
-        with attention_of(self._model, IMPLEMENTATION), shape_free_attention():
-            return list(chain(*self._lanes.map(answer, deal([segment for segment, _ in parts], lanes))))
+        return deal(rows, torch.get_num_threads() if self.tuning.uses_lanes else 1)
 
-    @torch.inference_mode()
-    def _forward(self, parts: list[tuple[Segment, Query | None]]) -> torch.Tensor:
-        """Returns the logits at the last token of each part that has a query."""
-        tokens: list[int] = []
-        positions: list[int] = []
-        wanted = []
-        for segment, query in parts:
-            tokens += segment.tokens
-            positions += range(segment.start, len(segment.path))
-            if query:
-                wanted.append(len(tokens) - 1)
-        token_ids, places, rows = (
-            torch.tensor(column, device=self._pools[0].device) for column in (tokens, positions, wanted or [0])
-        )
-        tree_pass = TreePass(self._layers, self._pools, [segment for segment, _ in parts])
-        return self._model_forward(self._model, token_ids, places, rows, tree_pass)[: len(wanted)]
+    def _new_step(self) -> Callable[..., Tensor]:
+        if not self.tuning.capture:
+            return self._logits
+        return Graphs(self._logits, self.tuning.capture(self._cache.device), self._cache.limits.rounded(self.batch_rows))
 
-
-def _passes(claimed: list[tuple[Segment, Query]], limit: int) -> Iterator[list[tuple[Segment, Query | None]]]:
-    """Splits the rows into even passes of at most `limit`, in order, as a segment may read an earlier one's slots."""
-    total = sum(len(segment.tokens) for segment, _ in claimed)
-    size = room = -(-total // -(-total // limit))
-    parts: list[tuple[Segment, Query | None]] = []
-    for segment, query in claimed:
-        while len(segment.tokens) > room:
-            if room:
-                head = Segment(segment.path[: segment.start + room], segment.tokens[:room], segment.prompt_length)
-                parts.append((head, None))
-                segment = Segment(segment.path, segment.tokens[room:], segment.prompt_length)
-            yield parts
-            parts, room = [], size
-        parts.append((segment, query))
-        room -= len(segment.tokens)
-    yield parts
+    def _logits(
+        self, tokens: Tensor, positions: Tensor, slots: Tensor, *layout: Tensor, is_prefill: bool = False
+    ) -> Tensor:
+        tree_pass = TreePass(self._cache, positions, slots, layout, is_prefill)
+        return self.tuning.forward(self._model, tokens, positions, tree_pass)

@@ -55,7 +55,7 @@ def load_vllm_engine(settings: ModelSettings, checkpoint: Checkpoint) -> "VllmEn
 class VllmEngine(RolloutEngine):
     def __init__(self, transport: ServerTransport | LocalTransport, codec: TemplatedCodec, vocabulary: int) -> None:
         # vLLM accepts a request for more log-probabilities than it has tokens, and its sampler then fails.
-        super().__init__(transport, codec.stop_tokens, vocabulary, min(transport.max_logprobs, vocabulary))
+        super().__init__(transport, vocabulary, min(transport.max_logprobs, vocabulary))
         self._remedy = transport.remedy
         if self.max_width < 2:
             raise InputError(f"{transport.name} lists too few tokens a step; {transport.remedy}")

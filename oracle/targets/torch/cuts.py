@@ -1,0 +1,97 @@
+"""Applies a decoder's cuts to a short list of each row's likeliest tokens, with no sort of the whole vocabulary.
+
+Shapes depend on no value, and nothing is read back from the device. Where the short list cannot prove that a row's
+result is exact, the row is marked as unsure, and the caller tries it again with a longer list.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oracle.types.decoder import Decoding
+
+_SMALLEST_BLOCK = 4
+
+
+class ShortList(NamedTuple):
+    """Each row's likeliest tokens, with ties in the order of their ids. The fields have one row for each of logits."""
+
+    tokens: Tensor
+    logits: Tensor
+    kept: Tensor
+    """The tokens that the decoder removes come last."""
+    weights: Tensor
+    """Each token's probability over the likeliest's, in float64."""
+    rest: Tensor
+    """The weight of all the tokens that are not on the list."""
+    known: Tensor
+    """Whether each place is surely the right one. A token that ties with the last may tie with one off the list."""
+    unsure: Tensor
+
+
+def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
+    """`logits` are in float32, after the penalties. The temperature must not be 0."""
+    tokens, top = _likeliest(logits, length)
+    below, kept, cuts = top.double().sub_(top[:, :1]), top > -math.inf, decoding.cuts
+    temperature = decoding.temperature_before_cuts if cuts else decoding.temperature
+    weights = (below / temperature).exp_()
+    is_whole = length >= logits.shape[1]
+    # The rest of the vocabulary is either all kept, or has been cut at an unknown place, or is all removed.
+    is_open = torch.zeros_like(kept[:, :1]) if is_whole else kept[:, -1:]
+    known, unsure = (top > top[:, -1:]) | ~is_open, torch.zeros_like(is_open)
+    rest = torch.zeros_like(below[:, :1])
+    if not is_whole and cuts[:1] in ([], ["top_p"]):
+        rest = _mass_off_the_list(logits, tokens, top, temperature)
+    for index, cut in enumerate(cuts):
+        if cut == "top_p":
+            unsure = is_open if index else unsure
+            running = (weights * kept if index else weights).cumsum(-1)
+            last = torch.searchsorted(running, decoding.top_p * (running[:, -1:] + rest))
+            tokens, in_nucleus = _nucleus(tokens, top, last.clamp_(max=top.shape[1] - 1))
+            kept = kept & in_nucleus
+        elif cut == "top_k":
+            kept = kept & (top >= top[:, : decoding.top_k][:, -1:])
+        else:
+            kept = kept & (below >= temperature * math.log(decoding.min_p))
+        if not is_whole:
+            is_open = is_open & (kept & ~known).any(-1, keepdim=True)
+    if cuts:
+        unsure, rest, known = unsure | is_open, torch.zeros_like(rest), torch.ones_like(known)
+        weights = (weights if temperature == decoding.temperature else (below / decoding.temperature).exp_()).mul_(kept)
+    return ShortList(tokens, top, kept, weights, rest, known, unsure)
+
+
+def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Returns the top tokens and their logits. Of those that tie with the last, any may be left out."""
+    rows, size = logits.shape
+    candidates = torch.arange(size, device=logits.device).expand(rows, size)
+    if (block := math.isqrt(size // count)) >= _SMALLEST_BLOCK:
+        # The top tokens lie in the blocks with the top maxima. A block is a column, so that one pass finds those.
+        blocks = size // block
+        maxima = logits[:, : blocks * block].unflatten(1, (block, blocks)).amax(1)
+        best = maxima.topk(count, sorted=False).indices
+        members = best[:, None, :] + candidates[0, : blocks * block : blocks, None]
+        candidates = torch.cat([members.flatten(1), candidates[:, blocks * block :]], dim=1)
+        logits = logits.gather(1, candidates)
+    # One integer orders both logit and id. A negative float's bits order backwards, and adding 0.0 removes -0.0.
+    bits = (logits + 0.0).view(torch.int32)
+    keys = ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).long() << 32) - candidates
+    places = keys.topk(min(count, size)).indices
+    return candidates.gather(1, places), logits.gather(1, places)
+
+
+def _mass_off_the_list(logits: Tensor, tokens: Tensor, top: Tensor, temperature: float) -> Tensor:
+    """The mass is relative to the likeliest token's. It is summed directly, so that a small one is not rounded away."""
+    edge = top[:, -1:].nan_to_num(neginf=0.0)
+    weights = torch.sub(logits, edge).div_(temperature).exp_().scatter_(1, tokens, 0.0)
+    return weights.sum(-1, keepdim=True) * ((top[:, -1:].double() - top[:, :1]) / temperature).exp()
+
+
+def _nucleus(tokens: Tensor, top: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """Keeps the places up to `last`. Among ties transformers drops the lowest ids, so the highest are moved there."""
+    places, edge = torch.arange(top.shape[1], device=top.device), top.gather(1, last)
+    kept = places <= last
+    dropped = ((top >= edge).sum(-1, keepdim=True) - last - 1).clamp_(min=0)
+    return tokens.gather(1, places + dropped * (kept & (top == edge))), kept
