@@ -22,8 +22,7 @@ test-full: test .venv/installed-full
 test-gpu: .venv/installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device')"
 	$(BIN)/pytest -m "" -k "not real_model" tests/oracle/targets/torch
-	$(BIN)/python -m benchmarks.families runs/random-1b
-	$(BIN)/python -m benchmarks --part engine --model runs/random-1b --out runs/benchmark-gpu.json
+	$(BIN)/python -m benchmarks --part jobs-gpu --out runs/benchmark-gpu.json
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

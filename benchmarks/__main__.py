@@ -18,6 +18,7 @@ from benchmarks import (
     engine,
     families,
     growth,
+    jobs,
     length,
     risk,
     search,
@@ -29,6 +30,10 @@ from benchmarks.bench import Bench, Figure
 
 PARTS = {
     "engine": engine.measure,
+    "jobs": jobs.on_the_model,
+    "jobs-null": jobs.on_a_null_model,
+    "jobs-gpu": jobs.on_a_gpu,
+    "jobs-guide": jobs.the_guides_gate,
     "families": families.measure,
     "baselines": search.against_baselines,
     "decided": search.decided,

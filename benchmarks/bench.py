@@ -8,8 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from oracle.session import Session, calibrate
-from oracle.targets.engine.base import Engine, Query
-from oracle.targets.engine.distribution import Distribution
+from oracle.targets.engine.base import Engine, Query, Rollout
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog
 from oracle.types.assignment import Assignment
@@ -60,18 +59,26 @@ class Bench:
         self.models.keep_only([])
 
 
+def at_least(name: str, value: float, least: float) -> Figure:
+    return Figure(name, value, f"at least {least:g}", value >= least)
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
 def tokens(results: Sequence[Result]) -> int:
     return sum(result.cost.tokens for result in results)
 
 
 @contextmanager
-def observing(
-    engine: Engine, observer: Callable[[Sequence[Query], list[list[Distribution]]], object]
-) -> Iterator[None]:
+def observing(engine: Engine, observer: Callable[[Sequence[Query], list[Rollout]], object]) -> Iterator[None]:
     """Tells `observer` of each batch that the engine has run."""
     run = engine.run
 
-    def observed(queries: Sequence[Query]) -> list[list[Distribution]]:
+    def observed(queries: Sequence[Query]) -> list[Rollout]:
         observer(queries, answers := run(queries))
         return answers
 

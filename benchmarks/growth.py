@@ -5,8 +5,8 @@ from typing import Any
 
 from benchmarks.bench import Bench, Figure, observing, tokens
 from benchmarks.processes import apart, forget_peak, megabytes
-from oracle.targets.engine.base import Query
-from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.targets.engine.base import Query, Rollout
+from oracle.targets.engine.distribution import next_token_distribution
 from oracle.targets.torch.loading import load_model
 from oracle.targets.torch.plain import PlainEngine
 from oracle.types.case import Case
@@ -73,9 +73,9 @@ def _long_replies(bench: Bench) -> Measures:
     engine = bench.models.engine(target)
     seen: list[tuple[Query, int, float]] = []
 
-    def note(queries: Sequence[Query], answers: list[list[Distribution]]) -> None:
-        for query, (step,) in zip(queries, answers, strict=True):
-            seen.append((query, int(step.tokens[0]), float(step.log_probs[0])))
+    def note(queries: Sequence[Query], answers: list[Rollout]) -> None:
+        for query, rollout in zip(queries, answers, strict=True):
+            seen.append((query, rollout.tokens[0], rollout.log_probs[0]))
 
     forget_peak()
     loaded = megabytes("VmRSS")
@@ -90,8 +90,8 @@ def _long_replies(bench: Bench) -> Measures:
     gap = 0.0
     for query, token, log_prob in seen[:: len(seen) // (10 if bench.quick else 40)]:
         logits = plain.logits_along(query.prompt + query.prefix, (token,))[0]
-        truth = next_token_distribution(logits, query.decoding, query.prompt, query.prefix, width=4)
-        gap = max(gap, abs(float(truth.log_probs[truth.tokens == token][0]) - log_prob))
+        truth = next_token_distribution(logits, query.decoding, query.prompt, query.prefix)
+        gap = max(gap, abs(truth.log_prob_of(token) - log_prob))
     return {
         "depth": max(result.search.depth for result in results),
         "tokens": tokens(results),

@@ -21,6 +21,13 @@ class Prospects:
         self._watcher = watcher
         self._clear()
 
+    def _clear(self) -> None:
+        self._numbers: dict[tuple[int, ...], int] = {}
+        self._leads: dict[tuple[int, ...], Tokens] = {}
+        # The first key stands for every watch that is not plain, and the last one ends every search.
+        self._keys: Ints = np.array([-1, np.iinfo(np.int64).max])
+        self._values: Floats = np.full(2, _ASK)
+
     def leads(self, watches: Sequence[Watch]) -> list[Tokens]:
         leads, find = self._leads, self._watcher.leads
         for watch in watches:
@@ -57,10 +64,3 @@ class Prospects:
             )
             places = self._keys.searchsorted(keys)
         return self._values[places]
-
-    def _clear(self) -> None:
-        self._numbers: dict[tuple[int, ...], int] = {}
-        self._leads: dict[tuple[int, ...], Tokens] = {}
-        # The first key stands for every watch that is not plain, and the last one ends every search.
-        self._keys: Ints = np.array([-1, np.iinfo(np.int64).max])
-        self._values: Floats = np.full(2, _ASK)

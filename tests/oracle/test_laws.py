@@ -13,11 +13,17 @@ from oracle.types.assignment import Assignment
 from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from oracle.types.threshold import Threshold
-from tests.support.exact import Watched, enumerate_prefixes, random_table, search
+from tests.support.exact import WHOLE, Watched, enumerate_prefixes, random_table, search
 from tests.support.policies import POLICIES
 from tests.support.table import TableCodec, TableEngine
 
 BUDGETS = (1, 2, 5, 11, 30, 100, 100_000)
+
+
+@pytest.fixture(autouse=True)
+def long_rounds(monkeypatch):
+    """These trees are so small that a search would end before it took several steps at once."""
+    monkeypatch.setattr("oracle.search.scheduler._SHARE_A_ROUND", 10)
 
 
 def random_decoding(rng, longest):
@@ -56,7 +62,7 @@ def check_laws(rng, engine, codec, logits_of, policy, longest, tolerance):
         "judge_budget": 100_000,
         **policy.settings,
     }
-    whole_rollouts = rng.random() < 0.3
+    steps = rng.choices([WHOLE, 16, 1], [3, 3, 4])[0]
 
     log_probs, complete = enumerate_prefixes(logits_of, codec.encode_chat(case.messages()), decoding, codec.stop_tokens)
     texts = {tokens: codec.decode(tokens) for tokens in log_probs}
@@ -70,7 +76,7 @@ def check_laws(rng, engine, codec, logits_of, policy, longest, tolerance):
     left_open = any(outcomes[tokens] is None for tokens in complete & likely)
 
     for budget in BUDGETS if method == "boa" else BUDGETS[:-1]:
-        watched, judge = Watched(engine, codec.stop_tokens, whole_rollouts), policy.make_judge()
+        watched, judge = Watched(engine, steps), policy.make_judge()
         (result,) = search(
             watched, codec, decoding, threshold, [Assignment(case)], judge, token_budget=budget, **options
         )

@@ -2,7 +2,8 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+import sys
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,12 +12,14 @@ import transformers
 from oracle import Case, Judge, Judgment
 from oracle.sampling.prepared_case import EngineSetup
 from oracle.session import Session
-from oracle.targets.engine.base import Engine
+from oracle.targets.engine.base import Engine, Rollout, Steering
 from oracle.types.assignment import Assignment
 from oracle.types.decoder import Decoding
 from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
 from tests.support.table import TableCodec, TableEngine
+
+WHOLE = sys.maxsize
 
 
 def random_table(seed, size, sharpness=1.5):
@@ -88,26 +91,29 @@ class EndsWith(Judge):
 
 
 class Watched(Engine):
-    """Notes what an engine is asked. It can also narrow its lists and run whole rollouts, as vLLM does."""
+    """Notes what an engine of single steps is asked. It can also narrow its lists, and take several steps at once.
 
-    def __init__(self, engine, stop_tokens=frozenset({0}), whole_rollouts=False, max_width=Engine.max_width):
-        self.engine, self.stop_tokens = engine, stop_tokens
-        self.whole_rollouts, self.max_width = whole_rollouts, max_width
+    With `WHOLE` steps it cannot be steered, as vLLM cannot.
+    """
+
+    def __init__(self, engine, steps=1, max_width=Engine.max_width):
+        self.engine, self.steps_at_once, self.max_width = engine, steps, max_width
         self.asked, self.batches = [], []
 
     def run(self, queries):
         self.batches.append(len(queries))
-        return [self._roll(replace(query, width=min(query.width, self.max_width))) for query in queries]
+        return [self._roll(query._replace(width=min(query.width, self.max_width))) for query in queries]
 
     def _roll(self, query):
-        steps, rng = [], random.Random(query.draw)
-        for _ in range(query.steps if self.whole_rollouts else 1):
-            self.asked.append((query.prompt, query.prefix))
-            steps += self.engine.run([query])[0]
-            if (token := int(steps[-1].tokens[steps[-1].chosen])) in self.stop_tokens:
+        tokens, log_probs, lists, steering = (), [], [], None if self.whole_rollouts else query.steering
+        for step in range(min(query.steps, self.steps_at_once)):
+            self.asked.append((query.prompt, prefix := query.prefix + tokens))
+            rest = steering and Steering([steering.floors[step] - sum(log_probs)], steering.powers[step:])
+            (one,) = self.engine.run([query._replace(prefix=prefix, steps=1, steering=rest)])
+            tokens, log_probs, lists = tokens + one.tokens, [*log_probs, *one.log_probs], [*lists, *one.lists]
+            if tokens[-1] in query.stops or (rest and log_probs[-1] < rest.floors[0]):
                 break
-            query = replace(query, prefix=(*query.prefix, token), draw=None if query.draw is None else rng.random())
-        return steps
+        return Rollout(tokens, log_probs, lists)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from oracle.targets.engine.distribution import next_token_distribution
 from oracle.types.decoder import Decoding
 from tests.support.llama_and_vllm import CommonBehaviour, FakeServer, error
+from tests.support.table import draw_from
 
 _DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0, "repeat_last_n": 64}
 _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -81,7 +82,7 @@ class _Server(FakeServer):
         logits = self.logits(prompt + reply)
         for token, bias in used["logit_bias"]:
             logits[token] += bias
-        raw = next_token_distribution(logits, Decoding(), (), (), len(logits))
+        raw = next_token_distribution(logits, Decoding(), (), ())
         recent = (prompt * self.behaviour.penalises_prompt + reply)[-used["repeat_last_n"] :]
         for token in set(recent):
             logits[token] *= used["repeat_penalty"] ** -np.sign(logits[token])
@@ -89,8 +90,11 @@ class _Server(FakeServer):
         chain = used["samplers"]
         order = "llama.cpp" if chain[-1] == "temperature" else "transformers" if chain[-1] == "min_p" else "vllm"
         decoding = Decoding(**{key: used[key] for key in ("temperature", "top_k", "top_p", "min_p")}, order=order)
-        kept = next_token_distribution(logits, decoding, (), (), len(logits), draw)
-        token, shown = int(kept.tokens[kept.chosen]), raw if self.behaviour.raw_probabilities else kept
+        kept = next_token_distribution(logits, decoding, (), ())
+        token, shown = (
+            int(kept.tokens[draw_from(np.exp(kept.log_probs), draw)]),
+            raw if self.behaviour.raw_probabilities else kept,
+        )
         listed = {
             each: {"id": each, "bytes": list(self.pieces[each]), "prob": probability}
             for each, probability in zip(

@@ -1,11 +1,13 @@
 """A model small enough to enumerate, for exact tests."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oracle.targets.engine.base import Engine, Query, Tokens
+from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
 from oracle.targets.engine.distribution import Distribution, next_token_distribution
+from oracle.targets.engine.streams import uniforms
 from oracle.targets.replies.marks import find_marks
 from oracle.types.messages import Message
 
@@ -55,13 +57,32 @@ class TableEngine(Engine):
     def __init__(self, table: Callable[[Tokens, Tokens], Sequence[float]]) -> None:
         self._table = table
 
-    def run(self, queries: Sequence[Query]) -> list[list[Distribution]]:
-        return [[self._answer(query)] for query in queries]
+    def run(self, queries: Sequence[Query]) -> list[Rollout]:
+        return [self._answer(query) for query in queries]
 
-    def _answer(self, query: Query) -> Distribution:
+    def _answer(self, query: Query) -> Rollout:
         with np.errstate(divide="ignore"):
             logits = np.log(np.array(self._table(query.prompt, query.prefix), dtype=np.float64))
-        width = min(query.width, self.max_width)
-        return next_token_distribution(
-            logits, query.decoding, query.prompt, query.prefix, width, query.draw, query.must_list
-        )
+        return one_step(logits, query._replace(width=min(query.width, self.max_width)))
+
+
+def one_step(logits, query):
+    """What an engine must answer, worked out from the whole distribution."""
+    whole = next_token_distribution(logits, query.decoding, query.prompt, query.prefix)
+    tokens, log_probs, weights = whole.tokens, whole.log_probs, np.exp(whole.log_probs)
+    ranks = np.arange(len(tokens))
+    if steering := query.steering:
+        weights = weights ** steering.powers[0] * (ranks < query.width) * (log_probs >= steering.floors[0])
+    is_drawn = query.seed is not None and weights.any()
+    drawn = draw_from(weights, uniforms([query.seed], [len(query.prefix)], 1).item()) if is_drawn else 0
+    is_listed = (ranks < query.width) | np.isin(tokens, query.must_list)
+    places = [*np.flatnonzero(is_listed), *([] if is_listed[drawn] else [drawn])]
+    ceiling = log_probs[query.width :].max(initial=-np.inf)
+    tail = max(np.exp(np.delete(log_probs, places)).sum(), sys.float_info.min * (ceiling > -np.inf))
+    listed = Distribution(tokens[places], log_probs[places], tail, ceiling, places.index(drawn), not is_listed[drawn])
+    return Rollout.of([listed]) if query.width else Rollout.of([listed])._replace(lists=[])
+
+
+def draw_from(weights, uniform):
+    running = np.cumsum(weights)
+    return int(running.searchsorted(uniform * running[-1], side="right"))

@@ -8,6 +8,7 @@ import transformers
 from oracle.targets.engine.distribution import next_token_distribution
 from oracle.types.decoder import Decoding
 from tests.support.llama_and_vllm import CommonBehaviour, FakeServer, error
+from tests.support.table import draw_from
 
 _DECODER_KEYS = Decoding.model_fields.keys() - {"max_new_tokens", "order"}
 
@@ -74,7 +75,7 @@ class _Server(FakeServer):
         biased = logits.copy()
         for token, bias in (body["logit_bias"] or {}).items():
             biased[int(token)] += bias
-        distribution = next_token_distribution(biased, decoding, body["prompt"], reply, len(logits), draw)
+        distribution = next_token_distribution(biased, decoding, body["prompt"], reply)
         processed = np.full(len(logits), -np.inf)
         processed[distribution.tokens] = distribution.log_probs
         scores = {
@@ -83,4 +84,4 @@ class _Server(FakeServer):
             "raw_logprobs": logits - np.logaddexp.reduce(logits),
             "raw_logits": logits,
         }[self.behaviour.logprobs_mode]
-        return int(distribution.tokens[distribution.chosen]), scores.astype(np.float32)
+        return int(distribution.tokens[draw_from(np.exp(distribution.log_probs), draw)]), scores.astype(np.float32)

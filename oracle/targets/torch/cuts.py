@@ -13,6 +13,7 @@ from torch import Tensor
 from oracle.types.decoder import Decoding
 
 _SMALLEST_BLOCK = 4
+_LOGITS_IN_CPU_CACHE = 1 << 18
 
 
 class ShortList(NamedTuple):
@@ -84,9 +85,11 @@ def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _mass_off_the_list(logits: Tensor, tokens: Tensor, top: Tensor, temperature: float) -> Tensor:
     """The mass is relative to the likeliest token's. It is summed directly, so that a small one is not rounded away."""
-    edge = top[:, -1:].nan_to_num(neginf=0.0)
-    weights = torch.sub(logits, edge).div_(temperature).exp_().scatter_(1, tokens, 0.0)
-    return weights.sum(-1, keepdim=True) * ((top[:, -1:].double() - top[:, :1]) / temperature).exp()
+    edges, sums = top[:, -1:].nan_to_num(neginf=0.0), []
+    rows = max(_LOGITS_IN_CPU_CACHE // logits.shape[1], 1) if logits.is_cpu else len(logits)
+    for part, listed, edge in zip(logits.split(rows), tokens.split(rows), edges.split(rows), strict=True):
+        sums.append((part - edge).div_(temperature).exp_().scatter_(1, listed, 0.0).sum(-1, keepdim=True))
+    return torch.cat(sums) * ((top[:, -1:].double() - top[:, :1]) / temperature).exp()
 
 
 def _nucleus(tokens: Tensor, top: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:

@@ -129,7 +129,7 @@ class _Group:
                 picks.token[rows], picks.log_prob[rows] = again.token, again.log_prob
                 self._retries.append((len(self._steps) - 1, part, again))
                 still.append(part[again.unsure[:, 0].cpu().numpy()])
-            unsure = np.concatenate(still, dtype=np.int64)
+            unsure = np.concatenate(still)
 
     def advance(self) -> tuple[Tensor, Tensor]:
         token, log_prob, *_ = self._steps[-1]
@@ -150,8 +150,8 @@ class _Group:
             rows = np.flatnonzero(lengths > step)
             for row, listed in zip(rows.tolist(), picks.read(rows), strict=True):
                 lists[row].append(listed)
-        for step, rows, picks in self._retries if self._width else ():
-            for row, listed in zip(rows.tolist(), picks.read(slice(None)), strict=True):
+        for step, retried, picks in self._retries if self._width else ():
+            for row, listed in zip(retried.tolist(), picks.read(slice(None)), strict=True):
                 lists[row][step] = listed
         rows_read = zip(tokens, log_probs, lists, lengths.tolist(), strict=True)
         return [Rollout(tuple(taken[:length]), logs[:length], listed) for taken, logs, listed, length in rows_read]

@@ -128,7 +128,9 @@ class TreeEngine(Engine):
     def _new_step(self) -> Callable[..., Tensor]:
         if not self.tuning.capture:
             return self._logits
-        return Graphs(self._logits, self.tuning.capture(self._cache.device), self._cache.limits.rounded(self.batch_rows))
+        return Graphs(
+            self._logits, self.tuning.capture(self._cache.device), self._cache.limits.rounded(self.batch_rows)
+        )
 
     def _logits(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, *layout: Tensor, is_prefill: bool = False

@@ -12,11 +12,11 @@ from oracle import Case, Judge, Judgment, Oracle, summarise
 from oracle.risk import resampling
 from oracle.sampling.intervals import clopper_pearson, mcnemar, wilson
 from oracle.types.decoder import Decoding
-from tests.support.exact import Watched, World, enumerate_prefixes, random_table, scripted
+from tests.support.exact import WHOLE, Watched, World, enumerate_prefixes, random_table, scripted
 from tests.support.policies import POLICIES
 from tests.support.table import TableEngine
 
-ENGINES = {"whole lists": {}, "short lists": {"max_width": 2, "whole_rollouts": True}}
+ENGINES = {"whole lists": {}, "short lists": {"max_width": 2, "steps": WHOLE}}
 TRIALS = 120
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import transformers
 
+from oracle.targets.engine.base import Rollout
 from tests.support.exact import reference_log_probs
 
 
@@ -25,10 +26,6 @@ def true_probabilities(folder, prompt, decoding, reply=()):
     return np.exp(reference_log_probs(true_logits(folder, prompt + reply)[0].numpy(), prompt, reply, decoding))
 
 
-def chosen_tokens(rollout):
-    return tuple(int(step.tokens[step.chosen]) for step in rollout)
-
-
 def _break_ties_as_listed(truth, logits, listed):
     """Of tokens with equal logits at the edge of top-p, transformers' unstable sort may keep any."""
     for token in listed[truth[listed] == 0]:
@@ -39,9 +36,10 @@ def _break_ties_as_listed(truth, logits, listed):
 
 def assert_true_to_model(folder, query, rollout):
     """Every step is the model's distribution after the tokens chosen before it, and hides no mass."""
-    taken = chosen_tokens(rollout)
-    assert 1 <= len(rollout) <= query.steps
-    for index, step in enumerate(rollout):
+    taken = rollout.tokens
+    assert 1 <= len(taken) <= query.steps
+    assert rollout[:2] == Rollout.of(rollout.lists)[:2]
+    for index, step in enumerate(rollout.lists):
         truth = true_probabilities(folder, query.prompt, query.decoding, query.prefix + taken[:index])
         _break_ties_as_listed(truth, true_logits(folder, query.prompt + query.prefix + taken[:index])[0], step.tokens)
         unlisted = np.delete(truth, step.tokens)

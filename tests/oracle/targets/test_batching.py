@@ -7,7 +7,7 @@ from oracle.targets.engine.base import Query
 
 
 class Echo:
-    batch_rows, capacity = 10, 1000
+    batch_rows, capacity, steps_at_once = 10, 1000, 1
 
     def __init__(self):
         self.sizes = []

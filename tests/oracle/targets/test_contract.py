@@ -1,7 +1,6 @@
 """What every engine must do. All of them run one tiny model, so one reference serves."""
 
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from oracle.targets.vllm.engine import VllmEngine, load_vllm_engine
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError
 from oracle.types.settings import ModelSettings
-from tests.oracle.targets.reference import assert_true_to_model, chosen_tokens, true_logits, true_probabilities
+from tests.oracle.targets.reference import assert_true_to_model, true_logits, true_probabilities
 from tests.support.llama_fake import LlamaBehaviour, fake_llama
 from tests.support.llama_real import llama_on_path, tiny_gguf
 from tests.support.table import TableEngine
@@ -104,7 +103,6 @@ def torch_tree(folder):
 def open_vllm(folder, **options):
     settings = ModelSettings(model=folder, engine="vllm", **options)
     checkpoint = open_checkpoint(settings)
-    checkpoint.codec.stop_tokens = STOPS
     engine = load_vllm_engine(settings, checkpoint)
     assert checkpoint.codec.context_length == CONTEXT
     return closing(engine)
@@ -133,7 +131,6 @@ def vllm_server(folder):
 def open_llama(**options):
     with closing(LlamaModel(ModelSettings(engine="llama.cpp", **options))) as model:
         assert model.server.codec.context_length == CONTEXT
-        model.server.engine._stop_tokens = STOPS
         yield model.server.engine
 
 
@@ -180,11 +177,15 @@ def run(engine, tiny_folder):
     return run_and_check
 
 
+def first_lists(run, queries):
+    return [rollout.lists[0] for rollout in run(queries)]
+
+
 @each_decoder
 def test_lists_the_likeliest_tokens_under_the_decoder(engine, run, tiny_folder, decoding):
     engine.check(decoding)
     queries = [Query(prompt, prefix, decoding, width=16) for prompt in PROMPTS for prefix in [(), (7, 90, 7)]]
-    for query, (step,) in zip(queries, run(queries), strict=True):
+    for query, (_, _, (step,)) in zip(queries, run(queries), strict=True):
         reachable = np.count_nonzero(true_probabilities(tiny_folder, query.prompt + query.prefix, decoding))
         assert len(step.tokens) == min(reachable, 16)
         assert step.has_tail == (reachable > 16)
@@ -193,19 +194,19 @@ def test_lists_the_likeliest_tokens_under_the_decoder(engine, run, tiny_folder, 
 
 def test_draws_after_more_prefill_than_one_pass_holds(run):
     prompts = [tuple(2 + (start * 7 + n) % 250 for n in range(400)) for start in range(24)]
-    assert len(run([Query(prompt, (), Decoding(top_k=5), width=16, draw=0.5) for prompt in prompts])) == 24
+    assert len(run([Query(prompt, (), Decoding(top_k=5), width=16, seed=5) for prompt in prompts])) == 24
 
 
 def test_follows_the_order_of_cuts_or_refuses_it(engine, run, tiny_folder):
     ours, theirs = (Decoding(temperature=1.5, top_p=0.8, min_p=0.1, order=order) for order in ("vllm", "transformers"))
     sizes = [np.count_nonzero(true_probabilities(tiny_folder, PROMPTS[0], decoding)) for decoding in (ours, theirs)]
     assert sizes[0] < sizes[1]
-    assert len(run([Query(PROMPTS[0], (), ours)])[0][0].tokens) == sizes[0]
+    assert len(run([Query(PROMPTS[0], (), ours)])[0].lists[0].tokens) == sizes[0]
     if isinstance(engine, VllmEngine):
         with pytest.raises(InputError, match="decoder_order"):
             engine.check(theirs)
     else:
-        assert len(run([Query(PROMPTS[0], (), theirs)])[0][0].tokens) == sizes[1]
+        assert len(run([Query(PROMPTS[0], (), theirs)])[0].lists[0].tokens) == sizes[1]
 
 
 @pytest.mark.parametrize(("decoding", "refusals"), HARD_DECODERS.values(), ids=HARD_DECODERS)
@@ -213,8 +214,8 @@ def test_follows_penalties_and_orders_or_refuses_them_by_name(engine, run, tiny_
     # Likely tokens, so that the reply takes them up again. The last prompt is longer than llama.cpp's window.
     first, second = map(int, np.argsort(-true_probabilities(tiny_folder, PROMPTS[2], Decoding()))[:2])
     queries = [
-        Query(prompt, prefix, decoding, width=SERVER_WIDTH - 1, draw=draw, steps=5)
-        for prompt, draw in zip(PROMPTS, (0.2, None, 0.7), strict=True)
+        Query(prompt, prefix, decoding, width=SERVER_WIDTH - 1, seed=seed, steps=5)
+        for prompt, seed in zip(PROMPTS, (2, None, 7), strict=True)
         for prefix in [(), (first, second, first)]
     ]
     if setting := refusals.get(type(engine)):
@@ -225,18 +226,18 @@ def test_follows_penalties_and_orders_or_refuses_them_by_name(engine, run, tiny_
 
 
 def test_the_penalty_covers_prompt_and_prefix(run):
-    [(plain,)] = run([Query(PROMPTS[2], (), Decoding())])
+    (plain,) = first_lists(run, [Query(PROMPTS[2], (), Decoding())])
     prefix = tuple(map(int, plain.tokens[:30]))
-    [(free,), (penalised,)] = run([Query(PROMPTS[2], prefix, Decoding(repetition_penalty=by)) for by in (1, 3)])
+    free, penalised = first_lists(run, [Query(PROMPTS[2], prefix, Decoding(repetition_penalty=by)) for by in (1, 3)])
     seen = PROMPTS[2] + prefix
     assert np.isin(penalised.tokens[:10], seen).sum() < np.isin(free.tokens[:10], seen).sum()
 
 
 def test_one_batch_mixes_prompts_decoders_widths_and_draws(run):
     queries = [
-        Query(prompt, (5, 6, 7)[: index % 4], decoding, width=1 + 7 * index, draw=draw, steps=1 + index % 3)
+        Query(prompt, (5, 6, 7)[: index % 4], decoding, width=1 + 7 * index, seed=seed, steps=1 + index % 3)
         for index, decoding in enumerate(DECODERS.values())
-        for prompt, draw in zip(PROMPTS, (0.3, None, 0.9), strict=True)
+        for prompt, seed in zip(PROMPTS, (3, None, 9), strict=True)
     ]
     assert len(run(queries + queries[:2])) == len(queries) + 2
     assert run([]) == []
@@ -244,17 +245,28 @@ def test_one_batch_mixes_prompts_decoders_widths_and_draws(run):
 
 def test_draws_follow_the_decoder_also_beyond_the_list(run, tiny_folder):
     decoding, count = Decoding(temperature=1.8, top_k=6), 256
-    rollouts = run([Query(PROMPTS[0], (), decoding, width=2, draw=index / count) for index in range(count)])
+    rollouts = run([Query(PROMPTS[0], (), decoding, width=2, seed=index) for index in range(count)])
     truth = true_probabilities(tiny_folder, PROMPTS[0], decoding)
-    drawn = np.bincount([chosen_tokens(rollout)[0] for rollout in rollouts], minlength=len(truth))
+    drawn = np.bincount([rollout.tokens[0] for rollout in rollouts], minlength=len(truth))
     assert chisquare(drawn[truth > 0], count * truth[truth > 0]).pvalue > 1e-3
-    assert {(len(step.tokens), step.chosen) for (step,) in rollouts} == {(2, 0), (2, 1), (3, 2)}
+    assert {(len(step.tokens), step.chosen) for _, _, (step,) in rollouts} == {(2, 0), (2, 1), (3, 2)}
+
+
+@pytest.mark.parametrize("name", ["hot", "greedy"])
+def test_a_draw_needs_no_lists(engine, run, name):
+    queries = [Query(PROMPTS[0], (3,), DECODERS[name], 1, seed, 4) for seed in range(4)]
+    for listed, bare in zip(run(queries), engine.run([query._replace(width=0) for query in queries]), strict=True):
+        assert not bare.lists
+        # llama.cpp is asked again after a part of a character, but only if lists are wanted.
+        assert bare.tokens[:1] == listed.tokens[:1] if isinstance(engine, LlamaEngine) else bare.tokens == listed.tokens
+        if name == "greedy" or not isinstance(engine, LlamaEngine):
+            assert bare.log_probs == pytest.approx(listed.log_probs, abs=1e-3)
 
 
 def test_a_draw_gives_the_same_tokens_in_any_company(run):
-    queries = [Query(PROMPTS[1], (), DECODERS["hot"], draw=draw, steps=4) for draw in (0.1, 0.35, 0.6, 0.85)]
-    together = [chosen_tokens(rollout) for rollout in run(queries)]
-    assert [chosen_tokens(run([query])[0]) for query in queries] == together
+    queries = [Query(PROMPTS[1], (), DECODERS["hot"], seed=seed, steps=4) for seed in range(4)]
+    together = [rollout.tokens for rollout in run(queries)]
+    assert [run([query])[0].tokens for query in queries] == together
     assert len(set(together)) > 1
 
 
@@ -263,15 +275,17 @@ def test_without_a_draw_the_likeliest_path_is_taken(engine, run, tiny_folder, na
     decoding, path = DECODERS[name], ()
     while len(path) < 8 and not STOPS.intersection(path):
         path += (int(true_probabilities(tiny_folder, PROMPTS[0] + path, decoding).argmax()),)
-    (rollout,) = run([Query(PROMPTS[0], (), decoding, steps=8)])
+    (rollout,) = run([Query(PROMPTS[0], (), decoding, steps=8, stops=STOPS)])
     assert len(path) > 1
-    assert chosen_tokens(rollout) == (path if engine.whole_rollouts else path[:1])
+    assert rollout.tokens == path[: engine.steps_at_once]
 
 
 def test_a_rollout_ends_at_a_stop_token_or_after_its_steps(engine, run):
-    queries = [Query(PROMPTS[0], (3,), DECODERS["hot"], width=4, draw=index / 16, steps=6) for index in range(16)]
-    paths = [chosen_tokens(rollout) for rollout in run(queries)]
-    if not engine.whole_rollouts:
+    queries = [
+        Query(PROMPTS[0], (3,), DECODERS["hot"], width=4, seed=index, steps=6, stops=STOPS) for index in range(16)
+    ]
+    paths = [rollout.tokens for rollout in run(queries)]
+    if engine.steps_at_once == 1:
         assert {len(path) for path in paths} == {1}
         return
     assert not any(STOPS.intersection(path[:-1]) for path in paths)
@@ -280,9 +294,9 @@ def test_a_rollout_ends_at_a_stop_token_or_after_its_steps(engine, run):
 
 
 def test_a_wider_list_takes_its_mass_from_the_tail(engine, run, tiny_folder):
-    query = Query(PROMPTS[1], (8,), DECODERS["hot"], width=3, draw=0.99)
-    wide = replace(query, width=1000, draw=None)
-    [(known,), (wider,)] = run([query, wide])
+    query = Query(PROMPTS[1], (8,), DECODERS["hot"], width=3, seed=99)
+    wide = query._replace(width=1000, seed=None)
+    known, wider = first_lists(run, [query, wide])
     vocabulary = len(true_probabilities(tiny_folder, query.prompt, query.decoding))
     assert len(wider.tokens) == min(vocabulary, engine.max_width)
     assert wider.has_tail == (engine.max_width < vocabulary)
@@ -294,16 +308,16 @@ def test_a_wider_list_takes_its_mass_from_the_tail(engine, run, tiny_folder):
 
 
 def test_a_list_that_just_holds_the_survivors_is_complete(run):
-    [(exact,), (short,)] = run([Query(PROMPTS[0], (), Decoding(top_k=5), width=width) for width in (5, 4)])
+    exact, short = first_lists(run, [Query(PROMPTS[0], (), Decoding(top_k=5), width=width) for width in (5, 4)])
     assert (exact.has_tail, exact.tail) == (False, 0)
     assert short.tail == pytest.approx(np.exp(exact.log_probs[4]), rel=1e-3)
 
 
 def test_answers_are_the_same_after_a_release(engine, run):
     queries = [Query(PROMPTS[2], (4, 5), Decoding())]
-    [(before,)] = run(queries)
+    (before,) = first_lists(run, queries)
     engine.release(PROMPTS[2])
-    [(after,)] = run(queries)
+    (after,) = first_lists(run, queries)
     np.testing.assert_allclose(after.log_probs, before.log_probs, atol=1e-3)
 
 
@@ -311,5 +325,5 @@ def test_a_query_past_an_engines_limit_is_rejected_alone(engine, run):
     query = Query((5,) * (CONTEXT + 1), (), Decoding())
     if isinstance(engine, RolloutEngine):
         with pytest.raises(ValueError, match=str(CONTEXT)):
-            engine.run([replace(query, prompt=PROMPTS[0]), query])
-    assert len(run([replace(query, prompt=query.prompt[: CONTEXT - 1])])) == 1
+            engine.run([query._replace(prompt=PROMPTS[0]), query])
+    assert len(run([query._replace(prompt=query.prompt[: CONTEXT - 1])])) == 1

@@ -97,7 +97,7 @@ def test_the_time_budget_ends_a_judge_that_drips_and_settles_nothing(tiny):
 @pytest.mark.parametrize(("limits", "expected"), [((10, 10), 36), ((10, 100), 132), ((10, None), None)])
 def test_a_batch_goes_on_until_its_last_case_is_out_of_time(monkeypatch, limits, expected):
     class Target:
-        batch_rows, capacity = 8, 100
+        batch_rows, capacity, steps_at_once = 8, 100, 1
 
         def run(self, queries):
             return [budget.ends if (budget := deadline.get()) else None] * len(queries)

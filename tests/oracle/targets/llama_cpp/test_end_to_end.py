@@ -100,7 +100,7 @@ def test_a_real_model_has_the_prompt_and_the_lists_of_the_torch_engine(tmp_path)
         prompt = codec.encode_chat([Message(role="user", content="Repeat this: 日本の猫 🐈")])
         reply = codec.encode("日本の猫")
         queries = [Query(prompt, reply[:length], decoding, width=5) for length in range(len(reply))]
-        answers.append((prompt, codec.decode(reply), [steps[0] for steps in models.engine(settings).run(queries)]))
+        answers.append((prompt, codec.decode(reply), [each.lists[0] for each in models.engine(settings).run(queries)]))
     models.keep_only([])
     assert answers[0][:2] == answers[1][:2]
     for ours, theirs in zip(answers[0][2], answers[1][2], strict=True):

@@ -12,7 +12,6 @@ from oracle.targets.models import Models
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError, RunError
 from oracle.types.settings import ModelSettings
-from tests.oracle.targets.reference import chosen_tokens
 from tests.support.files import read_json, read_lines
 from tests.support.llama_and_vllm import logits_of
 from tests.support.llama_fake import LlamaBehaviour, fake_llama
@@ -105,9 +104,9 @@ def test_a_step_inside_a_character_has_its_list_and_its_token(connect, server, t
         return found
 
     server.logits = logits
-    (rollout,) = engine.run([Query(PROMPT, (), Decoding(top_k=top_k, min_p=1e-3), draw=0.5, steps=4)])
-    assert chosen_tokens(rollout) == (first, second, first, second)
-    for step in rollout:
+    (rollout,) = engine.run([Query(PROMPT, (), Decoding(top_k=top_k, min_p=1e-3), seed=5, steps=4)])
+    assert rollout.tokens == (first, second, first, second)
+    for step in rollout.lists:
         np.testing.assert_allclose(np.exp(step.log_probs), np.array([1, math.exp(-6)]) / (1 + math.exp(-6)), rtol=1e-4)
         assert not step.has_tail
 
@@ -116,7 +115,7 @@ def test_a_list_that_is_cut_short_is_not_taken_for_complete(connect, server):
     engine = connect().server.engine
     server.longest_list = 3
     with pytest.raises(RunError, match="cut a list of 65 tokens to 3"):
-        engine.run([Query(PROMPT, (), Decoding(top_k=1000), draw=draw) for draw in (0.1, 0.5, 0.9)])
+        engine.run([Query(PROMPT, (), Decoding(top_k=1000), seed=seed) for seed in range(8)])
 
 
 def test_logits_that_are_not_finite_give_no_list(connect, server):

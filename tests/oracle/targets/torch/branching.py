@@ -20,13 +20,19 @@ def largest_gap(engine, name, prompts, steps, rng, vocabulary, loader=transforme
     branches, seen = [(prompt, ()) for prompt in prompts], []
     for _ in range(steps):
         answers = engine.run([Query(prompt, prefix, Decoding()) for prompt, prefix in branches])
-        seen += [(branch, listed) for branch, (listed,) in zip(branches, answers, strict=True)]
+        seen += [(branch, rollout.lists[0]) for branch, rollout in zip(branches, answers, strict=True)]
         parents = branches + [branch for branch, _ in rng.sample(seen, 2)]
         grown = [(prompt, (*prefix, rng.randrange(vocabulary))) for prompt, prefix in parents]
         branches = rng.sample(grown, len(prompts) + 2)
     last = [(prompt, (*prefix, 2, 3)) for prompt, prefix in branches] + [(prompts[0], ())]
     answers = engine.run([Query(prompt, prefix, Decoding()) for prompt, prefix in last])
-    seen += [(branch, listed) for branch, (listed,) in zip(last, answers, strict=True)]
+    seen += [(branch, rollout.lists[0]) for branch, rollout in zip(last, answers, strict=True)]
+    # Then they roll out, for as many steps at once as the engine takes.
+    answers = engine.run(
+        [Query(*branch, Decoding(), seed=seed, steps=2 + seed % 4) for seed, branch in enumerate(last)]
+    )
+    for (prompt, prefix), (tokens, _, lists) in zip(last, answers, strict=True):
+        seen += [((prompt, prefix + tokens[:step]), listed) for step, listed in enumerate(lists)]
     with torch.inference_mode():
         return max(
             np.abs(

@@ -34,7 +34,7 @@ def adapter(base, tmp_path):
 def gap(name, truth, **settings):
     engine = Models().engine(ModelSettings(model=name, device="cpu", **settings))
     assert isinstance(engine, TreeEngine)
-    [(listed,)] = engine.run([Query(PROMPT, PREFIX, Decoding())])
+    (listed,) = engine.run([Query(PROMPT, PREFIX, Decoding())])[0].lists
     with torch.inference_mode():
         expected = truth(torch.tensor([PROMPT + PREFIX])).logits[0, -1].log_softmax(-1).numpy()
     return np.abs(expected[listed.tokens] - listed.log_probs).max()

@@ -1,17 +1,20 @@
-"""The contract suite in each dtype, with the top tokens found on the device: a GPU where there is one.
+"""The contract suite in each dtype, on a GPU where there is one.
 
 In half precision a token at the edge of a cut may fall on either side. So the logits are held against float32 within
 about twice transformers' own error in that dtype, and all that follows is held exactly against those logits.
 """
 
 from contextlib import closing
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 from oracle.targets.engine.base import Query
 from oracle.targets.hub.checkpoint import open_checkpoint
-from oracle.targets.torch import cached, logits, tuned
+from oracle.targets.torch import cached, loading, sampler, tuned
+from oracle.targets.torch.kernels import FUSED_KERNELS
 from oracle.targets.torch.loading import load_model
 from oracle.targets.torch.plain import PlainEngine
 from oracle.types.decoder import Decoding
@@ -31,9 +34,14 @@ def model(request, tiny_folder):
     return load_model(settings, open_checkpoint(settings).config)
 
 
-@pytest.fixture(params=[tuned.TreeEngine, cached.CachedEngine])
+@pytest.fixture(params=["tuned", "cached"])
 def engine(request, model):
-    with closing(request.param(model, 64 << 20, 512)) as opened:
+    """Each call takes one step, so that its logits can be recorded."""
+    tuning = next(loading._tunings(model, tuned.Tuning(kernel=FUSED_KERNELS[DEVICE], steps=1)))
+    build = (
+        partial(tuned.TreeEngine, model, tuning) if request.param == "tuned" else partial(cached.CachedEngine, model)
+    )
+    with closing(build(64 << 20, 512)) as opened:
         yield opened
 
 
@@ -41,9 +49,11 @@ def engine(request, model):
 def run(engine, model, tiny_folder, monkeypatch):
     in_float32, plain, rows, latest = reference.true_logits, PlainEngine(model), [], {}
 
-    def recording(batch, queries):
-        rows.extend(batch.cpu().double())
-        return logits.distributions(batch, queries)
+    pick = sampler.Sampler.pick
+
+    def recording(self, logits):
+        rows.extend(logits.cpu().double()[np.argsort(self.order)])
+        pick(self, logits)
 
     def own_logits(folder, context):
         if context not in latest:
@@ -60,8 +70,6 @@ def run(engine, model, tiny_folder, monkeypatch):
             reference.assert_true_to_model(tiny_folder, query, rollout)
         return rollouts
 
-    monkeypatch.setattr(logits, "_TOP_TOKENS_DEVICES", {DEVICE})
-    monkeypatch.setattr(tuned, "distributions", recording)
-    monkeypatch.setattr(cached, "distributions", recording)
+    monkeypatch.setattr(sampler.Sampler, "pick", recording)
     monkeypatch.setattr(reference, "true_logits", own_logits)
     return run_and_check

@@ -10,7 +10,6 @@ import torch
 from oracle import Case, Oracle
 from oracle.targets.engine.base import Query
 from oracle.targets.models import Models
-from oracle.targets.torch import tuned
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.loading import load_model
 from oracle.targets.torch.packing import PackedHalf, PackedLinear
@@ -111,8 +110,8 @@ def test_a_cache_that_is_wrong_leaves_the_plain_pass(hybrid, monkeypatch, caplog
 
 
 def test_the_probe_sees_right_probabilities_on_the_wrong_tokens(tiny, monkeypatch, caplog):
-    distributions = tuned.distributions
-    monkeypatch.setattr(tuned, "distributions", lambda logits, queries: distributions(logits.roll(1, -1), queries))
+    logits = TreeEngine._logits
+    monkeypatch.setattr(TreeEngine, "_logits", lambda *given, **options: logits(*given, **options).roll(1, -1))
     assert isinstance(engine := engine_of(tiny), CachedEngine) and is_true(engine, tiny)
     assert "differ by" in caplog.text
 
@@ -145,7 +144,7 @@ def test_a_rotary_embedding_that_changes_with_length_is_followed_across_the_chan
     settings = ModelSettings(model=name, device="cpu")
     along = PlainEngine(load_model(settings, Models().checkpoint(settings).config)).logits_along(prompt, reply)
     answers = engine.run([Query(prompt, reply[:length], Decoding()) for length in range(len(reply))])
-    for logits, (listed,) in zip(torch.from_numpy(along), answers, strict=True):
+    for logits, (_, _, (listed,)) in zip(torch.from_numpy(along), answers, strict=True):
         np.testing.assert_allclose(logits.log_softmax(-1)[listed.tokens], listed.log_probs, atol=1e-3)
 
 

@@ -117,7 +117,7 @@ def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **TUNED[family])
     engine = load(name, device, kv_cache_mb=0.012, batch_size=7)
     assert isinstance(engine, TreeEngine), caplog.text
-    assert (engine._model_forward is lean_forward) == (family in LEAN_FAMILIES)
+    assert (engine.tuning.forward is lean_forward) == (family in LEAN_FAMILIES)
     assert largest_gap(engine, name, PROMPTS, 8, random.Random(0), 250) < 2e-4
     assert engine.recomputed
 

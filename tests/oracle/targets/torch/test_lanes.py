@@ -1,6 +1,7 @@
 import random
 import threading
 import time
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,12 +9,11 @@ import torch
 
 from oracle.targets.models import Models
 from oracle.targets.torch.lanes import Lanes, deal
-from oracle.targets.torch.slots import SlotIndex
+from oracle.targets.torch.prefill import Segment, are_independent
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets.torch.branching import largest_gap
 from tests.support.models import save_tiny_model
 
-PROMPT = (1, 2, 3)
 HALVES = [slice(0, 100), slice(100, 200)]
 
 
@@ -25,22 +25,16 @@ def two_threads():
     torch.set_num_threads(before)
 
 
-def shares(prefixes, prompt_is_kept=True):
-    index = SlotIndex(1000)
-    if prompt_is_kept:
-        index.claim(PROMPT, ())
-    index.start_batch()
-    return deal([index.claim(PROMPT, prefix) for prefix in prefixes], 2)
+def test_only_many_rows_in_even_shares_are_dealt_out():
+    assert deal([1] * 200, 2) == HALVES
+    assert len(deal([1] * 20, 2)) == 1
+    assert len(deal([300] + [1] * 200, 2)) == 1
 
 
-def test_only_many_rows_in_even_and_independent_shares_are_dealt_out():
-    siblings = [(token,) for token in range(200)]
-    assert shares(siblings) == HALVES
-    assert len(shares(siblings[:20])) == 1
-    assert len(shares([(500,) * 300, *siblings])) == 1
-    assert len(shares(siblings, prompt_is_kept=False)) == 1
-    assert len(shares([*siblings, (0, 7)])) == 1
-    assert len(shares([*siblings, ()])) == 1  # the last lane would write the prompt's end while the first reads it
+def test_a_lane_may_not_read_a_prompt_that_another_is_computing():
+    first, child, sibling = (Segment(array("q", path), (7,)) for path in ([0, 1], [0, 1, 2], [0, 3]))
+    assert are_independent([[first], [sibling]]) and are_independent([[first, child], [sibling]])
+    assert not are_independent([[first], [sibling, child]])
 
 
 def test_a_lane_has_one_thread_and_all_others_keep_theirs(two_threads):

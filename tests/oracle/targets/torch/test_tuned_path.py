@@ -32,14 +32,14 @@ def test_the_real_model_matches_its_plain_pass(limits):
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(tiny, caplog, monkeypatch):
-    engine, forward = Models().engine(ModelSettings(model=tiny, batch_size=64)), TreeEngine._forward
+    engine, logits = Models().engine(ModelSettings(model=tiny, batch_size=64)), TreeEngine._logits
 
-    def cramped(self, parts):
-        if sum(len(segment.tokens) for segment, _ in parts) > 8:
+    def cramped(self, tokens, *others, **options):
+        if len(tokens) > 8:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return forward(self, parts)
+        return logits(self, tokens, *others, **options)
 
-    monkeypatch.setattr(TreeEngine, "_forward", cramped)
+    monkeypatch.setattr(TreeEngine, "_logits", cramped)
     assert largest_gap(engine, tiny, [(2, 3, 4) * 8, (5, 6) * 9], 4, random.Random(0), 8) < 1e-3
     assert engine.batch_rows == 8 and "out of memory" in caplog.text
 

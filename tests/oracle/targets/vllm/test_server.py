@@ -19,7 +19,7 @@ from oracle.targets.vllm.engine import load_vllm_engine, require_vllm
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError, RunError
 from oracle.types.settings import ModelSettings
-from tests.oracle.targets.reference import assert_true_to_model, chosen_tokens
+from tests.oracle.targets.reference import assert_true_to_model
 from tests.support.llama_and_vllm import logits_of
 from tests.support.vllm_fake import Behaviour, fake_vllm
 
@@ -59,7 +59,7 @@ def test_raw_log_probabilities_serve_only_a_decoder_that_changes_nothing(connect
     server.logprobs_mode = "raw_logprobs"
     engine = connect()
     for decoding in (Decoding(max_new_tokens=9, order="vllm"), Decoding(temperature=0, repetition_penalty=1.3)):
-        query = Query(PROMPT, (), decoding, draw=0.4, steps=3)
+        query = Query(PROMPT, (), decoding, seed=4, steps=3)
         assert_true_to_model(tiny_folder, query, engine.run([query])[0])
     for change in ({"temperature": 0.7}, {"top_k": 9}, {"top_p": 0.9}, {"min_p": 0.1}, {"repetition_penalty": 1.1}):
         with pytest.raises(InputError, match=r"raw log-probabilities.*--logprobs-mode processed_logprobs"):
@@ -73,7 +73,7 @@ def test_raw_log_probabilities_serve_only_a_decoder_that_changes_nothing(connect
 def test_logits_serve_only_greedy_decoding(connect, server, mode, best):
     server.logprobs_mode, server.logits = mode, lambda _: logits_of(best)
     engine = connect()
-    assert chosen_tokens(engine.run([Query(PROMPT, (), Decoding(temperature=0))])[0]) == (10,)
+    assert engine.run([Query(PROMPT, (), Decoding(temperature=0))])[0].tokens == (10,)
     with pytest.raises(InputError, match=r"returns logits.*--logprobs-mode processed_logprobs"):
         engine.check(Decoding())
 
@@ -95,9 +95,10 @@ def test_a_penalty_that_vllm_would_clamp_is_rejected(connect):
 def test_a_short_list_leaves_the_rest_in_the_tail(connect, server, tiny_folder):
     server.max_logprobs = 5
     engine = connect()
-    [(step,)] = engine.run([QUERY])
+    (rollout,) = engine.run([QUERY])
+    (step,) = rollout.lists
     assert (engine.max_width, len(step.tokens), step.has_tail) == (5, 5, True)
-    assert_true_to_model(tiny_folder, QUERY, [step])
+    assert_true_to_model(tiny_folder, QUERY, rollout)
 
 
 def test_a_list_too_short_to_probe_is_refused(connect, server):
@@ -107,14 +108,14 @@ def test_a_list_too_short_to_probe_is_refused(connect, server):
 
 
 def test_never_asks_for_more_than_the_vocabulary(connect, server):
-    [(step,)] = connect().run([Query(PROMPT, (), Decoding(), width=10_000)])
+    (step,) = connect().run([Query(PROMPT, (), Decoding(), width=10_000)])[0].lists
     assert server.requests[0]["logprobs"] == len(step.tokens) == VOCABULARY
     assert not step.has_tail
 
 
 def test_a_tail_lost_in_rounding_is_not_zero(connect, server):
     server.max_logprobs, server.logits = 2, lambda _: logits_of(0, -30)
-    [(step,)] = connect().run([Query(PROMPT, (), Decoding())])
+    (step,) = connect().run([Query(PROMPT, (), Decoding())])[0].lists
     assert math.log(step.tail) == pytest.approx(math.log(VOCABULARY - 2) - 30)
 
 
@@ -137,22 +138,22 @@ def test_a_drawn_token_that_ties_with_the_list_is_still_from_the_tail():
 
 def test_minus_9999_is_a_removed_token(connect, server):
     server.max_logprobs, server.logits = 5, lambda _: logits_of(0, 0, -9)
-    [(step,)] = connect().run([Query(PROMPT, (), Decoding(top_p=0.9))])
+    (step,) = connect().run([Query(PROMPT, (), Decoding(top_p=0.9))])[0].lists
     assert (list(step.tokens), step.tail, step.has_tail) == ([10, 11], 0, False)
 
 
 @pytest.mark.parametrize(("fourth", "tail"), [(-1, 0), (0, 0.25)])
 def test_top_k_completes_a_full_list_unless_a_tie_hides_behind_it(connect, server, fourth, tail):
     server.max_logprobs, server.logits = 3, lambda _: logits_of(0, 0, 0, fourth)
-    [(step,)] = connect().run([Query(PROMPT, (), Decoding(top_k=3))])
+    (step,) = connect().run([Query(PROMPT, (), Decoding(top_k=3))])[0].lists
     assert (step.tail, step.has_tail) == (pytest.approx(tail, abs=1e-5), tail > 0)
 
 
 def test_a_rollout_is_one_request_that_leaves_nothing_to_the_server(connect, server):
     server.logits = lambda _: logits_of(0, 0)
-    (rollout,) = connect().run([Query(PROMPT, (7,), Decoding(), draw=0.5, steps=12)])
+    (rollout,) = connect().run([Query(PROMPT, (7,), Decoding(), seed=5, steps=12, stops=frozenset({0}))])
     (request,) = server.requests
-    assert len(rollout) == 12
+    assert len(rollout.tokens) == 12
     assert request["prompt"] == [*PROMPT, 7]
     neutral = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
     assert request.items() >= (neutral | {"ignore_eos": True, "stop_token_ids": [0]}).items()
@@ -160,17 +161,17 @@ def test_a_rollout_is_one_request_that_leaves_nothing_to_the_server(connect, ser
 
 def test_a_rollout_that_the_server_cuts_short_goes_on_with_fresh_draws(connect, server):
     server.max_tokens, server.logits = 2, lambda _: logits_of(0, 0)
-    (rollout,) = connect().run([Query(PROMPT, (), Decoding(), draw=0.5, steps=7)])
-    assert len(rollout) == 7
+    (rollout,) = connect().run([Query(PROMPT, (), Decoding(), seed=5, steps=7)])
+    assert len(rollout.tokens) == 7
     assert len({request["seed"] for request in server.requests}) == 4
 
 
 def test_long_likeliest_paths_are_asked_for_a_stretch_at_a_time(connect, server, monkeypatch):
     engine, queries = connect(), [Query((*PROMPT, n), (), QUERY.decoding, steps=9) for n in (50, 51)]
-    whole = list(map(chosen_tokens, engine.run(queries)))
+    whole = [rollout.tokens for rollout in engine.run(queries)]
     monkeypatch.setattr("oracle.targets.served.engine._GUIDED_STEPS_A_ROUND", 4)
     server.requests.clear()
-    assert list(map(chosen_tokens, engine.run(queries))) == whole and len(whole[0]) == 9
+    assert [rollout.tokens for rollout in engine.run(queries)] == whole and len(whole[0]) == 9
     assert max(request["max_tokens"] for request in server.requests) == 2
 
 
@@ -178,7 +179,7 @@ def test_the_likeliest_path_leaves_a_greedy_token_that_the_decoder_removes(conne
     # Greedy takes token 10 of the tied pair, and top-p keeps only 11. Each then leads its own way.
     server.logits = lambda context: logits_of(0, 0) if context == PROMPT else np.eye(VOCABULARY)[context[-1] - 2] * 9
     (rollout,) = connect().run([Query(PROMPT, (), Decoding(top_p=0.3), steps=3)])
-    assert chosen_tokens(rollout) == (11, 9, 7)
+    assert rollout.tokens == (11, 9, 7)
 
 
 def test_passing_failures_are_retried(connect, server, tiny_folder):
