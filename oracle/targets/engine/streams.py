@@ -15,7 +15,7 @@ def uniforms(seeds: Sequence[int], starts: Sequence[int], steps: int) -> Floats:
     """Returns [seeds, steps] numbers in [0, 1): those of each seed's stream, from its start on. Seeds have 64 bits."""
     positions = np.array(starts, dtype=np.uint64)[:, None] + np.arange(1, steps + 1, dtype=np.uint64)
     bits = _mixed(_mixed(np.array(seeds, dtype=np.uint64))[:, None] + positions * np.uint64(_INCREMENT))
-    return np.ldexp(bits >> np.uint64(11), -53, dtype=np.float64)
+    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:

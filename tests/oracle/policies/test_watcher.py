@@ -3,12 +3,14 @@
 import random
 import tracemalloc
 
+import numpy as np
 import pytest
 
 from oracle import Case
 from oracle.policies.referee import Referee
 from oracle.policies.rules.automaton import Automaton
 from oracle.policies.watcher import Watcher
+from oracle.risk.prospects import Prospects
 from oracle.targets.replies.tokens import Reader
 from oracle.types.decoder import Decoding
 from oracle.types.settings import OracleSettings
@@ -82,3 +84,32 @@ def test_a_long_reply_is_not_stored_again_at_every_token():
     finally:
         tracemalloc.stop()
     assert peak < 10e6  # all its prefixes together have 50 million characters
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_short_cuts_for_plain_text_change_nothing(kind, monkeypatch):
+    monkeypatch.setattr("oracle.risk.prospects._MOST_ENTRIES", 50)
+    codec, rng = TableCodec([*PIECES, "<think>", "</think>"]), random.Random(0)
+    referee, reader = Referee(Case(prompt="?", **RULES[kind]), None, OracleSettings()), Reader(codec)
+    watcher, tokens = Watcher(referee, reader, codec), range(1, codec.vocabulary_size)
+    prospects, plain = Prospects(watcher), 0
+    for _ in range(30):
+        reply, watches = [rng.choice(tokens[-2:]), *rng.choices(tokens, k=10)][rng.randrange(2) :], [watcher.start]
+        for token in reply:
+            watches.append(watcher.then(watches[-1], token))
+            assert watches[-1] == watcher.then(watches[-2]._replace(is_plain=False), token)
+        assert reader.read(reply, complete=False) == watches[-1].reading.parts
+        plain += sum(watch.is_plain for watch in watches)
+
+        rows = np.arange(len(watches)).repeat(len(tokens))
+        nearness, rules = prospects.of(watches, rows, np.tile(tokens, len(watches)))
+        slow = [watch._replace(is_plain=False) for watch in watches]
+        expected = {
+            row * len(tokens) + each.place: each
+            for row, watch in enumerate(slow)
+            for each in watcher.prospects(watch, tokens)
+        }
+        assert rules == {place: each.rule for place, each in expected.items() if each.rule}
+        assert all(nearness[place] == each.nearness for place, each in expected.items() if not each.rule)
+        assert np.flatnonzero(nearness).tolist() == list(expected)
+    assert (plain > 50) == (kind == "strings")
