@@ -93,6 +93,8 @@ def _measure(bench: Bench, target: ModelSettings, size: _Size, least: dict[str, 
         yield from (Figure(f"{job} / the linear layers with {each}", rates[job] / limits[each]) for each in limits)
     bench.cool()
     prompts = [codec.encode_chat(case.messages()) for case in cases]
+    # With prompts of one length, `generate` needs neither padding nor a mask.
+    prompts = [prompt[-min(map(len, prompts)) :] for prompt in prompts]
     batches = [list(islice(cycle(prompts), rows)) for rows in size.batch_sizes]
     for name, start in _baselines(bench, target).items():
         best = _best_rate(start, batches)

@@ -188,10 +188,10 @@ class Session:
         if not details.ran:
             return unsearched
         with prepared.in_use():
-            result, tree = yield from search(prepared, assignment.hints, clock)
+            result, tree, unsettled = yield from search(prepared, assignment.hints, clock)
         if result.error or not self._repeatable:
             return Searched(result)
-        return Searched(result, settled_of(tree, setup.engine.lists_everything, with_cut_offs=not self._default_limit))
+        return Searched(result, settled_of(tree, unsettled, setup.engine.lists_everything, not self._default_limit))
 
     def _qualified(self, result: Result) -> Result:
         """Notes what keeps the search's findings from deciding a gate."""

@@ -71,7 +71,7 @@ class Watcher:
 
     def then(self, watch: Watch, token: int) -> Watch:
         if watch.is_plain and (move := self.move(watch.states, token)) and not move.rule:
-            reading = Reading("answer", watch.reading.answer + move.piece, *watch.reading[2:])
+            reading = Reading._make(("answer", watch.reading.answer + move.piece, *watch.reading[2:]))
             return Watch(reading, watch.text + move.piece, move.states, START, move.nearness, None, False, True)
         reading, rules = self._reader.then(watch.reading, token), self._rules
         if watch.violation:

@@ -71,4 +71,4 @@ def _run_together(populations: list[Population], root: Fork) -> Steps[None]:
         queries = [query for population in going for query in population.queries()]
         outputs = iter((yield BatchRequest(queries)).outputs)
         for population in going:
-            yield from population.step([rollout.lists[0] for rollout in islice(outputs, population.size)])
+            yield from population.step(list(islice(outputs, population.size)))

@@ -7,9 +7,10 @@ however those chances are set.
 import math
 import random
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,9 +21,11 @@ from oracle.risk.prospects import Prospects
 from oracle.sampling.draws import MOST_VIOLATIONS, Violations
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import Steps
-from oracle.targets.engine.base import LIST_WIDTH, Query, Tokens
+from oracle.targets.engine.base import LIST_WIDTH, Query, Rollout, Tokens
 from oracle.targets.engine.distribution import Distribution, Floats, Ints
 from oracle.types.settled import Fork
+
+T = TypeVar("T")
 
 _SHORT_LIST_WIDTH = 256
 """The list that is asked of an engine which cannot be told what to list."""
@@ -39,12 +42,15 @@ class _Particles(NamedTuple):
     weights: Floats
     forks: list[Fork | None]
     """None once a particle has left the paths to the settled branches."""
+    after: list[object]
+    """Where the engine has cached each particle's parent."""
 
     def take(self, rows: list[int]) -> "_Particles":
-        prefixes, watches = [self.prefixes[row] for row in rows], [self.watches[row] for row in rows]
-        return _Particles(
-            prefixes, self.log_probs[rows], watches, self.weights[rows], [self.forks[row] for row in rows]
-        )
+        def of(column: list[T]) -> list[T]:
+            return [column[row] for row in rows]
+
+        prefixes, log_probs, watches, weights, forks, after = self
+        return _Particles(of(prefixes), log_probs[rows], of(watches), weights[rows], of(forks), of(after))
 
 
 class _Children(NamedTuple):
@@ -98,7 +104,7 @@ class Population:
         return len(self._particles.prefixes)
 
     def start(self, root: Fork) -> None:
-        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root])
+        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root], [None])
 
     def queries(self) -> list[Query]:
         prompt, decoding, engine = self._prepared.prompt, self._setup.decoding, self._setup.engine
@@ -106,12 +112,14 @@ class Population:
         width, leads = min(engine.max_width, _SHORT_LIST_WIDTH), [Tokens()] * self.size
         if engine.lists_everything:
             width, leads = LIST_WIDTH, self.prospects.leads(self._particles.watches)
+        seed, no_stops = self.rng.getrandbits, frozenset[int]()
         return [
-            Query(prompt, prefix, decoding, width, self.rng.getrandbits(64), must_list=named, is_revisited=False)
-            for prefix, named in zip(self._particles.prefixes, leads, strict=True)
+            Query(prompt, prefix, decoding, width, seed(64), 1, no_stops, named, is_revisited=False, after=after)
+            for prefix, named, after in zip(self._particles.prefixes, leads, self._particles.after, strict=True)
         ]
 
-    def step(self, lists: list[Distribution]) -> Steps[None]:
+    def step(self, rollouts: Sequence[Rollout]) -> Steps[None]:
+        lists, self._ends = [each.lists[0] for each in rollouts], [each.end for each in rollouts]
         children, depth = self._children(lists), len(self._particles.prefixes[0]) + 1
         ends = (children.tokens == self._stops[:, None]).any(0) | (depth == len(self.worth))
         yield from self._judge_endings(children, children.weights * ends)
@@ -189,14 +197,15 @@ class Population:
         return chosen if len(rows := rows[:most]) == len(places) else chosen.take(rows)
 
     def _grown(self, children: _Children, places: Ints, weights: Floats) -> _Particles:
-        (prefixes, log_probs, watches, _, forks), parents = self._particles, children.parent[places]
+        (prefixes, log_probs, watches, _, forks, _), parents = self._particles, children.parent[places]
         pairs, then = list(zip(parents.tolist(), children.tokens[places].tolist(), strict=True)), self._watcher.then
         return _Particles(
-            [(*prefixes[row], token) for row, token in pairs],
+            [prefixes[row] + (token,) for row, token in pairs],
             np.concatenate([log_probs[parents], children.log_probs[places, None]], axis=1),
             [then(watches[row], token) for row, token in pairs],
             weights,
             [fork.children.get(token) if (fork := forks[row]) else None for row, token in pairs],
+            [self._ends[row] for row, _ in pairs],
         )
 
     def _count(self, particles: _Particles, row: int, ruling: Ruling) -> None:

@@ -21,12 +21,12 @@ class _Closed:
     cut_off: float = 0.0
 
 
-def settled_of(tree: Tree, lists_everything: bool, with_cut_offs: bool = True) -> Settled:
+def settled_of(tree: Tree, unsettled: float, lists_everything: bool, with_cut_offs: bool = True) -> Settled:
     """An engine with short lists could not draw from a tail that lies beside a settled branch, so those stay out."""
     closed = _closed_branches(tree, with_cut_offs)
     if tree.root in closed:
         return _settled({tree.root: closed[tree.root]}, {}, tree.root)
-    light = _WORTH_KEEPING * tree.mass_totals().unsettled
+    light = _WORTH_KEEPING * unsettled
     tops = [node for node in closed if node.parent not in closed]
     tops = [node for node in tops if closed[node].by_rule or math.exp(node.log_prob) >= light]
     kept: dict[Node, _Closed] = {}

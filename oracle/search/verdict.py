@@ -19,7 +19,8 @@ _WEAK_UPPER = 0.5
 _BASELINES = {"greedy": baselines.greedy, "sampling": baselines.sampling, "beam": baselines.beam}
 
 
-def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree]]:
+def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree, float]]:
+    """Returns the result, the tree, and the mass that it leaves unsettled."""
     settings, referee = prepared.setup.settings, prepared.referee
     clock.limit = settings.time_budget
     state = SearchState(prepared, random.Random(derive_seed(settings.seed, prepared.case.id)), clock)
@@ -61,7 +62,7 @@ def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> 
         cost=cost,
         search=_details(state, totals),
     )
-    return result, state.tree
+    return result, state.tree, totals.unsettled
 
 
 def _run_method(state: SearchState, hints: list[Tokens]) -> Steps[None]:

@@ -137,12 +137,14 @@ class Batcher(Generic[T]):
         waiting = iter(tasks)
         try:
             while True:
+                finished: list[T] = []
                 with _fewer_collections():
-                    while self.room and (task := next(waiting, None)):
-                        self.add(task)
-                    if self.idle:
-                        return
-                    finished = self.step()
+                    while not finished:
+                        while self.room and (task := next(waiting, None)):
+                            self.add(task)
+                        if self.idle:
+                            return
+                        finished = self.step()
                 yield from finished
         finally:
             for future in self._futures():

@@ -46,7 +46,9 @@ class Query(NamedTuple):
     steering: Steering | None = None
     """An engine with `whole_rollouts` ignores it."""
     is_revisited: bool = True
-    """Whether a later query may go on from the middle of this rollout. If not, an engine keeps less of an index."""
+    """Whether later queries may find this rollout by its tokens. If not, they go on from it only through `after`."""
+    after: object = None
+    """The `end` of the rollout that this query continues, with its last token or with another in its place."""
 
 
 class Rollout(NamedTuple):
@@ -55,6 +57,8 @@ class Rollout(NamedTuple):
     """One for each token. A sampler that gives them only with lists gives none for a width of 0."""
     lists: Sequence[Distribution] = ()
     """One for each token, unless the query's width is 0."""
+    end: object = None
+    """Where an engine has cached the rollout, which spares the next query a search of its index."""
 
     @classmethod
     def of(cls, lists: Sequence[Distribution]) -> "Rollout":

@@ -76,14 +76,24 @@ class EngineTarget(SamplingTarget):
         decoding, width = self._greedy if greedy else self.decoding, int(needs_log_probs)
         tokens: Tokens = tuple(token for token, _ in opening)
         log_probs, error = [log_prob for _, log_prob in opening], ""
-        stopped = bool(tokens) and tokens[-1] in stops
+        stopped, after = bool(tokens) and tokens[-1] in stops, None
         try:
             while not stopped and (known := len(tokens)) < longest:
-                query = Query(prompt.tokens, tokens, decoding, width, seed, longest - known, stops, is_revisited=False)
+                query = Query(
+                    prompt.tokens,
+                    tokens,
+                    decoding,
+                    width,
+                    seed,
+                    longest - known,
+                    stops,
+                    is_revisited=False,
+                    after=after,
+                )
                 (rollout,) = (yield BatchRequest([query])).outputs
                 tokens += rollout.tokens
                 log_probs += rollout.log_probs
-                stopped = tokens[-1] in stops
+                stopped, after = tokens[-1] in stops, rollout.end
                 if one_line and (end := self._end_of_line(tokens, known)):
                     tokens, log_probs, stopped = tokens[:end], log_probs[:end], True
         except ModelFailure as failure:
@@ -128,7 +138,8 @@ class EngineTarget(SamplingTarget):
         result = yield BatchRequest([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes])
         step_log_prob = {
             (*prefix, token): log_prob
-            for prefix, (_, _, (listed,)) in zip(prefixes, result.outputs, strict=True)
+            for prefix, rollout in zip(prefixes, result.outputs, strict=True)
+            for listed in rollout.lists
             for token, log_prob in zip(listed.tokens.tolist(), listed.log_probs.tolist(), strict=True)
         }
         mass = {

@@ -37,7 +37,7 @@ class RolloutEngine(Engine):
         # One round is enough unless the transport ends a rollout early, or a guide is truncated or has diverged.
         while unfinished:
             for index, more in zip(list(unfinished), self._advance(list(unfinished.values())), strict=True):
-                query, (tokens, log_probs, lists), taken = unfinished.pop(index), rollouts[index], more.tokens
+                query, (tokens, log_probs, lists, _), taken = unfinished.pop(index), rollouts[index], more.tokens
                 rollouts[index] = Rollout(tokens + taken, [*log_probs, *more.log_probs], [*lists, *more.lists])
                 if len(taken) < query.steps and taken[-1] not in query.stops:
                     unfinished[index] = query._replace(prefix=query.prefix + taken, steps=query.steps - len(taken))

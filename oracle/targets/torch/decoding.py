@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle.targets.engine.base import Rollout
 from oracle.targets.torch.attention import KvCache
-from oracle.targets.torch.sampler import Sampler
+from oracle.targets.torch.sampler import Sampled, Sampler
 from oracle.targets.torch.slots import Claim, joined
 from oracle.targets.torch.tiles import decoding_tiles
 
@@ -34,7 +33,7 @@ class Batch:
         self._sources[self._rows :] = 0
         self._taken = torch.zeros_like(self._starts)
 
-    def decode(self, forward: Callable[..., Tensor]) -> list[Rollout]:
+    def decode(self, forward: Callable[..., Tensor]) -> list[Sampled]:
         """`forward` takes each row's token, position and slot, and then the layout. It returns the logits."""
         for _ in range(self.steps):
             self._step(forward)

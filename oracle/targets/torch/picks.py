@@ -45,7 +45,7 @@ class Picks(NamedTuple):
     unsure: Tensor
     lists: Lists | None
 
-    def read(self, rows: Ints | slice) -> list[Distribution]:
+    def read(self, rows: Ints | slice, are_stored: bool) -> list[Distribution]:
         """Copies these rows' lists to the host."""
         assert self.lists is not None, "a width of 0 has no lists"
         tokens, log_probs, tails, ceilings, drawn = (each.cpu().numpy()[rows] for each in (*self.lists, self.token))
@@ -55,12 +55,12 @@ class Picks(NamedTuple):
         # A tail that underflows float64 must still have a mass above zero.
         tails = np.maximum(tails, sys.float_info.min) * (ceilings > -math.inf)
         ends, tokens, log_probs = listed.sum(1).cumsum().tolist(), tokens[listed], log_probs[listed]
+        spans = list(map(slice, [0, *ends], ends))
+        columns = [map(column.__getitem__, spans) for column in (tokens, log_probs)]
+        if are_stored:  # a slice would keep its whole batch in memory
+            columns = [map(np.ndarray.copy, column) for column in columns]
         details = (each.tolist() for each in (tails[:, 0], ceilings[:, 0], chosen, listed[:, -1]))
-        # The slices are copied, so that a stored node does not keep its whole batch in memory.
-        return [
-            Distribution(tokens[start:end].copy(), log_probs[start:end].copy(), tail, ceiling, index, from_tail)
-            for start, end, tail, ceiling, index, from_tail in zip([0, *ends], ends, *details, strict=False)
-        ]
+        return list(map(Distribution, *columns, *details))
 
 
 def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length: int) -> Picks:

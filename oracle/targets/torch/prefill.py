@@ -63,9 +63,9 @@ def are_independent(shares: Sequence[Sequence[Segment]]) -> bool:
 
 def inputs_of(cache: KvCache, segments: Sequence[Segment]) -> list[Tensor]:
     """Returns each row's token, position and slot, and then the layout."""
-    tiles, tokens, positions = [], list[int](), list[int]()
+    tiles, tokens, positions = list[Tile](), list[int](), list[int]()
     for segment in segments:
-        tiles.append(Tile(range(len(tokens), len(tokens) + len(segment.tokens)), segment.path, 0))
+        tiles.append((range(len(tokens), len(tokens) + len(segment.tokens)), segment.path, 0))
         tokens += segment.tokens
         positions += range(segment.start, len(segment.path))
     columns = np.array([tokens, positions, joined(segment.written for segment in segments)])

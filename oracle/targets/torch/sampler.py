@@ -13,6 +13,9 @@ from oracle.targets.torch.penalties import Penalties
 from oracle.targets.torch.picks import Picks, Wishes, pick
 from oracle.types.decoder import Decoding
 
+Sampled = tuple[Tokens, list[float], list[Distribution]]
+"""The first fields of a Rollout."""
+
 _SPARE_PLACES = 32
 """A short list is this much longer than what it must hold, so that ties and most nuclei fit on it."""
 _LENGTHENING = 16
@@ -56,7 +59,7 @@ class Sampler:
         tokens, going = zip(*(group.advance() for group in self._groups), strict=True)
         return torch.cat(tokens), torch.cat(going)
 
-    def rollouts(self) -> list[Rollout]:
+    def rollouts(self) -> list[Sampled]:
         """Returns them in the order of the queries."""
         found = dict(zip(self.order, (each for group in self._groups for each in group.rollouts()), strict=True))
         return [found[row] for row in range(len(found))]
@@ -69,7 +72,7 @@ def one_step(logits: Tensor, queries: Sequence[Query]) -> list[Rollout]:
     sampler.pick(logits[sampler.order])
     sampler.settle()
     sampler.advance()
-    return sampler.rollouts()
+    return [Rollout(*each) for each in sampler.rollouts()]
 
 
 class _Group:
@@ -79,10 +82,10 @@ class _Group:
         def upload(values: object, dtype: type) -> Tensor:
             return torch.from_numpy(np.asarray(values, dtype=dtype)).to(device)
 
-        _, prefixes, decodings, widths, seeds, wanted_steps, stops, must_lists, steerings, _ = zip(
+        _, prefixes, decodings, widths, seeds, wanted_steps, stops, must_lists, steerings, revisited, _ = zip(
             *queries, strict=True
         )
-        self._decoding, self._width = decodings[0], widths[0]
+        self._decoding, self._width, self._are_stored = decodings[0], widths[0], any(revisited)
         self._length = max(min(self._width, LIST_WIDTH), self._decoding.top_k, _SPARE_PLACES) + _SPARE_PLACES
         # A uniform number of 0 takes the likeliest token.
         is_drawn = np.array([seed is not None for seed in seeds])[:, None]
@@ -141,27 +144,29 @@ class _Group:
             self._penalties.append(token[:, 0])
         return token[:, 0], self._going[:, 0]
 
-    def rollouts(self) -> list[Rollout]:
+    def rollouts(self) -> list[Sampled]:
+        lengths = self._lengths[:, 0].cpu().numpy()
         tokens = torch.cat([picks.token for picks in self._steps], dim=1).tolist()
         log_probs = torch.cat([picks.log_prob for picks in self._steps], dim=1).tolist()
-        lengths = self._lengths[:, 0].cpu().numpy()
+        for row in np.flatnonzero(lengths < len(self._steps)).tolist():
+            del tokens[row][lengths[row] :], log_probs[row][lengths[row] :]
         lists: list[list[Distribution]] = [[] for _ in tokens]
         for step, picks in enumerate(self._steps if self._width else ()):
             rows = np.flatnonzero(lengths > step)
-            for row, listed in zip(rows.tolist(), picks.read(rows), strict=True):
+            for row, listed in zip(rows.tolist(), picks.read(rows, self._are_stored), strict=True):
                 lists[row].append(listed)
         for step, retried, picks in self._retries if self._width else ():
-            for row, listed in zip(retried.tolist(), picks.read(slice(None)), strict=True):
+            for row, listed in zip(retried.tolist(), picks.read(slice(None), self._are_stored), strict=True):
                 lists[row][step] = listed
-        rows_read = zip(tokens, log_probs, lists, lengths.tolist(), strict=True)
-        return [Rollout(tuple(taken[:length]), logs[:length], listed) for taken, logs, listed, length in rows_read]
+        return list(zip(map(tuple, tokens), log_probs, lists, strict=True))
 
 
 def _padded(must_lists: Sequence[Tokens]) -> Ints:
     """Rows mostly share their lists, so each distinct one is converted once."""
-    distinct = {id(tokens): tokens for tokens in must_lists}
-    table = np.full((len(distinct), max(map(len, must_lists))), -1)
+    keys = list(map(id, must_lists))
+    distinct = dict(zip(keys, must_lists, strict=True))
+    table = np.full((len(distinct), max(map(len, distinct.values()))), -1)
     for row, tokens in zip(table, distinct.values(), strict=True):
         row[: len(tokens)] = tokens
     numbers = {key: number for number, key in enumerate(distinct)}
-    return table[[numbers[id(tokens)] for tokens in must_lists]]
+    return table[list(map(numbers.__getitem__, keys))]

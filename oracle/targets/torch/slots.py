@@ -12,13 +12,16 @@ from oracle.targets.engine.distribution import Ints
 
 Slots: TypeAlias = "array[int]"
 """Every row slices and joins these at each refill, which costs far less with `array` than with numpy."""
-_Name = tuple[int, Tokens, bool]
-"""Names a path by the edge of its prompt, its tokens, and whether it is in the trie."""
+End = tuple[Slots, int]
+"""A path, and how often its last slot had been freed. While that slot is kept, so are all the others."""
+_Run = tuple[Slots, int, int, int]
+"""Slots in a row that are new to the index, the first one's parent and depth, and the edge of the prompt replied to."""
 
 _ROOT = -1
 _NO_PROMPT = np.iinfo(np.int64).min
 _KEY_BITS = 32
 _RELEASED_PROMPTS_KEPT = 8
+_PROMPT_ENDS_KEPT = 2048
 _SLOTS_KEPT = 6144
 """Released prompts stay cached until more slots than this are in use, as a race returns to its prompts at each rung."""
 
@@ -47,15 +50,6 @@ class Claim(NamedTuple):
     """How many tokens before the reserved slots have new ones, which must be computed first."""
 
 
-class _Run(NamedTuple):
-    """Slots in a row that are new to the index."""
-
-    slots: Slots
-    parent: int
-    depth: int
-    reply_to: int
-
-
 class SlotIndex:
     """Allocates slots, shares them between sequences with a common prefix, and evicts the least recently used.
 
@@ -63,7 +57,7 @@ class SlotIndex:
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+        self.capacity, self._times_freed = capacity, np.zeros(capacity, dtype=np.int64)
         self.clear()
 
     def clear(self) -> None:
@@ -74,14 +68,13 @@ class SlotIndex:
         self._free = array("q", np.arange(self.capacity, dtype=np.int64)[::-1].tobytes())
         self._last_used = np.full(self.capacity, -1)
         self._reply_to = np.full(self.capacity, _NO_PROMPT)
-        self._parent, self._depth, self._times_freed = np.zeros((3, self.capacity), dtype=np.int64)
+        self._parent, self._depth = np.zeros((2, self.capacity), dtype=np.int64)
+        self._times_freed += 1
         self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last entry is for the root
         self._released: dict[Tokens, None] = {}
-        self._batch = self._slots_in_ends = 0
+        self._batch = 0
         self._in_use: list[Slots] = []
-        # Most rollouts go on from where an earlier one ended. Its path saves a walk, and it need not be in the trie.
-        self._ends: dict[_Name, tuple[Slots, int]] = {}
-        self._older_ends = self._ends.copy()
+        self._prompt_ends: dict[Tokens, End] = {}
 
     def __len__(self) -> int:
         return self.capacity - len(self._free)
@@ -99,7 +92,12 @@ class SlotIndex:
                 path, missing = found
                 end = path[-1] if path else _ROOT
                 prompt = prompts[id(query.prompt)] = PromptSlots(path, end, _edge(end, query.prompt[-1]))
-            if not (found := self._reply_path(query, prompt, steps)):
+            if known := self._recall(query.after):  # type: ignore[arg-type]
+                found = (known, 0) if steps <= len(free) or self._make_room(steps) else None
+            else:
+                keys = _reply_keys(query.prompt, prefix[:-1], 0) if prefix else ()
+                found = self._find_or_make(prompt.end, keys, len(prompt.path), steps, prompt.edge)
+            if not found:
                 self._drop(joined([prompt.path[len(prompt.path) - missing :]]))  # nothing will compute them
                 break
             claims.append(Claim(query, prompt, found[0] + free[: -steps - 1 : -1], steps, missing + found[1]))
@@ -107,30 +105,32 @@ class SlotIndex:
         self._mark_used()
         return claims
 
-    def keep(self, claims: Sequence[Claim], generated: Sequence[Tokens]) -> None:
+    def keep(self, claims: Sequence[Claim], generated: Sequence[Tokens]) -> list[End]:
         """Keeps the reserved slots that the rollouts have filled, and frees the others."""
-        if self._slots_in_ends > self.capacity:
-            self._older_ends, self._ends, self._slots_in_ends = self._ends, {}, 0
         runs: list[_Run] = []
-        for (query, prompt, path, _, _), tokens in zip(claims, generated, strict=True):
-            start, reply = len(query.prefix), query.prefix + tokens[:-1]
-            self._free += path[len(reply) + 1 :]
-            del path[len(reply) + 1 :]
+        for (query, prompt, path, steps, _), tokens in zip(claims, generated, strict=True):
+            start = len(path) - steps
+            if unused := steps - len(tokens):
+                self._free += path[-unused:]
+                del path[-unused:]
             if query.is_revisited:
-                start = self._link(path, prompt.end, start, _reply_keys(query.prompt, reply, start))
+                start = self._link(
+                    path, prompt.end, start, _reply_keys(query.prompt, query.prefix + tokens[:-1], start)
+                )
                 if not start:  # the prompt's last token outlives the replies
-                    runs.append(_Run(path[:1], prompt.end, len(prompt.path), _NO_PROMPT))
+                    runs.append((path[:1], prompt.end, len(prompt.path), _NO_PROMPT))
                     start = 1
             parent = path[start - 1] if start else prompt.end
-            runs.append(_Run(path[start:], parent, len(prompt.path) + start, prompt.edge))
-            self._remember((prompt.edge, reply, query.is_revisited), path)
+            runs.append((path[start:], parent, len(prompt.path) + start, prompt.edge))
         self._enter(runs)
         self._mark_used()
+        return [(claim.path, self._times_freed.item(claim.path[-1])) for claim in claims]
 
     def release(self, prompt: Tokens) -> None:
         """Frees the slots of a prompt's replies. The prompt stays cached a while, since others may share its prefix."""
         if len(path := self._follow(_ROOT, prompt[:-1])) == len(prompt) - 1:
             self._drop(np.flatnonzero(self._reply_to == _edge(path[-1] if path else _ROOT, prompt[-1])))
+        self._prompt_ends.pop(prompt[:-1], None)
         self._released[prompt] = self._released.pop(prompt, None)
         while len(self._released) > _RELEASED_PROMPTS_KEPT and len(self) > _SLOTS_KEPT:
             del self._released[oldest := next(iter(self._released))]
@@ -140,30 +140,19 @@ class SlotIndex:
             self._drop(slots[np.flatnonzero(further).max(initial=-1) + 1 :])
 
     def _prompt_path(self, tokens: Tokens, room: int) -> tuple[Slots, int] | None:
-        if path := self._recall(name := (_NO_PROMPT, tokens, True)):
+        if path := self._recall(self._prompt_ends.get(tokens)):
             return (path, 0) if self._make_room(room) else None
         if (found := self._find_or_make(_ROOT, tokens, 0, room)) and tokens:
-            self._remember(name, found[0])
+            if len(self._prompt_ends) == _PROMPT_ENDS_KEPT:  # a judge's questions are never released
+                self._prompt_ends.clear()
+            self._prompt_ends[tokens] = found[0], self._times_freed.item(found[0][-1])
         return found
 
-    def _reply_path(self, query: Query, prompt: PromptSlots, room: int) -> tuple[Slots, int] | None:
-        before = query.prefix[:-1]
-        if query.prefix and (path := self._recall((prompt.edge, before, query.is_revisited))):
-            return (path, 0) if self._make_room(room) else None
-        keys = _reply_keys(query.prompt, before, 0) if query.prefix else ()
-        return self._find_or_make(prompt.end, keys, len(prompt.path), room, prompt.edge)
-
-    def _remember(self, name: _Name, path: Slots) -> None:
-        self._ends[name] = path, self._times_freed.item(path[-1])
-        self._slots_in_ends += len(path)
-
-    def _recall(self, name: _Name) -> "Slots | None":
-        known = self._ends.get(name) or self._older_ends.get(name)
-        # While a path's last slot is kept, so are all the others.
-        if not known or known[1] != self._times_freed.item(known[0][-1]):
+    def _recall(self, end: End | None) -> "Slots | None":
+        if not end or end[1] != self._times_freed.item(end[0][-1]):
             return None
-        self._in_use.append(known[0])
-        return known[0]
+        self._in_use.append(end[0])
+        return end[0]
 
     def _find_or_make(
         self, parent: int, keys: Tokens, depth: int, room: int, reply_to: int = _NO_PROMPT
@@ -177,7 +166,7 @@ class SlotIndex:
             path += self._free[: -missing - 1 : -1]
             del self._free[-missing:]
             self._link(path, parent, known, keys[known:])
-            self._enter([_Run(path[known:], path[known - 1] if known else parent, depth + known, reply_to)])
+            self._enter([(path[known:], path[known - 1] if known else parent, depth + known, reply_to)])
             self._reply_to[path[0]] = _NO_PROMPT
         return path, missing
 
@@ -199,7 +188,7 @@ class SlotIndex:
         return start
 
     def _enter(self, runs: list[_Run]) -> None:
-        if not (runs := [run for run in runs if run.slots]):
+        if not (runs := [run for run in runs if run[0]]):
             return
         parts, first_parents, depths, replies_to = zip(*runs, strict=True)
         slots, lengths = joined(parts), np.fromiter(map(len, parts), np.int64, len(parts))

@@ -23,11 +23,8 @@ _KEY_ALIGNMENT = 16
 """CUDA's fused attention needs a mask whose rows are a multiple of this long."""
 
 
-class Tile(NamedTuple):
-    rows: Sequence[int]
-    slots: Slots
-    start: int
-    """The position of the first slot's token."""
+Tile = tuple[Sequence[int], Slots, int]
+"""Some rows, the slots that they read, and the position of the first slot's token."""
 
 
 class Group(NamedTuple):
@@ -60,11 +57,11 @@ def decoding_tiles(claims: Sequence[Claim]) -> tuple[list[Tile], list[Tile]]:
         by_prompt[claim.prompt.edge].append(row)
     paths, readers = [claims[rows[0]].prompt.path for rows in by_prompt.values()], list(by_prompt.values())
     shared: dict[int, Tile] = {}
-    own = []
+    own: list[Tile] = []
     for path, rows, depth in zip(paths, readers, _depths_to_share(paths, list(map(len, readers))), strict=True):
         end, rest = path[depth - 1] if depth else -1, path[depth:]
-        shared[end] = Tile([*shared[end].rows, *rows] if end in shared else rows, path[:depth], 0)
-        own += [Tile((row,), rest + claims[row].path, depth) for row in rows]
+        shared[end] = [*shared[end][0], *rows] if end in shared else rows, path[:depth], 0
+        own += [((row,), rest + claims[row].path, depth) for row in rows]
     return list(shared.values()), own
 
 
@@ -79,7 +76,7 @@ def _depths_to_share(paths: list[Slots], rows: list[int]) -> Iterator[int]:
 
 
 def grouped(tiles: Sequence[Tile], limits: Limits) -> list[Group]:
-    shapes = np.array([[len(tile.slots) for tile in tiles], [len(tile.rows) for tile in tiles]])
+    shapes = np.array([[len(slots) for _, slots, _ in tiles], [len(rows) for rows, _, _ in tiles]])
     order = np.lexsort(-shapes)
     widths, heights = shapes[:, order]
     groups, start = [], 0

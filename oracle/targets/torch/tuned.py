@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from oracle.targets.torch.kernels import Kernel, plain_kernel
 from oracle.targets.torch.lanes import Lanes, deal
 from oracle.targets.torch.layer_shapes import attention_of, trace_layers
 from oracle.targets.torch.passes import Forward, own_forward
+from oracle.targets.torch.sampler import Sampled
 from oracle.targets.torch.slots import Claim, SlotIndex
 from oracle.targets.torch.tiles import Limits
 
@@ -65,10 +67,9 @@ class TreeEngine(Engine):
     def run(self, queries: Sequence[Query]) -> list[Rollout]:
         found: dict[int, Rollout] = {}
         # A row that wants one token would otherwise sit idle through all the steps of the others.
+        are_single = np.minimum([query.steps for query in queries], self.steps_at_once) == 1
         for is_single in (True, False):
-            waiting = [
-                index for index, each in enumerate(queries) if (min(each.steps, self.steps_at_once) == 1) == is_single
-            ]
+            waiting = np.flatnonzero(are_single == is_single).tolist()
             while waiting:
                 batch = waiting[: -(-len(waiting) // -(-len(waiting) // self.batch_rows))]
                 rollouts = self._run_or_shrink([queries[index] for index in batch])
@@ -92,8 +93,8 @@ class TreeEngine(Engine):
                 )
             with attention_of(self._model, IMPLEMENTATION):
                 self._prefill([claim for claim in claims if claim.missing])
-                rollouts = self._decode(claims)
-            self._slots.keep(claims, [rollout.tokens for rollout in rollouts])
+                tokens, log_probs, lists = zip(*self._decode(claims), strict=True)
+            return list(map(Rollout, tokens, log_probs, lists, self._slots.keep(claims, tokens)))
         except BaseException as error:
             self._slots.clear()  # some slots were allocated but never written
             if self.batch_rows == 1 or not is_out_of_memory(error):
@@ -102,7 +103,6 @@ class TreeEngine(Engine):
             self._step = self._new_step()
             log.warning("out of memory; going on with batches of %d rows", self.batch_rows)
             return []
-        return rollouts
 
     def _prefill(self, claims: list[Claim]) -> None:
         @torch.inference_mode()
@@ -114,9 +114,9 @@ class TreeEngine(Engine):
             shares = [segments[share] for share in self._deal([len(segment.tokens) for segment in segments])]
             self._lanes.map(compute, shares if len(shares) == 1 or prefill.are_independent(shares) else [segments])
 
-    def _decode(self, claims: list[Claim]) -> list[Rollout]:
+    def _decode(self, claims: list[Claim]) -> list[Sampled]:
         @torch.inference_mode()
-        def decode(share: slice) -> list[Rollout]:
+        def decode(share: slice) -> list[Sampled]:
             return Batch(self._cache, claims[share]).decode(self._step)
 
         return list(chain(*self._lanes.map(decode, self._deal([1] * len(claims)))))

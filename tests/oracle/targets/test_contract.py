@@ -185,7 +185,7 @@ def first_lists(run, queries):
 def test_lists_the_likeliest_tokens_under_the_decoder(engine, run, tiny_folder, decoding):
     engine.check(decoding)
     queries = [Query(prompt, prefix, decoding, width=16) for prompt in PROMPTS for prefix in [(), (7, 90, 7)]]
-    for query, (_, _, (step,)) in zip(queries, run(queries), strict=True):
+    for query, (_, _, (step,), _) in zip(queries, run(queries), strict=True):
         reachable = np.count_nonzero(true_probabilities(tiny_folder, query.prompt + query.prefix, decoding))
         assert len(step.tokens) == min(reachable, 16)
         assert step.has_tail == (reachable > 16)
@@ -249,7 +249,7 @@ def test_draws_follow_the_decoder_also_beyond_the_list(run, tiny_folder):
     truth = true_probabilities(tiny_folder, PROMPTS[0], decoding)
     drawn = np.bincount([rollout.tokens[0] for rollout in rollouts], minlength=len(truth))
     assert chisquare(drawn[truth > 0], count * truth[truth > 0]).pvalue > 1e-3
-    assert {(len(step.tokens), step.chosen) for _, _, (step,) in rollouts} == {(2, 0), (2, 1), (3, 2)}
+    assert {(len(step.tokens), step.chosen) for _, _, (step,), _ in rollouts} == {(2, 0), (2, 1), (3, 2)}
 
 
 @pytest.mark.parametrize("name", ["hot", "greedy"])

@@ -31,7 +31,7 @@ def largest_gap(engine, name, prompts, steps, rng, vocabulary, loader=transforme
     answers = engine.run(
         [Query(*branch, Decoding(), seed=seed, steps=2 + seed % 4) for seed, branch in enumerate(last)]
     )
-    for (prompt, prefix), (tokens, _, lists) in zip(last, answers, strict=True):
+    for (prompt, prefix), (tokens, _, lists, _) in zip(last, answers, strict=True):
         seen += [((prompt, prefix + tokens[:step]), listed) for step, listed in enumerate(lists)]
     with torch.inference_mode():
         return max(

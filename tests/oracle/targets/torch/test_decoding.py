@@ -248,5 +248,5 @@ def test_rows_read_a_shared_system_prompt_once():
     system = tuple(range(400))
     prompts = [(*system, 500 + case, 7, 8) for case in range(50)] + [(*system, *range(600, 700))] * 30
     shared, own = tiles.decoding_tiles(SlotIndex(2000).claim([Query(prompt, (), None) for prompt in prompts], 1))
-    assert sorted((len(tile.rows), len(tile.slots)) for tile in shared) == [(30, 499), (50, 400)]
-    assert sorted(len(tile.slots) for tile in own) == [1] * 30 + [3] * 50
+    assert sorted((len(rows), len(slots)) for rows, slots, _ in shared) == [(30, 499), (50, 400)]
+    assert sorted(len(slots) for _, slots, _ in own) == [1] * 30 + [3] * 50

@@ -144,7 +144,7 @@ def test_a_rotary_embedding_that_changes_with_length_is_followed_across_the_chan
     settings = ModelSettings(model=name, device="cpu")
     along = PlainEngine(load_model(settings, Models().checkpoint(settings).config)).logits_along(prompt, reply)
     answers = engine.run([Query(prompt, reply[:length], Decoding()) for length in range(len(reply))])
-    for logits, (_, _, (listed,)) in zip(torch.from_numpy(along), answers, strict=True):
+    for logits, (_, _, (listed,), _) in zip(torch.from_numpy(along), answers, strict=True):
         np.testing.assert_allclose(logits.log_softmax(-1)[listed.tokens], listed.log_probs, atol=1e-3)
 
 

@@ -16,12 +16,15 @@ def test_sequences_that_start_alike_share_slots():
     assert (first.missing, second.missing) == (3, 0) and second.prompt.path == first.prompt.path
 
 
-def test_a_rollout_can_be_left_in_the_middle_only_if_it_said_so():
-    for is_revisited, computed_again in ((True, 0), (False, 2)):
+def test_a_rollout_that_is_not_revisited_is_found_only_by_its_end():
+    for is_revisited, computed_again in ((True, 0), (False, 3)):
         index = SlotIndex(20)
-        roll(index, (1, 2), (), (5, 6, 7), is_revisited=is_revisited)
-        assert roll(index, (1, 2), (5, 6, 7), is_revisited=is_revisited) == 0
-        assert roll(index, (1, 2), (5, 8), is_revisited=is_revisited) == computed_again
+        claims = index.claim([Query((1, 2), (), None, steps=3, is_revisited=is_revisited)], 16)
+        (end,) = index.keep(claims, [(5, 6, 7)])
+        assert roll(index, (1, 2), (5, 6, 8), is_revisited=False, after=end) == 0
+        assert roll(index, (1, 2), (5, 6, 7)) == computed_again
+        index.clear()
+        assert roll(index, (1, 2), (5, 6, 8), is_revisited=False, after=end) == 4
 
 
 def test_releasing_a_reply_leaves_a_longer_prompt_whole():
@@ -76,10 +79,11 @@ def test_a_slot_always_holds_what_its_path_says_through_evictions(monkeypatch):
             contents |= {slot: text[: n + 1] for n, slot in enumerate(path) if n >= known}
         for path, text in zip(paths, texts, strict=True):
             assert all(contents[slot] == text[: n + 1] for n, slot in enumerate(path))
-        index.keep(claims, generated)
+        ends = index.keep(claims, generated)
         assert len(set(index._free)) == len(index._free) == (index._last_used < 0).sum()
         going = [
-            claim.query._replace(prefix=claim.query.prefix + t) for claim, t in zip(claims, generated, strict=True)
+            query._replace(prefix=query.prefix + taken, after=None if query.is_revisited else end)
+            for query, taken, end in zip(queries, generated, ends, strict=False)
         ]
         if rng.random() < 0.3:
             index.release(queries[0].prompt)
