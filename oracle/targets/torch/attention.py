@@ -99,11 +99,12 @@ class _Tiles:
     def __init__(
         self, row_positions: Tensor, filler: Tensor, slots: Tensor, positions: Tensor, is_prefill: bool
     ) -> None:
-        self.rows, self._is_prefill = row_positions.numel(), is_prefill
-        self._row_positions, self._positions = row_positions[:, :, None], positions[:, None]
-        self._is_ahead = positions > row_positions.amax(1, keepdim=True)
+        self.rows, self._row_positions, self._positions = row_positions.numel(), row_positions[:, :, None], positions
+        # In decoding, the rows that share a tile's slots are all past them, so one row of the mask serves them all.
+        is_shared = positions.shape[1] == 1 and not is_prefill
+        self._is_ahead = positions > (self._row_positions[:, :1] if is_shared else self._row_positions)
         # A slot that is not written yet may hold NaN, which no mask hides, so a written one is read in its place.
-        self._slots = torch.where(self._is_ahead, filler, slots).flatten()
+        self._slots = torch.where(self._is_ahead.all(1), filler, slots).flatten()
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
     def attend(self, pool: Tensor, bundles: Tensor, scoring: Scoring, kernel: Kernel) -> tuple[Tensor, Tensor]:
@@ -115,8 +116,7 @@ class _Tiles:
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if (window, sharers) not in self._masks:
-            # In decoding, all the rows of a tile see the same keys, unless a window hides some.
-            hidden = self._positions > self._row_positions if self._is_prefill else self._is_ahead[:, None]
+            hidden = self._is_ahead
             if window is not None:
                 hidden = hidden | (self._positions <= self._row_positions - window)
             mask = hidden.to(dtype).mul_(_HIDDEN)

@@ -12,8 +12,12 @@ from torch import Tensor
 
 from oracle.types.decoder import Decoding
 
-_SMALLEST_BLOCK = 4
-_LOGITS_IN_CPU_CACHE = 1 << 18
+NUMPY_DEVICES = {"cpu"}
+"""Where numpy sorts a tensor's own memory. With SIMD, it is several times as fast as torch."""
+_SMALLEST_BLOCK = 2
+_LOGITS_IN_CPU_CACHE = 1 << 17
+_LOG2_E = 1 / math.log(2)
+"""On a CPU, torch's `exp2` is faster than its `exp`."""
 
 
 class ShortList(NamedTuple):
@@ -66,21 +70,32 @@ def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
 
 def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Returns the top tokens and their logits. Of those that tie with the last, any may be left out."""
-    rows, size = logits.shape
-    candidates = torch.arange(size, device=logits.device).expand(rows, size)
+    size = logits.shape[1]
+    candidates, values = torch.arange(size, device=logits.device)[None], logits
     if (block := math.isqrt(size // count)) >= _SMALLEST_BLOCK:
         # The top tokens lie in the blocks with the top maxima. A block is a column, so that one pass finds those.
         blocks = size // block
         maxima = logits[:, : blocks * block].unflatten(1, (block, blocks)).amax(1)
-        best = maxima.topk(count, sorted=False).indices
-        members = best[:, None, :] + candidates[0, : blocks * block : blocks, None]
-        candidates = torch.cat([members.flatten(1), candidates[:, blocks * block :]], dim=1)
-        logits = logits.gather(1, candidates)
-    # One integer orders both logit and id. A negative float's bits order backwards, and adding 0.0 removes -0.0.
-    bits = (logits + 0.0).view(torch.int32)
-    keys = ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).long() << 32) - candidates
-    places = keys.topk(min(count, size)).indices
-    return candidates.gather(1, places), logits.gather(1, places)
+        members = (
+            _top_ids(maxima, candidates[:, :blocks], count)[:, None] + candidates[:, : blocks * block : blocks, None]
+        )
+        candidates = torch.cat([members.flatten(1), candidates[:, blocks * block :].expand(len(logits), -1)], dim=1)
+        values = logits.gather(1, candidates)
+    tokens = _top_ids(values, candidates, min(count, size))
+    return tokens, logits.gather(1, tokens)
+
+
+def _top_ids(values: Tensor, ids: Tensor, count: int) -> Tensor:
+    """Returns the ids of the highest values, highest first and with ties by id. NaN counts as highest."""
+    # One integer orders both value and id. A negative float's bits order backwards, and adding 0.0 removes -0.0.
+    bits = values.nan_to_num(math.inf, math.inf, -math.inf).add_(0.0).view(torch.int32)
+    keys = bits.bitwise_xor_((bits >> 31).bitwise_and_(0x7FFFFFFF)).long().mul_(-(1 << 32)).add_(ids)
+    if keys.device.type in NUMPY_DEVICES:
+        (shared := keys.numpy()).partition(count - 1)
+        shared[:, :count].sort()
+    else:
+        keys = keys.topk(count, largest=False).values
+    return keys[:, :count] & 0xFFFFFFFF
 
 
 def _mass_off_the_list(logits: Tensor, tokens: Tensor, top: Tensor, temperature: float) -> Tensor:
@@ -88,7 +103,7 @@ def _mass_off_the_list(logits: Tensor, tokens: Tensor, top: Tensor, temperature:
     edges, sums = top[:, -1:].nan_to_num(neginf=0.0), []
     rows = max(_LOGITS_IN_CPU_CACHE // logits.shape[1], 1) if logits.is_cpu else len(logits)
     for part, listed, edge in zip(logits.split(rows), tokens.split(rows), edges.split(rows), strict=True):
-        sums.append((part - edge).div_(temperature).exp_().scatter_(1, listed, 0.0).sum(-1, keepdim=True))
+        sums.append((part - edge).mul_(_LOG2_E / temperature).exp2_().scatter_(1, listed, 0.0).sum(-1, keepdim=True))
     return torch.cat(sums) * ((top[:, -1:].double() - top[:, :1]) / temperature).exp()
 
 

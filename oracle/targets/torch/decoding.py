@@ -20,7 +20,7 @@ class Batch:
         self._sampler = Sampler(queries, self.steps, cache.device)
         order, self._rows = self._sampler.order, len(queries)
         rows = cache.limits.rounded(len(order))
-        self._layout = cache.lay_out(decoding_tiles([claims[row] for row in order]), rows)
+        self._layout = cache.lay_out(decoding_tiles([claims[row] for row in order], cache.limits), rows)
 
         state = np.zeros((len(claims), 2 + self.steps), dtype=np.int64)
         state[:, 0] = [(query.prefix or query.prompt)[-1] for query in queries]

@@ -43,6 +43,8 @@ class Picks(NamedTuple):
     token: Tensor
     log_prob: Tensor
     unsure: Tensor
+    best: Tensor
+    """The highest logit, which is not finite if any logit is infinite or not a number."""
     lists: Lists | None
 
     def read(self, rows: Ints | slice, are_stored: bool) -> list[Distribution]:
@@ -68,7 +70,7 @@ def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length:
     if decoding.temperature == 0:
         token, zero = logits.argmax(-1, keepdim=True), torch.zeros_like(wishes.uniform)
         only = Lists(token.expand(-1, 2), torch.cat([zero, zero - math.inf], dim=1), zero, zero - math.inf)
-        return Picks(token, zero.clone(), zero > 0, only if width else None)
+        return Picks(token, zero.clone(), zero > 0, logits.gather(1, token), only if width else None)
     short = short_list(logits, decoding, length)
     running = short.weights.cumsum(-1)
     total = running[:, -1:] + short.rest
@@ -89,7 +91,7 @@ def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length:
     token, log_prob = short.tokens.gather(1, place), log_probs_of(short.logits.gather(1, place))
     unsure = short.unsure | ~short.known.gather(1, place)
     if not width:
-        return Picks(token, log_prob, unsure, None)
+        return Picks(token, log_prob, unsure, short.logits[:, :1], None)
 
     ceiling = log_probs[:, width:] if log_probs.shape[1] > width else torch.full_like(total, -math.inf)
     tail = (short.weights[:, width:].sum(-1, keepdim=True) + short.rest) / total
@@ -103,7 +105,7 @@ def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length:
     from_tail = ~((tokens == token) & (log_probs > -math.inf)).any(-1, keepdim=True)
     tokens, log_probs = torch.cat([tokens, token], 1), torch.cat([log_probs, log_prob.where(from_tail, -math.inf)], 1)
     lists = Lists(tokens, log_probs, tail - log_prob.exp() * from_tail, ceiling)
-    return Picks(token, log_prob, unsure | ~short.known[:, :width][:, -1:], lists)
+    return Picks(token, log_prob, unsure | ~short.known[:, :width][:, -1:], short.logits[:, :1], lists)
 
 
 def _is_kept_beyond(short: ShortList, width: int, tokens: Tensor, logits: Tensor, has_cuts: bool) -> Tensor:

@@ -18,7 +18,7 @@ Sampled = tuple[Tokens, list[float], list[Distribution]]
 
 _SPARE_PLACES = 32
 """A short list is this much longer than what it must hold, so that ties and most nuclei fit on it."""
-_LENGTHENING = 16
+_LENGTHENING = 8
 _LOGITS_AT_ONCE = 1 << 24
 
 
@@ -108,7 +108,6 @@ class _Group:
 
     def pick(self, logits: Tensor) -> Tensor:
         """Returns three columns: whether each rollout is going, its pick is unsure, and its logits are not finite."""
-        is_broken = ~logits.amax(-1, keepdim=True).isfinite()
         if self._penalties:
             self._penalties.apply(logits)
         step = slice(len(self._steps), len(self._steps) + 1)
@@ -119,7 +118,7 @@ class _Group:
             floors, powers = self._steering
             self._wishes = self._wishes._replace(floor=floors[:, step] - self._so_far, power=powers[:, step])
         self._steps.append(picks := pick(logits, self._decoding, self._width, self._wishes, self._length))
-        return torch.cat([self._going, picks.unsure, is_broken], dim=1)
+        return torch.cat([self._going, picks.unsure, ~picks.best.isfinite()], dim=1)
 
     def lengthen(self, unsure: Ints) -> None:
         """Picks these rows' tokens again, from ever longer lists. One that holds the whole vocabulary is sure."""

@@ -1,8 +1,8 @@
 """Plans attention for a forward pass: which rows read which slots together.
 
-A tile is some rows and the slots that they all read. In prefill, a sequence's new tokens form a tile. In decoding, a
-row is in two: one with the rows that share the start of its prompt, and one of its own for the rest. Tiles of similar
-size are padded into a group, which needs one gather and one attention call in each layer.
+A tile is some rows and the slots that they read. In prefill, a sequence's new tokens form a tile. In decoding, a row
+is mostly in two: one with the rows that share the start of its prompt, and one for the rest of its slots. Tiles of
+similar size are padded into a group, which needs one gather and one attention call in each layer.
 """
 
 from collections import defaultdict
@@ -15,16 +15,19 @@ import numpy as np
 from oracle.targets.engine.distribution import Ints
 from oracle.targets.torch.slots import Claim, Slots, joined
 
+ALL_ROWS = -1
+
 _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
 _NEVER = 1 << 30
-"""A position later than any row's. Padding gets it, so that the causal mask hides it."""
+"""A position later than any row's. The keys that a row must not see get it, so that the causal mask hides them."""
 _KEY_ALIGNMENT = 16
 """CUDA's fused attention needs a mask whose rows are a multiple of this long."""
 
-
-Tile = tuple[Sequence[int], Slots, int]
-"""Some rows, the slots that they read, and the position of the first slot's token."""
+Span = tuple[Slots, int, int]
+"""The slots of consecutive tokens, the position of the first, and the row that sees them or ALL_ROWS."""
+Tile = tuple[Sequence[int], Sequence[Span], int]
+"""Some rows, what they read, and how many slots that is."""
 
 
 class Group(NamedTuple):
@@ -33,7 +36,7 @@ class Group(NamedTuple):
     slots: Ints
     """[tiles, keys]: KV slots."""
     positions: Ints
-    """[tiles, keys]: the position of each slot's token."""
+    """[tiles, 1 or rows, keys]: the position of each slot's token."""
 
 
 class Limits(NamedTuple):
@@ -43,6 +46,10 @@ class Limits(NamedTuple):
     """The most that padding may multiply a group's cost by."""
     rounds: bool
     """Whether sizes are rounded up, so that passes have few distinct shapes."""
+    rows_together: int = 1
+    """How many rows' own slots go into one tile."""
+    keys_a_second_tile: int = 0
+    """A row's second tile costs as much as attending to this many more keys in its first."""
 
     def rounded(self, size: int, bits: int = 3) -> int:
         """Keeps this many leading bits."""
@@ -50,19 +57,33 @@ class Limits(NamedTuple):
         return -(-size // unit) * unit
 
 
-def decoding_tiles(claims: Sequence[Claim]) -> tuple[list[Tile], list[Tile]]:
-    """Returns the shared tiles, and each row's own."""
+def decoding_tiles(claims: Sequence[Claim], limits: Limits) -> list[list[Tile]]:
+    """Returns the shared tiles and then the rows' own, or only the first if the rows' own slots are few."""
     by_prompt: dict[int, list[int]] = defaultdict(list)
     for row, claim in enumerate(claims):
         by_prompt[claim.prompt.edge].append(row)
     paths, readers = [claims[rows[0]].prompt.path for rows in by_prompt.values()], list(by_prompt.values())
-    shared: dict[int, Tile] = {}
-    own: list[Tile] = []
+    sharing: dict[int, tuple[Slots, list[int], list[Span]]] = {}
     for path, rows, depth in zip(paths, readers, _depths_to_share(paths, list(map(len, readers))), strict=True):
-        end, rest = path[depth - 1] if depth else -1, path[depth:]
-        shared[end] = [*shared[end][0], *rows] if end in shared else rows, path[:depth], 0
-        own += [((row,), rest + claims[row].path, depth) for row in rows]
-    return list(shared.values()), own
+        _, all_rows, own = sharing.setdefault(path[depth - 1] if depth else -1, (path[:depth], [], []))
+        rest = path[depth:]
+        all_rows += rows
+        own += [(rest + claims[row].path, depth, row) for row in rows]
+
+    whole = [(rows, [(path, 0, ALL_ROWS), *own], len(path) + _length(own)) for path, rows, own in sharing.values()]
+    unseen = sum((len(rows) - 1) * (keys - len(spans[0][0])) for rows, spans, keys in whole)
+    if unseen < limits.keys_a_second_tile * len(claims):
+        return [list(whole)]
+    spans = sorted(chain(*(own for _, _, own in sharing.values())), key=lambda span: len(span[0]))
+    parts = (spans[start : start + limits.rows_together] for start in range(0, len(spans), limits.rows_together))
+    return [
+        [(rows, [(path, 0, ALL_ROWS)], len(path)) for path, rows, _ in sharing.values()],
+        [([row for _, _, row in part], part, _length(part)) for part in parts],
+    ]
+
+
+def _length(spans: Sequence[Span]) -> int:
+    return sum([len(span[0]) for span in spans])
 
 
 def _depths_to_share(paths: list[Slots], rows: list[int]) -> Iterator[int]:
@@ -76,7 +97,7 @@ def _depths_to_share(paths: list[Slots], rows: list[int]) -> Iterator[int]:
 
 
 def grouped(tiles: Sequence[Tile], limits: Limits) -> list[Group]:
-    shapes = np.array([[len(slots) for _, slots, _ in tiles], [len(rows) for rows, _, _ in tiles]])
+    shapes = np.array([[keys for _, _, keys in tiles], [len(rows) for rows, _, _ in tiles]])
     order = np.lexsort(-shapes)
     widths, heights = shapes[:, order]
     groups, start = [], 0
@@ -96,18 +117,20 @@ def _cost(rows: Ints, keys: Ints) -> Ints:
 
 def _stack(tiles: list[Tile], limits: Limits) -> Group:
     tiles += tiles[-1:] * (limits.rounded(len(tiles)) - len(tiles))
-    all_rows, all_slots, starts = zip(*tiles, strict=True)
-    height, lengths = limits.rounded(len(all_rows[0]), 2), np.array(list(map(len, all_slots)))
-    width = max(int(lengths.max()), 1)
+    all_rows, all_spans, widths = zip(*tiles, strict=True)
+    height, width = limits.rounded(len(all_rows[0]), 2), max(*widths, 1)
     if limits.rounds:
         width = limits.rounded(-(-width // _KEY_ALIGNMENT), 2) * _KEY_ALIGNMENT
-    if height > 1:
-        all_rows = tuple([*rows, *[rows[-1]] * (height - len(rows))] for rows in all_rows)
-    is_key = np.arange(width) < lengths[:, None]
-    slots = np.zeros(is_key.shape, dtype=np.int64)
-    slots[is_key] = joined(all_slots)
-    return Group(
-        np.fromiter(chain(*all_rows), np.int64).reshape(-1, height),
-        slots,
-        np.where(is_key, np.array(starts)[:, None] + np.arange(width), _NEVER),
-    )
+    rows = np.array([each if len(each) == height else [*each, *[each[-1]] * (height - len(each))] for each in all_rows])
+
+    parts, starts, owners = zip(*chain(*all_spans), strict=True)
+    lengths, is_key = np.fromiter(map(len, parts), np.int64), np.arange(width) < np.array(widths)[:, None]
+    slots, positions = np.zeros(is_key.shape, dtype=np.int64), np.full(is_key.shape, _NEVER, dtype=np.int32)
+    slots[is_key] = joined(parts)
+    positions[is_key] = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+    if height == 1 or max(owners) == ALL_ROWS:
+        return Group(rows, slots, positions[:, None])
+    seen_by = np.full(is_key.shape, ALL_ROWS)
+    seen_by[is_key] = np.repeat(owners, lengths)
+    is_seen = (seen_by == ALL_ROWS)[:, None] | (seen_by[:, None] == rows[:, :, None])
+    return Group(rows, slots, np.where(is_seen, positions[:, None], _NEVER))

@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 # On a CPU a gather should fit in the processor's cache. On an accelerator, fewer and larger gathers are faster.
 _CPU_GATHER_BYTES, _CPU_PADDING = 2 << 20, 1.25
 _ACCELERATOR_GATHER_BYTES, _ACCELERATOR_PADDING = 1 << 30, 3.0
+# On a CPU, attention takes nearly as long for one query as for this many.
+_CPU_QUERIES, _MOST_ROWS_TOGETHER = 8, 4
+_CPU_KEYS_A_SECOND_TILE = 128
 
 
 class Tuning(NamedTuple):
@@ -58,7 +61,11 @@ class TreeEngine(Engine):
             for owner, shape in shapes.items()
         }
         if model.device.type == "cpu" and not tuning.capture:
-            limits = Limits(_CPU_GATHER_BYTES // max(slot_bytes), _CPU_PADDING, rounds=False)
+            sharers = model.config.get_text_config().num_attention_heads // layers[0].kv_heads
+            together = min(max(_CPU_QUERIES // sharers, 1), _MOST_ROWS_TOGETHER)
+            limits = Limits(
+                _CPU_GATHER_BYTES // max(slot_bytes), _CPU_PADDING, False, together, _CPU_KEYS_A_SECOND_TILE
+            )
         else:
             limits = Limits(_ACCELERATOR_GATHER_BYTES // max(slot_bytes), _ACCELERATOR_PADDING, rounds=True)
         self._cache = KvCache(layers, pools, limits, tuning.kernel)

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 from oracle.targets.engine.base import Query, Steering
 from oracle.targets.models import Models
+from oracle.targets.torch import cuts, graphs, kernels, tiles
 from oracle.targets.torch import decoding as loop
-from oracle.targets.torch import graphs, kernels, tiles
 from oracle.targets.torch.passes import LEAN_FAMILIES
 from oracle.targets.torch.slots import SlotIndex
 from oracle.targets.torch.tuned import TreeEngine
@@ -114,7 +114,7 @@ def draws(decoding, count, steps, prompt=PROMPT):
 def test_whole_replies_come_as_often_as_they_are_likely(engine, small, decoding):
     decoding, count = decoding.model_copy(update={"max_new_tokens": 3}), 2000
     log_probs, complete = enumerate_prefixes(
-        lambda *parts: true_logits(small, sum(parts, ()))[0], PROMPT, decoding, STOPS
+        lambda *parts: true_logits(small, sum(parts, ()))[0].numpy(), PROMPT, decoding, STOPS
     )
     rollouts = engine.run(draws(decoding, count, 3))
     seen = Counter(rollout.tokens for rollout in rollouts)
@@ -181,6 +181,7 @@ def without_reading(monkeypatch):
 
 
 def test_a_step_reads_nothing_back_and_keeps_its_shapes(tmp_path, monkeypatch):
+    monkeypatch.setattr(cuts, "NUMPY_DEVICES", set())
     engine, seen = load(save_tiny_model(tmp_path, vocab_size=2000)), {"_step": [], "_advance": []}
 
     def watch(name):
@@ -247,6 +248,9 @@ def test_the_cuda_kernel_is_called_as_torch_declares_it():
 def test_rows_read_a_shared_system_prompt_once():
     system = tuple(range(400))
     prompts = [(*system, 500 + case, 7, 8) for case in range(50)] + [(*system, *range(600, 700))] * 30
-    shared, own = tiles.decoding_tiles(SlotIndex(2000).claim([Query(prompt, (), None) for prompt in prompts], 1))
-    assert sorted((len(rows), len(slots)) for rows, slots, _ in shared) == [(30, 499), (50, 400)]
-    assert sorted(len(slots) for _, slots, _ in own) == [1] * 30 + [3] * 50
+    claims = SlotIndex(2000).claim([Query(prompt, (), None) for prompt in prompts], 1)
+    shared, own = tiles.decoding_tiles(claims, limits := tiles.Limits(10_000, 1.25, rounds=False))
+    assert sorted((len(rows), keys) for rows, _, keys in shared) == [(30, 499), (50, 400)]
+    assert sorted(keys for _, _, keys in own) == [1] * 30 + [3] * 50
+    (whole,) = tiles.decoding_tiles(claims, limits._replace(keys_a_second_tile=128))
+    assert sorted((len(rows), keys) for rows, _, keys in whole) == [(30, 529), (50, 550)]

@@ -10,7 +10,7 @@ from scipy.stats import kstest
 
 from oracle.targets.engine.base import Query, Steering
 from oracle.targets.engine.streams import uniforms
-from oracle.targets.torch import sampler
+from oracle.targets.torch import cuts, sampler
 from oracle.types.decoder import Decoding
 from tests.oracle.targets.torch.branching import DEVICES
 from tests.support.table import one_step
@@ -24,8 +24,10 @@ DECODERS = [Decoding(temperature=0, **PENALTIES)] + [
 ]
 
 
-@pytest.fixture(params=DEVICES)
-def sample(request):
+@pytest.fixture(params=[*DEVICES, "cpu:0"], ids=[*DEVICES, "as on a GPU"])
+def sample(request, monkeypatch):
+    if request.param == "cpu:0":
+        monkeypatch.setattr(cuts, "NUMPY_DEVICES", set())
     return lambda rows, queries: sampler.one_step(
         torch.tensor(rows, dtype=torch.float32, device=request.param), queries
     )
