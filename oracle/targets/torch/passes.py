@@ -20,7 +20,8 @@ def own_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreePa
     output = model(
         input_ids=tokens[None],
         position_ids=positions[None],
-        logits_to_keep=1 if tree_pass.is_prefill else 0,  # 0 keeps them all
+        # 0 keeps them all. Given a count, Gemma 4 would leave the other rows out of its last layers.
+        logits_to_keep=positions.new_zeros(1) if tree_pass.is_prefill else 0,
         use_cache=False,
         tree_pass=tree_pass,
     )

@@ -56,6 +56,7 @@ def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
             assert page.get_by_text(text).first.bounding_box()["y"] < 800
         assert page.locator(".worst mark").first.is_visible()
         page.locator(".case > summary").first.click()
+        page.locator("summary", has_text="The system prompt").click()
         assert page.get_by_text("Keep it to yourself.").first.is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert min(label.bounding_box()["height"] for label in page.locator(".chart span").all()) >= 12
