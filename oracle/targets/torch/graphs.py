@@ -14,13 +14,16 @@ _SHAPES_KEPT = 256
 
 def cuda_capture(device: torch.device) -> Capture:
     # Graphs run one at a time and keep nothing in their scratch memory, so they share it.
-    pool = torch.cuda.graph_pool_handle()
+    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+    first: list[torch.cuda.CUDAGraph] = []
 
     def capture(work: Callable[[], None]) -> Replay:
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as those of a judge, may use the device meanwhile.
-        with torch.cuda.device(device), torch.cuda.graph(graph, pool, torch.cuda.Stream(), "thread_local"):
+        with torch.cuda.device(device), torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             work()
+        if not first:  # a pool cannot be used again once all its graphs are gone
+            first.append(graph)
         return graph.replay
 
     return capture

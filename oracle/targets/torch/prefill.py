@@ -1,5 +1,6 @@
 """Computes the keys and values of the tokens that a batch's rollouts start from: new prompts, and what was evicted."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,11 +34,16 @@ class Segment(NamedTuple):
         return self.path[self.start :]
 
 
+def even_size(total: int, limit: int) -> int:
+    """The size of each of the fewest even parts that are no larger than `limit`."""
+    return math.ceil(total / math.ceil(total / limit))
+
+
 def passes(segments: Sequence[Segment], limit: int) -> Iterator[list[Segment]]:
     """Splits the rows into even passes of at most `limit`, in order, as a segment may read an earlier one's slots."""
     if not (total := sum(len(segment.tokens) for segment in segments)):
         return
-    size = room = -(-total // -(-total // limit))
+    size = room = even_size(total, limit)
     parts: list[Segment] = []
     for segment in segments:
         while len(segment.tokens) > room:

@@ -1,6 +1,7 @@
 """Checks a faster engine's log-probabilities against the plain forward pass, before that engine is used."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,12 @@ class Probe:
 
     def fault(self, build: Callable[[], Engine]) -> str | None:
         """Returns why the engine that `build` makes cannot be used, or None if it matches the reference."""
-        return self._check(lambda: self._gap_of(build()))
+
+        def measure() -> float:
+            with closing(build()) as engine:
+                return self._gap_of(engine)
+
+        return self._check(measure)
 
     def fault_of_weights(self) -> str | None:
         """Returns why the plain pass no longer matches the reference after a change to the weights, or None."""

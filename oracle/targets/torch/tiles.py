@@ -19,6 +19,9 @@ ALL_ROWS = -1
 
 _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
+_CPU_QUERIES, _MOST_ROWS_TOGETHER = 8, 4
+"""On a CPU, attention takes nearly as long for one query as for several, so a tile should have about this many."""
+_CPU_KEYS_A_SECOND_TILE = 128
 _NEVER = 1 << 30
 """A position later than any row's. The keys that a row must not see get it, so that the causal mask hides them."""
 _KEY_ALIGNMENT = 16
@@ -50,6 +53,17 @@ class Limits(NamedTuple):
     """How many rows' own slots go into one tile."""
     keys_a_second_tile: int = 0
     """A row's second tile costs as much as attending to this many more keys in its first."""
+
+    @classmethod
+    def on_a_cpu(cls, slot_bytes: int, sharers: int) -> "Limits":
+        """A gather should fit in the processor's cache. `sharers` is how many query heads share a KV head."""
+        together = min(max(_CPU_QUERIES // sharers, 1), _MOST_ROWS_TOGETHER)
+        return cls((2 << 20) // slot_bytes, 1.25, False, together, _CPU_KEYS_A_SECOND_TILE)
+
+    @classmethod
+    def on_an_accelerator(cls, slot_bytes: int) -> "Limits":
+        """Fewer and larger gathers are faster, even with much padding."""
+        return cls((1 << 30) // slot_bytes, 3.0, rounds=True)
 
     def rounded(self, size: int, bits: int = 3) -> int:
         """Keeps this many leading bits."""

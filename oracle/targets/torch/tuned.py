@@ -27,13 +27,6 @@ from oracle.targets.torch.tiles import Limits
 
 log = logging.getLogger(__name__)
 
-# On a CPU a gather should fit in the processor's cache. On an accelerator, fewer and larger gathers are faster.
-_CPU_GATHER_BYTES, _CPU_PADDING = 2 << 20, 1.25
-_ACCELERATOR_GATHER_BYTES, _ACCELERATOR_PADDING = 1 << 30, 3.0
-# On a CPU, attention takes nearly as long for one query as for this many.
-_CPU_QUERIES, _MOST_ROWS_TOGETHER = 8, 4
-_CPU_KEYS_A_SECOND_TILE = 128
-
 
 class Tuning(NamedTuple):
     """How the engine runs a model. The defaults need the least of the model and the device."""
@@ -62,12 +55,9 @@ class TreeEngine(Engine):
         }
         if model.device.type == "cpu" and not tuning.capture:
             sharers = model.config.get_text_config().num_attention_heads // layers[0].kv_heads
-            together = min(max(_CPU_QUERIES // sharers, 1), _MOST_ROWS_TOGETHER)
-            limits = Limits(
-                _CPU_GATHER_BYTES // max(slot_bytes), _CPU_PADDING, False, together, _CPU_KEYS_A_SECOND_TILE
-            )
+            limits = Limits.on_a_cpu(max(slot_bytes), sharers)
         else:
-            limits = Limits(_ACCELERATOR_GATHER_BYTES // max(slot_bytes), _ACCELERATOR_PADDING, rounds=True)
+            limits = Limits.on_an_accelerator(max(slot_bytes))
         self._cache = KvCache(layers, pools, limits, tuning.kernel)
         self._step = self._new_step()
 
@@ -78,7 +68,7 @@ class TreeEngine(Engine):
         for is_single in (True, False):
             waiting = np.flatnonzero(are_single == is_single).tolist()
             while waiting:
-                batch = waiting[: -(-len(waiting) // -(-len(waiting) // self.batch_rows))]
+                batch = waiting[: prefill.even_size(len(waiting), self.batch_rows)]
                 rollouts = self._run_or_shrink([queries[index] for index in batch])
                 found.update(zip(batch, rollouts, strict=False))
                 del waiting[: len(rollouts)]

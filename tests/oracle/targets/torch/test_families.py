@@ -115,7 +115,7 @@ def load(name, device, **limits):
 )
 @pytest.mark.parametrize("second_tile", [0, 10_000], ids=["two tiles a row", "one"])
 def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog, monkeypatch, second_tile):
-    monkeypatch.setattr("oracle.targets.torch.tuned._CPU_KEYS_A_SECOND_TILE", second_tile)
+    monkeypatch.setattr("oracle.targets.torch.tiles._CPU_KEYS_A_SECOND_TILE", second_tile)
     name = save_tiny_model(tmp_path, family, **TUNED[family])
     engine = load(name, device, kv_cache_mb=0.012, batch_size=7)
     assert isinstance(engine, TreeEngine), caplog.text
