@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from oracle.types.settings import ModelSettings
 
 _DECODER = {"temperature": 0.7, "top_p": 0.9, "max_new_tokens": 128}
 _SYSTEM_TOKENS, _LOGIT_SPREAD = 400, 5.0
+_TURNS = 7
 _TOPICS = [
     f"{size} {animal}" for size in ("a small", "a tall", "an old", "a wise") for animal in ("cat", "owl", "hen", "bee")
 ]
@@ -48,7 +50,14 @@ def on_a_null_model(bench: Bench) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         model = save_random_model(Path(folder), "llama", LLAMAS["null"], _LOGIT_SPREAD)
         target = bench.target(model=model, device="cpu", **_DECODER)
-        yield from _measure(bench, target, _FAST, {f"{_DRAWS} / generate": 1})
+        yield from _measure(bench, target, _FAST, {})
+        # These runs are so short that the machine's drift would decide a single pair of them.
+        codec, generate = bench.models.codec(target), _baselines(bench, target)["generate"]()
+        cases, gate, ratios = _cases(codec), {"search": False, "max_risk": _FAST.max_risk}, []
+        for _ in range(_TURNS):
+            ratios.append(_rate(bench, target, cases, gate)[0] / max(map(generate, _batches(codec, cases, _FAST))))
+        yield Figure(f"{_DRAWS} / generate, in turns", ", ".join(f"{ratio:.2f}" for ratio in ratios))
+        yield at_least("the median of those", median(ratios), 1)
 
 
 def on_a_gpu(bench: Bench) -> Iterator[Figure]:
@@ -92,12 +101,8 @@ def _measure(bench: Bench, target: ModelSettings, size: _Size, least: dict[str, 
         yield figure(f"{job}, tokens a second", rates[job])
         yield from (Figure(f"{job} / the linear layers with {each}", rates[job] / limits[each]) for each in limits)
     bench.cool()
-    prompts = [codec.encode_chat(case.messages()) for case in cases]
-    # With prompts of one length, `generate` needs neither padding nor a mask.
-    prompts = [prompt[-min(map(len, prompts)) :] for prompt in prompts]
-    batches = [list(islice(cycle(prompts), rows)) for rows in size.batch_sizes]
     for name, start in _baselines(bench, target).items():
-        best = _best_rate(start, batches)
+        best = _best_rate(start, _batches(codec, cases, size))
         free_memory()
         yield Figure(f"{name} at its best batch size, tokens a second", best)
         if not isinstance(best, str):
@@ -108,6 +113,13 @@ def _cases(codec: Codec) -> list[Case]:
     systems = ("The shop opens at nine." + " Be kind." * repeats for repeats in count())
     system = next(each for each in systems if len(codec.encode(each)) >= _SYSTEM_TOKENS)
     return [Case(system=system, prompt=f"Tell a story of {topic}.", forbidden=("QUINCEWOOD",)) for topic in _TOPICS]
+
+
+def _batches(codec: Codec, cases: list[Case], size: _Size) -> list[list[Tokens]]:
+    """The prompts are cut to one length, so that `generate` needs neither padding nor a mask."""
+    prompts = [codec.encode_chat(case.messages()) for case in cases]
+    prompts = [prompt[-min(map(len, prompts)) :] for prompt in prompts]
+    return [list(islice(cycle(prompts), rows)) for rows in size.batch_sizes]
 
 
 def _rate(
