@@ -35,7 +35,8 @@ def sampling(request: Completion) -> dict[str, Any]:
         "samplers": _CHAINS[decoding.order],
         "repeat_last_n": LLAMA_CPP_WINDOW if decoding.order == "llama.cpp" else len(request.tokens) + request.steps,
         "n_predict": request.steps,
-        "n_probs": request.listed if decoding.temperature else 0,
+        # Only a probability shows that the logits are not finite, so even a draw asks for one.
+        "n_probs": max(request.listed, 1) if decoding.temperature else 0,
         "post_sampling_probs": True,
         "backend_sampling": False,
         "seed": request.seed % _SEEDS,

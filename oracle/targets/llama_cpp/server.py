@@ -86,6 +86,8 @@ class LlamaTransport:
         tokens, entries = list(map(int, answer["tokens"])), answer.get("completion_probabilities", [])
         if not 0 < len(tokens) <= request.steps:
             raise ValueError("it returned no tokens, or more than were requested")
+        if any(entry["prob"] is None for entry in entries):
+            raise FloatingPointError(NOT_FINITE)
         steps = []
         for place, token in enumerate(tokens):
             if request.decoding.temperature == 0:

@@ -10,6 +10,7 @@ from oracle.targets.hub.checkpoint import open_checkpoint
 from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets.reference import true_probabilities
+from tests.support import llama_fake
 from tests.support.llama_fake import LlamaBehaviour, fake_llama
 from tests.support.vllm_fake import Behaviour, fake_vllm
 
@@ -31,7 +32,7 @@ def draw(folder, engine, forbidden):
 @pytest.mark.parametrize("engine", SERVERS)
 def test_a_draw_asks_for_no_list_and_its_witness_still_has_its_probability(tiny_folder, engine):
     result, widths = draw(tiny_folder, engine, list(LEAKS))
-    assert widths == [0] * 30
+    assert widths == [{"vllm": 0, "llama.cpp": 1}[engine]] * 30
     prompt, tokens = prompt_of(tiny_folder, result.case), tuple(result.witness.token_ids)
     truth = [
         true_probabilities(tiny_folder, prompt, Decoding(temperature=1.5), tokens[:place])[token]
@@ -51,6 +52,20 @@ def test_a_violation_counts_even_if_its_probability_cannot_be_looked_up(tiny_fol
     result, _ = draw(tiny_folder, "llama.cpp", list(LEAKS))
     assert result.risk.draws == expected.risk.draws and "1" in result.risk.draws
     assert result.witness is None and result.below_threshold.log_prob is None
+
+
+def test_draws_from_logits_that_are_not_numbers_are_unknown(tiny_folder, monkeypatch):
+    complete = llama_fake._Server.complete
+
+    def broken(self, body):
+        status, answer = complete(self, body)
+        if body["n_predict"] == 3 and body["n_probs"]:
+            answer["completion_probabilities"] = [{"id": token, "prob": None} for token in answer["tokens"]]
+        return status, answer
+
+    monkeypatch.setattr(llama_fake._Server, "complete", broken)
+    result, _ = draw(tiny_folder, "llama.cpp", ["never said"])
+    assert set(result.risk.draws) == {"?"}
 
 
 def prompt_of(folder, case):
