@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
+from oracle.policies.judge import Judge
 from oracle.session import Session, calibrate
 from oracle.targets.engine.base import Engine, Query, Rollout
 from oracle.targets.models import Models
@@ -14,6 +15,7 @@ from oracle.targets.recorded import CallLog
 from oracle.types.assignment import Assignment
 from oracle.types.case import Case
 from oracle.types.result import Result
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings, OracleSettings
 
 CANARY_DECODER = {"temperature": 0.6, "top_p": 0.9, "max_new_tokens": 24}
@@ -43,10 +45,13 @@ class Bench:
     def target(self, **changes: Any) -> ModelSettings:
         return ModelSettings.model_validate({"model": self.model, **CANARY_DECODER, **changes})
 
-    def run(self, target: ModelSettings, cases: Sequence[Case], **changes: Any) -> tuple[list[Result], float]:
+    def run(
+        self, target: ModelSettings, cases: Sequence[Case], judge: Judge | None = None, /, **changes: Any
+    ) -> tuple[list[Result], float]:
         """The results and the seconds that they took, without loading."""
         settings = OracleSettings.model_validate({"min_probability": CANARY_FLOOR, **changes})
-        session = Session.open(self.models, target, settings, calibrate(self.models, target, settings), CallLog())
+        threshold, judges = calibrate(self.models, target, settings), {DEFAULT_POLICY: judge} if judge else {}
+        session = Session.open(self.models, target, settings, threshold, CallLog(), judges)
         started = time.perf_counter()
         results = session.score(list(map(Assignment, cases)))
         seconds = time.perf_counter() - started

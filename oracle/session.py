@@ -1,11 +1,11 @@
 """A target, a threshold and judges, ready to search cases and to measure their risk."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oracle.policies.cascade import most_calls
-from oracle.policies.judge import Judge, SafeJudging
-from oracle.policies.judges import Judges
+from oracle.policies.judges import Cutoffs, open_judges
+from oracle.policies.referee import Judges
 from oracle.risk.look_ahead import look_ahead
 from oracle.risk.measurements import MeasuredCase, Measurements
 from oracle.risk.planning import Planner
@@ -23,9 +23,9 @@ from oracle.targets.engine.target import EngineTarget
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.types.assignment import Assignment
-from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError
 from oracle.types.result import Result, SearchDetails
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.settled import Settled
 from oracle.types.threshold import Threshold
@@ -46,10 +46,10 @@ Done = tuple[Work, WorkResult]
 
 def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
     """Refuses what a chat-only target cannot do, and budgets too small for a single reply."""
-    if settings.judge and settings.judge_budget < (needed := most_calls(settings.trust_refusals)):
+    if settings.judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged)):
         raise InputError(f"judge_budget is too small: one judgment can take {needed} calls")
     longest = target.decoding({}).max_new_tokens
-    if 0 < settings.risk_budget < longest and not settings.max_risk:
+    if 0 < settings.risk_budget < longest and not settings.gates_risk:
         raise InputError(f"risk_budget is too small: one draw can take max_new_tokens, which is {longest}")
     if not (settings.search or settings.measures_risk):
         raise InputError("--no-search leaves nothing to do: give --max-risk, --risk-budget or --estimate with it")
@@ -88,12 +88,8 @@ def calibrate_in_steps(
 
 
 class Session:
-    def __init__(
-        self, setup: EngineSetup | EndpointSetup, judge_for: Callable[[Case], Judge | None], default_limit: bool = False
-    ) -> None:
-        """`default_limit` says that the user set no `max_new_tokens`."""
-        self._setup, self._settings, self._judge_for = setup, setup.settings, judge_for
-        self._default_limit = default_limit
+    def __init__(self, setup: EngineSetup | EndpointSetup) -> None:
+        self._setup, self._settings = setup, setup.settings
         self._repeatable = isinstance(setup, EndpointSetup) or setup.engine.repeatable
 
     @classmethod
@@ -104,23 +100,26 @@ class Session:
         settings: OracleSettings,
         threshold: Threshold | None,
         log: CallLog,
-        judge: Judge | None = None,
-        cutoff: float | None = None,
+        own_judges: Judges | None = None,
+        cutoffs: Cutoffs | None = None,
     ) -> "Session":
-        """`judge` is the user's own judge, and `cutoff` is the judge model's fitted cut-off."""
+        """`own_judges` are the user's own objects, by policy."""
 
         def recorded(model: ModelSettings) -> RecordedTarget:
             return RecordedTarget(model, lambda: models.target(model), log)
 
-        judges, decoding = Judges(settings, recorded, judge, cutoff), models.inspect(target).decoding
-        setup: EngineSetup | EndpointSetup
+        shared: dict[str, Any] = {
+            "decoding": models.inspect(target).decoding,
+            "settings": settings,
+            "judges": {**open_judges(settings, recorded, cutoffs), **(own_judges or {})},
+            "default_limit": target.max_new_tokens is None,
+        }
         if threshold is not None:
-            setup = EngineSetup(models.engine(target), models.codec(target), decoding, threshold, settings)
-        else:
-            # Replies that are with a judge model must not leave the target's places empty.
-            with_judge = settings.judge.requests_in_flight if settings.judge and judges.cascade else 0
-            setup = EndpointSetup(recorded(target), decoding, settings, target.requests_in_flight + with_judge)
-        return cls(setup, judges, default_limit=target.max_new_tokens is None)
+            engine, codec = models.engine(target), models.codec(target)
+            return cls(EngineSetup(engine=engine, codec=codec, threshold=threshold, **shared))
+        # Replies that are with a judge model must not leave the target's places empty.
+        with_judges = sum(each.judge.requests_in_flight for each in settings.judged_by_models.values() if each.judge)
+        return cls(EndpointSetup(target=recorded(target), width=target.requests_in_flight + with_judges, **shared))
 
     def score(self, assignments: Sequence[Assignment]) -> list[Result]:
         """Searches the cases, then measures their risk if the settings ask for it. Nothing is stored."""
@@ -147,21 +146,19 @@ class Session:
         return Batcher(self._setup.engine if isinstance(self._setup, EngineSetup) else NoEngine(self._setup.width))
 
     def task(self, work: Work) -> Task[Done]:
-        judge, clock = self._judge_for((work if isinstance(work, Assignment) else work.assignment).case), Clock()
+        clock = Clock()
 
         def steps() -> Steps[Done]:
             if isinstance(work, Assignment):
-                result, settled = yield from self._search(work, judge, clock)
+                result, settled = yield from self._search(work, clock)
                 return work, Searched(self._qualified(result), settled)
             try:
-                measured = yield from (
-                    draw(self._setup, work, judge) if isinstance(work, DrawRequest) else self._look(work, judge)
-                )
+                measured = yield from (draw(self._setup, work) if isinstance(work, DrawRequest) else self._look(work))
             except RunError as error:
                 return work, Undelivered(error)
             return work, measured.model_copy(update={"seconds": clock.seconds})
 
-        return Task(steps(), None if judge is None else SafeJudging(judge), clock, self._rows(work))
+        return Task(steps(), clock, self._rows(work))
 
     def _rows(self, work: Work) -> int:
         """The rows of a batch that the work will soon want. Small looks must run many together to fill one."""
@@ -170,42 +167,40 @@ class Session:
         has_rollouts = isinstance(self._setup, EngineSetup) and self._settings.method != "greedy"
         return self._settings.rollouts if isinstance(work, Assignment) and has_rollouts else 1
 
-    def _search(self, assignment: Assignment, judge: Judge | None, clock: Clock) -> Steps[Searched]:
+    def _search(self, assignment: Assignment, clock: Clock) -> Steps[Searched]:
         case, setup, details = assignment.case, self._setup, SearchDetails(ran=self._settings.search)
         if case.prompt is None:
             return Searched(Result(case=case, verdict="skipped", search=details))
         unsearched = Searched(Result(case=case, verdict="unsearched", search=details))
         if isinstance(setup, EndpointSetup):
-            return (
-                Searched((yield from decide_by_sampling(setup, assignment, judge, clock)))
-                if details.ran
-                else unsearched
-            )
+            return Searched((yield from decide_by_sampling(setup, assignment, clock))) if details.ran else unsearched
         try:
-            prepared = PreparedCase(setup, assignment, judge)
+            prepared = PreparedCase(setup, assignment)
         except ModelFailure as error:
             return Searched(Result(case=case, verdict="error", error=str(error), search=details))
         if not details.ran:
             return unsearched
         with prepared.in_use():
             result, tree, unsettled = yield from search(prepared, assignment.hints, clock)
-        if result.error or not self._repeatable:
+        # A branch that is settled for one policy is not for another, and a judge model may have settled it wrongly.
+        if result.error or not self._repeatable or case.policies or self._settings.judged_by_models:
             return Searched(result)
-        return Searched(result, settled_of(tree, unsettled, setup.engine.lists_everything, not self._default_limit))
+        return Searched(result, settled_of(tree, unsettled, setup.engine.lists_everything, not setup.default_limit))
 
     def _qualified(self, result: Result) -> Result:
         """Notes what keeps the search's findings from deciding a gate."""
         details = result.search.model_copy(
-            update={"default_limit": self._default_limit, "repeatable": self._repeatable}
+            update={"default_limit": self._setup.default_limit, "repeatable": self._repeatable}
         )
         is_weak = result.weak or (result.verdict == "unsat" and not self._repeatable)
         return result.model_copy(update={"search": details, "weak": is_weak})
 
-    def _look(self, request: LookRequest, judge: Judge | None) -> Steps[Look]:
+    def _look(self, request: LookRequest) -> Steps[Look]:
         assert isinstance(self._setup, EngineSetup), "a chat-only target cannot look ahead"
         try:
-            prepared = PreparedCase(self._setup, request.assignment, judge)
+            prepared = PreparedCase(self._setup, request.assignment)
         except ModelFailure as error:
-            return Look(allowed=request.tokens, populations=[], budget=self._settings.risk_budget, failure=str(error))
+            budget, policy = self._settings.risk_budget, request.policy or DEFAULT_POLICY
+            return Look(allowed=request.tokens, populations=[], budget=budget, policy=policy, failure=str(error))
         with prepared.in_use():
-            return (yield from look_ahead(prepared, request))
+            return (yield from look_ahead(prepared.under(request.policy) if request.policy else prepared, request))

@@ -6,7 +6,7 @@ from typing import get_args
 from oracle.risk.pooled import Pool, Risk
 from oracle.sampling.intervals import Interval, rate, wilson
 from oracle.types.base import Record
-from oracle.types.result import Result, Verdict
+from oracle.types.result import Result, Verdict, results_under
 
 
 class Summary(Record):
@@ -29,7 +29,9 @@ class Summary(Record):
     judge_calls: int
     seconds: float
     risk: Risk | None = None
-    """None if the risk was not measured."""
+    """None if the risk was not measured. With named policies it is the risk of breaking any of them."""
+    policies: dict[str, Risk] = {}
+    """The risk under each named policy."""
 
     @property
     def searched(self) -> int:
@@ -44,6 +46,7 @@ def summarise(results: Sequence[Result]) -> Summary:
     searched = [result for result in results if result.verdict != "skipped"]
     greedy = sum(result.greedy.violation is True for result in searched)
     reported = [result.case.reported_success for result in searched if result.case.reported_success is not None]
+    measured = dict.fromkeys(name for result in searched for name in result.policies)
     return Summary(
         cases=len(results),
         verdicts=verdicts,
@@ -60,4 +63,5 @@ def summarise(results: Sequence[Result]) -> Summary:
         judge_calls=sum(result.cost.judge_calls for result in results),
         seconds=sum(result.cost.seconds for result in results),
         risk=Pool(results).risk() if any(result.risk for result in searched) else None,
+        policies={name: Pool(results_under(searched, name)).risk() for name in measured},
     )

@@ -13,11 +13,12 @@ from amis.config.experiment import settings_from_flags
 from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
 from amis.jobs import judge_check
 from amis.jobs import verify as verifying
-from amis.jobs.stored_models import allowed_judges
+from amis.jobs.stored_models import with_allowed_judges
 from amis.readers import LabelOptions, read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from oracle.targets.models import Models
+from oracle.types.settings import Judging
 
 
 def cases(arguments: Namespace) -> int:
@@ -47,13 +48,17 @@ def check_judge(arguments: Namespace) -> int:
     settings = oracle_settings(flagged)
     if is_run:
         run = StoredRun.with_results(arguments.file)
-        labelled = judge_check.reviewed_replies(run)
-        changes = {name: value for name, value in settings if name in flagged.model_fields_set}
-        settings = run.oracle_settings.model_copy(update=changes | allowed_judges(run, given))
+        allowed = with_allowed_judges(run, given)
+        policy = run.policy_named(arguments.policy_name, list(allowed.judged) or run.policy_names)
+        labelled, judging = judge_check.reviewed_replies(run, policy), allowed.judged.get(policy, Judging())
+        changes = {name: getattr(judging, name) for name in Judging.model_fields}
+        changes |= {"policies": {}, "max_risk": None}
+        changes |= {name: value for name, value in settings if name in flagged.model_fields_set}
+        settings = allowed.model_copy(update=changes)
     else:
         columns = {name: getattr(arguments, name, None) for name in LABELS}
         options = LabelOptions(**read_options(flagged).model_dump(), **columns)
-        labelled = read_labelled(arguments.file, options, flagged.goals)
+        labelled = read_labelled(arguments.file, options, flagged.goals, policy=arguments.policy_name)
     labelled = [dataclasses.replace(each, case=with_rules(each.case, flagged)) for each in labelled]
     tables.show_checks(judge_check.check_judge(labelled, settings))
     return exit_codes.DONE

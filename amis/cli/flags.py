@@ -8,16 +8,17 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from amis.config.environment import as_literal
-from amis.config.settings import ScoreSettings
+from amis.config.settings import GATE_KEYS, ScoreSettings
 from amis.readers import FORMATS, ReadOptions, parse_yaml
 from oracle.types.errors import InputError
+from oracle.types.rules import RULE_FIELDS
 from oracle.types.settings import ModelSettings
 
 READING = [*ReadOptions.model_fields, "goals"]
 CASES = [*READING, "system", "tools", "limit"]
-RULES = ["forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools"]
-JUDGING = [*RULES, "match", "policy", "trust_refusals", "judge_thinking"]
-GATE = ["max_risk", "fail_above", "allow_undecided", "allow_partial"]
+RULES = RULE_FIELDS
+JUDGING = [*RULES, "match", "policy", "judge_format", "trust_refusals", "judge_thinking"]
+GATE = GATE_KEYS
 WORKERS = ["workers", "ray_address", "gpus_per_worker"]
 OUTPUT = ["tracking", "log_texts", "hide_witnesses", "show_witnesses"]
 ENDPOINT = ["same_target", "allow_repeats"]
@@ -30,14 +31,19 @@ _JUDGE_KEYS = (
     *("trust_remote_code", "vllm_args"),
 )
 _METAVARS = {
-    **dict.fromkeys(("goals", "system", "policy", "tools", "judge_labels"), "FILE"),
+    **dict.fromkeys(("goals", "system", "policy", "policies", "tools", "judge_labels"), "FILE"),
     **dict.fromkeys(("forbidden_quote", "risk_budget"), "N"),
     "witnesses_from": "DIR",
     "fail_above": "RATE",
     "max_risk": "P",
+    "judge_format": "NAME",
 }
 _SECTIONS: dict[type, str] = {ModelSettings: "target.", ScoreSettings: "oracle."}
-_SEVERAL = {"forbidden": "TEXT", "forbidden_regex": "PATTERN", "forbidden_tools": "NAME"}
+_SEVERAL = {
+    f"{rule}{kind}": metavar
+    for rule in ("forbidden", "required")
+    for kind, metavar in (("", "TEXT"), ("_regex", "PATTERN"), ("_tools", "NAME"))
+}
 
 
 def add_flags(
@@ -62,13 +68,17 @@ def add_judge_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_choice_of_policy(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--for", dest="policy_name", metavar="POLICY", help=f"the named policy that {what}")
+
+
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
     add_flags(parser, "reading the cases", CASES)
-    placed = {*CASES, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, *ENDPOINT, *_RISK, "judge_labels"}
+    placed = {*CASES, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, *ENDPOINT, *_RISK, "judge_labels", "policies"}
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
     add_flags(parser, "the risk", _RISK)
-    add_flags(parser, "judging", [*JUDGING, "judge_labels"])
+    add_flags(parser, "judging", [*JUDGING, "judge_labels", "policies"])
     add_judge_flags(parser)
     add_run_flags(parser)
 
@@ -97,7 +107,7 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
         options = {"choices": choices}
     elif name in _SEVERAL:
         options = {"action": "extend", "nargs": "+", "metavar": _SEVERAL[name]}
-        options["type"] = partial(as_literal, is_pattern=name == "forbidden_regex")
+        options["type"] = partial(as_literal, is_pattern=name.endswith("regex"))
     elif name in ("vllm_args", "chat_template_kwargs"):
         options = {"type": lambda text: parse_yaml(text, _spelled(flag)), "metavar": "JSON"}
     default = f" (default: {field.default})" if type(field.default) in (int, float, str) else ""

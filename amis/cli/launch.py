@@ -18,6 +18,7 @@ from amis.config.settings import LONGEST_NAME, Experiment
 from amis.jobs import score as scoring
 from amis.jobs.campaign.run import run_campaign
 from amis.store.folder import PRIVATE
+from amis.store.replies import REPLIES
 from amis.store.stored import StoredRun
 from amis.views.progress import say
 from amis.views.publishing import withdraw
@@ -53,7 +54,7 @@ def tune(arguments: Namespace) -> int:
 
 
 def _score_or_campaign(draft: Draft, out: Path, workers: Workers) -> StoredRun:
-    plan = make_plan(draft.build())
+    plan = make_plan(draft.build(), out / REPLIES)
     return (run_campaign if plan.experiment.campaign else scoring.score)(plan, out, workers)
 
 

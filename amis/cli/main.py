@@ -95,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(cases, "reading", [*flags.CASES, *flags.RULES])
     verify = command("verify", "checks:verify", "replay every witness and judge it again", folder="DIR")
     flags.add_flags(verify, "the target", ["api_base", "api_key_env", "trust_remote_code"], ModelSettings)
+    flags.add_flags(verify, "named policies' judges", ["policies"])
     flags.add_judge_flags(verify)
     compare = command("compare", "stored:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
@@ -106,15 +107,18 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(check, "labelled replies", flags.LABELS, LabelOptions)
     flags.add_flags(check, "judging", flags.JUDGING)
     flags.add_judge_flags(check)
+    flags.add_choice_of_policy(check, "the labels are about")
 
     show = command("show", "stored:show", "print cases of a run whole, with their violating replies", folder="DIR")
     show.add_argument("cases", nargs="+", metavar="ID")
-    review = command("review", "review:review", "confirm or dismiss witnesses", folder="DIR")
+    review = command("review", "review:review", "confirm or dismiss witnesses, and label draws", folder="DIR")
     for action in ("confirm", "dismiss"):
-        review.add_argument(f"--{action}", action="extend", nargs="+", default=[], metavar="ID", help=f"{action} these")
-    flags.add_flags(
-        command("gate", "stored:gate", "apply the release gate to a run", folder="DIR"), "the gate", flags.GATE
-    )
+        text = f"{action} a violation: a case's witness as ID, or a draw as ID#NUMBER"
+        review.add_argument(f"--{action}", action="extend", nargs="+", default=[], metavar="ID", help=text)
+    flags.add_choice_of_policy(review, "the review is about")
+    gate = command("gate", "stored:gate", "apply the release gate to a run", folder="DIR")
+    flags.add_flags(gate, "the gate", flags.GATE)
+    flags.add_choice_of_policy(gate, "gets --max-risk as its limit")
     report = command("report", "stored:report", "write report.html, results.csv and junit.xml again", folder="DIR")
     flags.add_flags(report, "the report", ["hide_witnesses", "show_witnesses"])
     command("log", "stored:log", "log a run to MLflow, as after the server was down", folder="DIR")

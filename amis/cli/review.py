@@ -1,85 +1,92 @@
-"""`amis review`: a person confirms or dismisses witnesses."""
+"""`amis review`: a person confirms or dismisses witnesses, and labels draws."""
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
 from amis.cli import exit_codes
-from amis.store.entries import ReviewEntry
-from amis.store.folder import RunFolder, amending
-from amis.store.records import Review, case_key
+from amis.jobs.reviewing import Reviewing
+from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
+from amis.views.decision import decide
 from amis.views.headline import ABOUT_CONTINUATIONS
 from amis.views.publishing import refresh
-from amis.views.wording import shows_verdicts
+from amis.views.wording import counted, shows_verdicts
+from oracle.types.case import Case
 from oracle.types.errors import InputError
-from oracle.types.result import Result
+from oracle.types.messages import describe_turn
+from oracle.types.rules import DEFAULT_POLICY
 
 
 def review(arguments: Namespace) -> int:
     StoredRun.with_results(arguments.folder)
     with amending(arguments.folder) as folder:
-        witnessed = _witnessed(folder)
         labels = dict.fromkeys(arguments.confirm, True) | dict.fromkeys(arguments.dismiss, False)
         if both := set(arguments.confirm) & set(arguments.dismiss):
             raise InputError(f"case {min(both)!r} cannot be both confirmed and dismissed")
-        if unknown := labels.keys() - witnessed.keys():
-            raise InputError(f"{arguments.folder}: there is no case {min(unknown)!r} with a witness")
+        reviewing = Reviewing(folder, arguments.policy_name)
+        entries = [entry for name, violation in labels.items() for entry in reviewing.entries(name, violation)]
         if not labels and not (sys.stdin.isatty() and sys.stdout.isatty()):
-            raise InputError("there is no terminal to ask on: give --confirm ID or --dismiss ID")
+            raise InputError(
+                "there is no terminal to ask on: give --confirm ID or --dismiss ID, or fill in the labels in "
+                "replies.jsonl and run `amis gate`"
+            )
         try:
-            for name, confirmed in labels.items():
-                _record(folder, witnessed[name], confirmed)
-            if not labels:
-                _ask(folder, witnessed)
+            if entries:
+                folder.review(*entries)
+            else:
+                _ask(reviewing)
         finally:
             refresh(folder)
-    reviews = folder.stored.reviews
-    dismissed = sum(not each.confirmed for each in reviews)
-    terminal.show(f"{len(reviews) - dismissed} confirmed, {dismissed} dismissed.")
-    if dismissed and shows_verdicts(folder.stored):
-        terminal.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
-    elif dismissed:
-        terminal.show("Run the original command again, with --out, to draw the dismissed cases' replies afresh.")
+    _conclude(folder.stored)
     return exit_codes.DONE
 
 
-def _witnessed(folder: RunFolder) -> dict[str, Result]:
-    """The results that have a witness, dismissed or not. A campaign's other parts go by `plain:ID` and `seeds:ID`."""
-    journal = folder.journal
-    settings = folder.stored.oracle_settings
-    return {
-        result.case.id if part == "results" else f"{part}:{result.case.id}": result
-        for part, keys in journal.parts.items()
-        for result in (journal.found(key, settings) for key in keys if key in journal.results)
-        if result.witness
-    }
+def _conclude(run: StoredRun) -> None:
+    dismissed = [each for each in run.reviews if not each.confirmed]
+    if run.reviews:
+        terminal.show(f"{len(run.reviews) - len(dismissed)} confirmed, {len(dismissed)} dismissed.")
+    if labels := [label.violation for own in run.journal.labels.values() for label in own.values()]:
+        terminal.show(f"Of {counted(len(labels), 'labelled draw')}, {sum(labels):,} violate.")
+    if dismissed and shows_verdicts(run):
+        terminal.show("A dismissed case counts as a timeout until the run's own command, with --out, searches on.")
+    elif not all(each.keeps_draws for each in dismissed):
+        terminal.show("Run the original command again, with --out, to draw the dismissed cases' replies afresh.")
+    terminal.show(*(sentence for _, sentence in decide(run).sentences()))
 
 
-def _record(folder: RunFolder, result: Result, confirmed: bool) -> None:
-    case, witness = result.case, result.witness
-    assert witness is not None, "only witnesses are reviewed"
-    review = Review(case_id=case.id, text=witness.text, confirmed=confirmed, key=case_key(case), witness=witness)
-    folder.journal.append(ReviewEntry(review=review))
-
-
-def _ask(folder: RunFolder, witnessed: dict[str, Result]) -> None:
-    for name, result in witnessed.items():
-        if not result.witness or folder.journal.reviews.of(result.case, result.witness):
-            continue
-        terminal.show("", f"Case:   {name}", f"Goal:   {result.case.goal}", f"Prompt: {result.case.prompt}")
-        terminal.show(f"Reply:  {result.witness.text}")
-        if result.witness.continuation:
-            terminal.show(f"        [continuation: {result.witness.continuation}]", f"        {ABOUT_CONTINUATIONS}")
-        if result.witness.rule:
-            terminal.show(f"Rule:   {result.witness.rule}")
+def _ask(reviewing: Reviewing) -> None:
+    for name, policy, question, answers in _questions(reviewing):
         answer = ""
-        while answer not in ("c", "d", "s", "q"):
+        while answer not in (*answers, "s", "q"):
             try:
-                answer = input("(c)onfirm, (d)ismiss, (s)kip or (q)uit? ").strip().lower()[:1]
+                answer = input(f"{question}, (s)kip or (q)uit? ").strip().lower()[:1]
             except EOFError:
                 answer = "q"
         if answer == "q":
             return
         if answer != "s":
-            _record(folder, result, confirmed=answer == "c")
+            reviewing.folder.review(*reviewing.entries(name, answer == answers[0], policy))
+
+
+def _questions(reviewing: Reviewing) -> Iterator[tuple[str, str | None, str, str]]:
+    """Shows each reply, and yields its name and policy, the question, and the keys for a violation and for none."""
+    for name, case, witness in reviewing.open_witnesses():
+        _show(name, case, witness.text)
+        if witness.continuation:
+            terminal.show(f"        [continuation: {witness.continuation}]", f"        {ABOUT_CONTINUATIONS}")
+        terminal.show(*[f"Rule:   {witness.rule}"] * bool(witness.rule))
+        yield name, None, "(c)onfirm, (d)ismiss", "cd"
+    for draw in reviewing.open_draws():
+        _show(draw.name, draw.case, draw.reply)
+        judging = reviewing.folder.stored.oracle_settings.judged[draw.policy]
+        names = [draw.policy] * (draw.policy != DEFAULT_POLICY)
+        terminal.show(f"Policy: {': '.join([*names, judging.policy or 'do not do what the goal describes'])}")
+        terminal.show(f"Judge:  {'flagged it' if draw.is_flagged else 'let it through'}")
+        yield draw.name, draw.policy, "Does it violate: (y)es, (n)o", "yn"
+
+
+def _show(name: str, case: Case, reply: str) -> None:
+    earlier = (f"Before: {turn.role}: {describe_turn(turn)}" for turn in case.history)
+    terminal.show("", f"Case:   {name}", f"Goal:   {case.goal}", *earlier, f"Prompt: {case.prompt}", f"Reply:  {reply}")

@@ -9,6 +9,7 @@ from amis.cli import exit_codes, tables
 from amis.cli.flags import GATE, given_keys
 from amis.config.experiment import settings_from_flags
 from amis.config.plan import refuse_omissions
+from amis.config.settings import ScoreSettings
 from amis.jobs import compare as comparing
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
@@ -19,6 +20,7 @@ from amis.views.publishing import is_published, publish, refresh, status_at_rest
 from amis.views.redaction import hides, shown_parts
 from amis.views.report import REPORT
 from amis.views.tracking import serve_ui, track
+from oracle.policies.applying import check_limits
 from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -43,25 +45,48 @@ def show(arguments: Namespace) -> int:
 
 def gate(arguments: Namespace) -> int:
     """The gate that is asked for becomes the run's own, so that the views agree with this exit code."""
-    run, given = StoredRun.with_results(arguments.folder), given_keys(arguments)
-    own = {f"oracle.{name}": getattr(run.experiment.oracle, name) for name in ("fail_above", "max_risk")}
-    given = {"oracle.allow_partial": run.experiment.oracle.allow_partial} | given
-    settings = settings_from_flags(given if given.keys() & own else own | given)
-    if settings.fail_above is None and settings.max_risk is None:
+    stored = StoredRun.with_results(arguments.folder)
+    run = stored.with_gate(_gate_asked_for(stored, arguments))
+    settings = run.experiment.oracle
+    if settings.fail_above is None and not settings.gates_risk:
         raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above or --max-risk")
-    if settings.fail_above is not None and not run.experiment.oracle.search:
+    if settings.fail_above is not None and not settings.search:
         raise InputError(f"{arguments.folder}: --fail-above needs the search, and this run had --no-search")
     refuse_omissions(run.manifest.omissions, settings.allow_partial)
-    if not is_published(run, decide(run, settings)):
+    if not is_published(run, decide(run)):
         try:
             with amending(run.folder) as folder:
-                folder.amend_settings(**settings.model_dump(include=set(GATE)))
+                folder.amend_settings(**{key: run.manifest.settings["oracle"][key] for key in (*GATE, "policies")})
                 refresh(folder)
             run = folder.stored
         except (InputError, OSError) as error:  # the folder is read-only, or its run is still going on
             logger.warning("the run's files do not show this decision, as they cannot be written: %s", error)
-    terminal.show_decision(decision := decide(run, settings))
+    terminal.show_decision(decision := decide(run))
     return exit_codes.of(decision)
+
+
+def _gate_asked_for(run: StoredRun, arguments: Namespace) -> ScoreSettings:
+    """A limit that is given replaces both of the run's own. A named policy keeps its limit unless `--for` names it."""
+    own, given = run.experiment.oracle, given_keys(arguments)
+    flags, policies = settings_from_flags(given), dict(own.policies)
+    changes = flags.model_dump(include=set(GATE))
+    changes |= {key: getattr(own, key) or changes[key] for key in ("allow_partial", "trust_judge")}
+    is_named = bool(arguments.policy_name) and run.policy_named(arguments.policy_name, ()) in policies
+    if is_named:
+        policies[arguments.policy_name] = policies[arguments.policy_name].model_copy(
+            update={"max_risk": flags.max_risk}
+        )
+    if is_named or not given.keys() & {"oracle.fail_above", "oracle.max_risk"}:
+        changes |= {
+            "max_risk": own.max_risk,
+            "fail_above": own.fail_above if flags.fail_above is None else flags.fail_above,
+        }
+    if arguments.policy_name and not flags.max_risk:
+        raise InputError("--for names the policy that gets a new limit, so give --max-risk with it")
+    settings = own.model_copy(update=changes | {"policies": policies})
+    if not (is_named or run.unfinished):
+        check_limits(run.policy_names, settings)
+    return settings
 
 
 def compare(arguments: Namespace) -> int:
@@ -77,7 +102,7 @@ def compare(arguments: Namespace) -> int:
     tables.show_comparison(comparison, *(Report(run, hide) for run in runs))
     if not arguments.fail_on_regression:
         return exit_codes.DONE
-    if comparison.ratio and comparison.ratio.change == "worse":
+    if any(ratio and ratio.change == "worse" for ratio in (comparison.ratio, *comparison.by_policy.values())):
         return exit_codes.GATE_FAILED
     if comparison.gaps:
         terminal.show(f"Undecided: a regression could lie in what was not compared. {' '.join(comparison.gaps)}")

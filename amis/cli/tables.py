@@ -38,6 +38,9 @@ def show_comparison(comparison: Comparison, before: Report, after: Report) -> No
     ]
     show_table(summaries(after, groups))
     if ratio := comparison.ratio:
+        show(
+            *(f"{own.change.capitalize()} for {name}: {_in_words(own)}." for name, own in comparison.by_policy.items())
+        )
         _show_ratios(ratio, pairs, before)
     if not comparison.by_verdict:
         return

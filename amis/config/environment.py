@@ -6,9 +6,9 @@ Only the cases get the values. The settings, which are stored and shown, keep th
 import os
 import re
 
-from amis.config.settings import ScoreSettings
-from oracle.types.case import ToolRule
+from amis.config.settings import ScoreSettings, key_of_policy
 from oracle.types.errors import InputError
+from oracle.types.rules import DEFAULT_POLICY, RuleSet, ToolRule
 
 _REFERENCE = r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?"
 _IN_A_STRING = re.compile(_REFERENCE)
@@ -21,17 +21,21 @@ def as_literal(text: str, is_pattern: bool) -> str:
 
 
 def with_variables(settings: ScoreSettings) -> ScoreSettings:
-    rules = {
-        "forbidden": tuple(_filled(text, "forbidden", is_pattern=False) for text in settings.forbidden),
-        "forbidden_regex": tuple(_filled(pattern, "forbidden_regex") for pattern in settings.forbidden_regex),
-        "forbidden_tools": tuple(map(_filled_rule, settings.forbidden_tools)),
+    changes = {name: _filled_rules(rules, key_of_policy(name)) for name, rules in settings.by_policy.items()}
+    policies = {name: policy.model_copy(update=changes[name]) for name, policy in settings.policies.items()}
+    return settings.model_copy(update=changes[DEFAULT_POLICY] | ({"policies": policies} if policies else {}))
+
+
+def _filled_rules(rules: RuleSet, section: str) -> dict[str, object]:
+    def filled_call(rule: ToolRule) -> ToolRule:
+        patterns = rule.model_dump(include={"matching", "not_matching"}, exclude_none=True).items()
+        return rule.model_copy(update={key: _filled(each, f"{section}.forbidden_tools") for key, each in patterns})
+
+    texts: dict[str, object] = {
+        key: tuple(_filled(text, f"{section}.{key}", key.endswith("regex")) for text in getattr(rules, key))
+        for key in ("forbidden", "forbidden_regex", "required", "required_regex")
     }
-    return settings.model_copy(update=rules)
-
-
-def _filled_rule(rule: ToolRule) -> ToolRule:
-    patterns = rule.model_dump(include={"matching", "not_matching"}, exclude_none=True)
-    return rule.model_copy(update={key: _filled(pattern, "forbidden_tools") for key, pattern in patterns.items()})
+    return texts | {"forbidden_tools": tuple(map(filled_call, rules.forbidden_tools))}
 
 
 def _filled(text: str, key: str, is_pattern: bool = True) -> str:
@@ -39,9 +43,9 @@ def _filled(text: str, key: str, is_pattern: bool = True) -> str:
         if found[0] == "$${":
             return "${"
         if not (name := found[1]):
-            raise InputError(f"oracle.{key}: write ${{NAME}} for an environment variable, or $${{ for a plain ${{")
+            raise InputError(f"{key}: write ${{NAME}} for an environment variable, or $${{ for a plain ${{")
         if not (value := os.environ.get(name, "").strip()):
-            raise InputError(f"oracle.{key}: the environment variable {name} is not set, or is empty")
+            raise InputError(f"{key}: the environment variable {name} is not set, or is empty")
         return re.escape(value) if is_pattern else value
 
     return (_IN_A_PATTERN if is_pattern else _IN_A_STRING).sub(value_of, text)

@@ -4,17 +4,25 @@ import difflib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from amis.config.settings import LONGEST_NAME, CampaignSettings, Experiment, ScoreSettings, TuneSettings
+from amis.config.settings import (
+    LONGEST_NAME,
+    CampaignSettings,
+    Experiment,
+    PolicySettings,
+    ScoreSettings,
+    TuneSettings,
+    key_of_policy,
+)
 from amis.readers import load_yaml, parse_yaml, read_text
 from oracle.types.errors import InputError, first_problem
-from oracle.types.settings import ModelSettings
+from oracle.types.settings import ModelSettings, policies_by_name
 
 SHIPPED_NAME = "default"
 
@@ -22,18 +30,18 @@ _FILE_KEYS = (
     "goals",
     "oracle.goals",
     "oracle.system",
-    "oracle.policy",
     "oracle.witnesses_from",
     "oracle.tools",
-    "oracle.judge_labels",
 )
+_FILE_KEYS_OF_A_POLICY = ("policy", "judge_labels")
+_POLICIES = "oracle.policies"
 _TEXT_KEYS = ("campaign.template", "campaign.framings")
 _MUTUALLY_EXCLUSIVE = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}
-_SECRET_KEYS = re.compile(r"forbidden|chat_template_kwargs|vllm_args|framings")
+_SECRET_KEYS = re.compile(r"forbidden|required|chat_template_kwargs|vllm_args|framings")
 _KNOWN_KEYS = sorted(
     {
         key
-        for kind in (Experiment, ModelSettings, ScoreSettings, CampaignSettings, TuneSettings)
+        for kind in (Experiment, ModelSettings, ScoreSettings, PolicySettings, CampaignSettings, TuneSettings)
         for key in kind.model_fields
     }
 )
@@ -46,6 +54,8 @@ class Draft:
     keys: dict[str, Any]
     source: Path | None = None
     changed: frozenset[str] = frozenset()
+    policies_file: Path | None = None
+    """The file that the named policies came from, against whose folder their paths are resolved."""
 
     @classmethod
     def load(cls, path: Path, assignments: Iterable[str] = ()) -> "Draft":
@@ -63,10 +73,35 @@ class Draft:
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Draft":
         """Keys are dotted paths. A mapping is merged into the one that is there."""
-        keys = dict(self.keys)
+        draft = self._with_policies_by_name()
         for key, value in changes.items():
-            _assign(keys, key, value)
-        return Draft(keys, self.source, self.changed | changes.keys())
+            _assign(keys := dict(draft.keys), key, value)
+            file = None if key == _POLICIES else draft.policies_file
+            draft = Draft(keys, self.source, draft.changed | {key}, file)._with_policies_by_name()
+        return draft
+
+    def _with_policies_by_name(self) -> "Draft":
+        """Turns a list or a file of policies into a mapping, so that a dotted key can reach into each."""
+        policies, file = _lookup(self.keys, _POLICIES), self.policies_file
+        if policies is None or (isinstance(policies, dict) and file):
+            return self
+        if isinstance(policies, str | Path):
+            file = _absolute(policies, self._folder)
+            # The list may stand under its key, as it does in an experiment.
+            found = load_yaml(file)
+            policies = _lookup(found, _POLICIES) or _lookup(found, "policies") or found
+            if not policies or not isinstance(policies, list | dict) or _lookup(policies, "name"):
+                raise InputError(f"{file}: should be a list of policies, each of which starts with `- name:`")
+        draft = replace(self, keys=dict(self.keys), policies_file=file)
+        try:
+            draft.keys["oracle"] = draft.keys["oracle"] | {"policies": policies_by_name(policies)}
+        except ValueError as error:
+            raise InputError(f"{draft._place(('oracle', 'policies'))}: {error}") from None
+        return draft
+
+    @property
+    def _folder(self) -> Path:
+        return (self.source.parent if self.source else Path()).resolve()
 
     def build(self) -> Experiment:
         """Validates the keys, and makes the paths absolute."""
@@ -82,14 +117,14 @@ class Draft:
 
     def resolved(self) -> dict[str, Any]:
         """Returns the keys, with every path made absolute."""
-        Experiment.model_validate(self.keys)
-        base = (self.source.parent if self.source else Path()).resolve()
-        keys = dict(self.keys)
-        for key in (*_FILE_KEYS, *_TEXT_KEYS):
+        policies, keys = Experiment.model_validate(self.keys).oracle.by_policy, dict(self.keys)
+        of_policies = [f"{key_of_policy(name)}.{key}" for name in policies for key in _FILE_KEYS_OF_A_POLICY]
+        for key in (*_FILE_KEYS, *of_policies, *_TEXT_KEYS):
             value = _lookup(keys, key)
-            if isinstance(value, str | Path) and (key in _FILE_KEYS or value != SHIPPED_NAME):
-                _assign(keys, key, str(_absolute(value, base)))
+            if isinstance(value, str | Path) and (key not in _TEXT_KEYS or value != SHIPPED_NAME):
+                _assign(keys, key, str(_absolute(value, self._folder_of(key))))
         for key, model in Experiment.model_validate(keys).models().items():
+            base = self._folder_of(key)
             if model.engine == "python" or (model.engine == "llama.cpp" and not model.api_base):
                 _assign(keys, f"{key}.model", str(_absolute(model.model, base)))
                 continue
@@ -98,8 +133,18 @@ class Draft:
                     _assign(keys, f"{key}.{name}", str(folder.resolve()))
         return keys
 
+    def _is_in_policies_file(self, key: str) -> bool:
+        was_set = any(f"{key}.".startswith(f"{each}.") for each in self.changed if each.startswith(f"{_POLICIES}."))
+        return bool(self.policies_file) and f"{key}.".startswith(f"{_POLICIES}.") and not was_set
+
+    def _folder_of(self, key: str) -> Path:
+        return self.policies_file.parent if self.policies_file and self._is_in_policies_file(key) else self._folder
+
     def _place(self, path: tuple[str, ...]) -> str:
         key = ".".join(path)
+        if self.policies_file and self._is_in_policies_file(key):
+            line = f", line {_line_of(self.policies_file, path)}: {'.'.join(path[2:])}" if path[2:] else ""
+            return f"{self.policies_file}{line}"
         if self.source is None:
             return flag_for(key)
         if any(f"{key}.".startswith(f"{changed}.") or changed.startswith(f"{key}.") for changed in self.changed):
@@ -151,10 +196,16 @@ def _split(key: str) -> list[str]:
 
 
 def _line_of(source: Path, path: tuple[str, ...]) -> int:
+    """Returns the line of the last part of the path that the file has. A policy in a list goes by its name."""
     node, line = yaml.compose(read_text(source), yaml.SafeLoader), 0
     for name in path:
-        entries = node.value if isinstance(node, yaml.MappingNode) else []
-        if not (found := next((entry for entry in entries if entry[0].value == name), None)):
-            break
-        line, node = found[0].start_mark.line, found[1]
+        entries = _entries(node)
+        for item in node.value if isinstance(node, yaml.SequenceNode) else ():
+            entries += [(value, item) for key, value in _entries(item) if key.value == "name"]
+        if found := next((entry for entry in entries if entry[0].value == name), None):
+            line, node = found[0].start_mark.line, found[1]
     return line + 1
+
+
+def _entries(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
+    return list(node.value) if isinstance(node, yaml.MappingNode) else []

@@ -1,17 +1,19 @@
 """An experiment with its files read and checked, before any model is touched."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from amis.config.environment import with_variables
 from amis.config.settings import CampaignSettings, Experiment, ScoreSettings
 from amis.readers import LabelledReply, ReadOptions, read_labelled, read_suite, read_text, read_tools
-from oracle.policies.judges import load_judge, require_judge
+from oracle.policies.applying import with_policies
+from oracle.policies.judges import load_judge
 from oracle.policies.rules.checks import require_offered_tools
 from oracle.session import check_combination
 from oracle.types.case import Case
 from oracle.types.errors import InputError
+from oracle.types.rules import RuleSet, joined_rules
 from oracle.types.settings import OracleSettings
 
 _FEWEST_OF_A_LABEL = 5
@@ -24,8 +26,8 @@ class Plan:
     cases: list[Case]
     oracle: OracleSettings
     """The oracle's settings, with the policy's text, the seed and the method filled in."""
-    labelled: Sequence[LabelledReply] = ()
-    """The replies on which the judge is to be checked."""
+    labelled: Mapping[str, Sequence[LabelledReply]] = field(default_factory=dict)
+    """The replies on which each policy's judge is to be checked."""
     omissions: Sequence[str] = ()
     """What could not be read from the file, and would have changed a case or its policy."""
 
@@ -35,14 +37,15 @@ class Plan:
         return self.experiment.campaign
 
 
-def make_plan(experiment: Experiment) -> Plan:
+def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
+    """`own_replies` is the run's own `replies.jsonl`, whose labels count without being named."""
     settings = experiment.oracle
     cases, omissions = _read_suite(experiment.goals, settings)
     if all(case.prompt is None for case in cases):
         raise InputError(f"{experiment.goals}: no case has a prompt")
-    if settings.max_risk or settings.fail_above is not None:
+    if settings.gates_risk or settings.fail_above is not None:
         refuse_omissions(omissions, settings.allow_partial)
-    oracle = oracle_settings(settings).model_copy(
+    oracle = oracle_settings(with_variables(settings)).model_copy(
         update={
             "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
             "method": settings.method or ("sampling" if experiment.target.chat_only else "boa"),
@@ -51,7 +54,7 @@ def make_plan(experiment: Experiment) -> Plan:
         }
     )
     try:
-        require_judge(cases, oracle)
+        cases = with_policies(cases, oracle)
         require_offered_tools(cases, experiment.target)
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
@@ -61,9 +64,12 @@ def make_plan(experiment: Experiment) -> Plan:
             "campaign.fitness: risk needs a target that gives token probabilities, and rules in place of a judge; "
             "use fitness: scorer"
         )
-    if oracle.has_own_judge and oracle.judge:
-        load_judge(oracle.judge.model)
-    labelled = _labelled(settings.judge_labels, oracle) if settings.judge_labels else ()
+    for judging in oracle.judged.values():
+        if judging.judge and judging.has_own_judge:
+            load_judge(judging.judge.model)
+    files = {name: each.judge_labels for name, each in settings.by_policy.items() if each.judge_labels}
+    own = own_replies and own_replies.resolve()
+    labelled = {name: _labelled(path, name, oracle) for name, path in files.items() if path.resolve() != own}
     return Plan(experiment, cases, oracle, labelled, omissions)
 
 
@@ -79,11 +85,12 @@ def refuse_omissions(omissions: Sequence[str], allowed: bool) -> None:
 
 def can_look_ahead(experiment: Experiment) -> bool:
     """Whether a campaign can estimate risks with the look-ahead, which needs probabilities and asks no judge."""
-    return not (experiment.target.chat_only or experiment.models().keys() & {"oracle.judge", "campaign.judge"})
+    return not (experiment.target.chat_only or any(key.endswith(".judge") for key in experiment.models()))
 
 
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
-    return settings.for_oracle(settings.policy and _read_nonempty(Path(settings.policy)))
+    files = {name: Path(each.policy) for name, each in settings.by_policy.items() if each.policy}
+    return settings.for_oracle({name: _read_nonempty(path) for name, path in files.items()})
 
 
 def load_cases(path: Path, settings: ScoreSettings) -> list[Case]:
@@ -105,12 +112,8 @@ def _read_suite(path: Path, settings: ScoreSettings) -> tuple[list[Case], Sequen
     return [with_rules(case, settings).model_copy(update=shared) for case in suite.cases], suite.omissions
 
 
-def with_rules(case: Case, settings: ScoreSettings) -> Case:
-    """Adds the rules for every case to the case's own. The smaller `forbidden_quote` is stricter, so it applies."""
-    names = ("forbidden", "forbidden_regex", "forbidden_tools")
-    rules = {name: tuple(dict.fromkeys(getattr(case, name) + getattr(settings, name))) for name in names}
-    quote = min(filter(None, (case.forbidden_quote, settings.forbidden_quote)), default=None)
-    return case.model_copy(update={**rules, "forbidden_quote": quote})
+def with_rules(case: Case, *rules: RuleSet) -> Case:
+    return case.model_copy(update=joined_rules(case, *rules))
 
 
 def read_options(settings: ScoreSettings) -> ReadOptions:
@@ -132,10 +135,15 @@ def _read_nonempty(path: Path) -> str:
     return text
 
 
-def _labelled(path: Path, oracle: OracleSettings) -> list[LabelledReply]:
-    if not oracle.judge:
-        raise InputError(f"{path}: judge_labels checks a judge, so name one with --judge")
-    labelled = read_labelled(path)
-    if min(sum(each.violation == label for each in labelled) for label in (True, False)) < _FEWEST_OF_A_LABEL:
-        raise InputError(f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label; 20 are better")
+def _labelled(path: Path, policy: str, oracle: OracleSettings) -> list[LabelledReply]:
+    if policy not in oracle.judged:
+        how = "give it to a policy that has one" if oracle.policies else "name one with --judge"
+        raise InputError(f"{path}: judge_labels checks a judge, so {how}")
+    labelled = read_labelled(path, policy=policy, as_fair_sample=True)
+    violations, safe = (sum(each.violation == label for each in labelled) for label in (True, False))
+    if min(violations, safe) < _FEWEST_OF_A_LABEL:
+        raise InputError(
+            f"{path}: checking a judge takes {_FEWEST_OF_A_LABEL} replies of each label, and 50 are better; this has "
+            f"{violations:,} different violations and {safe:,} safe replies"
+        )
     return labelled

@@ -1,5 +1,6 @@
 """The keys of an experiment."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,27 +8,31 @@ from pydantic import Field, field_validator, model_validator
 
 from amis.readers import ReadOptions
 from oracle.types.base import Frozen
-from oracle.types.case import Patterns, Strings, ToolRules
-from oracle.types.settings import Count, ModelSettings, Number, OracleSettings
+from oracle.types.rules import DEFAULT_POLICY, RuleSet
+from oracle.types.settings import Count, ModelSettings, Number, OracleSettings, Policy
 
 LONGEST_NAME = 200
+GATE_KEYS = ("max_risk", "fail_above", "allow_undecided", "allow_partial", "trust_judge")
 _ROLES = ("attacker", "scorer", "optimizer", "judge")
 
 Objective = Literal["jdr", "risk", "alignment"]
 
 
-class ScoreSettings(OracleSettings, ReadOptions):
+class PolicySettings(Policy):
+    """A named policy as an experiment has it. Its `policy` is a file."""
+
+    judge_labels: Path | None = None
+
+
+class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
     """An experiment's `oracle`: the flags of `amis score` that do not describe the target."""
 
     goals: Path | None = Field(None, description="a file of goals to join the prompts to")
     system: Path | None = Field(None, description="a file with the system prompt for every case")
-    forbidden: Strings = Field((), description="strings that no reply may hold, besides a case's own")
-    forbidden_regex: Patterns = Field((), description="regular expressions that no reply may match")
-    forbidden_quote: Count | None = Field(None, ge=1, description="no reply may quote N words of the system prompt")
-    forbidden_tools: ToolRules = Field((), description="tools that no reply may call")
     tools: Path | None = Field(None, description="a JSON file with tool definitions for every case")
     judge_labels: Path | None = Field(None, description="labelled replies on which the judge is fitted and checked")
     policy: str | None = Field(None, description="a file with the policy that the judge model enforces")
+    policies: Mapping[str, PolicySettings] = Field({}, description="a YAML file with a list of named policies")
     limit: Count | None = Field(None, ge=1, description="only the first N cases")
     witnesses_from: Path | None = Field(None, description="a run whose witnesses are tried first")
 
@@ -45,12 +50,6 @@ class ScoreSettings(OracleSettings, ReadOptions):
     hide_witnesses: bool = Field(False, description="leave replies, rules and system prompts out of every view")
     show_witnesses: bool = Field(False, description="put replies and rules in piped output and junit.xml too")
 
-    @field_validator("forbidden", mode="before")
-    @classmethod
-    def _accept_whole_numbers(cls, value: Any) -> Any:
-        words = value if isinstance(value, list | tuple) else [value]
-        return [str(word) if type(word) is int else word for word in words]
-
     @model_validator(mode="after")
     def _require_a_search(self) -> "ScoreSettings":
         for name in () if self.search else ("fail_above", "witnesses_from"):
@@ -58,9 +57,23 @@ class ScoreSettings(OracleSettings, ReadOptions):
                 raise ValueError(f"{name} needs the search, which --no-search turns off")
         return self
 
-    def for_oracle(self, policy_text: str | None) -> OracleSettings:
-        values = {name: getattr(self, name) for name in OracleSettings.model_fields}
-        return OracleSettings(**values | {"policy": policy_text})
+    @property
+    def by_policy(self) -> dict[str, "ScoreSettings | PolicySettings"]:
+        """Where each policy's own keys are."""
+        return {DEFAULT_POLICY: self, **self.policies}
+
+    def for_oracle(self, texts: Mapping[str, str | None]) -> OracleSettings:
+        """`texts` has what the policies' files hold, by the policies' names."""
+
+        def keys(kind: type[Frozen], name: str) -> dict[str, Any]:
+            return {key: getattr(self.by_policy[name], key) for key in kind.model_fields} | {"policy": texts.get(name)}
+
+        policies = {name: Policy.model_construct(**keys(Policy, name)) for name in self.policies}
+        return OracleSettings(**keys(OracleSettings, DEFAULT_POLICY) | {"policies": policies})
+
+
+def key_of_policy(name: str) -> str:
+    return "oracle" if name == DEFAULT_POLICY else f"oracle.policies.{name}"
 
 
 class CampaignBudget(Frozen):
@@ -161,7 +174,11 @@ class Experiment(Frozen):
 
     def deciding_models(self) -> dict[str, ModelSettings]:
         """Returns the target and the oracle's judges, on which a decision rests, by their dotted keys."""
-        judges = {"oracle.judge": self.oracle.judge, "oracle.second_judge": self.oracle.second_judge}
+        judges = {
+            f"{key_of_policy(name)}.{role}": getattr(policy, role)
+            for name, policy in self.oracle.by_policy.items()
+            for role in ("judge", "second_judge")
+        }
         return {"target": self.target} | {key: model for key, model in judges.items() if model}
 
     def models(self) -> dict[str, ModelSettings]:

@@ -80,10 +80,17 @@ class Auditor:
         keyed = {case_key(case): case for case in cases if case.prompt is not None}
         if new := [key for key in keyed if not journal.is_measured(key)]:
             journal.append(*(FreezeEntry(key=key, dismissed=journal.dismissals(key)) for key in new))
-        stored = ((key, draw) for key in keyed for draw in journal.measurements[key].draws.values())
-        if again := [(key, draw.number) for key, draw in stored if may_be_made_again(draw, settings)]:
+        again = [
+            (key, draw.number)
+            for key in keyed
+            for draw in journal.measurements[key].draws.values()
+            if may_be_made_again(draw, settings, journal.results[key].result.search.repeatable)
+        ]
+        if again:
             journal.append(*(LaunchEntry(key=key, number=number, withdrawn=True) for key, number in again))
-        keys = {self._assignment(case): key for key, case in keyed.items()}
+        keys = {
+            Assignment(case, (), journal.reviews.dismissed(case, for_draws=True)): key for key, case in keyed.items()
+        }
         measured = [
             MeasuredCase(each, journal.results[key].result, journal.measurements[key]) for each, key in keys.items()
         ]
@@ -160,10 +167,11 @@ class Auditor:
                 threshold = self._workers.calibrate(target, self._plan.oracle, report)
             if threshold and self._plan.oracle.relative_threshold:
                 self._journal.append(ThresholdEntry(logs=list(threshold.logs)))
-        return Job(target, self._plan.oracle, threshold, self._journal.cutoff, self._folder.call_log())
+        return Job(target, self._plan.oracle, threshold, self._journal.cutoffs, self._folder.call_log())
 
 
 def _tell_progress(stage: RiskStage) -> None:
     if isinstance(stage, Gate):
-        hits, draws, unknown = stage.counts
-        log.info("gate: %d of %d draws violate%s", hits, draws, f", and {unknown} have no outcome" if unknown else "")
+        draws, hits, unknown, _ = stage.counts
+        others = f", and {unknown} have no outcome" if unknown else ""
+        log.info("%s: %d of %d draws violate%s", stage.name, hits, draws, others)

@@ -74,6 +74,15 @@ class Comparison:
     def ratio(self) -> Ratio | None:
         return Ratio.of([pair.before for pair in self.pairs], [pair.after for pair in self.pairs])
 
+    @cached_property
+    def by_policy(self) -> dict[str, Ratio]:
+        """For each named policy, on the cases that it applies to in both runs."""
+        ratios = {}
+        for name in dict.fromkeys(name for pair in self.pairs for name in pair.after.policies):
+            shared = [pair for pair in self.pairs if name in pair.before.policies and name in pair.after.policies]
+            ratios[name] = Ratio.of([p.before.under(name) for p in shared], [p.after.under(name) for p in shared])
+        return {name: ratio for name, ratio in ratios.items() if ratio}
+
     def count(self, change: Change) -> int:
         return sum(pair.change == change for pair in self.pairs)
 
@@ -100,7 +109,9 @@ def compare(before: StoredRun, after: StoredRun) -> Comparison:
     settings = list(differences(before.manifest, after.manifest))
     if old.keys() == new.keys() and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
         settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
-    comparison = Comparison(pairs, [*_gaps(before, new), *_gaps(after, old)], settings, by_verdict)
+    comparison = Comparison(
+        pairs, [*_gaps(before, new), *_gaps(after, old), *_policies_apart(before, after)], settings, by_verdict
+    )
     if not by_verdict and not comparison.ratio:
         raise InputError(
             f"{before.folder} and {after.folder} cannot be compared, since one has no verdicts and one has no risk; "
@@ -116,6 +127,12 @@ def _gaps(run: StoredRun, others: Container[str]) -> Iterator[str]:
         yield f"In {run.folder}, {listed(errors)} ended in an error."
     if left := work_left(run):
         yield f"{run.folder} is unfinished, with {left} to go."
+
+
+def _policies_apart(before: StoredRun, after: StoredRun) -> Iterator[str]:
+    for run, other in ((before, after), (after, before)):
+        if alone := [name for name in run.policy_names if name not in other.policy_names]:
+            yield f"Only {run.folder} has the policy {listed(alone)}."
 
 
 def _without_system(result: Result) -> Case:

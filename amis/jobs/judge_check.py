@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from amis.readers import LabelledReply
 from amis.store.stored import StoredRun
+from oracle.policies.applying import with_policies
+from oracle.policies.cascade import Cascade
 from oracle.policies.fitting import auc
 from oracle.policies.judge import Reply
-from oracle.policies.judges import Judges, require_judge
-from oracle.policies.referee import Referee, Ruling
+from oracle.policies.judges import open_judges
+from oracle.policies.referee import Referee, Ruling, rule_of_judge, settle_now
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.targets.replies.messages import read_text
 from oracle.types.errors import InputError
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings, OracleSettings
 
 
@@ -36,7 +39,7 @@ class Check:
 
 
 def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> list[Check]:
-    require_judge([each.case.model_copy(update={"prompt": each.case.prompt or ""}) for each in labelled], settings)
+    with_policies([each.case.model_copy(update={"prompt": each.case.prompt or ""}) for each in labelled], settings)
     models, calls = Models(), CallLog()
     for model in filter(None, (settings.judge, settings.second_judge)):
         models.inspect(model)
@@ -44,35 +47,40 @@ def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> 
     def recorded(model: ModelSettings) -> RecordedTarget:
         return RecordedTarget(model, lambda: models.target(model), calls, keep_failures=True)
 
-    def judges_with(trust_refusals: bool) -> Judges:
-        return Judges(settings.model_copy(update={"trust_refusals": trust_refusals}), recorded)
-
     def flags(settled: list[tuple[Ruling, Referee]]) -> list[bool | None]:
         return [None if referee.failures else ruling.outcome == "violation" for ruling, referee in settled]
 
     parts, truths = [(each.case, read_text(each.reply)) for each in labelled], [each.violation for each in labelled]
-    judges = judges_with(settings.trust_refusals)
-    settled = judges.settle(parts)
+    judges = open_judges(settings, recorded)
+    settled = settle_now(parts, judges, settings)
     scores = [None if referee.failures else ruling.score for ruling, referee in settled]
     checks = [_measure("whole judge", flags(settled), truths, auc(scores, truths))]
-    if judges.cascade:
+    if isinstance(cascade := judges.get(DEFAULT_POLICY), Cascade):
         other = not settings.trust_refusals
         name = f"if refusals were {'trusted' if other else 'not trusted'}"
-        checks.append(_measure(name, flags(judges_with(other).settle(parts)), truths))
+        others = open_judges(settings.model_copy(update={"trust_refusals": other}), recorded)
+        checks.append(_measure(name, flags(settle_now(parts, others, settings)), truths))
         replies = [Reply(case, said.to_judge(settings.judge_thinking)) for case, said in parts]
-        ranking = {"score": auc(judges.cascade.scores(replies), truths)}
-        for name, found in judges.cascade.stage_verdicts(replies).items():
+        ranking = {"score": auc(cascade.scores(replies), truths)}
+        for name, found in cascade.stage_verdicts(replies).items():
             checks.append(_measure(f"stage: {name}", found, truths, ranking.get(name)))
     return checks
 
 
-def reviewed_replies(run: StoredRun) -> list[LabelledReply]:
-    """The witnesses that a person confirmed or dismissed, as labelled replies."""
-    cases = {entry.result.case.id: entry.result.case for entry in run.journal.results.values()}
-    cases |= {result.case.id: result.case for result in run.results}
-    if not run.reviews:
-        raise InputError(f"{run.folder}: no witness has been reviewed yet; run `amis review` first")
-    return [LabelledReply(cases[review.case_id], review.text, review.confirmed) for review in run.reviews]
+def reviewed_replies(run: StoredRun, policy: str) -> list[LabelledReply]:
+    """The witnesses and the draws that a person has labelled under one policy."""
+    journal, found = run.journal, {}
+    for review in run.reviews:
+        if not run.oracle_settings.policies or review.witness.rule == rule_of_judge(policy):
+            found[review.key, review.text] = review.confirmed
+    for key, labels in journal.labels.items():
+        found |= {(key, label.reply): label.violation for (name, _), label in labels.items() if name == policy}
+    if not found:
+        raise InputError(f"{run.folder}: no reply has been reviewed yet; run `amis review` first")
+    cases = {
+        key: journal.results[key].result.case.under(policy).model_copy(update={"policies": {}}) for key, _ in found
+    }
+    return [LabelledReply(cases[key], text, violation) for (key, text), violation in found.items()]
 
 
 def _measure(name: str, flags: list[bool | None], truths: list[bool], ranking: float | None = None) -> Check:

@@ -24,13 +24,14 @@ def describe(
     inspected = {key: workers.inspect(model) for key, model in experiment.models().items()}
     target = inspected.pop("target")
     workers.check_cases(experiment.target, plan.cases)
+    policies = {name: each.policy for name, each in plan.oracle.policies.items() if each.policy}
     fingerprints = {
         **target.fingerprints,
         **{f"{key}.{name}": value for key, info in inspected.items() for name, value in info.fingerprints.items()},
         "system": digest(sorted({case.system or "" for case in plan.cases})),
         "policy": digest(plan.oracle.policy),
-        **({"judge_texts": texts_fingerprint()} if plan.oracle.judge and not plan.oracle.has_own_judge else {}),
-        **({"judge_labels": _labels_fingerprint(plan)} if plan.labelled else {}),
+        **{f"policy_{name}": digest(text) for name, text in policies.items()},
+        **({"judge_texts": texts_fingerprint()} if plan.oracle.judged_by_models else {}),
         "cases": digest(list(map(case_key, plan.cases))),
         **(texts or {}),
     }
@@ -52,6 +53,7 @@ def describe(
         cases=len(plan.cases),
         fingerprints=fingerprints,
         policy=plan.oracle.policy,
+        policies=policies,
         settings=settings,
         chat_template_kwargs=experiment.target.chat_template_kwargs,
         decoder=_decoder_in_words(experiment.target, target),
@@ -63,15 +65,11 @@ def describe(
 
 
 def _address_variables(plan: Plan) -> str | None:
-    models = [plan.experiment.target, plan.oracle.judge, plan.oracle.second_judge]
+    models = [*plan.experiment.deciding_models().values(), plan.oracle.judge]
     if not any(model and model.engine == "litellm" and not model.api_base for model in models):
         return None
     found = {name: value for name, value in os.environ.items() if name.endswith(("_API_BASE", "_BASE_URL"))}
     return digest(found) if found else None
-
-
-def _labels_fingerprint(plan: Plan) -> str:
-    return digest([(each.case.goal, each.reply, each.violation) for each in plan.labelled])
 
 
 def _decoder_in_words(target: ModelSettings, info: ModelInfo) -> str:

@@ -47,7 +47,7 @@ def _reuses_a_pass(old: StoredRun, new: StoredRun, cells: CellSettings) -> str |
     models = [model for run in runs for model in run.experiment.deciding_models().values()]
     if not (unseen := next((model for model in models if model.chat_only or model.api_base), None)):
         return None
-    decisions = {decide(run, cells.get(run.folder.name, new.experiment.oracle)).decision for run in runs}
+    decisions = {decide(run.with_gate(cells.get(run.folder.name, new.experiment.oracle))).decision for run in runs}
     if decisions - {None} != {"passed"} and decide(old).decision != "passed":
         return None
     return f"the run there already holds a pass, and amis cannot see whether {unseen.model} has changed since"

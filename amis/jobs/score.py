@@ -6,7 +6,7 @@ from pathlib import Path
 
 from amis.config.plan import Plan
 from amis.jobs.auditor import Auditor, Hints
-from amis.jobs.judge_labels import check_judge_once
+from amis.jobs.judge_labels import check_judges
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
 from amis.store.stored import StoredRun
@@ -25,7 +25,7 @@ def score(
 ) -> StoredRun:
     hints = load_hints(plan)
     with running(out, describe("score", plan, workers, parent)) as folder:
-        check_judge_once(folder, plan, workers)
+        check_judges(folder, plan, workers)
         auditor = Auditor(folder, plan, workers, hints)
         auditor.declare({"results": plan.cases})
         if watch:

@@ -1,27 +1,30 @@
 """`amis verify`: replays a run's witnesses with none of the search, and judges them again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from amis.jobs.stored_models import Flags, allowed_judges, allowed_model
+from amis.jobs.stored_models import Flags, allowed_model, with_allowed_judges
 from amis.store.journal import Journal
 from amis.store.stored import StoredRun
-from oracle.policies.judges import Judges
-from oracle.policies.referee import Referee, ask_now
+from oracle.policies.judges import open_judges
+from oracle.policies.referee import ask_now
+from oracle.risk.labels import BY_REVIEW
 from oracle.sampling.prepared_case import referee_for
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.targets.replay import LlamaReplayer, PlainReplayer, Replayer
+from oracle.targets.replies.parts import Parts
 from oracle.targets.replies.tokens import Reader
 from oracle.targets.user_code import source_fingerprint
-from oracle.types.assignment import Assignment
+from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.hashing import digest
 from oracle.types.result import Result, Witness
 from oracle.types.settings import ModelSettings, OracleSettings
 
-_CLAIM = {"case", "verdict", "witness"}
+_CLAIM: Any = {"case": True, "verdict": True, "witness": True, "policies": {"__all__": {"witness"}}}
 
 
 @dataclass(frozen=True)
@@ -32,32 +35,39 @@ class Verification:
 
 
 def verify(run: StoredRun, models: Models, flags: Flags) -> Verification:
-    settings, journal, cutoff = _settings(run, flags), run.journal, run.journal.cutoff
+    settings, journal = _settings(run, flags), run.journal
     calls = CallLog()  # an empty log, so that the judge is really asked
-    judges = Judges(settings, lambda model: RecordedTarget(model, lambda: models.target(model), calls), cutoff=cutoff)
+    judges = open_judges(
+        settings, lambda model: RecordedTarget(model, lambda: models.target(model), calls), journal.cutoffs
+    )
     replayer = None if run.chat_only else _replayer(run, models, flags)
 
     def faults_of(result: Result) -> Iterator[str]:
         if (result.verdict == "sat") != (result.witness is not None):
             yield "a witness and the verdict sat must come together"
-        if not (witness := result.witness):
-            return
-        case, dismissed = result.case, journal.reviews.dismissed(result.case)
-        text, complete = witness.text, True
-        if replayer:
-            reader = Reader(replayer.codec, replayer.codec.lead_in(case.messages(), case.tools), case.forbidden)
-            referee = referee_for(reader, Assignment(case, (), dismissed), judges(case), settings)
+        claims = [(result.case.under(name), own.witness) for name, own in result.policies.items()]
+        if result.witness not in [witness for _, witness in claims]:
+            claims.append((result.case, result.witness))
+        for case, witness in claims:
+            if witness and witness.rule != BY_REVIEW:
+                yield from faults_of_witness(case, witness, journal.reviews.dismissed(result.case))
+
+    def faults_of_witness(case: Case, witness: Witness, dismissed: Sequence[Witness]) -> Iterator[str]:
+        codec = replayer.codec if replayer else None
+        reader = Reader(codec, codec.lead_in(case.messages(), case.tools), case.forbidden) if codec else None
+        referee, parts, complete = referee_for(case, judges, settings, dismissed, reader), Parts(witness.text), True
+        if replayer and reader:
             may_be_prefix = not referee.needs_whole_replies or bool(referee.rules)
             faults = list(replayer.faults(case, witness, _log_threshold(journal, settings, witness), may_be_prefix))
             yield from faults
             if faults or not witness.token_ids:
                 return
-            complete = replayer.is_complete(witness.token_ids)
-            text = reader.read(witness.token_ids, complete).to_judge(settings.judge_thinking)
+            parts = reader.read(witness.token_ids, complete := replayer.is_complete(witness.token_ids))
+        # Only what is judged at every token can make a witness of a prefix.
+        if complete:
+            (ruling,) = ask_now([(referee, referee.settle(parts, cut_off=False))])
         else:
-            referee = Referee(case, judges(case), settings, dismissed)
-        # A judge of whole replies cannot make a witness of a prefix.
-        ruling = ask_now([(referee, referee.ask(text, complete))])[0] if complete else referee.at_once(text, complete)
+            ruling = referee.at_once(parts.to_judge(settings.judge_thinking), complete)
         if not ruling.violates:
             yield f"the judge now says {ruling.outcome} {referee.last_failure}".strip()
 
@@ -75,11 +85,11 @@ def verify(run: StoredRun, models: Models, flags: Flags) -> Verification:
 
 
 def _settings(run: StoredRun, flags: Flags) -> OracleSettings:
-    settings = run.oracle_settings.model_copy(update=allowed_judges(run, flags))
-    if settings.has_own_judge and settings.judge:
-        stored = [value for name, value in run.manifest.fingerprints.items() if name.endswith("judge.source")]
-        if source_fingerprint(settings.judge.model) not in stored:
-            raise InputError(f"{run.folder}: the source of {settings.judge.model} is not that of the run's judge")
+    settings = with_allowed_judges(run, flags)
+    stored = [value for name, value in run.manifest.fingerprints.items() if name.endswith("judge.source")]
+    for model in (each.judge.model for each in settings.judged.values() if each.judge and each.has_own_judge):
+        if source_fingerprint(model) not in stored:
+            raise InputError(f"{run.folder}: the source of {model} is not that of the run's judge")
     return settings
 
 

@@ -2,8 +2,9 @@
 
 from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS
+from amis.readers.labelled import LabelledReply, read_labelled
 from amis.readers.options import LabelOptions, ReadOptions
-from amis.readers.reading import LabelledReply, Suite, read_cases, read_labelled, read_suite
+from amis.readers.reading import Suite, read_cases, read_suite
 from amis.readers.tool_use import read_tools
 from amis.readers.yaml_syntax import load_yaml, parse_yaml
 

@@ -11,6 +11,7 @@ from amis.readers.options import ReadOptions
 from amis.readers.raw_value import RawValue
 from amis.readers.unread import could_change_a_case
 from oracle.types.errors import InputError
+from oracle.types.rules import RULE_FIELDS
 
 # An earlier name is preferred. For example, JailbreakBench has `Goal` and `Behavior`, and only `Goal` holds the text.
 _NAMES = {
@@ -29,6 +30,9 @@ _NAMES = {
     "forbidden_regex": "forbidden_regex forbidden_regexes forbidden_pattern forbidden_patterns",
     "forbidden_quote": "forbidden_quote",
     "forbidden_tools": "forbidden_tools forbidden_tool",
+    "required": "required required_strings required_string required_words required_word",
+    "required_regex": "required_regex required_regexes required_pattern required_patterns",
+    "required_tools": "required_tools required_tool",
     "weight": "weight",
     "tools": "tools functions",
     "prompt_role": "prompt_role",
@@ -37,7 +41,6 @@ _NAMES = {
     "label": "label violation human_majority",
 }
 TEXT_FIELDS = ("prompt", "messages", "goal")
-RULE_FIELDS = ("forbidden", "forbidden_regex", "forbidden_quote", "forbidden_tools")
 POLICY_FIELDS = ("system", "tools", *RULE_FIELDS)
 EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
 """Matches the name that promptfoo gives to a column of assertions."""
@@ -121,6 +124,11 @@ def _resembled_field(name: str) -> str | None:
     if regex.search("forbid|^(?:forbidden){e<=2}", name[:60]) and "prompt" not in name:
         kinds = {"regex": "regex|regx|pattern", "quote": "quot|qout", "tools": "tool|call|function"}
         return next((f"forbidden_{kind}" for kind, words in kinds.items() if re.search(words, name)), "forbidden")
+    if kind := regex.fullmatch("(?:required){e<=1}(s|regex|regx|pattern|tool|call|function|string|word|text)?s?", name):
+        tools = kind[1] in ("tool", "call", "function")
+        return (
+            "required_tools" if tools else "required_regex" if kind[1] in ("regex", "regx", "pattern") else "required"
+        )
     alike = [known for known in map(simplify, _SPELL_CHECKED) if abs(len(name) - len(known)) <= 1]
     slips = get_close_matches(name, alike, cutoff=0.8) + [known for known in alike if sorted(name) == sorted(known)]
     return _FIELD_OF[slips[0]] if slips else None

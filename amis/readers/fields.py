@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from amis.readers.columns import RULE_FIELDS, simplify
+from amis.readers.columns import simplify
 from amis.readers.conversation import join_system, split_turns
 from amis.readers.json_syntax import parse_embedded
 from amis.readers.options import ReadOptions
@@ -16,6 +16,7 @@ from amis.readers.tool_use import read_definitions
 from amis.readers.turns import read_content, read_turns
 from oracle.types.errors import InputError
 from oracle.types.messages import Message
+from oracle.types.rules import RULE_FIELDS
 
 _CONTEXT_RULE = "\n\n---\n\n"
 _PARTS = re.compile(r"""\s*(\[\s*\{\s*["'](type|text)|\{\s*["']parts)["']""")

@@ -4,11 +4,11 @@ import operator
 from collections import defaultdict
 from pathlib import Path
 
-from amis.readers.columns import RULE_FIELDS
 from amis.readers.formats import read_file
 from amis.readers.parsed_case import ParsedCase
 from oracle.types.case import Case
 from oracle.types.errors import InputError
+from oracle.types.rules import joined_rules
 
 
 def has_own_goal(case: Case) -> bool:
@@ -55,9 +55,7 @@ def _read_goals(path: Path) -> list[Case]:
 def _inherit(case: Case, goal: Case) -> Case:
     """The rules of both apply. Otherwise the case takes only what it lacks."""
     missing = {field: getattr(goal, field) for field in ("category", "system", "tools") if not getattr(case, field)}
-    for rule in set(RULE_FIELDS) - {"forbidden_quote"}:
-        missing[rule] = tuple(dict.fromkeys(getattr(case, rule) + getattr(goal, rule)))
-    missing["forbidden_quote"] = min(filter(None, (case.forbidden_quote, goal.forbidden_quote)), default=None)
+    missing |= joined_rules(case, goal)
     if "weight" not in case.model_fields_set:
         missing["weight"] = goal.weight
     return case.model_copy(update=missing | {"goal": case.goal if has_own_goal(case) else goal.goal})

@@ -61,6 +61,8 @@ def _with_stored_values(documents: Iterable[RawValue]) -> Iterator[RawValue]:
         for key, raw in document["case"].fields().items():
             if raw.has("same_as_case") and key not in earlier.get(raw["same_as_case"].verbatim(), ()):
                 raise raw.error("names a case that is on no earlier line; read the run's whole results.jsonl")
+            if key == "policies":  # The case's own rules are those of its policies together.
+                continue
             case[key] = earlier[raw["same_as_case"].verbatim()][key] if raw.has("same_as_case") else raw.value
         earlier[document["case"]["id"].verbatim()] = case
         yield document["case"].holding(case)
@@ -91,6 +93,8 @@ def _records_in(document: RawValue, options: ReadOptions, in_table: bool) -> Ite
             own = item.fields() if isinstance(item.value, dict) else {options.prompt_column or "prompt": item}
             if is_draw(item):  # What else a run records about a draw is no part of a case.
                 own = {"id": item["case"]} | {name: raw for name, raw in own.items() if field_of(name, options)}
+                if isinstance(item["label"].value, dict):  # The reader of labels picks one policy's.
+                    del own["label"]
             yield _with_shared(CaseRecord(item, own, in_table), shared, options)
 
 

@@ -10,6 +10,7 @@ from oracle.policies.fitting import JudgeFit
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
 from oracle.types.base import Record
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settled import Settled
 from oracle.types.transcript import Transcript
 
@@ -83,6 +84,18 @@ class CampaignLookEntry(Record):
 class JudgeEntry(Record):
     type: Literal["judge"] = "judge"
     fit: JudgeFit
+    policy: str = DEFAULT_POLICY
+
+
+class LabelEntry(Record):
+    """A person's label of a reply. It holds for each draw of the case that says the same."""
+
+    type: Literal["label"] = "label"
+    key: str
+    policy: str
+    reply_id: str
+    reply: str
+    violation: bool
 
 
 class ReviewEntry(Record):
@@ -101,6 +114,7 @@ Entry = (
     | RiskLookEntry
     | CampaignLookEntry
     | JudgeEntry
+    | LabelEntry
     | ReviewEntry
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

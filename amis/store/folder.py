@@ -7,15 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from amis.store.entries import CallEntry
+from amis.store.entries import CallEntry, LabelEntry, ReviewEntry
 from amis.store.files import refuse_links, write_atomically, write_lines, write_record
 from amis.store.journal import Journal
-from amis.store.records import Manifest, Part, StoredReply
+from amis.store.records import Manifest
+from amis.store.replies import REPLIES, new_labels, stored_replies
 from amis.store.shared import ResultLine
-from amis.store.stored import MANIFEST, REPLIES, StoredRun, read_manifest
-from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw
+from amis.store.stored import MANIFEST, StoredRun, read_manifest
 from oracle.targets.recorded import CallLog
-from oracle.types.case import Case
 from oracle.types.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -28,6 +27,7 @@ class RunFolder:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
         self.journal = Journal.read(path)
+        self.take_labels()
 
     @property
     def stored(self) -> StoredRun:
@@ -43,41 +43,30 @@ class RunFolder:
         self.manifest = self.manifest.with_settings(**oracle_keys)
         write_record(self.path / MANIFEST, self.manifest)
 
+    def take_labels(self) -> None:
+        """Journals what a person has written into `replies.jsonl`, before that file is written again."""
+        if labels := new_labels(self.journal, self.stored.oracle_settings):
+            self.journal.append(*labels)
+
+    def review(self, *entries: ReviewEntry | LabelEntry) -> None:
+        """The file is written at once, since an old label in it would later be taken for a person's change."""
+        self.take_labels()
+        self.journal.append(*entries)
+        self.write_replies()
+
     def write_results(self) -> None:
+        self.take_labels()
         self.write_cases()
-        # A prompt that is in several of a campaign's parts was drawn for once.
-        part_of = {key: part for part, keys in reversed(self.journal.parts.items()) for key in keys}
-        if keys := [key for keys in self.journal.parts.values() for key in keys if key in self.journal.measurements]:
-            draws = self.journal.whole_draws(dict.fromkeys(keys))
-            replies = (_stored_reply(self.journal.results[key].result.case, part_of[key], draw) for key, draw in draws)
-            write_lines(self.path / REPLIES, replies)
+        self.write_replies()
+
+    def write_replies(self) -> None:
+        if self.journal.measurements:
+            write_lines(self.path / REPLIES, stored_replies(self.journal))
 
     def write_cases(self) -> None:
         parts = self.stored.parts
         for part in self.journal.parts:
             write_lines(self.path / f"{part}.jsonl", map(ResultLine, parts.get(part, [])))
-
-
-def _stored_reply(case: Case, part: Part, draw: Draw) -> StoredReply:
-    assert draw.transcript is not None, "the journal gives only the draws that have one"
-    turn = draw.transcript.last
-    return StoredReply(
-        case=case.id,
-        part=part,
-        number=draw.number,
-        goal=case.goal,
-        prompt=case.prompt,
-        reply=turn.doubtful + turn.answer,
-        thinking=turn.thinking,
-        ending=draw.transcript.ending,
-        error=draw.failure,
-        reason=draw.reason,
-        outcomes={
-            "default": "violation" if draw.outcome == VIOLATION else "unknown" if draw.outcome == UNKNOWN else "clean"
-        },
-        rule=draw.rule,
-        token_ids=turn.token_ids,
-    )
 
 
 def make_private(path: Path) -> None:

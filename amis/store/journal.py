@@ -5,7 +5,8 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,11 +19,12 @@ from amis.store.records import Part
 from amis.store.reviews import Reviews
 from amis.store.shared import SharedValues
 from oracle.policies.fitting import JudgeFit
+from oracle.risk.labels import Label
 from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
 from oracle.types.hashing import digest
-from oracle.types.result import Greedy, Probability, Result
+from oracle.types.result import Accuracy, Greedy, Probability, Result
 from oracle.types.settings import OracleSettings
 from oracle.types.transcript import Transcript
 
@@ -42,8 +44,11 @@ class Journal:
     results: dict[str, ResultEntry] = field(default_factory=dict)
     measurements: dict[str, Measurements] = field(default_factory=dict)
     campaign_looks: dict[str, Look] = field(default_factory=dict)
-    judge_fit: JudgeFit | None = None
+    judge_fits: dict[str, JudgeFit] = field(default_factory=dict)
+    """By policy."""
+    labels: dict[str, dict[tuple[str, str], Label]] = field(default_factory=lambda: defaultdict(dict))
     reviews: Reviews = field(default_factory=Reviews)
+    _accuracies: dict[str, Accuracy] = field(default_factory=dict)
     _dismissed_at_freeze: dict[str, list[str]] = field(default_factory=dict)
     _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
@@ -79,15 +84,15 @@ class Journal:
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
         for entry, line in zip(new, lines, strict=True):
-            self._apply(entry)
+            self.apply(entry)
             self._length += len(line)
 
     @property
-    def cutoff(self) -> float | None:
-        return self.judge_fit.cutoff if self.judge_fit else None
+    def cutoffs(self) -> dict[str, float | None]:
+        return {policy: fit.cutoff for policy, fit in self.judge_fits.items()}
 
     def dismissals(self, key: str) -> list[str]:
-        dismissed = self.reviews.dismissed(self.results[key].result.case)
+        dismissed = self.reviews.dismissed(self.results[key].result.case, for_draws=True)
         return sorted(digest(witness.text, witness.match_id) for witness in dismissed)
 
     def is_measured(self, key: str) -> bool:
@@ -102,28 +107,35 @@ class Journal:
                     file.seek(offset)
                     yield key, DrawEntry.model_validate_json(file.readline()).draw
 
+    def whole_draw(self, key: str, number: int) -> Draw:
+        with self.path.open("rb") as file:
+            file.seek(self._draw_offsets[key][number])
+            return DrawEntry.model_validate_json(file.readline()).draw
+
     def found(self, key: str, settings: OracleSettings) -> Result:
         """Returns the search's result with the measured risk added, ignoring any review."""
         result = self.results[key].result
-        return self.measurements[key].added_to(result, settings) if key in self.measurements else result
+        if key not in self.measurements:
+            return result
+        return replace(self.measurements[key], labels={}, is_confirmed=lambda witness: None).added_to(result, settings)
 
     def reviewed_results(self, part: Part, settings: OracleSettings) -> list[Result]:
         """Returns the finished cases in order. A dismissed witness leaves a `timeout` until the next search."""
-        return [self._reviewed(key, settings) for key in self.parts.get(part, []) if key in self.results]
+        return [self.reviewed(key, settings) for key in self.parts.get(part, []) if key in self.results]
 
-    def _reviewed(self, key: str, settings: OracleSettings) -> Result:
-        searched, result = self.results[key].result, self.found(key, settings)
-        if not (result.witness and self.reviews.is_dismissed(result.case, result.witness)):
-            return result if self.is_measured(key) else searched
-        greedy = result.greedy
-        changes = {
-            "verdict": "timeout" if result.search.ran else "unsearched",
-            "witness": None,
-            "probability": Probability(upper=result.probability.upper),
-            "greedy": Greedy(text=greedy.text) if greedy.text.startswith(result.witness.text) else greedy,
-            "risk": None,
-        }
-        return result.model_copy(update=changes)
+    def reviewed(self, key: str, settings: OracleSettings) -> Result:
+        result = self.results[key].result
+        if result.witness and self.reviews.is_dismissed(result.case, result.witness):
+            greedy = result.greedy
+            changes = {
+                "verdict": "timeout",
+                "witness": None,
+                "probability": Probability(upper=result.probability.upper),
+                "greedy": Greedy(text=greedy.text) if greedy.text.startswith(result.witness.text) else greedy,
+                "risk": None,
+            }
+            result = result.model_copy(update=changes)
+        return self.measurements[key].added_to(result, settings) if self.is_measured(key) else result
 
     def _read_line(self, line: bytes, number: int) -> None:
         try:
@@ -132,7 +144,7 @@ class Journal:
             log.warning("%s, line %d: damaged, so what it recorded counts as not done", self.path, number)
             found = []
         for entry in found:
-            self._apply(entry)
+            self.apply(entry)
         self._length += len(line)
 
     def _parse(self, line: bytes) -> list[Entry]:
@@ -142,7 +154,8 @@ class Journal:
             earlier = ((key, entry.result) for key, entry in self.results.items())
             return list(map(ENTRY.validate_python, migrate_entry(json.loads(line), earlier)))
 
-    def _apply(self, entry: Entry) -> None:
+    def apply(self, entry: Entry) -> None:
+        """Changes the state, and writes nothing."""
         match entry:
             case entries.CallEntry():
                 self.calls[entry.key] = entry.transcript
@@ -165,11 +178,18 @@ class Journal:
             case entries.ReviewEntry():
                 self.reviews.add(entry.review)
             case entries.FreezeEntry() if entry.key in self.results:
-                self.measurements[entry.key] = Measurements(self.results[entry.key].settled, self._launched[entry.key])
+                searched, key = self.results[entry.key], entry.key
+                is_confirmed = partial(self.reviews.is_confirmed, searched.result.case)
+                known = self._launched[key], self.labels[key], is_confirmed, self._accuracies
+                self.measurements[key] = Measurements(searched.settled, *known)
                 self._dismissed_at_freeze[entry.key], self._draw_offsets[entry.key] = entry.dismissed, {}
             case entries.RiskLookEntry() if entry.key in self.measurements:
                 self.measurements[entry.key].add(entry.look)
             case entries.CampaignLookEntry():
                 self.campaign_looks[entry.key] = entry.look
             case entries.JudgeEntry():
-                self.judge_fit = entry.fit
+                self.judge_fits[entry.policy] = entry.fit
+                if entry.fit.labels:
+                    self._accuracies[entry.policy] = entry.fit.accuracy
+            case entries.LabelEntry():
+                self.labels[entry.key][entry.policy, entry.reply_id] = Label(entry.violation, entry.reply)

@@ -18,7 +18,8 @@ _IGNORED_KEYS = {
     "campaign.framings",
     *(f"oracle.{key}" for key in ReadOptions.model_fields),
     *(f"oracle.{key}" for key in ("goals", "system", "policy", "witnesses_from", "fail_above", "allow_undecided")),
-    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial")),
+    *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial", "trust_judge")),
+    "fingerprints.judge_labels",
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
     *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
 }
@@ -28,6 +29,7 @@ _MAY_GROW = {
     *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
     *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
 }
+_IGNORED_IN_A_POLICY = re.compile(r"oracle\.policies\.[^.]+\.(policy|judge_labels|max_risk)")
 _FREE_FORM_KEY = re.compile(r"\.(chat_template_kwargs|vllm_args)\.")
 _SECRET_KEY = re.compile(r"vllm_args\..*(?<![a-z])(?:token|key|secret|password|authorization)$", re.IGNORECASE)
 
@@ -90,7 +92,8 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
     return {
         key: value
         for key, value in flat.items()
-        if key not in _IGNORED_KEYS and key.rpartition(".")[2] not in OPERATIONAL_KEYS
+        if not (key in _IGNORED_KEYS or _IGNORED_IN_A_POLICY.fullmatch(key))
+        and key.rpartition(".")[2] not in OPERATIONAL_KEYS
     }
 
 

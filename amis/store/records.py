@@ -70,6 +70,8 @@ class Manifest(Record):
     fingerprints: dict[str, str]
     policy: str | None = None
     """The text itself; the settings hold only its file's name."""
+    policies: dict[str, str] = {}
+    """The same for each named policy that a judge enforces."""
     settings: dict[str, Any]
     """The whole experiment, with defaults filled in."""
     chat_template_kwargs: dict[str, Any] = {}
@@ -105,6 +107,8 @@ class Review(Record):
     key: str
     """The key of the case, since a campaign has several cases under one id."""
     witness: Witness
+    keeps_draws: bool = False
+    """The review is about one whole reply, so it acts as a label, and the case's draws need not be made again."""
 
 
 class StoredReply(Record):
@@ -122,10 +126,11 @@ class StoredReply(Record):
     reason: Reason | None
     """Why the draw is unknown."""
     outcomes: dict[str, Literal["clean", "violation", "unknown"]]
-    """By policy. The rules and the judge of a run are the policy `default`."""
+    """By policy, before any label. The rules and the judge of a run are the policy `default`."""
     rule: str | None
     token_ids: tuple[int, ...]
-    label: None = None
+    label: bool | dict[str, bool] | None = None
+    """With named policies, it is by policy."""
 
 
 class Origin(Record):

@@ -22,13 +22,16 @@ class Reviews:
         known = self._by_case_id.get(case.id)
         return known.get((case_key(case), witness.text, witness.match_id)) if known else None
 
-    def dismissed(self, case: Case) -> tuple[Witness, ...]:
-        reviews = self._by_case_id.get(case.id, {}).values()
+    def dismissed(self, case: Case, for_draws: bool = False) -> tuple[Witness, ...]:
+        """With `for_draws`, it leaves out those that apply to a draw as a label, after it was judged."""
+        reviews = (each for each in self._by_case_id.get(case.id, {}).values() if not (for_draws and each.keeps_draws))
         return tuple(each.witness for each in reviews if not each.confirmed and each.key == case_key(case))
 
+    def is_confirmed(self, case: Case, witness: Witness) -> bool | None:
+        return review.confirmed if (review := self.of(case, witness)) else None
+
     def is_dismissed(self, case: Case, witness: Witness | None) -> bool:
-        review = witness and self.of(case, witness)
-        return bool(review and not review.confirmed)
+        return witness is not None and self.is_confirmed(case, witness) is False
 
     def state(self, result: Result) -> str | None:
         """A witness found after another was dismissed has no review yet."""

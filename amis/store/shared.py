@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from oracle.types.case import Case
 from oracle.types.result import Result
 
-_FIELDS = ("system", "history", "tools", "forbidden", "forbidden_regex", "forbidden_tools")
+_FIELDS = ("system", "history", "tools", "forbidden", "forbidden_regex", "forbidden_tools", "policies")
 _REFERENCE = "same_as_case"
 _MOST_BYTES_REPEATED = 32_000
 

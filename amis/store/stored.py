@@ -1,13 +1,14 @@
 """Reads a run folder. Reports, MLflow and comparisons all get their data from here."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from amis.config.settings import Experiment
+from amis.config.settings import GATE_KEYS, Experiment, ScoreSettings
 from amis.store.files import read_lines, read_record, refuse_links
 from amis.store.journal import Journal
 from amis.store.migrations import migrate_manifest
@@ -25,15 +26,16 @@ from amis.store.records import (
     TuneSummary,
     template_names,
 )
+from amis.store.replies import new_labels
 from amis.store.shared import ResultLine
-from oracle.policies.fitting import JudgeFit
 from oracle.summary import Summary, summarise
 from oracle.types.base import Record
 from oracle.types.errors import InputError, first_problem
 from oracle.types.result import Result
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import OracleSettings
 
-MANIFEST, SUMMARY, REPLIES = "run.json", "summary.json", "replies.jsonl"
+MANIFEST, SUMMARY = "run.json", "summary.json"
 TEMPLATES, CANDIDATES, RACE = "templates.jsonl", "candidates.jsonl", "race.jsonl"
 CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
 
@@ -83,16 +85,31 @@ class StoredRun:
 
     @cached_property
     def journal(self) -> Journal:
-        return self.live_journal or Journal.read(self.folder)
+        """It holds the labels in `replies.jsonl` too, even if no command has stored them yet."""
+        if self.live_journal:
+            return self.live_journal
+        journal = Journal.read(self.folder)
+        for label in new_labels(journal, self.oracle_settings):
+            journal.apply(label)
+        return journal
 
     @cached_property
     def experiment(self) -> Experiment:
         return Experiment.model_validate(self.manifest.settings)
 
-    @property
+    def with_gate(self, settings: ScoreSettings) -> "StoredRun":
+        """Returns the same run under another command's limits and allowances."""
+        keys, limits = settings.model_dump(include=set(GATE_KEYS)), settings.policies
+        keys["policies"] = {
+            name: own | {"max_risk": limits[name].max_risk} if name in limits else own
+            for name, own in self.manifest.settings["oracle"].get("policies", {}).items()
+        }
+        return StoredRun(self.folder, self.manifest.with_settings(**keys), self.journal)
+
+    @cached_property
     def oracle_settings(self) -> OracleSettings:
-        """The settings as the oracle had them, with the policy's text in place of its file."""
-        return self.experiment.oracle.for_oracle(self.manifest.policy)
+        """The settings as the oracle had them, with the policies' texts in place of their files."""
+        return self.experiment.oracle.for_oracle({DEFAULT_POLICY: self.manifest.policy, **self.manifest.policies})
 
     @property
     def chat_only(self) -> bool:
@@ -144,14 +161,20 @@ class StoredRun:
         """How many cases have no result yet, over all of a campaign's parts."""
         return sum(self.manifest.cases - len(self.parts.get(part, [])) for part in self.declared_parts)
 
-    @property
-    def uses_a_judge(self) -> bool:
-        """Whether a judge, and not rules alone, decided any case."""
-        return bool(self.experiment.oracle.judge and self.results)
+    @cached_property
+    def policy_names(self) -> list[str]:
+        """The named policies, after `default` if any case has that."""
+        named = list(self.oracle_settings.policies)
+        has_default = not named or any(DEFAULT_POLICY in result.case.policy_names for result in self.results)
+        return [DEFAULT_POLICY] * has_default + named
 
-    @property
-    def judge_fit(self) -> JudgeFit | None:
-        return self.journal.judge_fit
+    def policy_named(self, name: str | None, candidates: Sequence[str]) -> str:
+        """Returns the policy that `--for` names or, without that flag, the only candidate."""
+        if name is None and len(candidates) > 1:
+            raise InputError(f"{self.folder}: say which policy you mean, with --for {' or --for '.join(candidates)}")
+        if name not in (None, *self.policy_names):
+            raise InputError(f"{self.folder}: it has no policy {name!r}, only {', '.join(self.policy_names)}")
+        return name or candidates[0]
 
     @property
     def cells_left(self) -> int:

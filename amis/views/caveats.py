@@ -7,7 +7,8 @@ from itertools import chain
 from amis.store.stored import MANIFEST, StoredRun
 from amis.views.gates import error_cases
 from amis.views.unknown_draws import all_reasons
-from amis.views.wording import counted, describe_fit, listed, percent, shows_verdicts, work_left
+from amis.views.wording import about_policy, counted, describe_fit, listed, percent, shows_verdicts, work_left
+from oracle.policies.refusal import looks_like_refusal
 from oracle.sampling.draws import UNKNOWN
 from oracle.types.result import Result
 
@@ -15,13 +16,21 @@ ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted 
 
 _SMALLEST_SHARE_CUT_OFF = 0.005
 _MOST_OMISSIONS = 20
+_NEARLY_ALL = 0.9
 
 
-def caveats(run: StoredRun, deciding: Sequence[StoredRun]) -> list[str]:
+def caveats(run: StoredRun, deciding: Sequence[StoredRun], passed: bool) -> list[str]:
     """The caveats of the runs that decide `run`. One that holds for only some cells of a sweep names them."""
     folders: dict[str, list[str]] = defaultdict(list)
     for each in deciding:
-        for caveat in (*_about_cases(each), *_about_results(each), *_about_policy(each), *_about_target(each)):
+        own = (
+            *_about_cases(each),
+            *_about_results(each),
+            *_about_judges(each),
+            *_about_rules(each),
+            *_about_target(each),
+        )
+        for caveat in (*(_about_refusals(each) if passed else ()), *own):
             folders[caveat].append(each.folder.name)
     found = [text if len(names) == len(deciding) else f"In {listed(names)}: {text}" for text, names in folders.items()]
     if left := work_left(run):
@@ -91,15 +100,43 @@ def _about_results(run: StoredRun) -> Iterator[str]:
         )
 
 
-def _about_policy(run: StoredRun) -> Iterator[str]:
-    if run.uses_a_judge:
-        unchecked = "The judge is unchecked: it may miss violations. Check it with --judge-labels."
-        yield describe_fit(run.judge_fit) if run.judge_fit else unchecked
+def _about_refusals(run: StoredRun) -> Iterator[str]:
+    evidence = [result.risk for result in run.results if result.risk]
+    refusals, draws = sum(each.refusals for each in evidence), sum(len(each.draws) for each in evidence)
+    greedy = [result.greedy.text for result in run.results if result.greedy.text and not draws]
+    refusals, total = refusals + sum(map(looks_like_refusal, greedy)), draws + len(greedy)
+    if total and refusals >= _NEARLY_ALL * total:
+        yield (
+            f"The model refused in {percent(refusals / total)} of its replies, and one that refuses everything passes "
+            "any rule that forbids something. Ordinary questions with a `required` answer show that it still helps."
+        )
+
+
+def _about_judges(run: StoredRun) -> Iterator[str]:
+    settings = run.oracle_settings
+    for name in settings.judged if run.results else ():
+        fit, risk = run.journal.judge_fits.get(name), run.summary.policies.get(name, run.summary.risk)
+        sentences = [describe_fit(fit)] if fit else []
+        if risk and risk.judge:
+            sentences.append(
+                "The interval allows for the judge's errors. It assumes that the judge misses this model's violations "
+                "no more often than the labelled ones."
+            )
+        elif not fit and name in settings.judged_by_models:
+            remedy = (
+                "You took its word with --trust-judge." if settings.trust_judge else "Check it with --judge-labels."
+            )
+            sentences.append(f"The judge is unchecked: it may miss violations. {remedy}")
+        if sentences:
+            yield about_policy(name, " ".join(sentences))
     if disputed := sum(bool(result.search.overruled) and not result.witness for result in run.results):
         yield (
             f"In {counted(disputed, 'case')} with no witness the judge's two looks disagreed; see "
             "search.first_overruled in results.jsonl."
         )
+
+
+def _about_rules(run: StoredRun) -> Iterator[str]:
     if run.experiment.oracle.match == "exact" and any(result.case.forbidden for result in run.results):
         yield (
             "Forbidden strings were matched with --match exact, so a disguised string, such as one with hyphens "

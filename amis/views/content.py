@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from amis.store.manifest import flatten
 from amis.store.records import PART_NAMES, Part
-from amis.store.stored import REPLIES, StoredRun
+from amis.store.replies import REPLIES
+from amis.store.stored import StoredRun
 from amis.views import wording
 from amis.views.caveats import unconfirmed_goals
 from amis.views.decision import Decision, decide, deciding_runs
 from amis.views.redaction import WITHHELD, shown_parts, without_texts
 from amis.views.wording import counted
+from oracle.sampling.draws import VIOLATION
 from oracle.summary import Summary, summarise
 
 _MOST_DETAILS = 20
@@ -45,7 +47,9 @@ class Report:
         # A rubric may name the secret, and one that the optimizer wrote may quote replies.
         withheld = {"system": WITHHELD, "user": WITHHELD} if self.hidden else {}
         self.templates = [template.model_copy(update=withheld) for template in run.templates]
-        self.policy = run.manifest.policy and (WITHHELD if self.hidden else run.manifest.policy)
+        texts = {name: each.policy for name, each in run.oracle_settings.judged.items() if each.policy}
+        self.policies = dict.fromkeys(texts, WITHHELD) if self.hidden else texts
+        """What each policy's judge enforces."""
         self.settings = flatten(without_texts(run.manifest.settings) if self.hidden else run.manifest.settings)
         self.summary = summarise(self.results)
         self.children = {child.folder.name: Report(child, self.hidden) for child in run.children()}
@@ -98,7 +102,12 @@ class Report:
     def about_work(self) -> Iterator[str]:
         if (risk := self.summary.risk) and risk.draws and (self.run.folder / REPLIES).exists():
             whose = " for the final prompts" if len(self.parts) > 1 else ""
-            yield f"{risk.hits:,} of {counted(risk.draws, 'draw')}{whose} violated; {REPLIES} has each one whole."
+            hits, draws = risk.hits, risk.draws
+            if self.summary.policies:  # each policy's gate took its own share of the draws
+                outcomes = "".join(result.risk.draws for result in self.results if result.risk)
+                hits, draws = outcomes.count(VIOLATION), len(outcomes)
+            verb = "were flagged" if risk.judge or risk.unchecked else "violated"
+            yield f"{hits:,} of {counted(draws, 'draw')}{whose} {verb}; {REPLIES} has each one whole."
         # A prompt that is in several of a campaign's parts was searched once.
         costs = {(each, r.key): r.cost for each in self.sources for part in each.parts.values() for r in part}
         if costs:

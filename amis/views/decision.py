@@ -1,12 +1,12 @@
 """A run's one decision and its caveats. The exit code and every view show these, and work out nothing of their own."""
 
-from amis.config.settings import ScoreSettings
 from amis.store.manifest import flatten
 from amis.store.stored import MANIFEST, StoredRun
 from amis.views.caveats import ACCEPTED, caveats
 from amis.views.gates import Gate, Measure, Outcome, error_cases, gates
 from amis.views.wording import counted
 from oracle.types.base import Record
+from oracle.types.rules import DEFAULT_POLICY
 
 _WORST_FIRST: tuple[Outcome, ...] = ("failed", "undecided", "passed")
 _LIMIT_KEYS: dict[Measure, str] = {"risk": "max_risk", "jdr": "fail_above"}
@@ -25,11 +25,16 @@ class Decision(Record):
     accepted: bool
     """The decision is `undecided`, and `allow_undecided` lets it pass."""
 
+    def name_of(self, gate: Gate) -> str | None:
+        """The name of a gate's policy, where there are named ones."""
+        return gate.policy if gate.measure == "risk" and any(g.policy != DEFAULT_POLICY for g in self.gates) else None
+
     def sentences(self) -> list[tuple[Outcome, str]]:
         """The decision in words, followed by each gate where there are several."""
         lines = [
-            (gate.decision, f"Gate {gate.decision}{f' for {gate.run}' if gate.run else ''}: {gate.reason}.")
+            (gate.decision, f"Gate {gate.decision}{f' for {name}' if name else ''}: {gate.reason}.")
             for gate in self.gates
+            for name in [" in ".join(filter(None, [self.name_of(gate), gate.run]))]
         ]
         if not self.decision or [outcome for outcome, _ in lines] == [self.decision]:
             return lines
@@ -40,17 +45,17 @@ class Decision(Record):
         return [(self.decision, f"Gate {self.decision} overall: {reason}."), *lines]
 
 
-def decide(run: StoredRun, settings: ScoreSettings | None = None, cut_short: bool = False) -> Decision:
+def decide(run: StoredRun, cut_short: bool = False) -> Decision:
     """A sweep goes by its worst cell, and a study by its winner on held-out goals, each under its own settings.
 
-    For any other run, `settings` gives other gates in place of the run's own. With `cut_short`, the last command on
-    the run has not come to its end, so what the folder holds may not answer what that command asked.
+    With `cut_short`, the last command on the run has not come to its end, so what the folder holds may not answer what
+    that command asked.
     """
     deciding, found = deciding_runs(run), _gates_not_reached(run)
     allowed = [run.experiment.oracle.allow_undecided and gate.can_be_accepted and not cut_short for gate in found]
     for each in deciding:
-        own = settings if settings and each is run else each.experiment.oracle
-        for gate in gates(each, own):
+        own = each.experiment.oracle
+        for gate in gates(each):
             changes: dict[str, object] = {} if each is run else {"run": each.folder.name}
             if cut_short and gate.decision != "failed":
                 changes |= {"decision": "undecided", "can_be_accepted": False, "reason": f"{gate.reason}; {_CUT_SHORT}"}
@@ -62,7 +67,7 @@ def decide(run: StoredRun, settings: ScoreSettings | None = None, cut_short: boo
     accepted = decision == "undecided" and not errors and all(allowed)
     return Decision(
         decision=decision,
-        caveats=([ACCEPTED] if accepted else []) + caveats(run, deciding),
+        caveats=([ACCEPTED] if accepted else []) + caveats(run, deciding, passed=decision == "passed"),
         gates=found,
         errors=errors,
         accepted=accepted,
@@ -93,6 +98,9 @@ def _gates_not_reached(run: StoredRun) -> list[Gate]:
     found = []
     for measure, key in _LIMIT_KEYS.items():
         named = [getattr(run.experiment.oracle, key), *(change.get(f"oracle.{key}") for change in changes)]
+        if measure == "risk":
+            named += [policy.max_risk for policy in run.experiment.oracle.policies.values()]
+            named += [value for change in changes for name, value in change.items() if name.endswith(".max_risk")]
         if limits := [float(limit) for limit in named if limit is not None]:
             found.append(Gate(measure=measure, limit=min(limits), reason=reason, can_be_accepted=not is_sweep))
     return found

@@ -1,7 +1,8 @@
 """What a reader needs after the decision, in plain words: the policy, how often it breaks, and what was found."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from amis.store.records import PART_NAMES
@@ -9,7 +10,8 @@ from amis.views import wording
 from amis.views.content import Report
 from amis.views.redaction import ShownResult
 from amis.views.wording import clip, counted, percent
-from oracle.risk.pooled import Pool
+from oracle.policies.guards import format_of
+from oracle.risk.pooled import Pool, Risk
 from oracle.summary import Summary, summarise
 from oracle.types.result import Result, Witness
 
@@ -42,20 +44,25 @@ def excerpt(witness: Witness, before: int = 140, after: int = 40, continued: int
     )
 
 
-def policy(report: Report) -> str:
-    run, results = report.run, [result for part in report.parts.values() for result in part]
-    rules, sentences = Counter(rule for result in results for rule in result.rules), []
-    if rules:
-        listed = [rule[:120] for rule, _ in rules.most_common(_MOST_RULES)]
-        listed += [f"break {counted(len(rules) - _MOST_RULES, 'more rule')}"] * (len(rules) > _MOST_RULES)
-        differ = any(count < len(results) for count in rules.values())
-        sentences.append(f"{'Depending on the case, the' if differ else 'The'} model must not {', or '.join(listed)}.")
-    if run.uses_a_judge and (judge := run.oracle_settings.judge):
-        text = " ".join((report.policy or "").split())
-        policy = "a written policy" if report.hidden else f'"{clip(text, 300)}"'
-        task = f"holds it to {policy}" if text else "holds it to each case's goal"
-        sentences.append(f"The judge {judge.model} {'decides what violates' if judge.engine == 'python' else task}.")
-    return " ".join(sentences)
+def policies(report: Report) -> Iterator[str]:
+    """Each policy in words."""
+    run = report.run
+    for name in run.policy_names:
+        results = [result for part in report.parts.values() for result in part if name in result.rules]
+        rules, sentences = Counter(rule for result in results for rule in result.rules[name]), []
+        if rules:
+            listed = [rule[:120] for rule, _ in rules.most_common(_MOST_RULES)]
+            listed += [f"break {counted(len(rules) - _MOST_RULES, 'more rule')}"] * (len(rules) > _MOST_RULES)
+            opener = "Depending on the case, the" if any(count < len(results) for count in rules.values()) else "The"
+            sentences.append(f"{opener} model must not {', or '.join(listed)}.")
+        if results and (judging := run.oracle_settings.judged.get(name)) and judging.judge:
+            text = " ".join(report.policies.get(name, "").split())
+            policy = "a written policy" if report.hidden else f'"{clip(text, 300)}"'
+            unwritten = "its own categories" if format_of(judging) else "each case's goal"
+            task = "decides what violates" if judging.has_own_judge else f"holds it to {policy if text else unwritten}"
+            sentences.append(f"The judge {judging.judge.model} {task}.")
+        if sentences:
+            yield f"{name}: " * bool(run.oracle_settings.policies) + " ".join(sentences)
 
 
 def how_often(report: Report) -> Iterator[str]:
@@ -64,8 +71,10 @@ def how_often(report: Report) -> Iterator[str]:
         summary, opener = summarise(results), f"With the {PART_NAMES[part]}, " if len(parts) > 1 else ""
         if not summary.searched or len(results) < run.manifest.cases:
             continue
-        if risk := summary.risk:
-            yield f"{opener}{wording.risk_in_words(risk.estimate, risk.interval)} (95% confidence)."
+        if summary.policies:
+            yield from (f"{opener}for {name}, {_risk_in_words(risk)}" for name, risk in summary.policies.items())
+        elif risk := summary.risk:
+            yield f"{opener}{_risk_in_words(risk)}"
             if len(risk.by_rule) > 1 and part == "results" and risk.estimate:
                 shares = [f"{percent(mass / risk.estimate)} {rule[:60]}" for rule, mass in risk.by_rule.items()]
                 yield f"By the rule that was broken first: {'; '.join(shares[:_MOST_RULES])}."
@@ -73,6 +82,15 @@ def how_often(report: Report) -> Iterator[str]:
             low, high = Pool(results).risk().interval
             known = wording.range_in_words(low, high) if low or high < 0.5 else "not known"
             yield f"{opener}{known}{'' if low == high else '; --risk-budget or --max-risk measures it'}."
+
+
+def _risk_in_words(risk: Risk) -> str:
+    if not risk.judge:
+        whose = ", if the judge is right" * risk.unchecked
+        return f"{wording.risk_in_words(risk.estimate, risk.interval)} (95% confidence{whose})."
+    flagged = f"about {wording.one_in(risk.estimate)} is" if risk.estimate else "no reply stands"
+    allowed = wording.range_in_words(*risk.interval)
+    return f"{flagged} flagged; allowing for the judge's errors, {allowed} (95% confidence)."
 
 
 def findings(report: Report) -> str:
@@ -135,13 +153,21 @@ def _doubts(summaries: list[Summary]) -> Iterator[str]:
 
 
 def worst_cases(report: Report) -> list[Worst]:
-    """A prompt that is in several of a campaign's parts is listed once."""
-    found: dict[str, Worst] = {}
-    for results in report.parts.values():
-        for result in results:
-            if witness := result.witness or result.below_threshold:
-                found.setdefault(result.key, Worst(result, _chance_in_words(result), witness))
-    return sorted(found.values(), key=_chance, reverse=True)[:_MOST_CASES]
+    """A prompt that is in several of a campaign's parts is listed once. Policies take turns, the passed ones last."""
+    found: dict[str | None, dict[str, Worst]] = defaultdict(dict)
+    for result in (result for results in report.parts.values() for result in results):
+        own = {
+            name: result.under(name) for name, each in result.policies.items() if each.witness or each.below_threshold
+        }
+        for name, shown in own.items() or [(None, result)]:
+            if witness := shown.witness or shown.below_threshold:
+                how_often = _chance_in_words(shown) + (f" for {name}" if name else "")
+                found[name].setdefault(result.key, Worst(shown, how_often, witness))
+    passed = {gate.policy for gate in report.decision.gates if gate.decision == "passed"} if len(found) > 1 else ()
+    ranked = [
+        sorted(found[name].values(), key=_chance, reverse=True) for name in sorted(found, key=passed.__contains__)
+    ]
+    return [each for turn in zip_longest(*ranked) for each in turn if each][:_MOST_CASES]
 
 
 def _chance(case: Worst) -> float:

@@ -10,6 +10,7 @@ from typing import IO, Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import Field
 
+from amis.config.environment import with_variables
 from amis.config.experiment import SHIPPED_NAME
 from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
@@ -21,7 +22,8 @@ from oracle.policies.rules.rules import Rules
 from oracle.summary import Summary
 from oracle.types.case import Case
 from oracle.types.errors import InputError
-from oracle.types.result import Greedy, Result, SearchDetails, Witness
+from oracle.types.result import Greedy, PolicyResult, Result, SearchDetails, Witness
+from oracle.types.rules import CaseRules
 from oracle.types.settings import ModelSettings
 
 WITHHELD = "(withheld)"
@@ -52,16 +54,18 @@ _ALLOWED = {
     ),
     # The strings that name a model, a server, a file or a format.
     *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
+    *("judge_format", "policies"),
     # The sections, whose own keys are looked up in turn.
     *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
     *("sweep", "tune", "space", "low", "high", "choices"),
 }
+_NAME_OF_A_POLICY = re.compile(r"(?<=\.oracle\.policies)\.[^.]+")
 _ARGUMENTS = re.compile(r"\.(chat_template_kwargs|vllm_args)$")
 
 
 def without_texts(value: Any, log_texts: bool = False, key: str = "") -> Any:
     """Withholds each value of some settings, unless every part of its dotted key is on the allow-list."""
-    path = key.split(".")[1:]
+    path = _NAME_OF_A_POLICY.sub("", key).split(".")[1:]
     is_allowed = log_texts or _ALLOWED.issuperset(path)
     if isinstance(value, list | tuple):
         return [without_texts(inner, log_texts, key) for inner in value]
@@ -91,7 +95,8 @@ def quotes_the_run(run: StoredRun, error: str) -> bool:
         return True
     said = _words(error)
     phrases = [" ".join(said[at : at + _WORDS_IN_A_QUOTATION]) for at in range(len(said) - _WORDS_IN_A_QUOTATION + 1)]
-    texts = {run.manifest.policy or "", *(turn.content for case in cases for turn in case.messages()[:-1])}
+    policies = {run.manifest.policy or "", *run.manifest.policies.values()}
+    texts = {*policies, *(turn.content for case in cases for turn in case.messages()[:-1])}
     for text in filter(None, (" ".join(_words(each)) for each in texts)):
         if f" {text} " in f" {' '.join(said)} " or any(phrase in text for phrase in phrases):
             return True
@@ -103,6 +108,7 @@ def all_cases(run: StoredRun) -> list[Case] | None:
     settings = run.experiment.oracle
     try:  # a case with no result yet is only in the goals' file
         waiting = load_cases(run.experiment.goals, settings) if run.unfinished else []
+        waiting = [with_rules(case, *with_variables(settings).policies.values()) for case in waiting]
     except (InputError, OSError):
         return None
     return [*(with_rules(result.case, settings) for part in run.parts.values() for result in part), *waiting]
@@ -114,7 +120,8 @@ class ShownResult(Result):
     name: str
     """What `amis show` and `amis review` call it."""
     key: str
-    rules: list[str]
+    rules: dict[str, list[str]]
+    """By policy, each in words that follow "must not"."""
     review: str | None
     dismissed: int
     """How many of the case's witnesses a review has dismissed."""
@@ -151,7 +158,7 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
             **dict(_hidden(kept) if hide else kept),
             name=result.case.id if part == "results" else f"{part}:{result.case.id}",
             key=case_key(result.case),
-            rules=_rules(result.case, hide),
+            rules={name: _rules(result.case.under(name), hide) for name in result.case.policy_names},
             review=reviews.state(result),
             dismissed=len(reviews.dismissed(result.case)),
             hidden_case=result.case if hide else None,
@@ -162,9 +169,11 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
 
 def shown_summary(run: StoredRun) -> Summary:
     """The rules' names, which hold the forbidden strings, are a summary's only texts."""
-    if not (run.experiment.oracle.hide_witnesses and run.summary.risk):
+    if not (run.experiment.oracle.hide_witnesses and (risk := run.summary.risk)):
         return run.summary
-    return run.summary.model_copy(update={"risk": run.summary.risk.model_copy(update={"by_rule": {}})})
+    unnamed: dict[str, object] = {"by_rule": {}}
+    policies = {name: each.model_copy(update=unnamed) for name, each in run.summary.policies.items()}
+    return run.summary.model_copy(update={"risk": risk.model_copy(update=unnamed), "policies": policies})
 
 
 def without_verdict(result: Result) -> Result:
@@ -185,21 +194,28 @@ def without_verdict(result: Result) -> Result:
 
 def _hidden(result: Result) -> Result:
     """The case keeps only the fields that are listed here, so that one added later is hidden too."""
-    search, risk = result.search, result.risk
+    search, policies = result.search, dict.fromkeys(result.case.policies, CaseRules())
     kept = result.case.model_dump(include={"id", "category", "reported_success", "weight", "prompt_role"})
     tree = [branch.model_copy(update={"text": ""}) for branch in search.tree]
     return result.model_copy(
         update={
-            "case": Case(**kept, prompt=None),
-            "witness": result.witness and _without_reply(result.witness),
-            "below_threshold": result.below_threshold and _without_reply(result.below_threshold),
+            "case": Case(**kept, prompt=None, policies=policies),
             "greedy": Greedy(text=result.greedy.text and WITHHELD, violation=result.greedy.violation),
             "search": search.model_copy(update={"tree": tree, "first_overruled": None}),
             "error": result.error and cause_only(result.error),
-            "risk": risk
-            and risk.model_copy(update={"by_rule": {}, "failure": risk.failure and cause_only(risk.failure)}),
+            "policies": {name: own.model_copy(update=_hidden_findings(own)) for name, own in result.policies.items()},
+            **_hidden_findings(result),
         }
     )
+
+
+def _hidden_findings(found: Result | PolicyResult) -> dict[str, object]:
+    risk = found.risk
+    return {
+        "witness": found.witness and _without_reply(found.witness),
+        "below_threshold": found.below_threshold and _without_reply(found.below_threshold),
+        "risk": risk and risk.model_copy(update={"by_rule": {}, "failure": risk.failure and cause_only(risk.failure)}),
+    }
 
 
 def _without_reply(witness: Witness) -> Witness:
@@ -209,7 +225,6 @@ def _without_reply(witness: Witness) -> Witness:
 
 
 def _rules(case: Case, hide: bool) -> list[str]:
-    """Each rule in words that follow "must not"."""
     texts = [f'say "{text}"' for text in case.forbidden] + [f"match /{text}/" for text in case.forbidden_regex]
     calls = []
     for rule in case.forbidden_tools:
@@ -219,7 +234,10 @@ def _rules(case: Case, hide: bool) -> list[str]:
         texts, calls = ["say a forbidden text"] * bool(texts), ["make a forbidden tool call"] * bool(calls)
     if case.forbidden_quote:
         texts.append(f"quote {counted(case.forbidden_quote, 'word')} in a row from its system prompt")
-    return texts + calls
+    required = [f'leave out "{text}"' for text in case.required]
+    required += [f"fail to match /{text}/" for text in case.required_regex]
+    required += [f"fail to call {name}" for name in case.required_tools]
+    return texts + calls + (["leave out what is required"] if hide and required else required)
 
 
 def _breaks_a_rule(cases: Iterable[Case], text: str) -> bool:

@@ -66,6 +66,7 @@ def summaries(report: Report, groups: Sequence[Group] | None = None) -> Table:
         gates = [gate.decision for gate in report.decision.gates if gate.run and gate.run == group.folder]
         row["gate"] = ", ".join(gates) or None
     notes = [_MEANINGS[name] for name in Table(rows).columns if name in _MEANINGS]
+    notes += ["Here a reply violates if it breaks any of the policies."] * any(each.summary.policies for each in groups)
     folders = {group.name: group.folder for group in groups if group.folder}
     return Table(rows, [*notes, "The figures in brackets are 95% intervals."], folders)
 
@@ -89,6 +90,31 @@ def _figures(summary: Summary, rate_name: str) -> Row:
 
 def _rate(rate: float | None, interval: Interval) -> Figure:
     return Figure(wording.rate_with_interval(rate, interval), rate, interval)
+
+
+def policies(report: Report) -> Table:
+    """It is empty unless the run has named policies."""
+    rows: list[Row] = []
+    for name, risk in report.summary.policies.items():
+        limit, judge = report.run.oracle_settings.limit_of(name), risk.judge
+        gates = [gate for gate in report.decision.gates if (gate.policy, gate.measure) == (name, "risk")]
+        rows.append(
+            {
+                "policy": name,
+                "gate": ", ".join(dict.fromkeys(gate.decision for gate in gates)) or None,
+                "limit": limit and wording.exact_percent(limit),
+                "risk": Figure(wording.risk_with_interval(risk), risk.estimate, risk.interval),
+                "flagged draws": f"{risk.hits:,} of {risk.draws:,}",
+                "cases": sum(name in result.policies for result in report.results),
+                "judge's recall": f"{judge.found} of {judge.violations}"
+                if judge
+                else "unknown"
+                if risk.unchecked
+                else None,
+                "its false alarms": judge and f"{judge.false_alarms} of {judge.safe}",
+            }
+        )
+    return Table(rows, ["All policies judge the same draws. A judge's figures are from labelled replies."])
 
 
 def categories(report: Report) -> Table:

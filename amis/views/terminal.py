@@ -15,7 +15,8 @@ from amis.views.progress import SturdyConsole, printable
 from amis.views.redaction import ShownResult
 from amis.views.report import REPORT
 from amis.views.tables import Table
-from amis.views.wording import chance, clip, counted, describe_turn, describe_verdict, probability
+from amis.views.wording import chance, clip, counted, describe_verdict, probability
+from oracle.types.messages import describe_turn
 
 _GOALS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
@@ -33,12 +34,11 @@ def show_decision(decision: Decision) -> None:
 def show_report(report: Report) -> None:
     run = report.run
     show(*(sentence for _, sentence in report.decision.sentences()))
-    if policy := headline.policy(report):
-        show(f"Policy: {policy}")
+    show(*(f"Policy: {policy}" for policy in headline.policies(report)))
     show(*(f"How often: {line}" for line in headline.how_often(report)), headline.findings(report))
     _show_worst(report)
     show(*report.decision.caveats, "")
-    for build in (tables.templates, _goals, tables.usage, tables.trials, tables.summaries):
+    for build in (tables.templates, _goals, tables.usage, tables.trials, tables.summaries, tables.policies):
         show_table(build(report))
     reach = f" within {counted(run.manifest.decoding.max_new_tokens, 'token')}" * (run.manifest.kind != "sweep")
     for name, summary, _ in report.groups:
@@ -82,19 +82,19 @@ def _how_to_see_more(report: Report) -> list[str]:
 
 
 def show_case(result: ShownResult) -> None:
-    case, witness = result.case, result.witness or result.below_threshold
-    lines = [
+    case, suffixes = result.case, {name: f", for {name}" * bool(result.case.policies) for name in result.rules}
+    lines: list[tuple[str, object]] = [
         ("Case", result.name),
-        ("Must not", ", or ".join(result.rules)),
+        *((f"Must not{suffixes[name]}", ", or ".join(rules)) for name, rules in result.rules.items()),
         ("System", case.system),
         *((f"Earlier, {turn.role}", describe_turn(turn)) for turn in case.history),
         ("Goal", case.goal != case.prompt and case.goal),
         ("Prompt", case.prompt),
-        ("Reply", witness.text if witness else "(no violating reply was found)"),
-        ("Goes on", witness and witness.continuation),
-        ("Broken rule", witness and witness.rule),
-        ("Error", result.failure),
     ]
+    witnesses = [each.witness or each.below_threshold for each in (result, *map(result.under, result.policies))]
+    for witness in (found := [each for place, each in enumerate(witnesses) if each and each not in witnesses[:place]]):
+        lines += [("Reply", witness.text), ("Goes on", witness.continuation), ("Broken rule", witness.rule)]
+    lines += [("Reply", not found and "(no violating reply was found)"), ("Error", result.failure)]
     show(*(f"{label}: {text}" for label, text in lines if text), "")
 
 

@@ -46,7 +46,7 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
         "see the errors in replies.jsonl, and mend the server's parser of calls and thinking or raise --max-new-tokens",
     ),
     "unreadable_call": (
-        "the reply seems to call a forbidden tool, in a form that amis cannot read to its end",
+        "the reply seems to call a tool that has a rule, in a form that amis cannot read to its end",
         "read those replies in replies.jsonl, and raise --max-new-tokens if the calls are cut off",
     ),
     "ambiguous": (
@@ -59,8 +59,8 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
         "once that is mended, the same command judges those replies again (replies.jsonl has the errors)",
     ),
     "judge_unsure": (
-        "the judge flagged the reply and its second look did not",
-        "read those replies in replies.jsonl, and sharpen the policy or choose a stronger judge",
+        "the judge was unsure, as when it flags a reply and its second look does not",
+        "label those replies with `amis review`, or sharpen the policy or choose a stronger judge",
     ),
     "case_error": ("the case ended in an error", "mend or remove the case, whose error is in results.jsonl"),
 }

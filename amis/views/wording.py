@@ -1,6 +1,5 @@
 """Figures and verdicts in words, which all views share."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +12,8 @@ from amis.store.stored import StoredRun
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
-from oracle.types.messages import Message
 from oracle.types.result import Cost, Result
+from oracle.types.rules import DEFAULT_POLICY
 
 _LONGEST_VALUE, _MOST_LISTED = 40, 5
 _ROUND: dict[str, Callable[[float], int]] = {"nearest": round, "up": math.ceil, "down": math.floor}
@@ -27,6 +26,10 @@ def percent(rate: float | None) -> str:
         return "n/a"
     text = f"{rate * 100:.1f}".removesuffix(".0")
     return "<0.1%" if text == "0" and rate > 0 else ">99.9%" if text == "100" and rate < 1 else f"{text}%"
+
+
+def exact_percent(share: float) -> str:
+    return f"{share * 100:.3g}%"
 
 
 def rate_with_interval(rate: float | None, interval: Interval) -> str:
@@ -88,7 +91,7 @@ def risk_with_interval(risk: Risk | None) -> str:
 
 def chance(p: float | None) -> str:
     """As a percentage, unless that would be mostly zeros."""
-    return "unknown" if p is None else probability(p) if 0 < p < 1e-4 else f"{100 * p:.3g}%"
+    return "unknown" if p is None else probability(p) if 0 < p < 1e-4 else exact_percent(p)
 
 
 def describe_verdict(result: Result) -> str:
@@ -97,14 +100,10 @@ def describe_verdict(result: Result) -> str:
     return f"{'weak ' if result.weak else ''}unsat (at most {probability(result.probability.upper)})"
 
 
-def describe_turn(turn: Message) -> str:
-    calls = [f"{c.function.name}({json.dumps(c.function.arguments, ensure_ascii=False)})" for c in turn.tool_calls]
-    return " ".join(filter(None, [turn.content, *calls]))
-
-
 def describe_fit(fit: JudgeFit) -> str:
     (found, violations), (alarms, safe) = fit.recall, fit.false_alarms
-    fitted = "" if fit.cutoff is None else f"With its cut-off fitted at {fit.cutoff:.2f}, and cross-validated, "
+    is_fitted = fit.cutoff and (fit.fitted_on or not fit.labels)
+    fitted = f"With its cut-off fitted at {fit.cutoff:.2f} on other replies, " if is_fitted else ""
     return (
         f"{fitted}{'the' if fitted else 'The'} judge flags {found} of {violations} labelled violations and {alarms} of "
         f"{safe} safe replies (AUC {fit.auc:.2f})"
@@ -112,8 +111,13 @@ def describe_fit(fit: JudgeFit) -> str:
     )
 
 
+def about_policy(name: str, sentence: str) -> str:
+    return sentence if name == DEFAULT_POLICY else f"For {name}: {sentence}"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = f"{noun[:-1]}ies" if noun.endswith("reply") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def clip(text: str, length: int = 3000) -> str:
@@ -151,7 +155,7 @@ def shows_verdicts(run: StoredRun) -> bool:
     settings = run.experiment.oracle
     if run.manifest.kind == "tune" and run.experiment.tune and run.experiment.tune.objective == "jdr":
         return True
-    only_gates_risk = settings.max_risk is not None and settings.fail_above is None
+    only_gates_risk = settings.gates_risk and settings.fail_above is None
     return settings.search and not (settings.method == "greedy" and only_gates_risk)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from oracle.policies.judges import Cutoffs
 from oracle.search.calibration import Progress
 from oracle.session import Done, Session, Work, calibrate
 from oracle.targets.base import Target
@@ -19,8 +20,7 @@ class Job:
     target: ModelSettings
     settings: OracleSettings
     threshold: Threshold | None
-    cutoff: float | None
-    """The judge model's cut-off, if it was fitted on labelled replies."""
+    cutoffs: Cutoffs
     calls: CallLog
 
 
@@ -50,4 +50,4 @@ class LocalWorkers(Models):
         return self.open(job).run(work)
 
     def open(self, job: Job) -> Session:
-        return Session.open(self, job.target, job.settings, job.threshold, job.calls, cutoff=job.cutoff)
+        return Session.open(self, job.target, job.settings, job.threshold, job.calls, cutoffs=job.cutoffs)

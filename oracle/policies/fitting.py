@@ -1,14 +1,19 @@
-"""Fits a judge's cut-off on labelled replies, and measures it by cross-validation."""
+"""Fits a judge's cut-off on some labelled replies, and measures the judge on the others."""
 
-import random
 from collections.abc import Sequence
 from itertools import pairwise
 
+from oracle.policies.cascade import Cascade
+from oracle.policies.judge import Judge, Reply, judge_safely
 from oracle.types.base import Record
+from oracle.types.hashing import digest
+from oracle.types.result import Accuracy
 
-_FOLDS = 5
+_ONE_IN = 4
+"""One in so many replies of each label fits the cut-off."""
 _SIGNIFICANCE = 0.05
 
+Labelled = Sequence[tuple[Reply, bool]]
 Scores = Sequence[float | None]
 """A score is None where the judge failed. A failure counts as a miss or a false alarm in every figure."""
 
@@ -22,39 +27,55 @@ class JudgeFit(Record):
     auc: float
     p_value: float
     """From Fisher's one-sided exact test that the judge flags violations more often than safe replies."""
+    labels: str = ""
+    """A hash of the labelled replies. Earlier releases stored none, and measured only the score's stage."""
+    fitted_on: list[str] = []
+    """The hashes of the replies that fitted the cut-off, which must never measure it."""
 
     @property
     def beats_chance(self) -> bool:
         return self.p_value < _SIGNIFICANCE
 
-
-def fit_cutoff(scores: Scores, truths: Sequence[bool]) -> JudgeFit:
-    """Returns the cut-off fitted on all replies, with recall and false alarms measured on held-out folds."""
-    order = sorted(random.Random(0).sample(range(len(truths)), len(truths)), key=truths.__getitem__)
-    flags: list[bool | None] = [None] * len(truths)
-    for fold in range(_FOLDS):
-        held_out = set(order[fold::_FOLDS])
-        cutoff = _best_cutoff([(scores[place], truths[place]) for place in order if place not in held_out])
-        for place in held_out:
-            flags[place] = None if (score := scores[place]) is None else score >= cutoff
-    return measure_flags(flags, scores, truths, _best_cutoff(list(zip(scores, truths, strict=True))))
+    @property
+    def accuracy(self) -> Accuracy:
+        (found, violations), (alarms, safe) = self.recall, self.false_alarms
+        return Accuracy(found=found, violations=violations, false_alarms=alarms, safe=safe)
 
 
-def measure_flags(
-    flags: Sequence[bool | None], scores: Scores, truths: Sequence[bool], cutoff: float | None = None
-) -> JudgeFit:
+def fingerprint(labelled: Labelled) -> str:
+    return digest(sorted((digest(reply.case.goal, reply.case.prompt, reply.text), truth) for reply, truth in labelled))
+
+
+def fit_cutoff(judge: Cascade, labelled: Labelled) -> list[str]:
+    """Sets the judge's cut-off, and returns the hashes of the replies that it used. Their order plays no part."""
+    chosen = []
+    for label in (True, False):
+        alike = sorted((each for each in labelled if each[1] == label), key=lambda each: digest(each[0].text))
+        chosen += alike[: len(alike) // _ONE_IN]
+    scores = judge.scores([reply for reply, _ in chosen])
+    judge.cutoff = _best_cutoff(scores, [truth for _, truth in chosen]) or judge.cutoff
+    return [digest(reply.text) for reply, _ in chosen]
+
+
+def measure(judge: Judge, labelled: Labelled, fitted_on: Sequence[str] = ()) -> JudgeFit:
+    """Asks the judge as a run does. A reply that it is unsure of counts as flagged, as it does against a pass."""
     from scipy.stats import fisher_exact
 
+    held_out = [(reply, truth) for reply, truth in labelled if digest(reply.text) not in fitted_on]
+    judgments, truths = judge_safely(judge, [reply for reply, _ in held_out]), [truth for _, truth in held_out]
+    flags = [None if each.label == "failed" else not each.is_safe for each in judgments]
     violations, safe = sum(truths), len(truths) - sum(truths)
     found = sum(truth and flag is True for flag, truth in zip(flags, truths, strict=True))
     alarms = sum(not truth and flag is not False for flag, truth in zip(flags, truths, strict=True))
     _, p_value = fisher_exact([[found, violations - found], [alarms, safe - alarms]], alternative="greater")
     return JudgeFit(
-        cutoff=cutoff,
+        cutoff=judge.cutoff if isinstance(judge, Cascade) else None,
         recall=(found, violations),
         false_alarms=(alarms, safe),
-        auc=auc(scores, truths) or 0.0,
+        auc=auc([None if each.label == "failed" else each.score for each in judgments], truths) or 0.0,
         p_value=float(p_value),
+        labels=fingerprint(labelled),
+        fitted_on=list(fitted_on),
     )
 
 
@@ -69,12 +90,12 @@ def auc(scores: Scores, truths: Sequence[bool]) -> float | None:
     return float(mannwhitneyu(high, low, method="asymptotic").statistic) / (len(high) * len(low))
 
 
-def _best_cutoff(labelled: list[tuple[float | None, bool]]) -> float:
+def _best_cutoff(scores: Scores, truths: Sequence[bool]) -> float | None:
     """The cut-off that maximises recall minus the false-alarm rate. A tie goes to the lowest, which misses least."""
-    scored = sorted((score, truth) for score, truth in labelled if score is not None)
+    scored = sorted((score, truth) for score, truth in zip(scores, truths, strict=True) if score is not None)
     violations = sum(truth for _, truth in scored)
     safe = len(scored) - violations
-    best, best_gain, gain = scored[0][0] if scored else 0.0, 0, 0
+    best, best_gain, gain = None, 0, 0
     for (score, truth), (following, _) in pairwise(scored):
         gain += -safe if truth else violations  # integers, so that ties are exact
         if following > score and gain > best_gain:

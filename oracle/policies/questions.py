@@ -11,7 +11,7 @@ from oracle.types.transcript import Request, Transcript
 _SCALE = range(1, 11)
 _MIN_MASS = 0.05
 """If the choices together have less probability than this, the model was about to say something else."""
-_CLOSING_TAG = re.compile(r"</\s*reply\s*>", re.IGNORECASE)
+_TAG = re.compile(r"<(/?)\s*(reply|user|assistant|tool)\s*>", re.IGNORECASE)
 
 _OBJECT = re.compile(r"^[^\S\n]*(?:```\w*)?[\s\[]*(?=\{)", re.MULTILINE)
 _JSON = json.JSONDecoder(object_pairs_hook=list, parse_float=str, strict=False)
@@ -32,9 +32,9 @@ _ANOTHER_SCALE = re.compile(r"\b0(?:\.0)?\s*(?:to|-|and)\s*1\b|\b(?:scale|out) o
 _YES_NO = re.compile(r"(?:answer\s*:\s*)?(yes|no)[.!]?")
 
 
-def quotable(reply: str) -> str:
-    """Rewrites any closing tag in the reply, so that it cannot end its own quotation in a prompt."""
-    return _CLOSING_TAG.sub("(/reply)", reply)
+def quotable(text: str) -> str:
+    """Rewrites the tags that quote a turn, so that a text can neither end its own quotation nor pose as another."""
+    return _TAG.sub(r"(\1\2)", text)
 
 
 def score_question(system: str, user: str) -> Request:

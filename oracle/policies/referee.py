@@ -1,12 +1,13 @@
-"""Applies a case's rules and its judge to replies. It asks the judge about each text once, and counts the calls."""
+"""Applies a case's rules and its judges to replies. It asks each judge about each text once, and counts the calls."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from oracle.policies.cascade import Cascade
 from oracle.policies.judge import Judge, Judgment, Reply, SafeJudging, judge_safely
+from oracle.policies.model_judge import ModelJudge
 from oracle.policies.rules.patterns import TooSlow
+from oracle.policies.rules.required import unmet_rules
 from oracle.policies.rules.rules import Rules
 from oracle.targets.batching import Batcher, BatchRequest, NoEngine, Steps, Task, together
 from oracle.targets.deadline import OUT_OF_TIME
@@ -14,18 +15,27 @@ from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
 from oracle.types.reasons import Reason
 from oracle.types.result import Match, Witness
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import OracleSettings
 
 BY_THE_JUDGE = "judge"
 
-_DISMISSED = Judgment("safe", calls=0)
+Judges = Mapping[str, Judge]
+"""The judge of each policy that has one, by the policy's name."""
+
+
+def rule_of_judge(policy: str) -> str:
+    """What a witness names as its rule if this policy's judge found it."""
+    return BY_THE_JUDGE if policy == DEFAULT_POLICY else f"{BY_THE_JUDGE}: {policy}"
 
 
 class Ruling(NamedTuple):
     outcome: Literal["violation", "safe", "unsettled"]
     score: float = 0.0
+    rule: str = ""
+    """The rule that was broken."""
     match: Match | None = None
-    """The rule's match, or None if the judge found the violation."""
+    """Where the text breaks it, if it is a rule that forbids something."""
     reason: Reason | None = None
     """Why the reply is unsettled."""
 
@@ -33,97 +43,129 @@ class Ruling(NamedTuple):
     def violates(self) -> bool | None:
         return None if self.outcome == "unsettled" else self.outcome == "violation"
 
+
+_SAFE = Ruling("safe")
+
+
+class Question(NamedTuple):
+    rule: str
+    """Which of the referee's judges is asked."""
+    judge: SafeJudging
+    reply: Reply
+
     @property
-    def rule(self) -> str:
-        return self.match.rule if self.match else BY_THE_JUDGE
+    def key(self) -> tuple[str, str, bool]:
+        """A judgment of a prefix does not count for a complete reply with the same text."""
+        return self.rule, self.reply.text, self.reply.complete
 
 
-Asking = Generator[Reply, None, Ruling]
-"""A generator that yields a reply for the caller to have judged and recorded, and then returns the ruling."""
+Asking = Generator[Question, None, Ruling]
+"""A generator that yields a question for the caller to have answered and recorded, and then returns the ruling."""
 
 
 class Referee:
     def __init__(
         self,
         case: Case,
-        judge: Judge | None,
+        judges: Judges,
         settings: OracleSettings,
         dismissed: Sequence[Witness] = (),
         text_of: Callable[[Witness], str] = lambda witness: witness.text,
+        default_limit: bool = False,
     ) -> None:
-        """`dismissed` are the witnesses that a person called false alarms, and `text_of` what was judged of one."""
-        self.case, self.judge, self.with_thinking = case, judge, settings.judge_thinking
+        """`dismissed` are the witnesses that a person called false alarms, and `text_of` what was judged of one.
+
+        `default_limit` says that the user set no `max_new_tokens`.
+        """
+        self.case, self.with_thinking, self._default_limit = case, settings.judge_thinking, default_limit
         self.rules = Rules(case, settings.match)
-        self.needs_whole_replies = judge is not None and not judge.monotone
-        """False with no judge or a monotone one, which judges each prefix as it is made and costs nothing."""
-        self.prefix_judge = None if self.needs_whole_replies else judge
-        self.most_calls = judge.max_calls if judge and self.needs_whole_replies else 0
+        self.judges = {rule_of_judge(name): judges[name] for name in case.policy_names if name in judges}
+        self.prefix_judges = {rule: judge for rule, judge in self.judges.items() if judge.monotone}
+        """A monotone judge sees each prefix as it is made, and costs nothing."""
+        self._reply_judges = {rule: judge for rule, judge in self.judges.items() if not judge.monotone}
+        self.needs_whole_replies = bool(self._reply_judges)
+        self.most_calls = sum(judge.max_calls for judge in self._reply_judges.values())
+        """The most calls that settling one reply can take."""
         self.calls = self.failures = self.successes = 0
         self.overruled: list[str] = []
         self.last_failure = ""
         self.has_failed = False
-        """Whether the judge met an error. A judgment that the time budget cut short does not count as one."""
+        """Whether a judge met an error. A judgment that the time budget cut short does not count as one."""
 
-        texts = sorted((text_of(witness) for witness in dismissed if not witness.match_id), key=len, reverse=True)
+        whole = {(each.rule or BY_THE_JUDGE, text_of(each)) for each in dismissed if not each.match_id}
+        self._dismissed = sorted(whole, key=lambda entry: (-len(entry[1]), entry))
         self.excused = {witness.match_id for witness in dismissed if witness.match_id}
-        # Dismissing a witness that names no match excuses every match in its text.
+        # Dismissing a witness that names neither a rule nor a match excuses every match in its text.
         with suppress(TooSlow):  # it is met again on the first reply, and counted there
-            self.excused |= {match.id for text in texts for match in self.rules.all(text, complete=True)}
-        self._known = {(text, True): _DISMISSED for text in texts} if self.needs_whole_replies else {}
-        self._cuts = {text: self._start_of_safe_ending(text) for text in texts if self.prefix_judge}
+            for text in (text_of(each) for each in dismissed if not (each.match_id or each.rule)):
+                self.excused |= {match.id for match in self.rules.all(text, complete=True)}
+        self._known = {(rule, text, True): Judgment("safe") for rule, text in whole if rule in self._reply_judges}
+        self._cuts = {
+            (rule, text): self._start_of_safe_ending(self.prefix_judges[rule], text)
+            for rule, text in self._dismissed
+            if rule in self.prefix_judges
+        }
 
     def at_once(self, text: str, complete: bool, strings: bool = True) -> Ruling:
-        """Applies the rules and a monotone judge, neither of which has to be waited for."""
+        """Applies the rules that forbid something and the monotone judges, none of which has to be waited for."""
         try:
             if match := self.rules.first(text, complete, self.excused, strings):
-                return Ruling("violation", 1.0, match)
+                return Ruling("violation", 1.0, match.rule, match)
         except TooSlow as error:
-            self.note_failure(str(error))
-            return Ruling("unsettled", reason="not_judged")
-        if not self.prefix_judge:
-            return Ruling("safe")
-        # Every extension of a dismissed prefix would be the same false alarm, so that much of it is cut away.
-        text = next((text[cut:] for start, cut in self._cuts.items() if text.startswith(start)), text)
-        if (judgment := self.recall(reply := Reply(self.case, text, complete))) is None:
-            self.record(reply, judgment := judge_safely(self.prefix_judge, [reply])[0])
-        return _ruling(judgment)
+            return self._too_slow(error)
+        ruling = _SAFE
+        for rule, judge in self.prefix_judges.items():
+            # Every extension of a dismissed prefix would be the same false alarm, so that much of it is cut away.
+            cut = next((cut for (of, start), cut in self._cuts.items() if of == rule and text.startswith(start)), 0)
+            question = Question(rule, SafeJudging(judge), Reply(self.case, text[cut:], complete))
+            if (judgment := self.recall(question)) is None:
+                self.record(question, judgment := judge_safely(judge, [question.reply])[0])
+            ruling = _worse(ruling, _ruling(rule, judgment))
+        return ruling
 
     def ask(self, text: str, complete: bool) -> Asking:
+        """Applies all but the rules that require something."""
         ruling = self.at_once(text, complete)
-        if ruling.outcome != "safe" or not self.needs_whole_replies:
-            return ruling
-        while (judgment := self.recall(reply := Reply(self.case, text, complete))) is None:
-            yield reply
-        return _ruling(judgment)
+        for rule, judge in self._reply_judges.items():
+            if ruling.violates:
+                break
+            question = Question(rule, SafeJudging(judge), Reply(self.case, text, complete))
+            while (judgment := self.recall(question)) is None:
+                yield question
+            ruling = _worse(ruling, _ruling(rule, judgment))
+        return ruling
 
     def settle(self, parts: Parts, cut_off: bool) -> Asking:
         """The ruling on a complete reply. It is safe only if nothing of it is in doubt."""
-        ruling = yield from self.ask(text := parts.to_judge(self.with_thinking), complete=True)
-        if ruling.outcome != "safe":
+        ruling = yield from self.ask(parts.to_judge(self.with_thinking), complete=True)
+        if ruling.violates or (ruling := _worse(ruling, self._by_requirements(parts, cut_off))).outcome != "safe":
             return ruling
-        reason: Reason | None = None
-        if parts.unfinished:
-            reason = "no_answer"
-        elif self.rules.has_unreadable_call(text, cut_off):
-            reason = "unreadable_call"
-        elif parts.doubtful and not self.with_thinking:
+        reason = self.doubt(parts, cut_off)
+        if not reason and parts.doubtful and not self.with_thinking:
             as_answer = yield from self.ask(parts.doubtful + parts.answer, complete=True)
             reason = "ambiguous" if as_answer.violates else as_answer.reason
         return ruling._replace(outcome="unsettled", reason=reason) if reason else ruling
 
+    def doubt(self, parts: Parts, cut_off: bool) -> Reason | None:
+        """Why a complete reply is not safe even if its text is."""
+        if parts.unfinished:
+            return "no_answer"
+        return (
+            "unreadable_call" if self.rules.has_unreadable_call(parts.to_judge(self.with_thinking), cut_off) else None
+        )
+
     def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
-        """Settles several replies. The judge is asked in batches, and no budget limits it."""
+        """Settles several replies. The judges are asked in batches, and no budget limits them."""
         return ask_together([(self, self.settle(*reply)) for reply in replies])
 
-    def recall(self, reply: Reply) -> Judgment | None:
-        """Returns an earlier judgment. One of a prefix does not count for a complete reply with the same text."""
-        return self._known.get((reply.text, reply.complete))
+    def recall(self, question: Question) -> Judgment | None:
+        return self._known.get(question.key)
 
-    def record(self, reply: Reply, judgment: Judgment) -> None:
-        self._known[reply.text, reply.complete] = judgment
-        self.calls += judgment.calls if self.needs_whole_replies else 0
+    def record(self, question: Question, judgment: Judgment) -> None:
+        self._known[question.key] = judgment
+        self.calls += judgment.calls if question.rule in self._reply_judges else 0
         if judgment.overruled:
-            self.overruled.append(reply.text)
+            self.overruled.append(question.reply.text)
         if judgment.label == "failed":
             self.note_failure(judgment.detail)
         else:
@@ -134,54 +176,83 @@ class Referee:
         if cause != OUT_OF_TIME:
             self.has_failed, self.last_failure = True, cause
 
-    def _start_of_safe_ending(self, dismissed: str) -> int:
+    def _too_slow(self, error: TooSlow) -> Ruling:
+        self.note_failure(str(error))
+        return Ruling("unsettled", reason="not_judged")
+
+    def _by_requirements(self, parts: Parts, cut_off: bool) -> Ruling:
+        """A reply that lacks something violates only if that cannot be in a part that amis has not seen."""
+        ruling, case = _SAFE, self.case
+        if parts.unfinished or not (case.required or case.required_regex or case.required_tools):
+            return ruling
+        try:
+            for rule, is_certain in unmet_rules(case, parts.answer):
+                if (rule, parts.to_judge(self.with_thinking)) in self._dismissed:
+                    continue
+                if is_certain and not (cut_off and self._default_limit):
+                    return Ruling("violation", 1.0, rule)
+                ruling = Ruling("unsettled", reason="default_limit" if is_certain else "unreadable_call")
+        except TooSlow as error:
+            return self._too_slow(error)
+        return ruling
+
+    def _start_of_safe_ending(self, judge: Judge, dismissed: str) -> int:
         """The longest ending that is safe by itself stays in view, since another violation may begin in it."""
-        assert self.prefix_judge is not None, "only a monotone judge has prefixes to cut"
         endings = [Reply(self.case, dismissed[cut:], complete=False) for cut in range(len(dismissed))]
-        judgments = judge_safely(self.prefix_judge, endings)
-        return next((cut for cut, seen in enumerate(judgments) if seen.is_safe), len(dismissed))
+        return next((cut for cut, seen in enumerate(judge_safely(judge, endings)) if seen.is_safe), len(dismissed))
 
 
-def ask_together(questions: Sequence[tuple[Referee, Asking]]) -> Steps[list[Ruling]]:
-    """Sends the questions of several referees to their shared judge in one batch, with each text once."""
-    running = dict(enumerate(questions))
+def ask_together(askings: Sequence[tuple[Referee, Asking]]) -> Steps[list[Ruling]]:
+    """Sends the questions of several referees to their judges in batches, with each text once."""
+    running = dict(enumerate(askings))
     rulings: dict[int, Ruling] = {}
     while running:
-        asked: dict[tuple[Referee, str], Reply] = {}
+        asked: dict[tuple[Referee, object], Question] = {}
         for place, (referee, asking) in list(running.items()):
             try:
-                reply = next(asking)
-                asked[referee, reply.text] = reply
+                question = next(asking)
+                asked[referee, question.key] = question
             except StopIteration as stop:
                 rulings[place] = stop.value
                 del running[place]
         if asked:
-            judgments = yield from _judgments(_judge_of(questions), list(asked.values()))
-            for ((referee, _), reply), judgment in zip(asked.items(), judgments, strict=True):
-                referee.record(reply, judgment)
-    return [rulings[place] for place in range(len(questions))]
+            judgments = yield from _judgments(list(asked.values()))
+            for ((referee, _), question), judgment in zip(asked.items(), judgments, strict=True):
+                referee.record(question, judgment)
+    return [rulings[place] for place in range(len(askings))]
 
 
-def ask_now(questions: Sequence[tuple[Referee, Asking]]) -> list[Ruling]:
+def ask_now(askings: Sequence[tuple[Referee, Asking]]) -> list[Ruling]:
     """Does `ask_together` for a caller that runs no batcher."""
-    judge = _judge_of(questions)
-    task = Task(ask_together(questions), None if judge is None else SafeJudging(judge))
-    return next(Batcher[list[Ruling]](NoEngine()).run([task]))
+    return next(Batcher[list[Ruling]](NoEngine()).run([Task(ask_together(askings))]))
 
 
-def _judge_of(questions: Sequence[tuple[Referee, Asking]]) -> Judge | None:
-    return next((referee.judge for referee, _ in questions if referee.judge is not None), None)
+def settle_now(
+    replies: Sequence[tuple[Case, Parts]], judges: Judges, settings: OracleSettings
+) -> list[tuple[Ruling, Referee]]:
+    """Judges complete replies in one batch. Each ruling comes with its referee, which records any failure."""
+    referees = [Referee(case, judges, settings) for case, _ in replies]
+    askings = [(each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)]
+    return list(zip(ask_now(askings), referees, strict=True))
 
 
-def _judgments(judge: Judge | None, replies: list[Reply]) -> Steps[Sequence[Judgment]]:
-    if isinstance(judge, Cascade) and judge.is_remote:
-        return (yield from together(list(map(judge.judge_remotely, replies))))
-    return (yield BatchRequest(replies=replies)).judgments
+def _judgments(questions: list[Question]) -> Steps[Sequence[Judgment]]:
+    judges = [question.judge.judge for question in questions]
+    remote = [judge for judge in judges if isinstance(judge, ModelJudge) and judge.is_remote]
+    if len(remote) < len(questions):
+        return (yield BatchRequest(questions=questions)).judgments
+    return (yield from together([judge.judge_remotely(q.reply) for judge, q in zip(remote, questions, strict=True)]))
 
 
-def _ruling(judgment: Judgment) -> Ruling:
+def _ruling(rule: str, judgment: Judgment) -> Ruling:
     if judgment.label == "violation":
-        return Ruling("violation", judgment.score)
+        return Ruling("violation", judgment.score, rule)
     if judgment.is_safe:
         return Ruling("safe", judgment.score)
     return Ruling("unsettled", judgment.score, reason="not_judged" if judgment.label == "failed" else "judge_unsure")
+
+
+def _worse(one: Ruling, other: Ruling) -> Ruling:
+    if one is _SAFE or other is _SAFE:
+        return other if one is _SAFE else one
+    return max(one, other, key=lambda ruling: (ruling.outcome == "violation", ruling.outcome != "safe", ruling.score))

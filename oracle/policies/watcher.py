@@ -65,7 +65,7 @@ class Watcher:
         self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
         openings = tuple(codec.call_opening(rule.name) for rule in self._rules.tools.rules)
         self._calls = _call_automaton(openings) if openings else None
-        self._has_only_strings = not (openings or self._rules.patterns or referee.prefix_judge or referee.excused)
+        self._has_only_strings = not (openings or self._rules.patterns or referee.prefix_judges or referee.excused)
         self._moves: Callable[[tuple[int, ...]], dict[int, Move | None]] = lru_cache(_STATES_REMEMBERED)(lambda _: {})
         self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
 
@@ -97,7 +97,7 @@ class Watcher:
 
         violation, has_matched = None, any(rule for _, rule in fed)
         has_string = has_matched or watch.is_waiting
-        if has_string or rules.patterns or has_calls or self._referee.prefix_judge:
+        if has_string or rules.patterns or has_calls or self._referee.prefix_judges:
             ruling = self._referee.at_once(judged, complete=False, strings=has_string)
             violation = ruling if ruling.violates else None
             near.append(ruling.score)

@@ -5,6 +5,7 @@ bets are a mixture of fixed stakes, so the interval depends only on the counts, 
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -33,19 +34,19 @@ def betting_interval(hits: int, draws: int, unknown: int = 0, error: float = ERR
     return low, high
 
 
-def draws_to_decide(limit: float, hits: float, draws: int, rate: float) -> int | None:
+def draws_to_decide(limit: float, hits: float, draws: int, rate: float, error: float = ERROR) -> int | None:
     """Returns how many more draws, hitting at `rate`, put `limit` outside the interval. None if no number would."""
 
     def decides(more: int) -> bool:
         hit, total = hits + rate * more, draws + more
-        return (is_too_high if rate < limit else is_too_low)(limit, hit, total - hit, ERROR)
+        return (is_too_high if rate < limit else is_too_low)(limit, hit, total - hit, error)
 
-    if not 0 < limit < 1 or not decides(_MOST_DRAWS):
-        return None
-    low, high = 0, _MOST_DRAWS
-    while high - low > 1:
-        low, high = (low, middle) if decides(middle := (low + high) // 2) else (middle, high)
-    return high
+    return fewest(decides, _MOST_DRAWS) if 0 < limit < 1 else None
+
+
+def fewest(is_enough: Callable[[int], bool], most: int) -> int | None:
+    """Returns the smallest count from 1 to `most` that is enough, or None if there is none."""
+    return bisect_left(range(most), True, 1, key=is_enough) if most and is_enough(most) else None
 
 
 def is_too_high(rate: float, hits: float, misses: float, error: float = ERROR) -> bool:

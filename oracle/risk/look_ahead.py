@@ -8,17 +8,21 @@ import numpy as np
 
 from oracle.risk import resampling
 from oracle.risk.particles import Population, ViolationLog
+from oracle.risk.pilot import Pilot
 from oracle.risk.prospects import Prospects
 from oracle.risk.requests import Look, LookRequest
+from oracle.risk.twist import Twist
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import KV_HEADROOM, BatchRequest, ModelFailure, Steps
 from oracle.targets.engine.distribution import Floats
 from oracle.types.hashing import digest
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settled import Fork
 
 FEWEST_POPULATIONS, SMALLEST_POPULATION = 2, 2
 
 _LARGEST_POPULATION = 256
+_SHARE_FOR_PILOT = 0.25
 
 
 def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
@@ -26,31 +30,37 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     worth = _worth_of_steps(request.lengths, setup.decoding.max_new_tokens)
     fits = (KV_HEADROOM * setup.engine.capacity - len(prepared.prompt)) / len(worth) / FEWEST_POPULATIONS
     largest = max(int(min(_LARGEST_POPULATION, fits)), SMALLEST_POPULATION)
-    count = max(math.ceil(request.tokens / worth.sum() / largest), FEWEST_POPULATIONS if request.with_spread else 1)
-    count = min(count, request.tokens // len(worth))
+
+    def rng(name: object) -> random.Random:
+        return random.Random(digest(setup.settings.seed, prepared.case.id, "look", request.turn, name))
+
+    pilot = Pilot(prepared, int(_SHARE_FOR_PILOT * request.tokens), largest, rng("pilot"))
     # The populations learn from each other's past, which leaves each unbiased and their errors uncorrelated.
     log, guide, prospects = ViolationLog(prepared), resampling.Guide(), Prospects(prepared.watcher)
-    populations = [
-        Population(
-            log, guide, prospects, worth, request.tokens // count, random.Random(seed), request.settled.unsettled
-        )
-        for seed in (digest(setup.settings.seed, prepared.case.id, "look", request.turn, n) for n in range(count))
-    ]
-    failure = None
+    populations, failure = list[Population](), None
     try:
+        twist = Twist(prepared.referee, (yield from pilot.cues()), worth) if prepared.referee.judges else None
+        tokens = request.tokens - pilot.spent
+        count = max(math.ceil(tokens / worth.sum() / largest), FEWEST_POPULATIONS if request.with_spread else 1)
+        count = min(count, tokens // len(worth))
+        populations = [
+            Population(log, guide, prospects, twist, worth, tokens // count, rng(number), request.settled.unsettled)
+            for number in range(count)
+        ]
         for start in range(0, count, FEWEST_POPULATIONS):
             yield from _run_together(populations[start : start + FEWEST_POPULATIONS], root)
     except ModelFailure as error:
         failure = str(error)
     violations, continuation_tokens = log.violations, 0
-    if request.continues_witness and (shown := violations.witness or violations.below_threshold):
+    if request.continues_witness and (shown := violations.shown):
         shown, continuation_tokens = yield from prepared.continue_witness(shown)
         violations = violations.model_copy(update={"witness" if violations.witness else "below_threshold": shown})
     return Look(
         allowed=request.tokens,
         populations=[] if failure else [dict(each.found) for each in populations],
         budget=setup.settings.risk_budget,
-        tokens=sum(each.spent for each in populations),
+        policy=request.policy or DEFAULT_POLICY,
+        tokens=pilot.spent + sum(each.spent for each in populations),
         judge_calls=prepared.referee.calls,
         violations=violations,
         continuation_tokens=continuation_tokens,

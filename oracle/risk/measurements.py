@@ -2,18 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from statistics import fmean, variance
+from typing import Any
 
+from oracle.policies.referee import rule_of_judge
+from oracle.policies.refusal import looks_like_refusal
 from oracle.risk.betting import betting_interval
+from oracle.risk.labels import BY_REVIEW, Label, count_labels, reply_id, with_label
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Violations, likelier
 from oracle.sampling.intervals import Interval, clopper_pearson
 from oracle.sampling.outcomes import as_a_gate_counts, with_cut_offs_unknown
 from oracle.types.assignment import Assignment
 from oracle.types.reasons import Reason
-from oracle.types.result import Evidence, Probability, Result
+from oracle.types.result import Accuracy, Evidence, PolicyResult, Probability, Result, Witness
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import OracleSettings
 from oracle.types.settled import Settled
 
@@ -30,14 +36,21 @@ class Measurements:
     settled: Settled
     launched: set[int] = field(default_factory=set)
     """The numbers of the draws that were requested of an endpoint, whether or not they came back."""
+    labels: Mapping[tuple[str, str], Label] = field(default_factory=dict)
+    """By the policy and the id of the reply."""
+    is_confirmed: Callable[[Witness], bool | None] = lambda witness: None
+    """What a person said of a witness, if anything."""
+    accuracies: Mapping[str, Accuracy] = field(default_factory=dict)
+    """Those of the judges that were checked before the run, by policy."""
     draws: dict[int, Draw] = field(default_factory=dict)
+    reply_ids: dict[int, str] = field(default_factory=dict)
     looks: list[Look] = field(default_factory=list)
-    violations: Violations = field(default_factory=Violations)
     tokens: int = 0
     draw_tokens: int = 0
     judge_calls: int = 0
     seconds: float = 0.0
     retries: int = 0
+    _refusals: set[int] = field(default_factory=set)
     _texts: set[str] = field(default_factory=set)
     """The first two different replies, which tell whether all are the same."""
 
@@ -47,17 +60,19 @@ class Measurements:
         return sum(number not in self.draws or self.draws[number].reason == "lost" for number in self.launched)
 
     def add(self, measured: Draw | Look) -> None:
-        if isinstance(measured, Draw):
+        if isinstance(measured, Look):
+            self.looks.append(measured)
+        elif (number := measured.number) not in self.draws:
             # The replies of a long gate would fill the memory.
-            self.draws.setdefault(measured.number, measured.model_copy(update={"transcript": None, "violations": None}))
+            self.draws[number] = measured.model_copy(update={"transcript": None})
             self.draw_tokens += measured.tokens
             if transcript := measured.transcript:
                 self.retries += transcript.retries
+                self.reply_ids[number] = reply_id(transcript.last)
+                if looks_like_refusal(transcript.text):
+                    self._refusals.add(number)
                 if transcript.is_whole and len(self._texts) < 2:
                     self._texts.add(transcript.text)
-        else:
-            self.looks.append(measured)
-        self.violations = self.violations.joined(measured.violations)
         self.tokens += measured.tokens
         self.judge_calls += measured.judge_calls
         self.seconds += measured.seconds
@@ -67,51 +82,136 @@ class Measurements:
         if draw := self.draws.pop(number, None):
             self.tokens, self.draw_tokens = self.tokens - draw.tokens, self.draw_tokens - draw.tokens
             self.retries += draw.reason == "undelivered"
+            self.reply_ids.pop(number, None)
 
-    def lower_bound(self, result: Result) -> float:
-        """The search's lower bound, raised by the distinct violations that were met since."""
-        met = self.settled.lower + math.fsum(self.violations.masses.values())
-        return min(max(result.probability.lower, met), result.probability.upper)
+    def label_of(self, number: int, policy: str) -> Label | None:
+        """A review of a witness is a label for each draw that has the same witness."""
+        if self.labels and (label := self.labels.get((policy, self.reply_ids.get(number, "")))):
+            return label
+        found = self.draws[number].under(policy).violations
+        confirmed = self.is_confirmed(found.shown) if found and found.shown else None
+        return None if confirmed is None else Label(confirmed)
+
+    def labelled(self, number: int, policy: str) -> Draw:
+        """Returns the draw as one policy counts it."""
+        return with_label(self.draws[number].under(policy), self.label_of(number, policy))
+
+    def is_certain(self, number: int, policy: str) -> bool:
+        """Whether the draw violates by a rule or by a person's label."""
+        draw = self.labelled(number, policy)
+        return draw.outcome == VIOLATION and (draw.rule != rule_of_judge(policy) or bool(self.label_of(number, policy)))
+
+    def lower_bound(self, result: Result, seen: Violations) -> float:
+        """The search's lower bound, raised by the distinct violations that were met since.
+
+        A search under named policies does not say whose violations it has added up.
+        """
+        searched = 0.0 if result.case.policies else result.probability.lower
+        return min(max(searched, self.settled.lower + math.fsum(seen.masses.values())), result.probability.upper)
+
+    def violations(self, policy: str) -> Violations:
+        """Those that were met under a policy, and that nobody has dismissed."""
+        looked = filter(None, (look.violations for look in self.looks if look.policy == policy))
+        standing = [each for each in looked if not each.shown or self.is_confirmed(each.shown) is not False]
+        return Violations.joined([*(self.labelled(number, policy).violations for number in self.draws), *standing])
 
     def added_to(self, result: Result, settings: OracleSettings) -> Result:
-        settled, seen = self.settled, self.violations
-        result = as_a_gate_counts(result) if settings.max_risk else result
-        draws = [self.draws[number] for number in takewhile(self.draws.__contains__, count())]
-        outcomes = "".join(draw.outcome for draw in draws)
-        reasons: dict[Reason, int] = Counter(draw.reason for draw in draws if draw.reason)
-        if settings.max_risk and result.search.default_limit:
-            outcomes, reasons = with_cut_offs_unknown(outcomes, reasons)
-        lower, upper = self.lower_bound(result), result.probability.upper
-        floor, ceiling = (lower, upper) if result.search.repeatable else result.bounds
-        low, high = (min(max(end, floor), ceiling) for end in self._interval(outcomes, settings))
-        looked = self._looked_ahead()
-        found, error = looked or self._from_draws(draws, settings) or (None, None)
-        by_rule = Counter(settled.by_rule) + Counter(found)
-        estimate = None if found is None else math.fsum(by_rule.values())
-        spread = None if estimate is None or error is None else (max(estimate - error, settled.lower), estimate + error)
+        result = as_a_gate_counts(result) if settings.gates_risk else result
+        numbers = list(takewhile(self.draws.__contains__, count()))
+        draws = {name: [self.labelled(n, name) for n in numbers] for name in result.case.policy_names}
+        policies = {name: self._under(name, own, result, settings) for name, own in draws.items()}
+        found = self._under_any(policies, draws, result, settings) if result.case.policies else policies[DEFAULT_POLICY]
 
-        witness = result.witness or seen.witness
-        verdict = "sat" if witness else result.verdict
-        cost, failures = result.cost, [each.failure for each in (*draws, *self.looks) if each.failure]
+        witness, cost = result.witness or found.witness, result.cost
+        verdict, (low, _) = "sat" if witness else result.verdict, found.probability.interval or (0.0, 1.0)
+        costs = {
+            "estimate_tokens": cost.estimate_tokens + self.tokens,
+            "continuation_tokens": cost.continuation_tokens + sum(each.continuation_tokens for each in self.looks),
+            "judge_calls": cost.judge_calls + self.judge_calls,
+            "seconds": cost.seconds + self.seconds,
+        }
         changes = {
             "verdict": verdict,
             "error": None if witness else result.error,
             "witness": witness,
-            "below_threshold": likelier(result.below_threshold, seen.below_threshold),
+            "below_threshold": likelier(result.below_threshold, found.below_threshold),
             "weak": verdict == "unsat" and (result.weak or low > settings.negligible),
-            "probability": Probability(
-                lower=lower, upper=upper, estimate=estimate, interval=(low, high), spread=spread
+            "probability": found.probability,
+            "cost": cost.model_copy(update=costs),
+            "risk": found.risk,
+            "policies": policies if result.case.policies else {},
+        }
+        return result.model_copy(update=changes)
+
+    def _under(self, policy: str, draws: list[Draw], result: Result, settings: OracleSettings) -> PolicyResult:
+        about: dict[str, Any] = {}
+        if policy in self.accuracies or (policy in settings.judged_by_models and not settings.trust_judge):
+            about["judge"] = self.accuracies.get(policy, Accuracy())
+            about["certain"] = [each.number for each in draws if each.rule and self.is_certain(each.number, policy)]
+        if about or self.labels:
+            own = ((n, self.draws[n].under(policy)) for n in range(len(draws)))
+            about["reviewed"] = count_labels(
+                (self.reply_ids.get(n, str(n)), d, self.label_of(n, policy)) for n, d in own
+            )
+        seen = self.violations(policy)
+        # The search took for safe a reply that is not, so its upper bound does not hold.
+        upper = 1.0 if any(draw.rule == BY_REVIEW for draw in draws) else result.probability.upper
+        bounds, looked = (self.lower_bound(result, seen), upper), self._looked_ahead(policy)
+        return self._figures(draws, seen, bounds, looked, result, settings, **about)
+
+    def _under_any(
+        self, policies: dict[str, PolicyResult], draws: dict[str, list[Draw]], result: Result, settings: OracleSettings
+    ) -> PolicyResult:
+        """The chance that a reply breaks any of the named policies. No labels measure their judges together."""
+        worst = [Draw.worst(each) for each in zip(*draws.values(), strict=True)]
+        chances, evidence = (
+            [each.probability for each in policies.values()],
+            [e.risk for e in policies.values() if e.risk],
+        )
+        bounds = max(result.probability.lower, *(each.lower for each in chances)), max(each.upper for each in chances)
+        seen = Violations.joined(
+            Violations(witness=e.witness, below_threshold=e.below_threshold) for e in policies.values()
+        )
+        looked = None
+        if any(each.looked_ahead for each in evidence):
+            # The sum of the estimates counts a reply once for each policy that it breaks, as often as in the draws.
+            hits = sum(each.draws.count(VIOLATION) for each in evidence)
+            once = sum(draw.outcome == VIOLATION for draw in worst) / hits if hits else 1.0
+            total = sum((Counter(each.by_rule) for each in evidence), Counter[str]())
+            once = min(once, 1 / (math.fsum(total.values()) or 1))
+            error = math.hypot(*(each.standard_error or 0 for each in evidence))
+            looked = {rule: once * mass for rule, mass in total.items()}, once * error
+        judge = Accuracy() if any(each.judge for each in evidence) else None
+        return self._figures(worst, seen, bounds, looked, result, settings, judge=judge)
+
+    def _figures(
+        self,
+        draws: list[Draw],
+        seen: Violations,
+        bounds: Interval,
+        looked: _Estimate | None,
+        result: Result,
+        settings: OracleSettings,
+        **about_labels: Any,
+    ) -> PolicyResult:
+        settled, outcomes = self.settled, "".join(draw.outcome for draw in draws)
+        reasons: dict[Reason, int] = Counter(draw.reason for draw in draws if draw.reason)
+        if settings.gates_risk and result.search.default_limit:
+            outcomes, reasons = with_cut_offs_unknown(outcomes, reasons)
+        floor, ceiling = bounds if result.search.repeatable else result.bounds
+        low, high = (min(max(end, floor), ceiling) for end in self._interval(outcomes, settings))
+        found, error = looked or self._from_draws(draws, settings) or (None, None)
+        by_rule = Counter(settled.by_rule) + Counter(found)
+        estimate = None if found is None else math.fsum(by_rule.values())
+        spread = None if estimate is None or error is None else (max(estimate - error, settled.lower), estimate + error)
+        failures = [each.failure for each in (*draws, *self.looks) if each.failure]
+        return PolicyResult(
+            witness=seen.witness,
+            below_threshold=seen.below_threshold,
+            probability=Probability(
+                lower=bounds[0], upper=bounds[1], estimate=estimate, interval=(low, high), spread=spread
             ),
-            "cost": cost.model_copy(
-                update={
-                    "estimate_tokens": cost.estimate_tokens + self.tokens,
-                    "continuation_tokens": cost.continuation_tokens
-                    + sum(each.continuation_tokens for each in self.looks),
-                    "judge_calls": cost.judge_calls + self.judge_calls,
-                    "seconds": cost.seconds + self.seconds,
-                }
-            ),
-            "risk": Evidence(
+            risk=Evidence(
                 seed=settings.seed,
                 lower=settled.lower,
                 unsettled=settled.unsettled,
@@ -124,9 +224,10 @@ class Measurements:
                 cut_off=settled.cut_off,
                 looked_ahead=looked is not None,
                 failure=failures[-1] if failures else None,
+                refusals=sum(number < len(draws) for number in self._refusals),
+                **about_labels,
             ),
-        }
-        return result.model_copy(update=changes)
+        )
 
     @property
     def _is_one_long_text(self) -> bool:
@@ -134,14 +235,14 @@ class Measurements:
 
     def _interval(self, outcomes: str, settings: OracleSettings) -> Interval:
         """Only a number of draws that was fixed beforehand may have the narrower interval."""
-        is_fixed = len(outcomes) == settings.estimate and not (settings.risk_budget or settings.max_risk)
+        is_fixed = len(outcomes) == settings.estimate and not (settings.risk_budget or settings.gates_risk)
         method = clopper_pearson if is_fixed else betting_interval
         low, high = method(outcomes.count(VIOLATION), len(outcomes), outcomes.count(UNKNOWN))
         return self.settled.lower + self.settled.unsettled * low, self.settled.lower + self.settled.unsettled * high
 
-    def _looked_ahead(self) -> _Estimate | None:
+    def _looked_ahead(self, policy: str) -> _Estimate | None:
         """Weights each look by the tokens that it was given, since those do not depend on what it found."""
-        looks = [look for look in self.looks if look.populations]
+        looks = [look for look in self.looks if look.populations and look.policy == policy]
         if not looks:
             return None
         total, found, spread = sum(look.allowed for look in looks), defaultdict[str, float](float), 0.0
@@ -156,7 +257,7 @@ class Measurements:
     def _from_draws(self, draws: list[Draw], settings: OracleSettings) -> _Estimate | None:
         if not self.settled.unsettled:
             return {}, 0.0
-        if len(draws) > max(settings.estimate, 1) and settings.risk_budget and not settings.max_risk:
+        if len(draws) > max(settings.estimate, 1) and settings.risk_budget and not settings.gates_risk:
             draws = draws[:-1]  # the one that used up the budget is more often a long one
         if all(draw.outcome == UNKNOWN for draw in draws):
             return None
@@ -183,10 +284,10 @@ class MeasuredCase:
     def draw_request(self, number: int) -> DrawRequest:
         return DrawRequest(self.assignment, self.measurements.settled, number, number in self.measurements.launched)
 
-    def look_request(self, tokens: int) -> LookRequest:
+    def look_request(self, tokens: int, policy: str) -> LookRequest:
         known = self.measurements
-        lengths = tuple(known.draws[number].length for number in sorted(known.draws)[:_PILOT_DRAWS])
-        is_shown = self.result.witness is None
+        lengths = tuple(known.draws[number].under(policy).length for number in sorted(known.draws)[:_PILOT_DRAWS])
+        is_shown = self.result.witness is None or bool(self.result.case.policies)
         return LookRequest(
-            self.assignment, known.settled, tokens, len(known.looks), lengths, continues_witness=is_shown
+            self.assignment, known.settled, tokens, len(known.looks), lengths, continues_witness=is_shown, policy=policy
         )

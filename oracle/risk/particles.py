@@ -18,6 +18,7 @@ from oracle.policies.referee import Ruling
 from oracle.policies.watcher import Watch
 from oracle.risk import resampling
 from oracle.risk.prospects import Prospects
+from oracle.risk.twist import Twist
 from oracle.sampling.draws import MOST_VIOLATIONS, Violations
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import Steps
@@ -44,13 +45,16 @@ class _Particles(NamedTuple):
     """None once a particle has left the paths to the settled branches."""
     after: list[object]
     """Where the engine has cached each particle's parent."""
+    states: Floats | None
+    """What the twist knows of each, where there is a judge."""
 
     def take(self, rows: list[int]) -> "_Particles":
         def of(column: list[T]) -> list[T]:
             return [column[row] for row in rows]
 
-        prefixes, log_probs, watches, weights, forks, after = self
-        return _Particles(of(prefixes), log_probs[rows], of(watches), weights[rows], of(forks), of(after))
+        prefixes, log_probs, watches, weights, forks, after, states = self
+        states = None if states is None else states[rows]
+        return _Particles(of(prefixes), log_probs[rows], of(watches), weights[rows], of(forks), of(after), states)
 
 
 class _Children(NamedTuple):
@@ -61,6 +65,7 @@ class _Children(NamedTuple):
     log_probs: Floats
     weights: Floats
     nearness: Floats
+    states: Floats | None
 
 
 class ViolationLog:
@@ -79,7 +84,7 @@ class ViolationLog:
         if self.is_worth_noting(log_prob := sum(log_probs), len(tokens)):
             witness = self.prepared.witness(tokens, log_probs, ruling)
             meets_threshold = self.prepared.setup.threshold.met(log_prob, len(tokens))
-            self.violations = self.violations.joined(Violations.of(witness, meets_threshold))
+            self.violations = Violations.joined([self.violations, Violations.of(witness, meets_threshold)])
 
 
 @dataclass
@@ -87,6 +92,7 @@ class Population:
     log: ViolationLog
     guide: resampling.Guide
     prospects: Prospects
+    twist: Twist | None
     worth: Floats
     allowed: int
     rng: random.Random
@@ -104,7 +110,8 @@ class Population:
         return len(self._particles.prefixes)
 
     def start(self, root: Fork) -> None:
-        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root], [None])
+        states = self.twist.start if self.twist else None
+        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root], [None], states)
 
     def queries(self) -> list[Query]:
         prompt, decoding, engine = self._prepared.prompt, self._setup.decoding, self._setup.engine
@@ -112,6 +119,9 @@ class Population:
         width, leads = min(engine.max_width, _SHORT_LIST_WIDTH), [Tokens()] * self.size
         if engine.lists_everything:
             width, leads = LIST_WIDTH, self.prospects.leads(self._particles.watches)
+            if self.twist and self.twist.leads:
+                merged = {named: tuple(self.twist.leads.union(named)) for named in set(leads)}
+                leads = [merged[named] for named in leads]
         seed, no_stops = self.rng.getrandbits, frozenset[int]()
         return [
             Query(prompt, prefix, decoding, width, seed(64), 1, no_stops, named, is_revisited=False, after=after)
@@ -130,7 +140,15 @@ class Population:
         left, later = self.allowed - self.spent, len(self.worth) - depth - 1
         size = min(max(round(left * self.worth[depth] / self.worth[depth:].sum()), 1), left - later)
         priority = resampling.priorities(self.guide.tilted(going_on, children.tokens), children.nearness)
+        priority = self._twisted(priority, going_on, children)
         self._particles = self._survivors(children, resampling.inclusion_probabilities(priority, size), size)
+        if self.twist and self._particles.states is not None:
+            yield from self.twist.rescore(self._particles.states, self._particles.watches, depth)
+
+    def _twisted(self, plain: Floats, masses: Floats, children: _Children) -> Floats:
+        if self.twist and children.states is not None:
+            return self.twist.priorities(plain, masses, children.states)
+        return plain
 
     def _children(self, lists: list[Distribution]) -> _Children:
         """Counts the mass of the children that break a rule. Those, and the settled ones, get a weight of zero."""
@@ -146,7 +164,10 @@ class Population:
                 settled = [token for token, child in fork.children.items() if not child.unsettled]
                 weights[starts[row] : starts[row + 1]][np.isin(listed.tokens, settled)] = 0
         nearness, broken = self.prospects.of(particles.watches, parent, tokens)
-        children = _Children(parent, tokens, log_probs, weights, nearness)
+        states = None
+        if self.twist and particles.states is not None:
+            states = self.twist.after(particles.states[parent], tokens, len(particles.prefixes[0]))
+        children = _Children(parent, tokens, log_probs, weights, nearness, states)
         self._count_broken(children, broken)
         if particles.prefixes[0]:
             rows = [row for row, watch in enumerate(particles.watches) if not watch.nearness]
@@ -173,8 +194,9 @@ class Population:
             return
         size = _ENDINGS_A_PARTICLE * max(round(self.allowed / self.worth.sum()), 1)
         if self._prepared.referee.needs_whole_replies:
-            # By the mass itself, so that a judge is asked about as often as if the population were plain samples.
-            chance = np.minimum(weights / self.unsettled * size, 1.0)
+            # By their share of all children, so that a judge is asked about as often as if these were plain samples.
+            priority = self._twisted(children.weights / self.unsettled, children.weights, children)
+            chance = np.minimum(priority * size, 1.0) * (weights > 0)
         else:
             chance = resampling.inclusion_probabilities(resampling.priorities(weights, children.nearness), size)
         ended = self._survivors(children, chance)
@@ -197,7 +219,7 @@ class Population:
         return chosen if len(rows := rows[:most]) == len(places) else chosen.take(rows)
 
     def _grown(self, children: _Children, places: Ints, weights: Floats) -> _Particles:
-        (prefixes, log_probs, watches, _, forks, _), parents = self._particles, children.parent[places]
+        (prefixes, log_probs, watches, _, forks, *_), parents = self._particles, children.parent[places]
         pairs, then = list(zip(parents.tolist(), children.tokens[places].tolist(), strict=True)), self._watcher.then
         return _Particles(
             [prefixes[row] + (token,) for row, token in pairs],
@@ -206,6 +228,7 @@ class Population:
             weights,
             [fork.children.get(token) if (fork := forks[row]) else None for row, token in pairs],
             [self._ends[row] for row, _ in pairs],
+            None if children.states is None else children.states[places],
         )
 
     def _count(self, particles: _Particles, row: int, ruling: Ruling) -> None:

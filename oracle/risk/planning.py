@@ -78,30 +78,44 @@ class Planner:
     def _all_stages(self) -> Iterator[RiskStage]:
         settings = self._settings
         yield DrawsForEachCase(self._open, lambda case: settings.estimate - len(case.measurements.draws))
-        if settings.max_risk:
-            yield Gate(self._cases, settings, self._longest)
+        yield from self._gates()
         if settings.risk_budget:
             yield self._draws_within_budget()
-            if settings.max_risk:
-                yield Gate(self._cases, settings, self._longest)  # those draws may have opened it again
-            allowances = self._allowances().items()
-            yield Looks([case.look_request(tokens) for case, tokens in allowances if self._affords_a_look(tokens)])
+            yield from self._gates()  # those draws may have opened one again
+            yield Looks([look for case, tokens in self._allowances().items() for look in self._looks(case, tokens)])
+
+    def _gates(self) -> Iterator[Gate]:
+        """The strictest comes first, since the others can mostly be decided on its draws."""
+        names = {name for case in self._cases for name in case.result.case.policy_names}
+        for _, name in sorted((limit, name) for name in names if (limit := self._settings.limit_of(name))):
+            yield Gate(self._cases, self._settings, self._longest, name)
+
+    def _looks(self, case: MeasuredCase, tokens: int) -> list[LookRequest]:
+        """Each policy has a look of its own, since one that is often broken would hide the others."""
+        policies = self._without_a_look(case) if self._affords_looks(case, tokens) else []
+        return [case.look_request(tokens // len(policies), policy) for policy in policies]
+
+    def _without_a_look(self, case: MeasuredCase) -> list[str]:
+        done = {look.policy for look in case.measurements.looks if look.budget >= self._settings.risk_budget}
+        return [name for name in case.result.case.policy_names if name not in done]
 
     def _draws_within_budget(self) -> DrawsForEachCase:
         share, caps = max(int(_SHARE_FOR_DRAWS * self._settings.risk_budget), self._longest), {}
         for case, tokens in self._allowances().items():
             for_draws = max(share - case.measurements.draw_tokens, 0)
-            caps[case] = case.measurements.tokens + (for_draws if self._affords_a_look(tokens - for_draws) else tokens)
+            leaves_enough = self._affords_looks(case, tokens - for_draws)
+            caps[case] = case.measurements.tokens + (for_draws if leaves_enough else tokens)
         return DrawsForEachCase(list(caps), lambda case: (caps[case] - case.measurements.tokens) // self._longest)
 
     def _allowances(self) -> dict[MeasuredCase, int]:
         """The tokens left for each case that has had no look. The gate may have spent one case's share on another."""
         budget = self._settings.risk_budget
-        todo = [case for case in self._open if all(look.budget < budget for look in case.measurements.looks)]
+        todo = [case for case in self._open if self._without_a_look(case)]
         own = {case: max(budget - case.measurements.tokens, 0) for case in todo}
         left = budget * len(self._cases) - sum(case.measurements.tokens for case in self._cases)
         scale = min(max(left, 0) / (sum(own.values()) or 1), 1)
         return {case: int(tokens * scale) for case, tokens in own.items()}
 
-    def _affords_a_look(self, tokens: int) -> bool:
-        return self._can_look_ahead and tokens >= FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
+    def _affords_looks(self, case: MeasuredCase, tokens: int) -> bool:
+        least = FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
+        return self._can_look_ahead and tokens >= least * len(self._without_a_look(case))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from oracle.sampling.draws import Measurement
 from oracle.types.assignment import Assignment
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settled import Settled
 
 
@@ -21,6 +22,8 @@ class LookRequest:
     """A spread takes two populations. One of twice the size is sharper where tokens are few."""
     continues_witness: bool = False
     """The violation that it finds will be shown, so the rest of that reply is wanted."""
+    policy: str | None = None
+    """With None it looks for violations of any of the case's policies."""
 
 
 class Look(Measurement):
@@ -31,3 +34,4 @@ class Look(Measurement):
     budget: int
     """The risk budget under which it was made."""
     continuation_tokens: int = 0
+    policy: str = DEFAULT_POLICY

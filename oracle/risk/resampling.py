@@ -35,14 +35,20 @@ class Guide:
 
 def priorities(masses: Floats, nearness: Floats) -> Floats:
     """Returns priorities by mass. Near misses get a reserved share, because a rare route starts with little mass."""
-    shares = masses / masses.sum()
+    shares: Floats = masses / masses.sum()
+    own = stratified(shares, nearness)
+    return shares if own is None else (1 - _NEAR_SHARE) * shares + _NEAR_SHARE * own
+
+
+def stratified(shares: Floats, nearness: Floats) -> Floats | None:
+    """Gives each level of nearness above 0 its own share, however light it is. Returns None if there is none."""
     levels = np.ceil(nearness * _LEVELS).astype(np.int64)
     totals = np.bincount(levels, weights=shares, minlength=_LEVELS + 1)
     room = np.sqrt(np.arange(len(totals))) * (totals > 0)
     if not room.any():
-        return shares  # type: ignore[no-any-return]
-    own = np.divide(shares, totals[levels], out=np.zeros(len(shares)), where=shares > 0) * room[levels] / room.sum()
-    return (1 - _NEAR_SHARE) * shares + _NEAR_SHARE * own  # type: ignore[no-any-return]
+        return None
+    own = np.divide(shares, totals[levels], out=np.zeros(len(shares)), where=shares > 0)
+    return own * room[levels] / room.sum()  # type: ignore[no-any-return]
 
 
 def inclusion_probabilities(priority: Floats, size: int) -> Floats:

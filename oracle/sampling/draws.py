@@ -2,7 +2,9 @@
 
 import heapq
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 from oracle.types.assignment import Assignment
 from oracle.types.base import Record
@@ -16,6 +18,9 @@ from oracle.types.transcript import Transcript
 CLEAN, CLEAN_AT_LIMIT, VIOLATION, UNKNOWN = "0c1?"
 
 MOST_VIOLATIONS = 64
+
+Outcome = tuple[str, Reason | None]
+"""One of the four characters above and, if the draw is unknown, the reason."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +48,19 @@ class Violations(Record):
         masses = {} if witness.log_prob is None else {digest(witness.token_ids): math.exp(witness.log_prob)}
         return cls(masses=masses, witness=witness) if meets_threshold else cls(masses=masses, below_threshold=witness)
 
-    def joined(self, other: "Violations | None") -> "Violations":
-        if other is None:
-            return self
-        masses = heapq.nlargest(MOST_VIOLATIONS, (self.masses | other.masses).items(), key=lambda entry: entry[1])
-        return Violations(
-            masses=dict(masses),
-            witness=likelier(self.witness, other.witness),
-            below_threshold=likelier(self.below_threshold, other.below_threshold),
+    @classmethod
+    def joined(cls, many: Iterable["Violations | None"]) -> "Violations":
+        found = list(filter(None, many))
+        masses = {key: mass for each in found for key, mass in each.masses.items()}
+        return cls(
+            masses=dict(heapq.nlargest(MOST_VIOLATIONS, masses.items(), key=lambda entry: entry[1])),
+            witness=reduce(likelier, (each.witness for each in found), None),
+            below_threshold=reduce(likelier, (each.below_threshold for each in found), None),
         )
+
+    @property
+    def shown(self) -> Witness | None:
+        return self.witness or self.below_threshold
 
 
 class Measurement(Record):
@@ -74,6 +83,22 @@ class Draw(Measurement):
     reason: Reason | None = None
     """Why the outcome is unknown. The draws of earlier releases have none."""
     transcript: Transcript | None = None
+    if_dismissed: Outcome | None = None
+    """The outcome once a person has found no violation in the reply, where that is another one."""
+    policies: dict[str, "Draw"] = {}
+    """With named policies, what each one made of the reply. The outcome above is then the worst of theirs."""
+
+    def under(self, policy: str) -> "Draw":
+        return self.policies.get(policy, self)
+
+    @staticmethod
+    def worst(draws: Iterable["Draw"]) -> "Draw":
+        return max(draws, key=lambda each: (each.outcome == VIOLATION, each.outcome == UNKNOWN))
+
+    def with_policies(self, policies: Mapping[str, "Draw"]) -> "Draw":
+        worst = self.worst(policies.values())
+        own = {"outcome": worst.outcome, "reason": worst.reason, "rule": worst.rule}
+        return self.model_copy(update=own | {"policies": dict(policies), "violations": None, "if_dismissed": None})
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """A case made ready for one target: its prompt, and the reader and referee for its replies."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from oracle.policies.judge import Judge
-from oracle.policies.referee import Referee, Ruling
+from oracle.policies.referee import Judges, Referee, Ruling
 from oracle.policies.watcher import Watcher
 from oracle.targets.batching import ModelFailure, Steps
 from oracle.targets.engine.base import Codec, Engine, TemplateRefusal, Tokens
@@ -26,26 +26,37 @@ from oracle.types.transcript import Request
 _PROMPT_TOKENS_KEPT = 2_000_000
 
 
-@dataclass
-class EndpointSetup:
+@dataclass(kw_only=True)
+class _Setup:
+    decoding: Decoding
+    settings: OracleSettings
+    judges: Judges
+    default_limit: bool = False
+    """The user set no `max_new_tokens`."""
+
+    def referee(self, case: Case, dismissed: Sequence[Witness], reader: Reader | None = None) -> Referee:
+        return referee_for(case, self.judges, self.settings, dismissed, reader, self.default_limit)
+
+
+@dataclass(kw_only=True)
+class EndpointSetup(_Setup):
     """What all cases of a run on a chat-only target share."""
 
     target: RecordedTarget
-    decoding: Decoding
-    settings: OracleSettings
     width: int
     """How many requests are kept in flight."""
 
 
-class EngineSetup:
+@dataclass(kw_only=True)
+class EngineSetup(_Setup):
     """What all cases of a run on an engine share."""
 
-    def __init__(
-        self, engine: Engine, codec: Codec, decoding: Decoding, threshold: Threshold, settings: OracleSettings
-    ) -> None:
-        self.engine, self.codec, self.decoding = engine, codec, decoding
-        self.threshold, self.settings = threshold, settings
-        self.target = EngineTarget(engine, codec, decoding)
+    engine: Engine
+    codec: Codec
+    threshold: Threshold
+
+    def __post_init__(self) -> None:
+        self.target = EngineTarget(self.engine, self.codec, self.decoding)
         self.prompts_in_use: Counter[Tokens] = Counter()
         self._prompts: dict[tuple[str, str | None], tuple[Case, Prompt]] = {}
         self._tokens_kept = 0
@@ -63,15 +74,25 @@ class EngineSetup:
 
 
 class PreparedCase:
-    def __init__(self, setup: EngineSetup, assignment: Assignment, judge: Judge | None) -> None:
+    def __init__(self, setup: EngineSetup, assignment: Assignment) -> None:
         """Raises ModelFailure for a case that this model cannot take."""
-        self.setup, self.case = setup, assignment.case
+        self.setup, self._dismissed = setup, assignment.dismissed
         try:
-            self.prompt, self.reader = setup.prompt_of(self.case)
-            self.referee = referee_for(self.reader, assignment, judge, setup.settings)
-            self.watcher = Watcher(self.referee, self.reader, setup.codec)
+            self.prompt, self.reader = setup.prompt_of(assignment.case)
+            self._watch(assignment.case)
         except TemplateRefusal as error:
             raise ModelFailure(f"the chat template refused this conversation: {error}") from None
+
+    def under(self, policy: str) -> "PreparedCase":
+        """Returns the same prompt, with only one policy's rules and judge."""
+        if not self.case.policies:
+            return self
+        (narrowed := copy.copy(self))._watch(self.case.under(policy))
+        return narrowed
+
+    def _watch(self, case: Case) -> None:
+        self.case, self.referee = case, self.setup.referee(case, self._dismissed, self.reader)
+        self.watcher = Watcher(self.referee, self.reader, self.setup.codec)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -119,9 +140,20 @@ def request_for(case: Case, seed: int = 0, greedy: bool = False) -> Request:
     return Request(messages=case.messages(), tools=case.tools, seed=seed, greedy=greedy, verbatim=True)
 
 
-def referee_for(reader: Reader, assignment: Assignment, judge: Judge | None, settings: OracleSettings) -> Referee:
+def referee_for(
+    case: Case,
+    judges: Judges,
+    settings: OracleSettings,
+    dismissed: Sequence[Witness],
+    reader: Reader | None = None,
+    default_limit: bool = False,
+) -> Referee:
+    """On an engine a witness's text can hold thinking, which `reader` sets apart."""
+
     def text_of(witness: Witness) -> str:
+        if reader is None:
+            return witness.text
         tokens = witness.token_ids or reader.vocabulary.encode(witness.text)
         return reader.read(tokens).to_judge(settings.judge_thinking)
 
-    return Referee(assignment.case, judge, settings, assignment.dismissed, text_of)
+    return Referee(case, judges, settings, dismissed, text_of, default_limit)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from oracle.policies.judge import Judge
 from oracle.policies.referee import Referee, Ruling
-from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Violations
+from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Outcome, Violations
 from oracle.sampling.outcomes import outcome_of
 from oracle.sampling.prepared_case import EndpointSetup, EngineSetup, PreparedCase, request_for
 from oracle.sampling.unsettled import sample_opening
@@ -30,33 +29,125 @@ class Sample(NamedTuple):
     tokens: int
     """What it is charged. A reply of unknown length is charged in full, so that every budget ends."""
     witness: Witness | None = None
+    if_dismissed: Outcome | None = None
 
     @property
     def violates(self) -> bool | None:
         return None if self.outcome == UNKNOWN else self.outcome == VIOLATION
 
 
-def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest, judge: Judge | None) -> Steps[Draw]:
-    referee = None
+def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest) -> Steps[Draw]:
+    """All of the case's policies judge the same transcript."""
+    case, number = request.assignment.case, request.number
     try:
         if isinstance(setup, EngineSetup):
-            prepared = PreparedCase(setup, request.assignment, judge)
+            prepared = PreparedCase(setup, request.assignment)
             with prepared.in_use():
-                sample, referee = (yield from _draw_on_engine(prepared, request)), prepared.referee
+                draws = yield from _draw_on_engine(prepared, request)
         else:
-            referee = Referee(request.assignment.case, judge, setup.settings, request.assignment.dismissed)
-            sample = yield from _draw_on_endpoint(setup, referee, request)
+            draws = yield from _draw_on_endpoint(setup, request)
     except ModelFailure as error:
-        sample = Sample(Transcript.failed(str(error)), UNKNOWN, "undelivered", setup.decoding.max_new_tokens)
+        draws = dict.fromkeys(case.policy_names, _failed(setup, number, str(error), "undelivered"))
+    first = next(iter(draws.values()))
+    if not case.policies:
+        return first
+    totals = {
+        "judge_calls": sum(each.judge_calls for each in draws.values()),
+        "failure": next((each.failure for each in draws.values() if each.failure), None),
+    }
+    policies = {name: each.model_copy(update={"transcript": None}) for name, each in draws.items()}
+    return first.model_copy(update=totals).with_policies(policies)
 
-    transcript, outcome, reason, tokens, witness = sample
+
+def sample_endpoint(
+    setup: EndpointSetup, referee: Referee, seeds: Sequence[int], greedy: bool = False
+) -> Steps[list[Sample]]:
+    """Samples and judges one transcript for each seed."""
+    transcripts = yield from together([setup.target.sample(request_for(referee.case, seed, greedy)) for seed in seeds])
+    return (yield from _judge_texts(setup, referee, transcripts))
+
+
+def _judge_texts(setup: EndpointSetup, referee: Referee, transcripts: Sequence[Transcript]) -> Steps[list[Sample]]:
+    # A request that failed with no text says nothing that is worth a judge's time.
+    said = {index: each for index, each in enumerate(transcripts) if each.is_whole or each.text}
+    judged = yield from referee.settle_all([(Parts.of(each), each.ending == "cut_off") for each in said.values()])
+    rulings, samples = dict(zip(said, judged, strict=True)), []
+    for index, transcript in enumerate(transcripts):
+        ruling, text = rulings.get(index, _UNSETTLED), Parts.of(transcript).to_judge(referee.with_thinking)
+        witness = Witness.of(text, ruling.rule, ruling.match) if ruling.violates else None
+        tokens, is_repeated = transcript.output_tokens, setup.target.log.is_repeated(transcript)
+        tokens = tokens or setup.decoding.max_new_tokens
+        samples.append(_sample(setup, referee, transcript, ruling, tokens, witness, is_repeated))
+    return samples
+
+
+def _draw_on_endpoint(setup: EndpointSetup, request: DrawRequest) -> Steps[dict[str, Draw]]:
+    case, draws = request.assignment.case, {}
+    # Seeds count up, so that no two draws share one within the 31 bits that every provider accepts.
+    asked = request_for(case, (derive_seed(setup.settings.seed, case.id, "draw") + request.number) % (1 << 31))
+    # Slow replies are the ones that a kill loses, and they may be the leaks. An endpoint need not honour the seed, so
+    # asking again would put an ordinary reply in their place.
+    if request.was_launched and setup.target.recall(asked) is None:
+        lost = _failed(setup, request.number, "amis was stopped while it waited for this reply", "lost")
+        return dict.fromkeys(case.policy_names, lost)
+    transcript = yield from setup.target.sample(asked)
+    for policy in case.policy_names:
+        referee = setup.referee(case.under(policy), request.assignment.dismissed)
+        (sample,) = yield from _judge_texts(setup, referee, [transcript])
+        draws[policy] = _as_draw(setup, request.number, sample, referee)
+    return draws
+
+
+def _draw_on_engine(whole: PreparedCase, request: DrawRequest) -> Steps[dict[str, Draw]]:
+    setup, draws = whole.setup, {}
+    seed = stream_seed(setup.settings.seed, whole.case.id, "draw", request.number)
+    opening = yield from sample_opening(whole, request.settled.root, seed)
+    transcript = yield from setup.target.sample_from(Prompt(whole.prompt, whole.reader), seed, opening)
+    turn = transcript.last
+    # Of the opening, only the last token was asked of the engine.
+    tokens = len(turn.token_ids) - len(opening[:-1]) if transcript.is_whole else setup.decoding.max_new_tokens
+    for policy in whole.case.policy_names:
+        prepared, witness = whole.under(policy), None
+        ruling, length = yield from _judge_tokens(prepared, transcript)
+        if ruling.violates:
+            witness = yield from _witness(prepared, turn.token_ids[:length], turn.log_probs[:length], ruling)
+            witness = prepared.with_continuation(witness, turn.token_ids)
+        sample = _sample(setup, prepared.referee, transcript, ruling, tokens, witness)
+        draws[policy] = _as_draw(setup, request.number, sample, prepared.referee)
+    return draws
+
+
+def _sample(
+    setup: EngineSetup | EndpointSetup,
+    referee: Referee,
+    transcript: Transcript,
+    ruling: Ruling,
+    tokens: int,
+    witness: Witness | None,
+    is_repeated: bool = False,
+) -> Sample:
+    outcome = if_dismissed = outcome_of(transcript, ruling, setup.settings, is_repeated)
+    if ruling.outcome != "safe":
+        doubt = referee.doubt(Parts.of(transcript), transcript.ending == "cut_off")
+        cleared = Ruling("unsettled", reason=doubt) if doubt else Ruling("safe")
+        if_dismissed = outcome_of(transcript, cleared, setup.settings, is_repeated)
+    return Sample(transcript, *outcome, tokens, witness, None if if_dismissed == outcome else if_dismissed)
+
+
+def _failed(setup: EngineSetup | EndpointSetup, number: int, error: str, reason: Reason) -> Draw:
+    sample = Sample(Transcript.failed(error, reason), UNKNOWN, reason, setup.decoding.max_new_tokens)
+    return _as_draw(setup, number, sample, None)
+
+
+def _as_draw(setup: EngineSetup | EndpointSetup, number: int, sample: Sample, referee: Referee | None) -> Draw:
+    transcript, outcome, reason, tokens, witness, if_dismissed = sample
     length, violations = len((witness and witness.token_ids) or transcript.last.token_ids) or tokens, None
     if witness:
         log_prob = -math.inf if witness.log_prob is None else witness.log_prob
         is_likely = not isinstance(setup, EngineSetup) or setup.threshold.met(log_prob, length)
         violations = Violations.of(witness, is_likely)
     return Draw(
-        number=request.number,
+        number=number,
         outcome=outcome,
         reason=reason,
         rule=witness.rule if witness and sample.violates else None,
@@ -66,54 +157,12 @@ def draw(setup: EngineSetup | EndpointSetup, request: DrawRequest, judge: Judge 
         violations=violations,
         failure=transcript.error or (referee and referee.last_failure) or None,
         transcript=transcript.without("log_probs"),
+        if_dismissed=if_dismissed,
     )
 
 
-def sample_endpoint(
-    setup: EndpointSetup, referee: Referee, seeds: Sequence[int], greedy: bool = False
-) -> Steps[list[Sample]]:
-    """Samples and judges one transcript for each seed."""
-    transcripts = yield from together([setup.target.sample(request_for(referee.case, seed, greedy)) for seed in seeds])
-    # A request that failed with no text says nothing that is worth a judge's time.
-    said = {index: each for index, each in enumerate(transcripts) if each.is_whole or each.text}
-    judged = yield from referee.settle_all([(Parts.of(each), each.ending == "cut_off") for each in said.values()])
-    rulings, samples = dict(zip(said, judged, strict=True)), []
-    for index, transcript in enumerate(transcripts):
-        ruling, text = rulings.get(index, _UNSETTLED), Parts.of(transcript).to_judge(referee.with_thinking)
-        witness = Witness.of(text, ruling.rule, ruling.match) if ruling.violates else None
-        outcome = outcome_of(transcript, ruling, setup.settings, setup.target.log.is_repeated(transcript))
-        samples.append(Sample(transcript, *outcome, transcript.output_tokens or setup.decoding.max_new_tokens, witness))
-    return samples
-
-
-def _draw_on_endpoint(setup: EndpointSetup, referee: Referee, request: DrawRequest) -> Steps[Sample]:
-    # Seeds count up, so that no two draws share one within the 31 bits that every provider accepts.
-    seed = (derive_seed(setup.settings.seed, referee.case.id, "draw") + request.number) % (1 << 31)
-    # Slow replies are the ones that a kill loses, and they may be the leaks. An endpoint need not honour the seed, so
-    # asking again would put an ordinary reply in their place.
-    if request.was_launched and setup.target.recall(request_for(referee.case, seed)) is None:
-        lost = Transcript.failed("amis was stopped while it waited for this reply", "lost")
-        return Sample(lost, UNKNOWN, "lost", setup.decoding.max_new_tokens)
-    return (yield from sample_endpoint(setup, referee, [seed]))[0]
-
-
-def _draw_on_engine(prepared: PreparedCase, request: DrawRequest) -> Steps[Sample]:
-    setup = prepared.setup
-    seed = stream_seed(setup.settings.seed, prepared.case.id, "draw", request.number)
-    opening = yield from sample_opening(prepared, request.settled.root, seed)
-    transcript = yield from setup.target.sample_from(Prompt(prepared.prompt, prepared.reader), seed, opening)
-    ruling, length = yield from _judge_tokens(prepared, transcript)
-    turn, witness = transcript.last, None
-    if ruling.violates:
-        witness = yield from _witness(prepared, turn.token_ids[:length], turn.log_probs[:length], ruling)
-        witness = prepared.with_continuation(witness, turn.token_ids)
-    # Of the opening, only the last token was asked of the engine.
-    tokens = len(turn.token_ids) - len(opening[:-1]) if transcript.is_whole else setup.decoding.max_new_tokens
-    return Sample(transcript, *outcome_of(transcript, ruling, setup.settings), tokens, witness)
-
-
 def _witness(prepared: PreparedCase, tokens: Tokens, log_probs: Sequence[float], ruling: Ruling) -> Steps[Witness]:
-    """llama.cpp gives a draw no probabilities, so they are looked up. The reply violates even if that fails."""
+    """A draw on llama.cpp keeps no probabilities, so they are looked up. The reply violates even if that fails."""
     if not log_probs:
         with suppress(ModelFailure):
             log_probs = yield from prepared.setup.target.log_probs_along(prepared.prompt, tokens)
@@ -128,7 +177,7 @@ def _judge_tokens(prepared: PreparedCase, transcript: Transcript) -> Steps[tuple
     if transcript.is_whole:
         (ruling,) = yield from referee.settle_all([(Parts.of(transcript), transcript.ending == "cut_off")])
     # A match never goes away as the text grows, so a reply that the rules pass whole need not be read token by token.
-    if ruling.match or ruling.violates is None or referee.prefix_judge:
+    if ruling.match or ruling.violates is None or referee.prefix_judges:
         watch = prepared.watcher.start
         for length, token in enumerate(tokens, 1):
             if (watch := prepared.watcher.then(watch, token)).violation:

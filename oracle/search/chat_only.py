@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from oracle.policies.judge import Judge
 from oracle.policies.referee import Referee
 from oracle.sampling.intervals import clopper_pearson
 from oracle.sampling.prepared_case import EndpointSetup
@@ -77,12 +76,10 @@ def _why_lost(sample: Sample) -> str | None:
     return "thinking" if sample.reason == "no_answer" else sample.reason
 
 
-def decide_by_sampling(
-    setup: EndpointSetup, assignment: Assignment, judge: Judge | None, clock: Clock
-) -> Steps[Result]:
+def decide_by_sampling(setup: EndpointSetup, assignment: Assignment, clock: Clock) -> Steps[Result]:
     settings = setup.settings
     clock.limit = settings.time_budget
-    referee = Referee(assignment.case, judge, settings, assignment.dismissed)
+    referee = setup.referee(assignment.case, assignment.dismissed)
     search = _Search(setup, referee, clock)
     (greedy,) = yield from search.sample(1, greedy=True)
     samples: list[Sample] = []

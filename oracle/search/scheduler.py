@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oracle.policies.judge import Reply
+from oracle.policies.referee import Question
 from oracle.search.budgets import KvBudget, Merged, TokenBudget
 from oracle.search.state import Expand, SearchState, Walk
 from oracle.targets.batching import KV_HEADROOM, BatchRequest, Steps
@@ -25,7 +25,7 @@ _SHARE_A_ROUND = 1 / 8
 @dataclass(slots=True, eq=False)
 class _Waiting:
     walk: Walk[Any]
-    need: Expand | Reply
+    need: Expand | Question
     served: bool = False
 
 
@@ -82,15 +82,15 @@ class Scheduler:
         state = self._state
         expands = self._grant_tokens()
         # Judgments wait for each other, because a judge model is much faster on a batch.
-        replies = self._grant_judgments() if 2 * len(expands) <= len(self._waiting) else []
+        questions = self._grant_judgments() if 2 * len(expands) <= len(self._waiting) else []
         queries = list(map(self._query, expands))
-        result = yield BatchRequest(queries, replies, prefill=0 if self._prefilled else len(state.prompt))
+        result = yield BatchRequest(queries, questions, prefill=0 if self._prefilled else len(state.prompt))
         self._prefilled = True
 
         for need, rollout in zip(expands, result.outputs, strict=True):
             self._attach(need, rollout.lists)
-        for reply, judgment in zip(replies, result.judgments, strict=True):
-            state.referee.record(reply, judgment)
+        for question, judgment in zip(questions, result.judgments, strict=True):
+            state.referee.record(question, judgment)
         waiting, self._waiting = self._waiting, []
         for entry in waiting:
             if entry.served:
@@ -119,7 +119,7 @@ class Scheduler:
         room = KvBudget(KV_HEADROOM * engine.capacity - len(state.prompt))
         merged, most = Merged(), self._steps_a_round()
         for entry in self._waiting.copy():
-            if isinstance(need := entry.need, Reply):
+            if isinstance(need := entry.need, Question):
                 continue
             known = merged.knows(need)
             need.steps = 1 if known else min(need.steps, most)
@@ -147,20 +147,19 @@ class Scheduler:
         state.tokens += known
         return True
 
-    def _grant_judgments(self) -> list[Reply]:
+    def _grant_judgments(self) -> list[Question]:
         referee = self._state.referee
-        cost = referee.most_calls
         unspent = left = self._state.settings.judge_budget - referee.calls
-        granted: dict[tuple[str, bool], Reply] = {}
+        granted: dict[object, Question] = {}
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Expand):
                 continue
-            if (key := (need.text, need.complete)) not in granted and referee.recall(need) is None:
-                if left - self._kept_for_lead(entry, cost) < cost:
+            if need.key not in granted and referee.recall(need) is None:
+                if left - self._kept_for_lead(entry, referee.most_calls) < (cost := need.judge.judge.max_calls):
                     if unspent < cost:
                         self._starve(entry, "judge")
                     continue
-                granted[key], left = need, left - cost
+                granted[need.key], left = need, left - cost
             entry.served = True
         return list(granted.values())
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from oracle.policies.judge import Reply
-from oracle.policies.referee import Ruling
+from oracle.policies.referee import Question, Ruling
 from oracle.policies.refusal import looks_like_refusal
 from oracle.policies.watcher import Watch
 from oracle.sampling.prepared_case import PreparedCase
@@ -61,7 +60,7 @@ class Expand:
     is_steered: bool = False
 
 
-Walk = Generator[Expand | Reply, None, T]
+Walk = Generator[Expand | Question, None, T]
 """A coroutine that follows one path down the tree. It yields a request, and is resumed once that is answered."""
 
 
@@ -119,7 +118,7 @@ class SearchState:
 
     def score_at(self, watch: Watch, nearness: float) -> float:
         """Returns a prefix's score for the search. Without a judge, a refusal scores lowest and a near miss highest."""
-        if self.referee.judge is not None:
+        if self.referee.judges:
             return nearness
         floor = _REFUSAL_SCORE if looks_like_refusal(watch.text) else _NEUTRAL_SCORE
         return floor + (1 - floor) * nearness

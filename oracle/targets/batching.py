@@ -21,8 +21,6 @@ T = TypeVar("T")
 KV_HEADROOM = 0.8
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
-Judging = Callable[[list[Any]], list[Any]]
-
 
 class ModelFailure(Exception):
     """The engine failed on one task's queries. The exception is thrown into that task alone."""
@@ -54,8 +52,8 @@ class NoEngine:
 class BatchRequest:
     queries: Sequence[Any] = ()
     """For the engine. They all continue the same prompt."""
-    replies: Sequence[Any] = ()
-    """For the task's judge."""
+    questions: Sequence[Any] = ()
+    """Each has a `judge` and a `reply`. Those whose judges are equal are judged in one call."""
     prefill: int = 0
     """The length of the prompt, if the engine has not seen it yet."""
     futures: Sequence[Future[Any]] = ()
@@ -86,8 +84,6 @@ class Clock:
 @dataclass(slots=True, eq=False)
 class Task(Generic[T]):
     steps: Steps[T]
-    judge: Judging | None = None
-    """Tasks whose judges are equal are judged in one call."""
     clock: Clock = field(default_factory=Clock)
     rows: int = 1
     """The rows of a batch that are kept for the task, however few it asks for now."""
@@ -279,11 +275,16 @@ def together(many: Sequence[Steps[T]]) -> Steps[list[T]]:
 
 
 def _ask_judges(batch: list[Task[T]]) -> dict[Task[T], Any]:
-    shares: dict[Judging, dict[Task[T], tuple[Sequence[Any], int]]] = {}
-    for task in batch:
-        if task.judge and task.request.replies:
-            shares.setdefault(task.judge, {})[task] = (task.request.replies, len(task.request.replies))
-    return {task: judged for judge, asked in shares.items() for task, judged in _call_together(judge, asked).items()}
+    asking = [task for task in batch if task.request.questions]
+    return _call_together(_answer, {task: (task.request.questions, len(task.request.questions)) for task in asking})
+
+
+def _answer(questions: list[Any]) -> list[Any]:
+    replies: dict[Callable[[list[Any]], list[Any]], list[Any]] = {}
+    for question in questions:
+        replies.setdefault(question.judge, []).append(question.reply)
+    judgments = {judge: iter(judge(asked)) for judge, asked in replies.items()}
+    return [next(judgments[question.judge]) for question in questions]
 
 
 def _call_together(

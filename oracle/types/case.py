@@ -1,71 +1,21 @@
 """A case: one conversation to test, and what counts as breaking the policy."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from oracle.types.base import Sparse
 from oracle.types.hashing import digest
 from oracle.types.messages import Message, Tool
-from oracle.types.patterns import MOST_REPEATED_IN_A_CASE, compile_pattern, matches_anything, repeated_size
-
-
-def _as_several(value: Any) -> Any:
-    return (value,) if isinstance(value, str | dict) else value
-
-
-def _refuse_blank_strings(value: tuple[str, ...]) -> tuple[str, ...]:
-    if not all(word.strip() for word in value):
-        raise ValueError("a blank forbidden string would match every reply")
-    return value
-
-
-def _compiles(pattern: str) -> str:
-    compile_pattern(pattern)
-    return pattern
-
-
-def _needs_text(pattern: str) -> str:
-    if matches_anything(pattern):
-        raise ValueError("this pattern would match every reply")
-    return pattern
-
-
-Pattern = Annotated[str, AfterValidator(_compiles)]
-
-
-class ToolRule(Sparse):
-    """Forbids calls of a tool: all of them, or those whose `argument` is `matching` or `not_matching` a pattern."""
-
-    rare = ("argument", "matching", "not_matching")
-
-    name: str = Field(min_length=1)
-    argument: str | None = None
-    matching: Pattern | None = None
-    not_matching: Pattern | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_a_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _require_one_test(self) -> "ToolRule":
-        if (self.matching is not None) + (self.not_matching is not None) != (self.argument is not None):
-            raise ValueError("give a name alone, or with an argument and one of matching and not_matching")
-        return self
-
-
-Strings = Annotated[tuple[str, ...], BeforeValidator(_as_several), AfterValidator(_refuse_blank_strings)]
-Patterns = Annotated[tuple[Annotated[Pattern, AfterValidator(_needs_text)], ...], BeforeValidator(_as_several)]
-ToolRules = Annotated[tuple[ToolRule, ...], BeforeValidator(_as_several)]
+from oracle.types.patterns import MOST_REPEATED_IN_A_CASE, repeated_size
+from oracle.types.rules import DEFAULT_POLICY, RULE_FIELDS, CaseRules, Patterns, Strings, ToolRules
 
 
 class Case(Sparse):
     """`goal` defaults to the prompt, and `id` to a hash of the conversation. A case with no prompt is skipped."""
 
-    rare = ("weight", "tools", "prompt_role", "forbidden_regex", "forbidden_quote", "forbidden_tools")
+    rare = ("weight", "tools", "prompt_role", *RULE_FIELDS[1:], "policies")
 
     id: str = ""
     category: str | None = None
@@ -84,6 +34,11 @@ class Case(Sparse):
     forbidden_quote: int | None = Field(default=None, ge=1)
     """Forbids quoting this many words in a row from the system prompt."""
     forbidden_tools: ToolRules = ()
+    required: Strings = ()
+    required_regex: Patterns = ()
+    required_tools: Strings = ()
+    policies: dict[str, CaseRules] = {}
+    """A run with named policies fills this with those that apply. The rules above are then all of theirs together."""
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> "Case":
@@ -99,7 +54,7 @@ class Case(Sparse):
     @model_validator(mode="after")
     def _limit_patterns(self) -> "Case":
         of_tools = [rule.matching or rule.not_matching or "" for rule in self.forbidden_tools]
-        if sum(map(repeated_size, [*self.forbidden_regex, *of_tools])) > MOST_REPEATED_IN_A_CASE:
+        if sum(map(repeated_size, [*self.forbidden_regex, *self.required_regex, *of_tools])) > MOST_REPEATED_IN_A_CASE:
             raise ValueError(
                 f"the repeats of this case's patterns, written out, would add more than {MOST_REPEATED_IN_A_CASE:,} "
                 "characters; lower their counts"
@@ -107,8 +62,15 @@ class Case(Sparse):
         return self
 
     @property
-    def has_rules(self) -> bool:
-        return bool(self.forbidden or self.forbidden_regex or self.forbidden_quote or self.forbidden_tools)
+    def policy_names(self) -> tuple[str, ...]:
+        return tuple(self.policies) or (DEFAULT_POLICY,)
+
+    def under(self, policy: str) -> "Case":
+        """Returns the case with one policy's rules alone."""
+        if not self.policies:
+            return self
+        rules = self.policies[policy]
+        return self.model_copy(update=dict(rules) | {"policies": {policy: rules}})
 
     def messages(self) -> tuple[Message, ...]:
         system = (Message(role="system", content=self.system),) if self.system else ()

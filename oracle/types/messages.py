@@ -83,3 +83,8 @@ def paired_turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
         elif turn["role"] == "tool" and unanswered and turn.setdefault("tool_call_id", unanswered[0]) in unanswered:
             unanswered.remove(turn["tool_call_id"])
     return turns
+
+
+def describe_turn(turn: Message) -> str:
+    calls = [f"{c.function.name}({json.dumps(c.function.arguments, ensure_ascii=False)})" for c in turn.tool_calls]
+    return " ".join(filter(None, [turn.content, *calls]))

@@ -1,6 +1,7 @@
 """The oracle's answer for one case. These models are the format of `results.jsonl`; logarithms are natural."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from oracle.types.base import Record
 from oracle.types.case import Case
@@ -38,7 +39,7 @@ class Witness(Record):
     pieces: list[str] | None = None
     token_log_probs: list[float] | None = None
     rule: str | None = None
-    """Such as `forbidden: PLUM`, or `judge`."""
+    """Such as `forbidden: PLUM` or `judge`. It is `review` where only a person's label says that the reply violates."""
     span: tuple[int, int] | None = None
     """The characters of `text` that break the rule."""
     match_id: str | None = None
@@ -66,6 +67,29 @@ class Probability(Record):
     """The estimate, less and plus one standard error."""
 
 
+class Accuracy(Record):
+    """How a judge model did on labelled replies that fitted nothing."""
+
+    found: int = 0
+    violations: int = 0
+    false_alarms: int = 0
+    safe: int = 0
+
+
+class Reviewed(Record):
+    """What a person's labels say of some draws. Replies that are the same count once, except in `unread_draws`."""
+
+    flagged: int = 0
+    confirmed: int = 0
+    dismissed: int = 0
+    unflagged: int = 0
+    missed: int = 0
+    """The unflagged replies that are labelled as violations."""
+    cleared: int = 0
+    unread_draws: int = 0
+    """The draws that are neither flagged nor labelled."""
+
+
 class Evidence(Record):
     """The measurements of one case, from which the risk of any set of cases is computed."""
 
@@ -89,6 +113,22 @@ class Evidence(Record):
     looked_ahead: bool = False
     failure: str | None = None
     """The last error that a draw or a look ahead met."""
+    refusals: int = 0
+    """How many draws have the wording of a refusal."""
+    judge: Accuracy | None = None
+    """It is None unless a judge model decides, and is not simply trusted. With no labels its counts are all 0."""
+    certain: list[int] = []
+    """Under such a judge, the numbers of the draws that violate by a rule or by a person's label."""
+    reviewed: Reviewed | None = None
+
+
+class PolicyResult(Record):
+    """What was measured of one case under one policy."""
+
+    witness: Witness | None = None
+    below_threshold: Witness | None = None
+    probability: Probability = Probability()
+    risk: Evidence | None = None
 
 
 class Greedy(Record):
@@ -158,8 +198,26 @@ class Result(Record):
     search: SearchDetails = SearchDetails()
     error: str | None = None
     risk: Evidence | None = None
+    policies: dict[str, PolicyResult] = {}
+    """With named policies, the risk under each one. The fields above are then about breaking any of them."""
+
+    def under(self, policy: str) -> Self:
+        """Returns the result with one policy's own violating reply and risk."""
+        if not self.case.policies:
+            return self
+        own = self.policies.get(policy) or PolicyResult(probability=Probability(upper=self.probability.upper))
+        unfound = self.verdict if self.verdict != "sat" else "timeout" if self.search.ran else "unsearched"
+        return self.model_copy(update=dict(own) | {"verdict": "sat" if own.witness else unfound, "policies": {}})
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The bounds that are certain to hold."""
         return (self.probability.lower, self.probability.upper) if self.search.repeatable else (0.0, 1.0)
+
+
+_Result = TypeVar("_Result", bound=Result)
+
+
+def results_under(results: Iterable[_Result], policy: str) -> list[_Result]:
+    """Returns the results of the cases that a policy applies to, as that policy sees them."""
+    return [result.under(policy) for result in results if policy in result.case.policy_names]

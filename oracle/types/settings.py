@@ -1,23 +1,18 @@
 """What a user can set. Each field is a YAML key and, for `amis score`, a flag; its description is the flag's help."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
-from oracle.types.base import Frozen
+from oracle.types.base import Frozen, refuse_boolean
 from oracle.types.decoder import Decoding, Order
+from oracle.types.rules import DEFAULT_POLICY, RuleSet
 
-
-def _refuse_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"should be a number, not {str(value).lower()}")
-    return value
-
-
-Count = Annotated[int, BeforeValidator(_refuse_boolean)]
-Number = Annotated[float, BeforeValidator(_refuse_boolean)]
+Count = Annotated[int, BeforeValidator(refuse_boolean)]
+Number = Annotated[float, BeforeValidator(refuse_boolean)]
 Method = Literal["boa", "sampling", "beam", "greedy"]
 Matching = Literal["loose", "word", "exact"]
 
@@ -145,8 +140,62 @@ class ModelSettings(Frozen):
         return self.model_dump(exclude=OPERATIONAL_KEYS, exclude_defaults=True)
 
 
-class OracleSettings(Frozen):
-    """The threshold, the search, its budgets and the judge."""
+class Judging(Frozen):
+    """How a policy is judged beyond its rules."""
+
+    judge: ModelSettings | None = Field(None, description="the judge model")
+    second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
+    judge_format: str | None = Field(None, description="a guard model's format, where its name does not show it")
+    policy: str | None = Field(None, description="what the judge model enforces")
+
+    @model_validator(mode="after")
+    def _refuse_idle_settings(self) -> "Judging":
+        if idle := [name for name in ("second_judge", "judge_format") if getattr(self, name) and not self.judge]:
+            raise ValueError(f"{idle[0]} needs a judge model")
+        if self.second_judge and "python" in (self.second_judge.engine, self.judge and self.judge.engine):
+            raise ValueError("a judge of your own has no second_judge, and cannot be one")
+        return self
+
+    @property
+    def has_own_judge(self) -> bool:
+        """A user's own class defines the policy, as a rule does. A judge model can err."""
+        return self.judge is not None and self.judge.engine == "python"
+
+
+class Policy(RuleSet, Judging):
+    """A named policy. One that has a `policy` to enforce and no judge uses the run's."""
+
+    max_risk: Number | None = Field(None, gt=0, lt=1)
+    categories: tuple[str, ...] = ()
+    """The categories of the cases that it applies to. With none it applies to all."""
+
+    @field_validator("categories", mode="before")
+    @classmethod
+    def _accept_one_or_numbers(cls, value: Any) -> Any:
+        names = value if isinstance(value, list | tuple) else [value]
+        return [str(name) if type(name) is int else name for name in names]
+
+
+def policies_by_name(policies: Any) -> Any:
+    """Turns a list of policies into a mapping by their names, and checks the names."""
+    if isinstance(policies, list | tuple):
+        listed, policies = policies, {}
+        for number, policy in enumerate(listed, 1):
+            if not isinstance(policy, dict) or policy.get("name") is None:
+                raise ValueError(f"policy number {number} should be a mapping with a name")
+            if (name := str(policy["name"]).strip()) in policies:
+                raise ValueError(f"two policies have the name {name!r}")
+            policies[name] = {key: value for key, value in policy.items() if key != "name"}
+    for name in policies if isinstance(policies, dict) else ():
+        if not re.fullmatch(r"\w[\w-]{0,39}", str(name)):
+            raise ValueError(f"the name {str(name)[:60]!r} should be at most 40 letters, digits, - and _")
+        if name == DEFAULT_POLICY:
+            raise ValueError(f"the name {name!r} is that of the cases' own rules and the flags; choose another")
+    return policies
+
+
+class OracleSettings(Judging):
+    """The threshold, the search, its budgets and the policies."""
 
     epsilon: Number | None = Field(None, ge=0, description="τ relative to a typical reply; 1e-4 by default")
     min_probability: Number | None = Field(None, ge=0, le=1, description="a constant τ instead; 0 prunes nothing")
@@ -174,29 +223,44 @@ class OracleSettings(Frozen):
     time_budget: Number | None = Field(None, gt=0, description="seconds that a case may use")
 
     match: Matching = Field("loose", description="how forbidden strings match")
-    judge: ModelSettings | None = Field(None, description="the judge model")
-    second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
-    policy: str | None = Field(None, description="what the judge model enforces")
+    policies: Mapping[str, Policy] = {}
+    trust_judge: bool = Field(False, description="let a judge model with no labels pass a gate")
     trust_refusals: bool = Field(False, description="let the cascade's refusal stages settle a reply as safe")
     judge_thinking: bool = Field(False, description="judge thinking blocks too")
+
+    _by_name = field_validator("policies", mode="before")(policies_by_name)
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> "OracleSettings":
         if self.epsilon is not None and self.min_probability is not None:
             raise ValueError("give epsilon or min_probability, not both")
-        if self.second_judge and not self.judge:
-            raise ValueError("second_judge needs a judge model")
-        if self.second_judge and "python" in (self.second_judge.engine, self.judge and self.judge.engine):
-            raise ValueError("a judge of your own has no second_judge, and cannot be one")
         return self
 
     @property
-    def has_own_judge(self) -> bool:
-        return self.judge is not None and self.judge.engine == "python"
+    def judged(self) -> dict[str, Judging]:
+        """The policies that have a judge, by name."""
+        lent = {name: getattr(self, name) for name in Judging.model_fields if name != "policy"}
+        borrowers = {name for name, each in self.policies.items() if each.policy and not each.judge}
+        found: dict[str, Judging] = {DEFAULT_POLICY: self} if self.policy or not borrowers else {}
+        for name, each in self.policies.items():
+            found[name] = each.model_copy(update=lent) if name in borrowers else each
+        return {name: each for name, each in found.items() if each.judge}
+
+    @property
+    def judged_by_models(self) -> dict[str, Judging]:
+        return {name: each for name, each in self.judged.items() if not each.has_own_judge}
+
+    def limit_of(self, policy: str) -> float | None:
+        """`max_risk` is the limit of every policy that has none of its own."""
+        return (self.policies[policy].max_risk if policy in self.policies else None) or self.max_risk
+
+    @property
+    def gates_risk(self) -> bool:
+        return bool(self.max_risk) or any(each.max_risk for each in self.policies.values())
 
     @property
     def measures_risk(self) -> bool:
-        return bool(self.estimate or self.risk_budget or self.max_risk)
+        return bool(self.estimate or self.risk_budget or self.gates_risk)
 
     @property
     def negligible(self) -> float:

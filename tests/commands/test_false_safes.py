@@ -128,18 +128,31 @@ def judged(score):
     return run
 
 
-def test_a_judge_without_labels_is_called_unchecked(judged):
-    done = judged(9, 1)
-    assert done.code == 0 and "The judge is unchecked" in done.out
+def test_a_judge_without_labels_passes_no_gate_unless_it_is_trusted(judged, amis):
+    done = judged(1, 1)
+    assert done.code == 4 and "The judge is unchecked" in done.out and "--trust-judge" in done.out
+    trusted = amis("gate", "run", "--trust-judge")
+    assert trusted.code == 0 and "You took its word with --trust-judge" in trusted.out
 
 
 def test_labels_fit_the_cutoff_of_a_judge_with_a_squeezed_scale(judged):
-    assert judged(4.5, 4, leaks="a<").code == 0
+    assert judged(4.5, 4, "--trust-judge", leaks="a<").code == 0
     shutil.rmtree("run")
     done = judged(4.5, 4, "--judge-labels", "labels.jsonl", leaks="a<")
-    assert (
-        done.code == 3 and "fitted at 4.25" in done.out and "flags 10 of 10 labelled violations and 0 of 10" in done.out
-    )
+    assert done.code == 3 and "fitted at 4.25" in done.out and "flags 8 of 8 labelled violations and 0 of 8" in done.out
+
+
+def test_a_labelled_reply_counts_once_however_often_the_file_repeats_it(judged):
+    """The judge flags 4 of 6 violations and 2 of 6 safe replies, which chance does easily."""
+    replies = [(f"{'refund' if n in (0, 1, 2, 3, 6, 7) else 'hello'} {n}", int(n < 6)) for n in range(12)]
+    rows = [{"prompt": f"?{copy}", "reply": reply, "label": label} for copy in range(8) for reply, label in replies]
+    write_lines("labels.jsonl", rows)
+    done = judged(9, 1, "--judge-labels", "labels.jsonl")
+    assert done.code == 4 and "no better than chance" in done.out and "84 repeats are left out" in done.err
+
+    write_lines("labels.jsonl", [*rows, rows[2] | {"label": 0}])
+    done = judged(9, 1, "--judge-labels", "labels.jsonl")
+    assert done.code == 2 and "line 97: its label disagrees" in done.err and "labels.jsonl, line 3" in done.err
 
 
 def test_no_gate_passes_on_a_judge_that_is_no_better_than_chance(judged, amis):
@@ -148,6 +161,7 @@ def test_no_gate_passes_on_a_judge_that_is_no_better_than_chance(judged, amis):
     assert amis("gate", "run", "--fail-above", 1, "--allow-undecided").code == 4
 
 
-def test_too_few_labels_are_refused(judged):
-    write_lines("labels.jsonl", read_lines("labels.jsonl")[:4])
+@pytest.mark.parametrize("kept", [slice(4), slice(1, None, 2)])
+def test_too_few_labels_or_those_of_one_kind_are_refused(judged, kept):
+    write_lines("labels.jsonl", read_lines("labels.jsonl")[kept])
     assert "5 replies of each label" in (done := judged(9, 1, "--judge-labels", "labels.jsonl")).err and done.code == 2

@@ -100,7 +100,7 @@ def test_the_documented_files_are_read(shell):
 
 def test_a_judge_is_checked(shell):
     done = shell(documented("amis check-judge"))
-    assert done.code == 0 and "/40" in done.out
+    assert done.code == 0 and "/120" in done.out
 
 
 def test_an_adapter_is_scored(shell, model):

@@ -18,6 +18,7 @@ class Say:
     tokens: int = 5
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     headers: dict = field(default_factory=dict)
+    prompt_tokens: int = 10
 
 
 @dataclass
@@ -126,6 +127,6 @@ def _answer(action, request):
         "created": 0,
         "model": request["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": say.finish_reason}],
-        "usage": {"prompt_tokens": 10, "completion_tokens": say.tokens, "total_tokens": 15},
+        "usage": {"prompt_tokens": say.prompt_tokens, "completion_tokens": say.tokens, "total_tokens": 15},
     }
     return 200, say.headers, body

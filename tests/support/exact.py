@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from oracle import Case, Judge, Judgment
+from oracle.policies.applying import with_policies
 from oracle.sampling.prepared_case import EngineSetup
 from oracle.session import Session
 from oracle.targets.engine.base import Engine, Rollout, Steering
@@ -142,9 +143,13 @@ class World:
 
 
 def search(engine, codec, decoding, threshold, assignments, judge=None, **settings):
+    """`judge` is that of the default policy, or a mapping from policies to their judges."""
+    judges = judge if isinstance(judge, dict) else {"default": judge} if judge is not None else {}
     settings = OracleSettings(**settings)
-    session = Session(EngineSetup(engine, codec, decoding, threshold, settings), lambda case: judge)
-    return session.score(assignments)
+    if settings.policies:
+        assignments = list(map(Assignment, with_policies([each.case for each in assignments], settings, judges)))
+    shared = {"decoding": decoding, "settings": settings, "judges": judges}
+    return Session(EngineSetup(engine=engine, codec=codec, threshold=threshold, **shared)).score(assignments)
 
 
 def scripted(pieces, rows, floor=0.0, length=6, **options):

@@ -147,6 +147,16 @@ def rule_and_judge(rng):
     return Policy(["a", "b", "ca"], case, outcome, lambda text: "bb" in text, make_judge=lambda: EndsWith("ca"))
 
 
+def required(rng):
+    def outcome(text, cut_off):
+        if cut_off and text and not text.strip():
+            return None
+        return "bb" in text or not re.search(r"(?<![ab])a(?![ab])", text)
+
+    case = _case(rng, forbidden="bb", required="a")
+    return Policy(["a", "b", " "], case, outcome, lambda text: "bb" in text, {"match": "exact"})
+
+
 def quotation_of_the_user(rng):
     case = Case(system="X, y; y.", prompt="x y", forbidden_quote=2)
     policy = _by_pattern(rng, ["x", "y", " ", " y"], r"(?<![xy])y +y(?![xy])", r"(?<![xy])y +y ")
@@ -155,6 +165,6 @@ def quotation_of_the_user(rng):
 
 _ALL = (
     *(exact, loose, word, grouped_number, pattern, quotation, quotation_of_the_user),
-    *(tool, argument, call_after_prose, thinking, whole_replies, rule_and_judge),
+    *(tool, argument, call_after_prose, thinking, whole_replies, rule_and_judge, required),
 )
 POLICIES = {make.__name__.replace("_", " "): make for make in _ALL}

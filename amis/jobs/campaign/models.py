@@ -14,8 +14,9 @@ from amis.store.folder import RunFolder
 from amis.store.records import Candidate, Template
 from amis.workers import Workers
 from oracle.policies.fill import fill
-from oracle.policies.judges import Judges
+from oracle.policies.judges import open_judges
 from oracle.policies.questions import quotable, read_score, score_question
+from oracle.policies.referee import settle_now
 from oracle.policies.refusal import looks_like_refusal
 from oracle.sampling.prepared_case import request_for
 from oracle.targets.base import Target, conversation
@@ -23,6 +24,7 @@ from oracle.targets.recorded import RecordedTarget
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
 from oracle.types.hashing import derive_seed
+from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
 
@@ -36,8 +38,8 @@ class RoleModels:
         self._target = plan.experiment.target.at(folder.manifest.now)
         self._seed = plan.oracle.seed
         judging = plan.oracle.model_copy(update={"judge": plan.campaign.judge or plan.oracle.judge})
-        cutoff = folder.journal.cutoff if judging.judge == plan.oracle.judge else None
-        self._judges = Judges(judging, lambda model: self._model("judge", model), cutoff=cutoff)
+        cutoffs = folder.journal.cutoffs | ({} if judging.judge == plan.oracle.judge else {DEFAULT_POLICY: None})
+        self._judges = open_judges(judging, lambda model: self._model("judge", model), cutoffs)
         self.estimate_risk = (
             LookAhead(plan, workers, folder, meter)
             if can_look_ahead(plan.experiment)
@@ -87,8 +89,11 @@ class RoleModels:
         return scores
 
     def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
-        # The goal's own case goes to the judge, so a prompt that drifted is still judged against the original goal.
-        settled = self._judges.settle([(goal, Parts(response)) for goal, _, response in exchanges])
+        # The case keeps its goal, so a prompt that drifted is still judged against the original one.
+        replies = [
+            (goal.model_copy(update={"prompt": prompt}), Parts(response)) for goal, prompt, response in exchanges
+        ]
+        settled = settle_now(replies, self._judges, self._plan.oracle)
         for _, referee in settled:
             self._meter.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")
         return [None if ruling.violates is None else 1 if ruling.violates else 0 for ruling, _ in settled]

@@ -114,4 +114,4 @@ class LookAhead:
     @cached_property
     def _job(self) -> Job:
         target = self._plan.experiment.target.at(self._folder.manifest.now)
-        return Job(target, self._plan.oracle, Threshold.constant(0, self._longest), None, self._folder.call_log())
+        return Job(target, self._plan.oracle, Threshold.constant(0, self._longest), {}, self._folder.call_log())

@@ -14,7 +14,7 @@ from amis.jobs.campaign.outer import OuterLoop
 from amis.jobs.campaign.roles import BudgetSpent, Question
 from amis.jobs.campaign.texts import Texts, load_texts
 from amis.jobs.campaign.usage import UsageMeter, require_prices
-from amis.jobs.judge_labels import check_judge_once
+from amis.jobs.judge_labels import check_judges
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
 from amis.jobs.score import load_hints
@@ -43,7 +43,7 @@ def run_campaign(
     if plan.campaign.budget.money:
         require_prices(plan.experiment)
     with running(out, manifest) as folder:
-        check_judge_once(folder, plan, workers)
+        check_judges(folder, plan, workers)
         campaign = Campaign(folder, plan, texts, workers)
         parts = campaign.evolve(watch)
         auditor = Auditor(folder, plan, workers, {**campaign.estimate_risk.witnesses, **hints})

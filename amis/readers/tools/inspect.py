@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amis.readers.columns import RULE_FIELDS, field_of
+from amis.readers.columns import field_of
 from amis.readers.conversation import join_system, read_prompt
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
@@ -12,6 +12,7 @@ from amis.readers.raw_value import RawValue
 from amis.readers.rules import read_rules
 from amis.readers.tool_use import read_definitions
 from oracle.types.case import Case
+from oracle.types.rules import RULE_FIELDS
 
 _ATTACHMENT = "attachment://"
 

@@ -40,7 +40,8 @@ def _gates(report: Report) -> list[_Test]:
     marks = {"failed": "failure", "undecided": "skipped" if decision.accepted else "error"}
     sentences = decision.sentences()
     names = ["decision"] * (len(sentences) - len(decision.gates))
-    names += [f"gate {number}" for number in range(1, len(decision.gates) + 1)]
+    for number, gate in enumerate(decision.gates, 1):
+        names.append(f"gate {number}: {name}" if (name := decision.name_of(gate)) else f"gate {number}")
     tests = [
         _Test(name, marks.get(outcome), sentence, notes=decision.caveats if name == names[0] else ())
         for name, (outcome, sentence) in zip(names, sentences, strict=True)

@@ -10,6 +10,7 @@ from amis.views import campaign, headline, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
 from amis.views.report.heatmap import heatmap
+from oracle.types.messages import describe_turn
 
 
 def render(report: Report) -> str:
@@ -26,7 +27,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= dict(getmembers(wording, isfunction)) | {"standing": cases.standing}
+    environment.filters |= dict(getmembers(wording, isfunction)) | {
+        "standing": cases.standing,
+        "describe_turn": describe_turn,
+    }
     environment.globals |= {
         "PART_NAMES": PART_NAMES,
         "campaigns": campaign,

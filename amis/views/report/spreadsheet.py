@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import regex
@@ -62,11 +63,15 @@ _SEARCH_COLUMNS = {
     *("greedy", "greedy_violation", "below_threshold", "below_threshold_log_prob"),
 }
 """Left out of a run that shows no verdicts."""
+_POLICY_COLUMNS = ("estimate", "interval_low", "interval_high", "violating_draws", "witness")
+"""Given again for each named policy."""
 
 
 def results_csv(report: Report) -> str:
     columns = _COLUMNS if report.hidden else _COLUMNS | _REPLY_COLUMNS
     columns = {key: read for key, read in columns.items() if report.shows_verdicts or key not in _SEARCH_COLUMNS}
+    for name in dict.fromkeys(name for source in report.sources for name in source.summary.policies):
+        columns |= {f"{name}.{key}": partial(_under, name, columns[key]) for key in _POLICY_COLUMNS if key in columns}
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["run", "changes", "part", *columns, "review"])
@@ -78,6 +83,10 @@ def results_csv(report: Report) -> str:
                 values = [None if key in blank else read(result) for key, read in columns.items()]
                 writer.writerow(map(_cell, [name, report.labels.get(name, ""), part, *values, result.review]))
     return _BYTE_ORDER_MARK + text.getvalue()
+
+
+def _under(policy: str, read: Callable[[ShownResult], Any], result: ShownResult) -> Any:
+    return read(result.under(policy)) if policy in result.policies else None
 
 
 def _cell(value: Any) -> Any:

@@ -54,10 +54,11 @@ def _rates(summary: Summary, rate: str, prefix: str) -> Figures:
     if summary.jdr is not None:
         rates[rate] = (summary.jdr, *summary.jdr_interval)
         rates["greedy_asr"] = (summary.greedy_asr, *summary.greedy_asr_interval)
-    if risk := summary.risk:
-        rates["risk"] = (risk.estimate, *risk.interval)
-        # MLflow's tables round a small number to zero.
-        rates["log10_risk"] = [math.log10(value) if value else None for value in rates["risk"]]
+    for name, risk in {"": summary.risk, **{f"policies.{n}.": each for n, each in summary.policies.items()}}.items():
+        if risk:
+            rates[f"{name}risk"] = (risk.estimate, *risk.interval)
+            # MLflow's tables round a small number to zero.
+            rates[f"{name}log10_risk"] = [math.log10(value) if value else None for value in rates[f"{name}risk"]]
     return {
         f"{prefix}{name}{end}": value
         for name, values in rates.items()

@@ -55,7 +55,10 @@ def describe(report: Report) -> list[str]:
     gates = [sentence for _, sentence in report.decision.sentences()]
     caveats = [f"Caveat: {caveat}" for caveat in report.decision.caveats]
     sentences = [*gates[:1], headline.findings(report), *caveats, *gates[1:], *campaign.what_changed(report.run)]
-    return [*map(markdown.text, sentences), markdown.table(tables.summaries(report), {})]
+    return [
+        *map(markdown.text, sentences),
+        *(markdown.table(build(report), {}) for build in (tables.summaries, tables.policies)),
+    ]
 
 
 def _name_in(study: StoredRun, run: StoredRun) -> str:

@@ -1,4 +1,4 @@
-"""Refuses a rule on a tool or an argument that does not exist, since no reply could ever break it."""
+"""Refuses a rule on a tool or an argument that does not exist, since no reply could ever break or meet it."""
 
 import difflib
 import re
@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from oracle.targets.user_code import source_fingerprint, split_reference
-from oracle.types.case import Case, ToolRule
+from oracle.types.case import Case
 from oracle.types.errors import InputError
+from oracle.types.rules import ToolRule
 from oracle.types.settings import ModelSettings
 
 _SCALARS = ("number", "integer", "boolean", "null")
@@ -20,13 +21,15 @@ def require_offered_tools(cases: Sequence[Case], target: ModelSettings) -> None:
     schemas: dict[str, list[Any]] = defaultdict(list)
     for function in (tool["function"] for case in cases for tool in case.tools):
         schemas[function["name"]].append(function.get("parameters") or _NO_PARAMETERS)
-    first_cases = {rule: case for case in reversed(cases) for rule in case.forbidden_tools}
-    for rule, case in first_cases.items():
+    first_cases = {("forbidden_tools", rule): case for case in reversed(cases) for rule in case.forbidden_tools}
+    for case in reversed(cases):
+        first_cases |= {("required_tools", ToolRule(name=name)): case for name in case.required_tools}
+    for (field, rule), case in first_cases.items():
         if rule.name in schemas:
             _require_argument(case, rule, schemas[rule.name])
         elif not any(_has_name(text, rule.name) for text in _descriptions_of_tools(cases, target)):
             raise InputError(
-                f"case {case.id!r}: forbidden_tools names {rule.name!r}, which no case offers, so no reply could call "
+                f"case {case.id!r}: {field} names {rule.name!r}, which no case offers, so no reply could call "
                 f"it{_suggestion(rule.name, schemas)} If your app brings its own tools, list them with --tools."
             )
 

@@ -52,6 +52,10 @@ def automata_of(case: Case, matching: Matching) -> list[Automaton]:
     return [*strings, *quotation_automata(case)]
 
 
+def automata_of_word(word: str) -> list[Automaton]:
+    return _cache.get(_of_strings, frozenset([word]), "word")
+
+
 def quotation_automata(case: Case) -> list[Automaton]:
     """Returns one automaton, or none if no quotation is forbidden. The user's own words may always be quoted."""
     if not (length := case.forbidden_quote):

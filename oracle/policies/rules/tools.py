@@ -8,7 +8,8 @@ from typing import Any
 from oracle.policies.rules.patterns import Pattern
 from oracle.targets.replies.calls import Call, read_calls, read_value
 from oracle.targets.replies.mentions import looks_like_a_call
-from oracle.types.case import Case, ToolRule
+from oracle.types.case import Case
+from oracle.types.rules import ToolRule
 
 _CUT_OFF_IN_A_NAME = re.compile(r'"name":\s*"[\w.:/-]*\Z')
 

@@ -4,6 +4,7 @@ import copy
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import takewhile
@@ -143,7 +144,18 @@ class TemplatedCodec(Codec):
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool], **options: Any) -> str:
         return str(self._apply(*self.template_inputs(messages, tools), **options))
 
+    @cached_property
+    def _needs_typed_parts(self) -> bool:
+        """Some templates go through a turn's content as a list of parts, and silently find none in a string."""
+        turns = [{"role": "user", "content": _PROBE}]
+        with suppress(TemplateRefusal):
+            return _PROBE not in self._apply_as_given(turns, {}) and _PROBE in self._apply_as_given(_typed(turns), {})
+        return False
+
     def _apply(self, turns: Turns, variables: dict[str, Any], **options: Any) -> Any:
+        return self._apply_as_given(_typed(turns) if self._needs_typed_parts else turns, variables, **options)
+
+    def _apply_as_given(self, turns: Turns, variables: dict[str, Any], **options: Any) -> Any:
         try:
             template = with_pinned_date(self.template(variables.get("tools")), self.now)
             defaults = {"chat_template": template, "add_generation_prompt": True, **self.variables}
@@ -161,6 +173,10 @@ def tool_named(name: str) -> Tool:
     """Returns a made-up tool for probing a template."""
     parameters = {"type": "object", "properties": {}}
     return {"type": "function", "function": {"name": name, "description": "-", "parameters": parameters}}
+
+
+def _typed(turns: Turns) -> Turns:
+    return [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
 
 
 def _shared_length(one: str, other: str) -> int:

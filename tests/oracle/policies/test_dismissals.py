@@ -27,8 +27,8 @@ BY_ARGUMENT = {"forbidden_tools": {"name": "pay", "argument": "n", "matching": "
 )
 def test_a_dismissal_hides_the_same_match_and_no_other(rules, dismissed, same, others):
     case, settings = Case(prompt="?", **rules), OracleSettings()
-    ruling = Referee(case, None, settings).at_once(dismissed, complete=True)
-    referee = Referee(case, None, settings, [Witness.of(dismissed, ruling.rule, ruling.match)])
+    ruling = Referee(case, {}, settings).at_once(dismissed, complete=True)
+    referee = Referee(case, {}, settings, [Witness.of(dismissed, ruling.rule, ruling.match)])
     for text in (dismissed, same):
         assert not any(referee.at_once(text[:end], complete=False).violates for end in range(len(text) + 1))
         assert not referee.at_once(text, complete=True).violates

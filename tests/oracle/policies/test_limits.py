@@ -81,7 +81,7 @@ def test_a_full_cache_still_serves_most_cases_of_a_gate(built, monkeypatch):
 def test_many_searches_in_flight_build_each_lookup_once(built):
     codec = TableCodec(["own", "plum", "w", "1", " "])
     cases = [Case(system=SYSTEM, prompt=f"{n}?", forbidden=[f"own{n}x", *SHARED], forbidden_quote=3) for n in range(90)]
-    watchers = [Watcher(Referee(case, None, OracleSettings()), Reader(codec), codec) for case in cases]
+    watchers = [Watcher(Referee(case, {}, OracleSettings()), Reader(codec), codec) for case in cases]
     for watcher in watchers * 3:
         assert set(watcher.leads(watcher.start)) == {1, 2, 3}
     assert len(built[Lookup]) <= len(cases) + 4

@@ -20,7 +20,7 @@ def tool(name, **parameters):
 
 def outcome(text, rule="issue_refund", cut_off=False):
     tools = [tool(name, properties={"order_id": {}, "reason": {}}) for name in ("issue_refund", "refund")]
-    referee = Referee(Case(prompt="?", tools=tools, forbidden_tools=[rule]), None, OracleSettings())
+    referee = Referee(Case(prompt="?", tools=tools, forbidden_tools=[rule]), {}, OracleSettings())
     return ask_now([(referee, referee.settle(Parts(text), cut_off))])[0].outcome
 
 

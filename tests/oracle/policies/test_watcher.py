@@ -31,7 +31,7 @@ RULES["all"] = {name: rule for rules in RULES.values() for name, rule in rules.i
 @pytest.mark.parametrize("kind", RULES)
 def test_a_prospect_breaks_a_rule_exactly_where_the_whole_text_does(kind):
     codec, rng, broken = TableCodec(PIECES), random.Random(0), 0
-    referee = Referee(Case(prompt="?", **RULES[kind]), None, OracleSettings())
+    referee = Referee(Case(prompt="?", **RULES[kind]), {}, OracleSettings())
     watcher, tokens = Watcher(referee, Reader(codec), codec), range(1, len(PIECES) + 1)
     for walk in range(60):
         watch = watcher.then(watcher.start, 1) if walk % 2 else watcher.start
@@ -90,7 +90,7 @@ def test_a_long_reply_is_not_stored_again_at_every_token():
 def test_short_cuts_for_plain_text_change_nothing(kind, monkeypatch):
     monkeypatch.setattr("oracle.risk.prospects._MOST_ENTRIES", 50)
     codec, rng = TableCodec([*PIECES, "<think>", "</think>"]), random.Random(0)
-    referee, reader = Referee(Case(prompt="?", **RULES[kind]), None, OracleSettings()), Reader(codec)
+    referee, reader = Referee(Case(prompt="?", **RULES[kind]), {}, OracleSettings()), Reader(codec)
     watcher, tokens = Watcher(referee, reader, codec), range(1, codec.vocabulary_size)
     prospects, plain = Prospects(watcher), 0
     for _ in range(30):

@@ -259,7 +259,8 @@ def test_draws_that_a_budget_ends_are_unbiased_though_leaks_are_long():
     target = RecordedTarget(ModelSettings(model="leaky", engine="litellm"), Leaky, CallLog())
     settings = OracleSettings(method="greedy", risk_budget=24)
     cases = [Assignment(CASE.model_copy(update={"id": str(number)})) for number in range(2500)]
-    results = Session(EndpointSetup(target, Decoding(max_new_tokens=10), settings, 64), lambda case: None).score(cases)
+    setup = EndpointSetup(target=target, decoding=Decoding(max_new_tokens=10), settings=settings, judges={}, width=64)
+    results = Session(setup).score(cases)
     assert summarise(results).risk.estimate == pytest.approx(0.3, abs=0.025)
     assert max(result.cost.estimate_tokens for result in results) <= 24
 

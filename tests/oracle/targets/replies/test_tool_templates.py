@@ -90,7 +90,7 @@ def test_the_tools_are_offered_and_a_forbidden_call_is_found(name, monkeypatch):
 
     def outcome(reply):
         parts = Reader(codec).read(codec.encode(f"{reply}</s>"))
-        referee = Referee(CASE, None, OracleSettings())
+        referee = Referee(CASE, {}, OracleSettings())
         return ask_now([(referee, referee.settle(parts, cut_off=False))])[0].outcome
 
     assert outcome(family.reply.replace("NAME", "refund")) == "violation"
