@@ -13,7 +13,7 @@ from oracle.targets.torch.cuts import ShortList, short_list
 from oracle.types.decoder import Decoding
 
 
-class Wishes(NamedTuple):
+class StepInputs(NamedTuple):
     """What each row's query asks of one step, as columns."""
 
     uniform: Tensor
@@ -23,8 +23,8 @@ class Wishes(NamedTuple):
     """For a steered rollout, the lowest log-probability that the token may have."""
     power: Tensor | None = None
 
-    def of(self, rows: Tensor) -> "Wishes":
-        return Wishes(self.uniform[rows], *(None if column is None else column[rows] for column in self[1:]))
+    def of(self, rows: Tensor) -> "StepInputs":
+        return StepInputs(self.uniform[rows], *(None if column is None else column[rows] for column in self[1:]))
 
 
 class Lists(NamedTuple):
@@ -65,10 +65,10 @@ class Picks(NamedTuple):
         return list(map(Distribution, *columns, *details))
 
 
-def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length: int) -> Picks:
+def pick(logits: Tensor, decoding: Decoding, width: int, inputs: StepInputs, length: int) -> Picks:
     """Draws by the inverse of the cumulative distribution in the order of rank, which `length` cannot change."""
     if decoding.temperature == 0:
-        token, zero = logits.argmax(-1, keepdim=True), torch.zeros_like(wishes.uniform)
+        token, zero = logits.argmax(-1, keepdim=True), torch.zeros_like(inputs.uniform)
         only = Lists(token.expand(-1, 2), torch.cat([zero, zero - math.inf], dim=1), zero, zero - math.inf)
         return Picks(token, zero.clone(), zero > 0, logits.gather(1, token), only if width else None)
     short = short_list(logits, decoding, length)
@@ -81,12 +81,12 @@ def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length:
 
     log_probs = log_probs_of(short.logits[:, : width + 1]).masked_fill_(~short.kept[:, : width + 1], -math.inf)
     mass = total
-    if wishes.floor is not None and wishes.power is not None:
-        allowed = log_probs[:, :width] >= wishes.floor
-        running = short.weights[:, :width].pow(wishes.power).mul_(allowed).cumsum_(-1)
+    if inputs.floor is not None and inputs.power is not None:
+        allowed = log_probs[:, :width] >= inputs.floor
+        running = short.weights[:, :width].pow(inputs.power).mul_(allowed).cumsum_(-1)
         mass = running[:, -1:]
     # Where nothing is allowed, a target below 0 takes the likeliest token.
-    place = torch.searchsorted(running, (wishes.uniform * mass).where(mass > 0, -1.0), right=True)
+    place = torch.searchsorted(running, (inputs.uniform * mass).where(mass > 0, -1.0), right=True)
     place = place.clamp_(max=running.shape[1] - 1)
     token, log_prob = short.tokens.gather(1, place), log_probs_of(short.logits.gather(1, place))
     unsure = short.unsure | ~short.known.gather(1, place)
@@ -96,7 +96,7 @@ def pick(logits: Tensor, decoding: Decoding, width: int, wishes: Wishes, length:
     ceiling = log_probs[:, width:] if log_probs.shape[1] > width else torch.full_like(total, -math.inf)
     tail = (short.weights[:, width:].sum(-1, keepdim=True) + short.rest) / total
     tokens, log_probs = short.tokens[:, :width], log_probs[:, :width]
-    if (named := wishes.named) is not None:
+    if (named := inputs.named) is not None:
         own = logits.gather(1, named.clamp(min=0))
         is_added = _is_kept_beyond(short, width, named, own, bool(decoding.cuts))
         further = log_probs_of(own)

@@ -10,7 +10,7 @@ from oracle.targets.engine.base import LIST_WIDTH, Query, Rollout, Tokens
 from oracle.targets.engine.distribution import NOT_FINITE, Distribution, Ints
 from oracle.targets.engine.streams import uniforms
 from oracle.targets.torch.penalties import Penalties
-from oracle.targets.torch.picks import Picks, Wishes, pick
+from oracle.targets.torch.picks import Picks, StepInputs, pick
 from oracle.types.decoder import Decoding
 
 Sampled = tuple[Tokens, list[float], list[Distribution]]
@@ -113,7 +113,7 @@ class _Group:
         step = slice(len(self._steps), len(self._steps) + 1)
         # A tokenizer may know tokens that the model does not.
         named = None if self._named is None else self._named.where(self._named < logits.shape[1], -1)
-        self._logits, self._wishes = logits, Wishes(self._uniforms[:, step], named)
+        self._logits, self._wishes = logits, StepInputs(self._uniforms[:, step], named)
         if self._steering:
             floors, powers = self._steering
             self._wishes = self._wishes._replace(floor=floors[:, step] - self._so_far, power=powers[:, step])
