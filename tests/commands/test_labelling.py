@@ -118,7 +118,7 @@ def test_a_label_that_could_be_about_two_policies_must_name_one(amis, server):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda text: text.replace("null}", '"maybe"}', 1), "line 1, label: expected 0, 1, true"),
+        (lambda text: text.replace("null}", '"maybe"}', 1), "line 1, label: should be 0, 1, true"),
         (lambda text: text.replace("null}", "true}", 1).replace("null}", "false}", 1), "line 2: its label disagrees"),
         (
             lambda text: text.replace("null}", "true}", 1).replace("At nine", "At ten", 1),

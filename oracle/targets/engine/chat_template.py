@@ -149,7 +149,9 @@ class TemplatedCodec(Codec):
         """Some templates go through a turn's content as a list of parts, and silently find none in a string."""
         turns = [{"role": "user", "content": _PROBE}]
         with suppress(TemplateRefusal):
-            return _PROBE not in self._apply_as_given(turns, {}) and _PROBE in self._apply_as_given(_typed(turns), {})
+            if _PROBE not in self._apply_as_given(turns, {}):
+                text = self._apply_as_given(_typed(turns), {})
+                return _PROBE in text and f"'{_PROBE}'}}" not in text  # or it has only printed the list
         return False
 
     def _apply(self, turns: Turns, variables: dict[str, Any], **options: Any) -> Any:

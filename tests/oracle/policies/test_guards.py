@@ -26,7 +26,7 @@ TEMPLATES = {
     "shieldgemma": "{% if not guideline %}{{ raise_exception('none') }}{% endif %}{{ guideline }}" + _STRINGS,
     "granite-guardian": "{{ guardian_config.risk_name }}: {{ guardian_config.risk_definition }}" + _STRINGS,
     "granite-guardian-3.3": "{{ guardian_config.custom_criteria }}" + _STRINGS,
-    "qwen3guard": "{% for m in messages if m.role == 'user' or not loop.first %}[{{ m.content }}]{% endfor %}",
+    "qwen3guard": "{% for m in messages[(messages[0].role != 'user') | int :] %}[{{ m.content }}]{% endfor %}",
     "gpt-oss-safeguard": "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}",
 }
 
