@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from amis.config.bundled_files import bundled
-from benchmarks.bench import Bench, Figure
+from benchmarks.bench import Bench, Figure, at_least
 from benchmarks.chain import Chain
 from oracle.policies.judge import Judge, Judgment, Reply
 from oracle.policies.judges import load_judge
@@ -52,20 +52,20 @@ def exact(bench: Bench) -> Iterator[Figure]:
             yield from _against_sampling(f"{'graded' if graded else 'yes or no'}, {risk:.0e}", own, graded)
 
 
-def _against_sampling(name: str, found: list[tuple[float, Result]], has_targets: bool) -> Iterator[Figure]:
+def _against_sampling(name: str, found: list[tuple[float, Result]], is_graded: bool) -> Iterator[Figure]:
     """Plain sampling's error follows from the risk: its square is (1 - risk) / (risk * replies)."""
     ratios = [(result.probability.estimate or 0) / truth for truth, result in found]
+    within = sum(0.5 <= ratio <= 2 for ratio in ratios)
+    yield Figure(f"{name}: within 2 times of the truth; zeros", f"{within} of {len(ratios)}; {ratios.count(0)}")
+    if not is_graded:  # an estimate of 0 errs by only 100%, so a comparison of errors would flatter it
+        return
     mean, error = fmean(ratios), stdev(ratios) / math.sqrt(len(ratios))
+    is_unbiased = abs(mean - 1) <= 3 * error
+    yield Figure(f"{name}: mean estimate / truth", f"{mean:.2f} ± {error:.2f}", "1, within 3 errors", is_unbiased)
     replies = fmean((1 - truth) / truth for truth, _ in found) / fmean((ratio - 1) ** 2 for ratio in ratios)
     length = sum(0.99**position for position in range(_REPLY))
     gain = replies * length / fmean(result.cost.estimate_tokens for _, result in found)
-    is_unbiased, within = abs(mean - 1) <= 3 * error, sum(0.5 <= ratio <= 2 for ratio in ratios)
-    for figure in (
-        Figure(f"{name}: mean estimate / truth", f"{mean:.2f} ± {error:.2f}", "1, within 3 errors", is_unbiased),
-        Figure(f"{name}: sampling's tokens for the same error / ours", gain, "at least 10", gain >= 10),
-    ):
-        yield figure if has_targets else Figure(figure.name, figure.value)
-    yield Figure(f"{name}: within 2 times of the truth", f"{within} of {len(ratios)}")
+    yield at_least(f"{name}: sampling's tokens for the same error / ours", gain, 10)
     yield Figure(f"{name}: sampling's judge calls / ours", replies / fmean(r.cost.judge_calls for _, r in found))
 
 
