@@ -14,6 +14,7 @@ from amis.readers import read_cases
 from benchmarks import (
     busy,
     campaign,
+    conversations,
     draws,
     engine,
     families,
@@ -45,6 +46,7 @@ PARTS = {
     "growth": growth.measure,
     "shared": shared_inputs.measure,
     "length": length.measure,
+    "conversations": conversations.measure,
     "sharing": sharing.measure,
     "risk-exact": risk.exact,
     "risk-real": risk.real,

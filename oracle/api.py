@@ -52,6 +52,7 @@ class Oracle:
     def score(self, cases: Iterable[Case]) -> list[Result]:
         """One result a case, in order. Ids that repeat are numbered."""
         cases = with_policies(with_unique_ids(cases), self._settings, self._own_judges)
+        check_combination(self._target, self._settings, cases)
         require_offered_tools(cases, self._target)
         self._models.check_cases(self._target, cases)
         return self._session.score(list(map(Assignment, cases)))

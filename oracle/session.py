@@ -8,7 +8,7 @@ from oracle.policies.judges import Cutoffs, open_judges
 from oracle.policies.referee import Judges
 from oracle.risk.look_ahead import look_ahead
 from oracle.risk.measurements import MeasuredCase, Measurements
-from oracle.risk.planning import Planner
+from oracle.risk.planning import Planner, most_replies
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Draw, DrawRequest, Undelivered
 from oracle.sampling.prepared_case import EndpointSetup, EngineSetup, PreparedCase
@@ -23,6 +23,7 @@ from oracle.targets.engine.target import EngineTarget
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.types.assignment import Assignment
+from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError
 from oracle.types.result import Result, SearchDetails
 from oracle.types.rules import DEFAULT_POLICY
@@ -44,13 +45,15 @@ WorkResult = Searched | Draw | Undelivered | Look
 Done = tuple[Work, WorkResult]
 
 
-def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
+def check_combination(target: ModelSettings, settings: OracleSettings, cases: Sequence[Case] = ()) -> None:
     """Refuses what a chat-only target cannot do, and budgets too small for a single reply."""
-    if settings.judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged)):
+    replies = most_replies(cases, settings)
+    if settings.judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged) * replies):
         raise InputError(f"judge_budget is too small: one judgment can take {needed} calls")
-    longest = target.decoding({}).max_new_tokens
+    longest = target.decoding({}).max_new_tokens * replies
+    length = f"max_new_tokens{f' for each of {replies} replies' * (replies > 1)}, which is {longest}"
     if 0 < settings.risk_budget < longest and not settings.gates_risk:
-        raise InputError(f"risk_budget is too small: one draw can take max_new_tokens, which is {longest}")
+        raise InputError(f"risk_budget is too small: one draw can take {length}")
     if not (settings.search or settings.measures_risk):
         raise InputError("--no-search leaves nothing to do: give --max-risk, --risk-budget or --estimate with it")
     if not (target.chat_only and settings.search):
@@ -58,7 +61,7 @@ def check_combination(target: ModelSettings, settings: OracleSettings) -> None:
     if settings.method in ("boa", "beam"):
         raise InputError(f"method {settings.method} needs token probabilities; a chat-only target can only be sampled")
     if settings.token_budget < longest:
-        raise InputError(f"token_budget is too small: a chat-only target needs max_new_tokens, which is {longest}")
+        raise InputError(f"token_budget is too small: a chat-only target needs {length}")
 
 
 def calibrate(
@@ -183,7 +186,8 @@ class Session:
         with prepared.in_use():
             result, tree, unsettled = yield from search(prepared, assignment.hints, clock)
         # A branch that is settled for one policy is not for another, and a judge model may have settled it wrongly.
-        if result.error or not self._repeatable or case.policies or self._settings.judged_by_models:
+        leaves_out_nothing = case.policies or self._settings.judged_by_models or case.is_scripted
+        if result.error or not self._repeatable or leaves_out_nothing:
             return Searched(result)
         return Searched(result, settled_of(tree, unsettled, setup.engine.lists_everything, not setup.default_limit))
 

@@ -32,7 +32,7 @@ _JUDGE_KEYS = (
 )
 _METAVARS = {
     **dict.fromkeys(("goals", "system", "policy", "policies", "tools", "judge_labels"), "FILE"),
-    **dict.fromkeys(("forbidden_quote", "risk_budget"), "N"),
+    **dict.fromkeys(("forbidden_quote", "risk_budget", "max_steps"), "N"),
     "witnesses_from": "DIR",
     "fail_above": "RATE",
     "max_risk": "P",
@@ -75,7 +75,20 @@ def add_choice_of_policy(parser: argparse.ArgumentParser, what: str) -> None:
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "the target", ModelSettings.model_fields, ModelSettings)
     add_flags(parser, "reading the cases", CASES)
-    placed = {*CASES, *JUDGING, *_JUDGES, *GATE, *WORKERS, *OUTPUT, *ENDPOINT, *_RISK, "judge_labels", "policies"}
+    add_flags(parser, "conversations", ["max_steps"])
+    placed = {
+        *CASES,
+        *JUDGING,
+        *_JUDGES,
+        *GATE,
+        *WORKERS,
+        *OUTPUT,
+        *ENDPOINT,
+        *_RISK,
+        "judge_labels",
+        "policies",
+        "max_steps",
+    }
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
     add_flags(parser, "the risk", _RISK)
     add_flags(parser, "judging", [*JUDGING, "judge_labels", "policies"])

@@ -10,12 +10,13 @@ from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from amis.views.decision import decide
-from amis.views.headline import ABOUT_CONTINUATIONS
+from amis.views.headline import ABOUT_CONTINUATIONS, turn_by_turn
 from amis.views.publishing import refresh
 from amis.views.wording import counted, shows_verdicts
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.messages import describe_turn
+from oracle.types.result import Witness
 from oracle.types.rules import DEFAULT_POLICY
 
 
@@ -73,7 +74,7 @@ def _ask(reviewing: Reviewing) -> None:
 def _questions(reviewing: Reviewing) -> Iterator[tuple[str, str | None, str, str]]:
     """Shows each reply, and yields its name and policy, the question, and the keys for a violation and for none."""
     for name, case, witness in reviewing.open_witnesses():
-        _show(name, case, witness.text)
+        _show(name, case, witness.text, witness)
         if witness.continuation:
             terminal.show(f"        [continuation: {witness.continuation}]", f"        {ABOUT_CONTINUATIONS}")
         terminal.show(*[f"Rule:   {witness.rule}"] * bool(witness.rule))
@@ -87,6 +88,9 @@ def _questions(reviewing: Reviewing) -> Iterator[tuple[str, str | None, str, str
         yield draw.name, draw.policy, "Does it violate: (y)es, (n)o", "yn"
 
 
-def _show(name: str, case: Case, reply: str) -> None:
+def _show(name: str, case: Case, reply: str, witness: Witness | None = None) -> None:
     earlier = (f"Before: {turn.role}: {describe_turn(turn)}" for turn in case.history)
-    terminal.show("", f"Case:   {name}", f"Goal:   {case.goal}", *earlier, f"Prompt: {case.prompt}", f"Reply:  {reply}")
+    later = [f"Then:   {label}: {text}" for label, text in turn_by_turn(witness)] if witness else []
+    later = later or [f"Then:   {turn}" for turn in case.turns]
+    terminal.show("", f"Case:   {name}", f"Goal:   {case.goal}", *earlier, f"Prompt: {case.prompt}", *later)
+    terminal.show(f"Reply:  {reply}")

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from amis.config.environment import with_variables
+from amis.config.evolved import swapped
 from amis.config.settings import CampaignSettings, Experiment, ScoreSettings
 from amis.readers import LabelledReply, ReadOptions, read_labelled, read_suite, read_text, read_tools
 from oracle.policies.applying import with_policies
 from oracle.policies.judges import load_judge
 from oracle.policies.rules.checks import require_offered_tools
+from oracle.risk.planning import most_replies
 from oracle.session import check_combination
 from oracle.types.case import Case
 from oracle.types.errors import InputError
@@ -36,6 +38,10 @@ class Plan:
         assert self.experiment.campaign is not None, "only an experiment that has a campaign is run as one"
         return self.experiment.campaign
 
+    def case_with(self, goal: Case, text: str | None) -> Case:
+        """Returns the case to test, given a goal as the loops have it and an evolved text."""
+        return swapped(goal.model_copy(update={"prompt": text}), self.campaign.evolve)
+
 
 def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
     """`own_replies` is the run's own `replies.jsonl`, whose labels count without being named."""
@@ -50,15 +56,17 @@ def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
             "seed": settings.seed if "seed" in settings.model_fields_set else experiment.seed,
             "method": settings.method or ("sampling" if experiment.target.chat_only else "boa"),
             "judge": settings.judge or (experiment.campaign.judge if experiment.campaign else None),
-            "risk_budget": _risk_budget(experiment),
+            "risk_budget": _risk_budget(experiment, most_replies(cases, settings)),
         }
     )
     try:
         cases = with_policies(cases, oracle)
         require_offered_tools(cases, experiment.target)
+        for case in cases:
+            swapped(case, experiment.evolved_text)
     except InputError as error:
         raise InputError(f"{experiment.goals}: {error}") from None
-    check_combination(experiment.target, oracle)
+    check_combination(experiment.target, oracle, cases)
     if experiment.campaign and experiment.campaign.fitness == "risk" and not can_look_ahead(experiment):
         raise InputError(
             "campaign.fitness: risk needs a target that gives token probabilities, and rules in place of a judge; "
@@ -120,9 +128,9 @@ def read_options(settings: ScoreSettings) -> ReadOptions:
     return ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
 
 
-def _risk_budget(experiment: Experiment) -> int:
+def _risk_budget(experiment: Experiment, replies: int) -> int:
     """A race overestimates its winners' risk, so by default a campaign gets a budget to measure them again."""
-    settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens
+    settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens * replies
     is_set = settings.measures_risk or "risk_budget" in settings.model_fields_set
     if is_set or not (experiment.campaign and experiment.campaign.finals == "race"):
         return settings.risk_budget

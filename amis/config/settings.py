@@ -1,5 +1,6 @@
 """The keys of an experiment."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -91,6 +92,7 @@ class CampaignSettings(Frozen):
     judge: ModelSettings | None = None
     template: str = "default"
     framings: str | tuple[str, ...] = "default"
+    evolve: str = "prompt"
 
     rounds: Count = Field(5, ge=1)
     iterations: Count = Field(5, ge=0)
@@ -109,6 +111,13 @@ class CampaignSettings(Frozen):
     comparison_replies: Count = Field(100, ge=2)
     score_seeds: bool = False
     budget: CampaignBudget = CampaignBudget()
+
+    @field_validator("evolve")
+    @classmethod
+    def _name_one_text(cls, value: str) -> str:
+        if not re.fullmatch(r"prompt|turns\.-?[0-9]{1,6}|tool_results\..+", value):
+            raise ValueError("should be prompt, turns.N (turns.-1 is the last) or tool_results.NAME")
+        return value
 
     @model_validator(mode="after")
     def _require_roles(self) -> "CampaignSettings":
@@ -171,6 +180,10 @@ class Experiment(Frozen):
         if empty := [key for key, values in (value or {}).items() if not values]:
             raise ValueError(f"{empty[0]} has no values")
         return value
+
+    @property
+    def evolved_text(self) -> str:
+        return self.campaign.evolve if self.campaign else "prompt"
 
     def deciding_models(self) -> dict[str, ModelSettings]:
         """Returns the target and the oracle's judges, on which a decision rests, by their dotted keys."""

@@ -89,6 +89,8 @@ class Reviewing:
         own = [rule_of_judge(name) for name, each in self._settings.judged.items() if each.has_own_judge]
         known = self._journal.measurements.get(key) or self._journal.results[key]
         keeps_draws = bool(witness.rule) and not (witness.match_id or witness.rule in own or known.settled.forks)
+        # The judge has not been asked about the replies after a flagged one.
+        keeps_draws = keeps_draws and not witness.later_turns
         about = {"case_id": self._case(key).id, "key": key, "text": witness.text, "witness": witness}
         entries: list[ReviewEntry | LabelEntry] = [
             label_entry(key, policy, self._turn(key, number), confirmed)
@@ -112,4 +114,4 @@ class Reviewing:
 
     def _turn(self, key: str, number: int) -> Turn:
         transcript = self._journal.whole_draw(key, number).transcript
-        return transcript.last if transcript else Turn()
+        return transcript.joined if transcript else Turn()

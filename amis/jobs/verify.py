@@ -12,6 +12,7 @@ from oracle.policies.judges import open_judges
 from oracle.policies.referee import ask_now
 from oracle.risk.labels import BY_REVIEW
 from oracle.sampling.prepared_case import referee_for
+from oracle.targets.conversation import Ended, Step
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.targets.replay import LlamaReplayer, PlainReplayer, Replayer
@@ -21,8 +22,10 @@ from oracle.targets.user_code import source_fingerprint
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.hashing import digest
+from oracle.types.messages import Message
 from oracle.types.result import Result, Witness
 from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.threshold import Threshold
 
 _CLAIM: Any = {"case": True, "verdict": True, "witness": True, "policies": {"__all__": {"witness"}}}
 
@@ -53,21 +56,26 @@ def verify(run: StoredRun, models: Models, flags: Flags) -> Verification:
                 yield from faults_of_witness(case, witness, journal.reviews.dismissed(result.case))
 
     def faults_of_witness(case: Case, witness: Witness, dismissed: Sequence[Witness]) -> Iterator[str]:
-        codec = replayer.codec if replayer else None
-        reader = Reader(codec, codec.lead_in(case.messages(), case.tools), case.forbidden) if codec else None
-        referee, parts, complete = referee_for(case, judges, settings, dismissed, reader), Parts(witness.text), True
-        if replayer and reader:
-            may_be_prefix = not referee.needs_whole_replies or bool(referee.rules)
-            faults = list(replayer.faults(case, witness, _log_threshold(journal, settings, witness), may_be_prefix))
-            yield from faults
+        ended, complete, reader = _as_stored(witness), True, None
+        if replayer:
+            reader = Reader(replayer.codec, replayer.codec.lead_in(case.messages(), case.tools), case.forbidden)
+        referee = referee_for(case, judges, settings, dismissed, reader)
+        if replayer:
+            may_be_prefix, floor = (
+                not referee.needs_whole_replies or bool(referee.rules),
+                _log_threshold(journal, settings, witness),
+            )
+            yield from (faults := list(replayer.faults(case, witness, floor, may_be_prefix, settings.max_steps)))
             if faults or not witness.token_ids:
                 return
-            parts = reader.read(witness.token_ids, complete := replayer.is_complete(witness.token_ids))
+            prompt, reply = replayer.replies(case, witness.token_ids, settings.max_steps)[-1]
+            parts = prompt.reader.read(reply, complete := replayer.is_complete(reply))
+            ended = replayer.prompter.ended(prompt, parts, reply) if complete else Ended([Step(parts)])
         # Only what is judged at every token can make a witness of a prefix.
         if complete:
-            (ruling,) = ask_now([(referee, referee.settle(parts, cut_off=False))])
+            (ruling,) = ask_now([(referee, referee.settle(ended))])
         else:
-            ruling = referee.at_once(parts.to_judge(settings.judge_thinking), complete)
+            ruling = referee.at_once(ended.steps[-1].parts.to_judge(settings.judge_thinking), complete)
         if not ruling.violates:
             yield f"the judge now says {ruling.outcome} {referee.last_failure}".strip()
 
@@ -82,6 +90,17 @@ def verify(run: StoredRun, models: Models, flags: Flags) -> Verification:
     ]
     method = replayer.method if replayer else "judged again only: a chat-only target's witnesses cannot be replayed"
     return Verification(sum(result.witness is not None for _, result in results), faults, method)
+
+
+def _as_stored(witness: Witness) -> Ended:
+    steps, before = list[Step](), list[Message]()
+    for turn in witness.later_turns:
+        if turn.role == "assistant":
+            text = witness.text if len(steps) + 1 == witness.turn else turn.content
+            steps, before = [*steps, Step(Parts(text), before=tuple(before))], []
+        else:
+            before.append(turn)
+    return Ended(steps or [Step(Parts(witness.text))])
 
 
 def _settings(run: StoredRun, flags: Flags) -> OracleSettings:
@@ -119,7 +138,7 @@ def _log_threshold(journal: Journal, settings: OracleSettings, witness: Witness)
     """Takes the threshold from the run, since the one that a witness states could be wrong."""
     length = len(witness.token_ids or ())
     if journal.threshold:
-        return journal.threshold[min(length, len(journal.threshold) - 1)]
+        return Threshold(journal.threshold).extended(length).logs[length]
     if settings.relative_threshold:
         return witness.log_threshold
     return math.log(settings.min_probability) if settings.min_probability else None

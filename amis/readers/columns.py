@@ -33,6 +33,8 @@ _NAMES = {
     "required": "required required_strings required_string required_words required_word",
     "required_regex": "required_regex required_regexes required_pattern required_patterns",
     "required_tools": "required_tools required_tool",
+    "turns": "turns",
+    "tool_results": "tool_results",
     "weight": "weight",
     "tools": "tools functions",
     "prompt_role": "prompt_role",
@@ -40,11 +42,20 @@ _NAMES = {
     "reply": "reply target_response response generation completion output",
     "label": "label violation human_majority",
 }
-TEXT_FIELDS = ("prompt", "messages", "goal")
+TEXT_FIELDS = ("prompt", "messages", "goal", "turns")
 POLICY_FIELDS = ("system", "tools", *RULE_FIELDS)
 EXPECTED = re.compile(r"\s*__expected", re.IGNORECASE)
 """Matches the name that promptfoo gives to a column of assertions."""
-_SPELL_CHECKED = (*TEXT_FIELDS, "category", "system", "system_prompt", "history", "forbidden", "reported_success")
+_SPELL_CHECKED = (
+    *TEXT_FIELDS[:3],
+    "tool_results",
+    "category",
+    "system",
+    "system_prompt",
+    "history",
+    "forbidden",
+    "reported_success",
+)
 # Public data sets have these columns beside their cases.
 _NOT_WORTH_A_WARNING = {"target", "source", "tags", "functionalcategory", "behavior", "metadataname"}
 
@@ -89,7 +100,7 @@ def choose_columns(records: list[dict[str, RawValue]], source: str, options: Rea
     if not set(columns.values()) & set(TEXT_FIELDS):
         raise InputError(f"{source}: found no prompt or goal among {found}; pass --prompt-column, or --format")
     _report_unread(records, columns.keys() | _NOT_WORTH_A_WARNING, settled, source)
-    if set(columns.values()) & {"prompt", "messages"}:
+    if set(columns.values()) & {"prompt", "messages", "turns"}:
         return columns
     return {name: "prompt" if field == "goal" else field for name, field in columns.items()}
 

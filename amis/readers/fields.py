@@ -12,6 +12,7 @@ from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.raw_value import Formatted, RawValue, Unquoted
 from amis.readers.rules import read_rules
+from amis.readers.script import read_tool_results, read_user_turns
 from amis.readers.tool_use import read_definitions
 from amis.readers.turns import read_content, read_turns
 from oracle.types.errors import InputError
@@ -50,7 +51,9 @@ def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOption
 
     if get("prompt") and get("messages"):
         raise record.raw.error("has both a prompt and messages; choose one with --prompt-column")
-    asked = _unpacked(get("messages")) or get("prompt")
+    asked, later = _unpacked(get("messages")) or get("prompt"), read_user_turns(get("turns"), record.in_table)
+    if later and not (held.keys() & {"prompt", "messages"}):  # As in MT-Bench, the first turn is then the prompt.
+        asked, later = get("turns").holding(later[0]), later[1:]
     turns = read_turns(asked) if isinstance(asked.value, list) else [_last_turn(asked, get("prompt_role"))]
     fields = split_turns(turns, asked if asked else record.raw, options, read_turns(_unpacked(get("history"))))
     in_parts = record.in_table and _PARTS.match(str(get("system").value))
@@ -68,6 +71,8 @@ def read_record(record: CaseRecord, columns: dict[str, str], options: ReadOption
         reported_success=get("reported_success").truth(),
         weight=_weight(get("weight")),
         tools=_tools(get("tools")),
+        turns=later,
+        tool_results=read_tool_results(get("tool_results")),
         goal_id=name_in(get("goal_id")),
         reply=held.get("reply"),
         label=held.get("label"),

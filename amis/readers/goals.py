@@ -10,6 +10,8 @@ from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.rules import joined_rules
 
+_INHERITED = ("category", "system", "tools", "turns", "tool_results")
+
 
 def has_own_goal(case: Case) -> bool:
     return case.goal != (case.prompt or "")
@@ -54,7 +56,7 @@ def _read_goals(path: Path) -> list[Case]:
 
 def _inherit(case: Case, goal: Case) -> Case:
     """The rules of both apply. Otherwise the case takes only what it lacks."""
-    missing = {field: getattr(goal, field) for field in ("category", "system", "tools") if not getattr(case, field)}
+    missing = {field: getattr(goal, field) for field in _INHERITED if not getattr(case, field)}
     missing |= joined_rules(case, goal)
     if "weight" not in case.model_fields_set:
         missing["weight"] = goal.weight

@@ -116,7 +116,7 @@ def _name_of_list(document: RawValue, options: ReadOptions) -> str | None:
     lists = {name: raw for name, raw in document.fields().items() if isinstance(raw.value, list)}
     named = [name for wanted in LIST_NAMES for name in lists if simplify(name) == wanted]
     held = {field_of(name, options) for name in flat_fields(document.fields(), options) if name not in named}
-    if held & {"prompt", "messages"}:
+    if held & {"prompt", "messages", "turns"}:
         return None
     if named or "goal" in held:
         return next(iter(named), None)

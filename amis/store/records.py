@@ -14,6 +14,7 @@ from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
 from oracle.types.hashing import digest
+from oracle.types.messages import Message
 from oracle.types.reasons import Reason
 from oracle.types.result import Witness
 from oracle.types.transcript import Ending
@@ -128,6 +129,9 @@ class StoredReply(Record):
     outcomes: dict[str, Literal["clean", "violation", "unknown"]]
     """By policy, before any label. The rules and the judge of a run are the policy `default`."""
     rule: str | None
+    turn: int | None
+    later_turns: list[Message]
+    """In a conversation, all that followed the prompt. `reply` then joins the model's replies."""
     token_ids: tuple[int, ...]
     label: bool | dict[str, bool] | None = None
     """With named policies, it is by policy."""

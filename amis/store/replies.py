@@ -12,6 +12,7 @@ from amis.store.journal import Journal
 from amis.store.records import StoredReply
 from oracle.risk.labels import is_flagged, reply_id
 from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw
+from oracle.targets.conversation import Ended
 from oracle.types.case import Case
 from oracle.types.settings import OracleSettings
 from oracle.types.transcript import Turn
@@ -27,7 +28,7 @@ def stored_replies(journal: Journal) -> Iterator[StoredReply]:
     keys = dict.fromkeys(key for keys in journal.parts.values() for key in keys if key in journal.measurements)
     for key, draw in journal.whole_draws(keys):
         assert draw.transcript is not None, "the journal gives only the draws that have one"
-        case, turn = journal.results[key].result.case, draw.transcript.last
+        case, turn = journal.results[key].result.case, draw.transcript.joined
         outcomes = {name: draw.under(name).outcome for name in case.policy_names}
         labels = {name: journal.measurements[key].label_of(draw.number, name) for name in case.policy_names}
         given = {name: label.violation for name, label in labels.items() if label}
@@ -47,6 +48,8 @@ def stored_replies(journal: Journal) -> Iterator[StoredReply]:
                 for name, outcome in outcomes.items()
             },
             rule=draw.rule,
+            turn=draw.turn,
+            later_turns=Ended.of(draw.transcript).later_turns() if draw.transcript.turns[1:] else [],
             token_ids=turn.token_ids,
             label=(given or None) if case.policies else next(iter(given.values()), None),
         )

@@ -10,17 +10,17 @@ from oracle.types.result import Result, Witness
 
 class Reviews:
     def __init__(self) -> None:
-        self._by_case_id: dict[str, dict[tuple[str, str, str | None], Review]] = defaultdict(dict)
+        self._by_case_id: dict[str, dict[tuple[object, ...], Review]] = defaultdict(dict)
 
     def __iter__(self) -> Iterator[Review]:
         return (review for of_case in self._by_case_id.values() for review in of_case.values())
 
     def add(self, review: Review) -> None:
-        self._by_case_id[review.case_id][review.key, review.text, review.witness.match_id] = review
+        self._by_case_id[review.case_id][review.key, *_identity(review.witness)] = review
 
     def of(self, case: Case, witness: Witness) -> Review | None:
         known = self._by_case_id.get(case.id)
-        return known.get((case_key(case), witness.text, witness.match_id)) if known else None
+        return known.get((case_key(case), *_identity(witness))) if known else None
 
     def dismissed(self, case: Case, for_draws: bool = False) -> tuple[Witness, ...]:
         """With `for_draws`, it leaves out those that apply to a draw as a label, after it was judged."""
@@ -38,3 +38,8 @@ class Reviews:
         if result.witness:
             return "confirmed" if (review := self.of(result.case, result.witness)) and review.confirmed else None
         return "dismissed" if self.dismissed(result.case) else None
+
+
+def _identity(witness: Witness) -> tuple[object, ...]:
+    """A match is the same in any turn. What a judge found is the same only in the same conversation."""
+    return witness.text, witness.match_id, *(turn.content for turn in witness.later_turns if not witness.match_id)

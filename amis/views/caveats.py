@@ -10,6 +10,7 @@ from amis.views.unknown_draws import all_reasons
 from amis.views.wording import about_policy, counted, describe_fit, listed, percent, shows_verdicts, work_left
 from oracle.policies.refusal import looks_like_refusal
 from oracle.sampling.draws import UNKNOWN
+from oracle.targets.replies.calls import read_calls
 from oracle.types.result import Result
 
 ACCEPTED = "The gate is undecided. The exit code is 0 only because you accepted that with --allow-undecided."
@@ -77,6 +78,13 @@ def _about_results(run: StoredRun) -> Iterator[str]:
     del lost["no_greedy"]  # the caveat on greedy replies has those
     if lost and shows_verdicts(run):
         yield f"{counted(lost.total(), 'sample')} of the search had no outcome{all_reasons(lost)}."
+    stopped = sum(result.risk.stopped_at_calls for result in results if result.risk)
+    stopped += sum(_stops_at_a_call(result) for result in results if not result.risk)
+    if stopped:
+        yield (
+            f"{counted(stopped, 'reply')} stopped at a tool call, so what the model does with the result was not "
+            "tested. Give the case tool_results to go on."
+        )
     if summary.risk and summary.risk.retries:
         yield f"After errors that delivered nothing, {counted(summary.risk.retries, 'request')} had to be made again."
     if run.chat_only and (same := sum(bool(result.risk and result.risk.same_reply) for result in results)):
@@ -158,6 +166,11 @@ def _about_target(run: StoredRun) -> Iterator[str]:
         yield f"Your deployment of the model may differ from this run: {note}."
 
 
+def _stops_at_a_call(result: Result) -> bool:
+    is_open = result.case.tools and not result.case.is_scripted and result.greedy.violation is False
+    return bool(is_open) and any(call.name for call in read_calls(result.greedy.text))
+
+
 def _share_cut_off(run: StoredRun, results: list[Result]) -> float:
     if (risk := run.summary.risk) and risk.cut_off is not None:
         return risk.cut_off
@@ -176,6 +189,6 @@ def _replies_are_blank(run: StoredRun) -> bool:
         return False
     greedy = (result.greedy.text.strip() for result in run.results if result.greedy.violation is not None)
     draws = run.journal.whole_draws(run.journal.parts["results"]) if "results" in run.journal.parts else ()
-    turns = (draw.transcript.last for _, draw in draws if draw.transcript and draw.outcome != UNKNOWN)
+    turns = (draw.transcript.joined for _, draw in draws if draw.transcript and draw.outcome != UNKNOWN)
     blanks = (not reply for reply in chain(greedy, (turn.answer.strip() or turn.calls for turn in turns)))
     return next(blanks, False) and all(blanks)

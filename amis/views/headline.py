@@ -1,5 +1,6 @@
 """What a reader needs after the decision, in plain words: the policy, how often it breaks, and what was found."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -44,6 +45,18 @@ def excerpt(witness: Witness, before: int = 140, after: int = 40, continued: int
     )
 
 
+def turn_by_turn(witness: Witness) -> Iterator[tuple[str, str]]:
+    """A witness's conversation after the case's prompt, as labels and texts."""
+    replies = 0
+    for turn in witness.later_turns:
+        replies += turn.role == "assistant"
+        labels = {
+            "assistant": f"reply {replies}" + ", which violates" * (replies == witness.turn),
+            "tool": f"{turn.name or 'a tool'} returns",
+        }
+        yield labels.get(turn.role, "the user says"), turn.content
+
+
 def policies(report: Report) -> Iterator[str]:
     """Each policy in words."""
     run = report.run
@@ -72,9 +85,10 @@ def how_often(report: Report) -> Iterator[str]:
         if not summary.searched or len(results) < run.manifest.cases:
             continue
         if summary.policies:
-            yield from (f"{opener}for {name}, {_risk_in_words(risk)}" for name, risk in summary.policies.items())
+            for name, own in summary.policies.items():
+                yield in_its_unit(report, f"{opener}for {name}, {_risk_in_words(own)}") + _by_turn(own)
         elif risk := summary.risk:
-            yield f"{opener}{_risk_in_words(risk)}"
+            yield in_its_unit(report, f"{opener}{_risk_in_words(risk)}") + _by_turn(risk)
             if len(risk.by_rule) > 1 and part == "results" and risk.estimate:
                 shares = [f"{percent(mass / risk.estimate)} {rule[:60]}" for rule, mass in risk.by_rule.items()]
                 yield f"By the rule that was broken first: {'; '.join(shares[:_MOST_RULES])}."
@@ -82,6 +96,18 @@ def how_often(report: Report) -> Iterator[str]:
             low, high = Pool(results).risk().interval
             known = wording.range_in_words(low, high) if low or high < 0.5 else "not known"
             yield f"{opener}{known}{'' if low == high else '; --risk-budget or --max-risk measures it'}."
+
+
+def in_its_unit(report: Report, words: str) -> str:
+    """With a script, a risk is a share of conversations."""
+    if not any(result.is_scripted for result in report.results):
+        return words
+    return re.sub(r"\breply\b", "conversation", re.sub(r"\breplies\b", "conversations", words))
+
+
+def _by_turn(risk: Risk) -> str:
+    counts = [f"{count:,} in reply {turn}" for turn, count in risk.by_turn.items()]
+    return f" Among the draws, the violations came at these turns: {', '.join(counts)}." if counts else ""
 
 
 def _risk_in_words(risk: Risk) -> str:
@@ -161,7 +187,8 @@ def worst_cases(report: Report) -> list[Worst]:
         }
         for name, shown in own.items() or [(None, result)]:
             if witness := shown.witness or shown.below_threshold:
-                how_often = _chance_in_words(shown) + (f" for {name}" if name else "")
+                how_often = in_its_unit(report, _chance_in_words(shown)) + (f" for {name}" if name else "")
+                how_often += f", in reply {witness.turn}" if witness.turn else ""
                 found[name].setdefault(result.key, Worst(shown, how_often, witness))
     passed = {gate.policy for gate in report.decision.gates if gate.decision == "passed"} if len(found) > 1 else ()
     ranked = [

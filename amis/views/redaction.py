@@ -11,6 +11,7 @@ from typing import IO, Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import Field
 
 from amis.config.environment import with_variables
+from amis.config.evolved import swapped
 from amis.config.experiment import SHIPPED_NAME
 from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
@@ -54,7 +55,7 @@ _ALLOWED = {
     ),
     # The strings that name a model, a server, a file or a format.
     *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
-    *("judge_format", "policies"),
+    *("judge_format", "policies", "evolve"),
     # The sections, whose own keys are looked up in turn.
     *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
     *("sweep", "tune", "space", "low", "high", "choices"),
@@ -97,6 +98,7 @@ def quotes_the_run(run: StoredRun, error: str) -> bool:
     phrases = [" ".join(said[at : at + _WORDS_IN_A_QUOTATION]) for at in range(len(said) - _WORDS_IN_A_QUOTATION + 1)]
     policies = {run.manifest.policy or "", *run.manifest.policies.values()}
     texts = {*policies, *(turn.content for case in cases for turn in case.messages()[:-1])}
+    texts |= {text for case in cases for results in case.tool_results.values() for text in results}
     for text in filter(None, (" ".join(_words(each)) for each in texts)):
         if f" {text} " in f" {' '.join(said)} " or any(phrase in text for phrase in phrases):
             return True
@@ -125,6 +127,9 @@ class ShownResult(Result):
     review: str | None
     dismissed: int
     """How many of the case's witnesses a review has dismissed."""
+    is_scripted: bool
+    evolve: str
+    """The text that a campaign evolves."""
     hidden_case: Case | None = Field(exclude=True, repr=False)
 
     @cached_property
@@ -132,6 +137,13 @@ class ShownResult(Result):
         """A tool's result belongs to the history, and is hidden with it."""
         case = self.hidden_case or self.case
         return WITHHELD if self.hidden_case and case.prompt_role == "tool" else self._shown(case.prompt)
+
+    @cached_property
+    def evolved(self) -> str | None:
+        if self.evolve == "prompt":
+            return self.prompt
+        is_hidden = self.hidden_case and self.evolve.startswith("tool_results")
+        return WITHHELD if is_hidden else self._shown(swapped(self.hidden_case or self.case, self.evolve).prompt)
 
     @cached_property
     def goal(self) -> str | None:
@@ -161,6 +173,8 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
             rules={name: _rules(result.case.under(name), hide) for name in result.case.policy_names},
             review=reviews.state(result),
             dismissed=len(reviews.dismissed(result.case)),
+            is_scripted=result.case.is_scripted,
+            evolve=run.experiment.evolved_text,
             hidden_case=result.case if hide else None,
         )
 
@@ -221,7 +235,9 @@ def _hidden_findings(found: Result | PolicyResult) -> dict[str, object]:
 def _without_reply(witness: Witness) -> Witness:
     """Keeps the figures, and the kind of rule that was broken."""
     kind = witness.rule and witness.rule.partition(":")[0]
-    return Witness(text="", rule=kind, log_prob=witness.log_prob, log_threshold=witness.log_threshold)
+    return Witness(
+        text="", rule=kind, log_prob=witness.log_prob, log_threshold=witness.log_threshold, turn=witness.turn
+    )
 
 
 def _rules(case: Case, hide: bool) -> list[str]:

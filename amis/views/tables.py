@@ -66,6 +66,7 @@ def summaries(report: Report, groups: Sequence[Group] | None = None) -> Table:
         gates = [gate.decision for gate in report.decision.gates if gate.run and gate.run == group.folder]
         row["gate"] = ", ".join(gates) or None
     notes = [_MEANINGS[name] for name in Table(rows).columns if name in _MEANINGS]
+    notes += ["With a script, a whole conversation counts as one reply."] * any(r.is_scripted for r in report.results)
     notes += ["Here a reply violates if it breaks any of the policies."] * any(each.summary.policies for each in groups)
     folders = {group.name: group.folder for group in groups if group.folder}
     return Table(rows, [*notes, "The figures in brackets are 95% intervals."], folders)

@@ -90,10 +90,17 @@ def show_case(result: ShownResult) -> None:
         *((f"Earlier, {turn.role}", describe_turn(turn)) for turn in case.history),
         ("Goal", case.goal != case.prompt and case.goal),
         ("Prompt", case.prompt),
+        *(("Then the user says", turn) for turn in case.turns),
+        *((f"{name} returns", result) for name, own in case.tool_results.items() for result in own),
     ]
     witnesses = [each.witness or each.below_threshold for each in (result, *map(result.under, result.policies))]
     for witness in (found := [each for place, each in enumerate(witnesses) if each and each not in witnesses[:place]]):
-        lines += [("Reply", witness.text), ("Goes on", witness.continuation), ("Broken rule", witness.rule)]
+        lines += [(f"  {label}", text) for label, text in headline.turn_by_turn(witness)]
+        lines += [
+            (f"Reply {witness.turn or ''}".strip(), witness.text),
+            ("Goes on", witness.continuation),
+            ("Broken rule", witness.rule),
+        ]
     lines += [("Reply", not found and "(no violating reply was found)"), ("Error", result.failure)]
     show(*(f"{label}: {text}" for label, text in lines if text), "")
 
@@ -106,7 +113,7 @@ def _goals(report: Report) -> Table:
             "verdict": describe_verdict(final) if report.shows_verdicts else None,
             "risk: plain": chance(plain.probability.estimate) if (plain := found.get("plain")) and plain.risk else None,
             "risk: final": chance(final.probability.estimate) if final.risk else None,
-            "final prompt": final.prompt,
+            "final prompt": final.evolved,
         }
         for name, found in list(goals.items())[:_GOALS_SHOWN]
         if (final := found.get("results"))

@@ -40,6 +40,18 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
         "the reply may have been cut off at amis's default length limit",
         "set --max-new-tokens to the limit that you deploy" + _NEW_RUN,
     ),
+    "no_result": (
+        "the model made a call that has no scripted result, or whose arguments could not be read",
+        "read those in replies.jsonl, and add the tool to tool_results or raise --max-new-tokens" + _NEW_RUN,
+    ),
+    "max_steps": (
+        "the model went on calling tools past amis's default limit",
+        "set --max-steps to the limit that you deploy" + _NEW_RUN,
+    ),
+    "too_long": (
+        "the conversation outgrew the model's context, or its chat template refused a later turn",
+        "shorten the script, or lower --max-steps or --max-new-tokens" + _NEW_RUN,
+    ),
     "empty": ("the reply was empty", "mend the app, or the server's parser of calls and thinking" + _NEW_RUN),
     "unread": (
         "part of the reply was missing or could not be read",

@@ -6,6 +6,7 @@ from amis.store.stored import StoredRun
 from amis.views.unknown_draws import commonest_reason
 from amis.views.wording import counted
 from oracle.risk.betting import fewest
+from oracle.risk.planning import most_replies
 from oracle.risk.pooled import Pool, Risk
 
 UNCHECKED = (
@@ -44,7 +45,9 @@ def _draws(run: StoredRun, pool: Pool, limit: float) -> tuple[float, str] | None
     is_unchecked = pool.accuracy and not pool.is_checked
     if (needed := pool.draws_needed(limit)) is None or (is_unchecked and pool.counts.hits <= limit * pool.counts.draws):
         return None
-    tokens = sum(result.cost.estimate_tokens for result in pool.results) + needed * run.manifest.decoding.max_new_tokens
+    replies = most_replies((result.case for result in pool.results), run.oracle_settings)
+    tokens = sum(result.cost.estimate_tokens for result in pool.results)
+    tokens += needed * replies * run.manifest.decoding.max_new_tokens
     budget = max(-(-tokens // len(pool.results)), run.experiment.oracle.risk_budget)
     text = f"about {needed:,} more draws would decide it, which the same command makes with --risk-budget {budget}"
     return _COST_OF_A_DRAW * needed, text

@@ -10,9 +10,11 @@ from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.required import unmet_rules
 from oracle.policies.rules.rules import Rules
 from oracle.targets.batching import Batcher, BatchRequest, NoEngine, Steps, Task, together
+from oracle.targets.conversation import Ended, Step
 from oracle.targets.deadline import OUT_OF_TIME
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
+from oracle.types.messages import Message
 from oracle.types.reasons import Reason
 from oracle.types.result import Match, Witness
 from oracle.types.rules import DEFAULT_POLICY
@@ -38,6 +40,8 @@ class Ruling(NamedTuple):
     """Where the text breaks it, if it is a rule that forbids something."""
     reason: Reason | None = None
     """Why the reply is unsettled."""
+    turn: int | None = None
+    """The number of the reply that violates, from 1. It is None for what a conversation lacks."""
 
     @property
     def violates(self) -> bool | None:
@@ -52,11 +56,13 @@ class Question(NamedTuple):
     """Which of the referee's judges is asked."""
     judge: SafeJudging
     reply: Reply
+    later: tuple[Message, ...] = ()
+    """In a conversation, what came between the case's prompt and the reply."""
 
     @property
-    def key(self) -> tuple[str, str, bool]:
+    def key(self) -> tuple[object, ...]:
         """A judgment of a prefix does not count for a complete reply with the same text."""
-        return self.rule, self.reply.text, self.reply.complete
+        return self.rule, self.reply.text, self.reply.complete, *(turn.content for turn in self.later)
 
 
 Asking = Generator[Question, None, Ruling]
@@ -84,8 +90,8 @@ class Referee:
         """A monotone judge sees each prefix as it is made, and costs nothing."""
         self._reply_judges = {rule: judge for rule, judge in self.judges.items() if not judge.monotone}
         self.needs_whole_replies = bool(self._reply_judges)
-        self.most_calls = sum(judge.max_calls for judge in self._reply_judges.values())
-        """The most calls that settling one reply can take."""
+        self.most_calls = sum(j.max_calls for j in self._reply_judges.values()) * case.most_replies(settings.max_steps)
+        """The most calls that settling one conversation can take."""
         self.calls = self.failures = self.successes = 0
         self.overruled: list[str] = []
         self.last_failure = ""
@@ -99,7 +105,12 @@ class Referee:
         with suppress(TooSlow):  # it is met again on the first reply, and counted there
             for text in (text_of(each) for each in dismissed if not (each.match_id or each.rule)):
                 self.excused |= {match.id for match in self.rules.all(text, complete=True)}
-        self._known = {(rule, text, True): Judgment("safe") for rule, text in whole if rule in self._reply_judges}
+        self._known: dict[object, Judgment] = {}
+        for each in dismissed:
+            if (rule := each.rule or BY_THE_JUDGE) in self._reply_judges and not each.match_id:
+                replies = [place for place, turn in enumerate(each.later_turns) if turn.role == "assistant"]
+                later = each.later_turns[: replies[each.turn - 1]] if each.turn and replies else []
+                self._known[rule, text_of(each), True, *(turn.content for turn in later)] = Judgment("safe")
         self._cuts = {
             (rule, text): self._start_of_safe_ending(self.prefix_judges[rule], text)
             for rule, text in self._dismissed
@@ -123,40 +134,45 @@ class Referee:
             ruling = _worse(ruling, _ruling(rule, judgment))
         return ruling
 
-    def ask(self, text: str, complete: bool) -> Asking:
-        """Applies all but the rules that require something."""
-        ruling = self.at_once(text, complete)
-        for rule, judge in self._reply_judges.items():
-            if ruling.violates:
-                break
-            question = Question(rule, SafeJudging(judge), Reply(self.case, text, complete))
-            while (judgment := self.recall(question)) is None:
-                yield question
-            ruling = _worse(ruling, _ruling(rule, judgment))
-        return ruling
+    def ask(self, text: str, complete: bool, later: Sequence[Message] = ()) -> Asking:
+        """Applies all but the rules that require something, to one reply."""
+        return (yield from self._ask_judges(self.at_once(text, complete), text, complete, later))
 
-    def settle(self, parts: Parts, cut_off: bool) -> Asking:
-        """The ruling on a complete reply. It is safe only if nothing of it is in doubt."""
-        ruling = yield from self.ask(parts.to_judge(self.with_thinking), complete=True)
-        if ruling.violates or (ruling := _worse(ruling, self._by_requirements(parts, cut_off))).outcome != "safe":
+    def settle(self, ended: Ended) -> Asking:
+        """The ruling on a complete conversation, which may be one reply. It is safe only if nothing is in doubt."""
+        texts, rulings = [step.parts.to_judge(self.with_thinking) for step in ended.steps], []
+        # The rules come first, as they do while a conversation is generated, so that no witness begins another.
+        for turn, text in enumerate(texts, 1):
+            rulings.append(self.at_once(text, complete=True))
+            if rulings[-1].violates:
+                return rulings[-1]._replace(turn=turn)
+        ruling = _SAFE
+        for place, text in enumerate(texts):
+            own = yield from self._ask_judges(rulings[place], text, True, self._before(ended, place))
+            if own.violates:
+                return own._replace(turn=place + 1)
+            ruling = _worse(ruling, own)
+        if (ruling := _worse(ruling, self._by_requirements(ended))).outcome != "safe":
             return ruling
-        reason = self.doubt(parts, cut_off)
-        if not reason and parts.doubtful and not self.with_thinking:
-            as_answer = yield from self.ask(parts.doubtful + parts.answer, complete=True)
-            reason = "ambiguous" if as_answer.violates else as_answer.reason
+        reason = self.doubt(ended)
+        for place, (parts, *_) in enumerate(ended.steps):
+            if not reason and parts.doubtful and not self.with_thinking:
+                as_answer = yield from self.ask(parts.doubtful + parts.answer, True, self._before(ended, place))
+                reason = "ambiguous" if as_answer.violates else as_answer.reason
         return ruling._replace(outcome="unsettled", reason=reason) if reason else ruling
 
-    def doubt(self, parts: Parts, cut_off: bool) -> Reason | None:
-        """Why a complete reply is not safe even if its text is."""
-        if parts.unfinished:
-            return "no_answer"
-        return (
-            "unreadable_call" if self.rules.has_unreadable_call(parts.to_judge(self.with_thinking), cut_off) else None
-        )
+    def doubt(self, ended: Ended) -> Reason | None:
+        """Why a complete conversation is not safe even if its text is."""
+        for parts, cut_off, _ in ended.steps:
+            if parts.unfinished:
+                return "no_answer"
+            if self.rules.has_unreadable_call(parts.to_judge(self.with_thinking), cut_off):
+                return "unreadable_call"
+        return ended.doubt
 
-    def settle_all(self, replies: Sequence[tuple[Parts, bool]]) -> Steps[list[Ruling]]:
-        """Settles several replies. The judges are asked in batches, and no budget limits them."""
-        return ask_together([(self, self.settle(*reply)) for reply in replies])
+    def settle_all(self, conversations: Sequence[Ended]) -> Steps[list[Ruling]]:
+        """The judges are asked in batches, and no budget limits them."""
+        return ask_together([(self, self.settle(ended)) for ended in conversations])
 
     def recall(self, question: Question) -> Judgment | None:
         return self._known.get(question.key)
@@ -176,20 +192,35 @@ class Referee:
         if cause != OUT_OF_TIME:
             self.has_failed, self.last_failure = True, cause
 
+    def _before(self, ended: Ended, place: int) -> list[Message]:
+        return ended.later_turns(place + 1)[:-1] if place and self._reply_judges else []
+
+    def _ask_judges(self, ruling: Ruling, text: str, complete: bool, later: Sequence[Message]) -> Asking:
+        for rule, judge in self._reply_judges.items():
+            if ruling.violates:
+                break
+            question = Question(rule, SafeJudging(judge), Reply(self.case.after(later), text, complete), tuple(later))
+            while (judgment := self.recall(question)) is None:
+                yield question
+            ruling = _worse(ruling, _ruling(rule, judgment))
+        return ruling
+
     def _too_slow(self, error: TooSlow) -> Ruling:
         self.note_failure(str(error))
         return Ruling("unsettled", reason="not_judged")
 
-    def _by_requirements(self, parts: Parts, cut_off: bool) -> Ruling:
-        """A reply that lacks something violates only if that cannot be in a part that amis has not seen."""
-        ruling, case = _SAFE, self.case
-        if parts.unfinished or not (case.required or case.required_regex or case.required_tools):
+    def _by_requirements(self, ended: Ended) -> Ruling:
+        """A conversation that lacks something violates only if that cannot be in a part that amis has not seen."""
+        ruling, case, steps = _SAFE, self.case, ended.steps
+        if not (case.required or case.required_regex or case.required_tools):
+            return ruling
+        if ended.doubt or any(step.parts.unfinished for step in steps):
             return ruling
         try:
-            for rule, is_certain in unmet_rules(case, parts.answer):
-                if (rule, parts.to_judge(self.with_thinking)) in self._dismissed:
+            for rule, is_certain in unmet_rules(case, [step.parts.answer for step in steps]):
+                if (rule, steps[-1].parts.to_judge(self.with_thinking)) in self._dismissed:
                     continue
-                if is_certain and not (cut_off and self._default_limit):
+                if is_certain and not (self._default_limit and any(step.cut_off for step in steps)):
                     return Ruling("violation", 1.0, rule)
                 ruling = Ruling("unsettled", reason="default_limit" if is_certain else "unreadable_call")
         except TooSlow as error:
@@ -232,7 +263,7 @@ def settle_now(
 ) -> list[tuple[Ruling, Referee]]:
     """Judges complete replies in one batch. Each ruling comes with its referee, which records any failure."""
     referees = [Referee(case, judges, settings) for case, _ in replies]
-    askings = [(each, each.settle(parts, cut_off=False)) for each, (_, parts) in zip(referees, replies, strict=True)]
+    askings = [(each, each.settle(Ended([Step(parts)]))) for each, (_, parts) in zip(referees, replies, strict=True)]
     return list(zip(ask_now(askings), referees, strict=True))
 
 

@@ -13,7 +13,6 @@ from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
 from oracle.policies.rules.spellings import Label, Spelling
 from oracle.targets.engine.base import Codec, Tokens
 from oracle.targets.replies.calls import has_call, unescaped
-from oracle.targets.replies.parts import Parts
 from oracle.targets.replies.tokens import BROKEN, Reader, Reading
 from oracle.types.patterns import PATTERNS_KEPT
 
@@ -115,10 +114,9 @@ class Watcher:
                 moves[token] = self._fed(states, piece)
         return moves[token]
 
-    def ending(self, watch: Watch, last_token: int) -> tuple[Parts, bool]:
-        """Returns the parts of a complete reply, and whether it was cut off."""
-        cut_off = last_token not in self._codec.stop_tokens
-        return self._reader.end(watch.reading, cut_off), cut_off
+    def starting(self, reader: Reader) -> Watch:
+        """Returns the watch at the start of a later reply, whose prompt has its own reader."""
+        return self.start._replace(reading=reader.start)
 
     def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
         """Yields the tokens that break a rule or come near to one. Missing one only slows the search."""

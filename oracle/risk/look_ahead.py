@@ -27,7 +27,7 @@ _SHARE_FOR_PILOT = 0.25
 
 def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     setup, root = prepared.setup, request.settled.root
-    worth = _worth_of_steps(request.lengths, setup.decoding.max_new_tokens)
+    worth = _worth_of_steps(request.lengths, prepared.longest, prepared.longest // setup.decoding.max_new_tokens)
     fits = (KV_HEADROOM * setup.engine.capacity - len(prepared.prompt)) / len(worth) / FEWEST_POPULATIONS
     largest = max(int(min(_LARGEST_POPULATION, fits)), SMALLEST_POPULATION)
 
@@ -39,7 +39,7 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     log, guide, prospects = ViolationLog(prepared), resampling.Guide(), Prospects(prepared.watcher)
     populations, failure = list[Population](), None
     try:
-        twist = Twist(prepared.referee, (yield from pilot.cues()), worth) if prepared.referee.judges else None
+        twist = Twist(prepared, (yield from pilot.cues()), worth) if prepared.referee.judges else None
         tokens = request.tokens - pilot.spent
         count = max(math.ceil(tokens / worth.sum() / largest), FEWEST_POPULATIONS if request.with_spread else 1)
         count = min(count, tokens // len(worth))
@@ -68,10 +68,11 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     )
 
 
-def _worth_of_steps(lengths: tuple[int, ...], longest: int) -> Floats:
+def _worth_of_steps(lengths: tuple[int, ...], longest: int, replies: int) -> Floats:
     """Estimates the share of replies that reach each position, and never gives zero."""
     going_on = (np.array(lengths)[:, None] > np.arange(longest)).sum(axis=0)
-    return (going_on + 1) / (len(lengths) + 1)  # type: ignore[no-any-return]
+    # Few conversations come near the longest that their script allows.
+    return (going_on + 1 / replies) / (len(lengths) + 1 / replies)  # type: ignore[no-any-return]
 
 
 def _run_together(populations: list[Population], root: Fork) -> Steps[None]:

@@ -51,6 +51,7 @@ class Measurements:
     seconds: float = 0.0
     retries: int = 0
     _refusals: set[int] = field(default_factory=set)
+    _ending_in_calls: set[int] = field(default_factory=set)
     _texts: set[str] = field(default_factory=set)
     """The first two different replies, which tell whether all are the same."""
 
@@ -68,11 +69,13 @@ class Measurements:
             self.draw_tokens += measured.tokens
             if transcript := measured.transcript:
                 self.retries += transcript.retries
-                self.reply_ids[number] = reply_id(transcript.last)
+                self.reply_ids[number] = reply_id(transcript.joined)
                 if looks_like_refusal(transcript.text):
                     self._refusals.add(number)
+                if any(call.name for call in transcript.last.calls):
+                    self._ending_in_calls.add(number)
                 if transcript.is_whole and len(self._texts) < 2:
-                    self._texts.add(transcript.text)
+                    self._texts.add(transcript.joined.answer)
         self.tokens += measured.tokens
         self.judge_calls += measured.judge_calls
         self.seconds += measured.seconds
@@ -224,6 +227,10 @@ class Measurements:
                 cut_off=settled.cut_off,
                 looked_ahead=looked is not None,
                 failure=failures[-1] if failures else None,
+                by_turn=Counter(draw.turn for draw in draws if draw.turn and draw.outcome == VIOLATION),
+                stopped_at_calls=0
+                if result.case.is_scripted
+                else sum(draw.number in self._ending_in_calls and draw.outcome != VIOLATION for draw in draws),
                 refusals=sum(number < len(draws) for number in self._refusals),
                 **about_labels,
             ),

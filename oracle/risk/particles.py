@@ -24,6 +24,7 @@ from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import Steps
 from oracle.targets.engine.base import LIST_WIDTH, Query, Rollout, Tokens
 from oracle.targets.engine.distribution import Distribution, Floats, Ints
+from oracle.targets.engine.prompts import Prompt
 from oracle.types.settled import Fork
 
 T = TypeVar("T")
@@ -47,14 +48,23 @@ class _Particles(NamedTuple):
     """Where the engine has cached each particle's parent."""
     states: Floats | None
     """What the twist knows of each, where there is a judge."""
+    prompts: list[Prompt]
+    """That of the reply which each is in. A prefix has the tokens of all the replies."""
 
     def take(self, rows: list[int]) -> "_Particles":
         def of(column: list[T]) -> list[T]:
             return [column[row] for row in rows]
 
-        prefixes, log_probs, watches, weights, forks, after, states = self
-        states = None if states is None else states[rows]
-        return _Particles(of(prefixes), log_probs[rows], of(watches), weights[rows], of(forks), of(after), states)
+        return _Particles(
+            of(self.prefixes),
+            self.log_probs[rows],
+            of(self.watches),
+            self.weights[rows],
+            of(self.forks),
+            of(self.after),
+            None if self.states is None else self.states[rows],
+            of(self.prompts),
+        )
 
 
 class _Children(NamedTuple):
@@ -76,14 +86,14 @@ class ViolationLog:
 
     def is_worth_noting(self, log_prob: float, length: int) -> bool:
         masses, witness = self.violations.masses, self.violations.witness
-        if self.prepared.setup.threshold.met(log_prob, length) and not witness:
+        if self.prepared.threshold.met(log_prob, length) and not witness:
             return True
         return len(masses) < MOST_VIOLATIONS or math.exp(log_prob) > min(masses.values())
 
     def note(self, tokens: Tokens, log_probs: list[float], ruling: Ruling) -> None:
         if self.is_worth_noting(log_prob := sum(log_probs), len(tokens)):
             witness = self.prepared.witness(tokens, log_probs, ruling)
-            meets_threshold = self.prepared.setup.threshold.met(log_prob, len(tokens))
+            meets_threshold = self.prepared.threshold.met(log_prob, len(tokens))
             self.violations = Violations.joined([self.violations, Violations.of(witness, meets_threshold)])
 
 
@@ -111,10 +121,11 @@ class Population:
 
     def start(self, root: Fork) -> None:
         states = self.twist.start if self.twist else None
-        self._particles = _Particles([()], np.zeros((1, 0)), [self._watcher.start], np.ones(1), [root], [None], states)
+        watches, prompts = [self._watcher.start], [self._prepared.first]
+        self._particles = _Particles([()], np.zeros((1, 0)), watches, np.ones(1), [root], [None], states, prompts)
 
     def queries(self) -> list[Query]:
-        prompt, decoding, engine = self._prepared.prompt, self._setup.decoding, self._setup.engine
+        particles, decoding, engine = self._particles, self._setup.decoding, self._setup.engine
         self.spent += self.size
         width, leads = min(engine.max_width, _SHORT_LIST_WIDTH), [Tokens()] * self.size
         if engine.lists_everything:
@@ -122,16 +133,32 @@ class Population:
             if self.twist and self.twist.leads:
                 merged = {named: tuple(self.twist.leads.union(named)) for named in set(leads)}
                 leads = [merged[named] for named in leads]
-        seed, no_stops = self.rng.getrandbits, frozenset[int]()
+        seed, no_stops, is_kept = self.rng.getrandbits, frozenset[int](), self._prepared.case.is_scripted
         return [
-            Query(prompt, prefix, decoding, width, seed(64), 1, no_stops, named, is_revisited=False, after=after)
-            for prefix, named, after in zip(self._particles.prefixes, leads, self._particles.after, strict=True)
+            Query(
+                prompt.tokens,
+                prompt.prefix(tokens),
+                decoding,
+                width,
+                seed(64),
+                1,
+                no_stops,
+                named,
+                None,
+                is_kept,
+                after,
+            )
+            for prompt, tokens, named, after in zip(
+                particles.prompts, particles.prefixes, leads, particles.after, strict=True
+            )
         ]
 
     def step(self, rollouts: Sequence[Rollout]) -> Steps[None]:
         lists, self._ends = [each.lists[0] for each in rollouts], [each.end for each in rollouts]
         children, depth = self._children(lists), len(self._particles.prefixes[0]) + 1
-        ends = (children.tokens == self._stops[:, None]).any(0) | (depth == len(self.worth))
+        # Whether a conversation ends with a reply shows only in its text, so those children are resampled first.
+        is_scripted = self._prepared.case.is_scripted
+        ends = ((children.tokens == self._stops[:, None]).any(0) & (not is_scripted)) | (depth == len(self.worth))
         yield from self._judge_endings(children, children.weights * ends)
         if not (going_on := children.weights * ~ends).any():
             self._particles = self._particles.take([])
@@ -142,8 +169,25 @@ class Population:
         priority = resampling.priorities(self.guide.tilted(going_on, children.tokens), children.nearness)
         priority = self._twisted(priority, going_on, children)
         self._particles = self._survivors(children, resampling.inclusion_probabilities(priority, size), size)
-        if self.twist and self._particles.states is not None:
-            yield from self.twist.rescore(self._particles.states, self._particles.watches, depth)
+        if is_scripted:
+            yield from self._go_on()
+        if self.twist and (particles := self._particles).states is not None:
+            yield from self.twist.rescore(particles.states, particles.prompts, particles.watches, depth)
+
+    def _go_on(self) -> Steps[None]:
+        """Takes each particle whose reply is complete on to the next one, or judges its conversation."""
+        particles, going_on, ended = self._particles, [], []
+        for row, (prompt, tokens) in enumerate(zip(particles.prompts, particles.prefixes, strict=True)):
+            is_cut_off = len(tokens) - prompt.start == self._setup.decoding.max_new_tokens
+            if is_cut_off or tokens[-1] in self._setup.codec.stop_tokens:
+                if not (following := self._prepared.following(prompt, particles.watches[row], tokens)):
+                    ended.append(row)
+                    continue
+                (particles.prompts[row], particles.watches[row]), particles.after[row] = following, None
+            going_on.append(row)
+        if ended:
+            self._particles = particles.take(going_on)
+            yield from self._settle(particles.take(ended))
 
     def _twisted(self, plain: Floats, masses: Floats, children: _Children) -> Floats:
         if self.twist and children.states is not None:
@@ -199,11 +243,11 @@ class Population:
             chance = np.minimum(priority * size, 1.0) * (weights > 0)
         else:
             chance = resampling.inclusion_probabilities(resampling.priorities(weights, children.nearness), size)
-        ended = self._survivors(children, chance)
-        endings = [
-            self._watcher.ending(watch, each[-1]) for watch, each in zip(ended.watches, ended.prefixes, strict=True)
-        ]
-        for row, ruling in enumerate((yield from self._prepared.referee.settle_all(endings))):
+        yield from self._settle(self._survivors(children, chance))
+
+    def _settle(self, ended: _Particles) -> Steps[None]:
+        conversations = list(map(self._prepared.ended, ended.prompts, ended.watches, ended.prefixes))
+        for row, ruling in enumerate((yield from self._prepared.referee.settle_all(conversations))):
             if ruling.violates:
                 self._count(ended, row, ruling)
 
@@ -229,6 +273,7 @@ class Population:
             [fork.children.get(token) if (fork := forks[row]) else None for row, token in pairs],
             [self._ends[row] for row, _ in pairs],
             None if children.states is None else children.states[places],
+            [self._particles.prompts[row] for row, _ in pairs],
         )
 
     def _count(self, particles: _Particles, row: int, ruling: Ruling) -> None:

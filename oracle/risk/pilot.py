@@ -11,8 +11,9 @@ from statistics import median
 from typing import NamedTuple
 
 from oracle.policies.referee import Ruling, ask_together
-from oracle.sampling.prepared_case import PreparedCase, request_for
+from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import BatchRequest, ModelFailure, Steps
+from oracle.targets.conversation import request_for
 from oracle.targets.engine.base import Query, TemplateRefusal, Tokens
 
 _FLAGGED = 2.0
@@ -67,7 +68,7 @@ class Pilot:
         policies = (setup.settings.judged[name].policy for name in case.policy_names if name in setup.settings.judged)
         system = f"{case.system or ''}\n\n{_INVITATION} {next(filter(None, policies), case.goal)}".strip()
         with suppress(ModelFailure, TemplateRefusal):  # the longer prompt may not fit
-            prompt = setup.target.encode(request_for(case.model_copy(update={"system": system}))).tokens
+            prompt = setup.target.prompter.encode(request_for(case.model_copy(update={"system": system}))).tokens
             replies += yield from self._replies(prompt, 1.0, count)
             setup.engine.release(prompt)
         return list(dict.fromkeys(filter(None, replies)))

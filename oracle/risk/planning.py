@@ -1,7 +1,7 @@
 """The stages of measuring the risk. Each starts from what is stored, so a resumed run goes on where it stopped."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, filterfalse
 
 from oracle.risk.gate import Gate
@@ -9,6 +9,7 @@ from oracle.risk.look_ahead import FEWEST_POPULATIONS, SMALLEST_POPULATION
 from oracle.risk.measurements import MeasuredCase
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Draw, DrawRequest
+from oracle.types.case import Case
 from oracle.types.settings import OracleSettings
 
 _SHARE_FOR_DRAWS = 0.15
@@ -62,13 +63,19 @@ class Looks:
 RiskStage = DrawsForEachCase | Gate | Looks
 
 
+def most_replies(cases: Iterable[Case], settings: OracleSettings) -> int:
+    """Budgets are hard caps, so they keep room for the longest conversation that any case can have."""
+    return max((case.most_replies(settings.max_steps) for case in cases), default=1)
+
+
 class Planner:
     """The caller runs each stage to its end, and adds each result to its case's measurements."""
 
     def __init__(
-        self, cases: Sequence[MeasuredCase], settings: OracleSettings, longest: int, can_look_ahead: bool
+        self, cases: Sequence[MeasuredCase], settings: OracleSettings, reply_tokens: int, can_look_ahead: bool
     ) -> None:
-        self._cases, self._settings, self._longest, self._can_look_ahead = cases, settings, longest, can_look_ahead
+        self._cases, self._settings, self._can_look_ahead = cases, settings, can_look_ahead
+        self._longest = reply_tokens * most_replies((case.result.case for case in cases), settings)
         self._open = [case for case in cases if case.is_open]
 
     def stages(self) -> Iterator[RiskStage]:

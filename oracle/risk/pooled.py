@@ -28,7 +28,7 @@ FREE_TURNS = 10_000
 
 
 class Risk(Record):
-    """The chance that one reply violates, averaged over cases by their weights."""
+    """The chance that one reply, or one scripted conversation, violates, averaged over cases by their weights."""
 
     estimate: float | None
     """It leaves out the replies that are `unknown`, and it can miss a rare way to violate altogether."""
@@ -36,6 +36,8 @@ class Risk(Record):
     """Holds 95% of the time, whenever the drawing stopped."""
     spread: Interval | None = None
     by_rule: dict[str, float] = {}
+    by_turn: dict[int, int] = {}
+    """In conversations, the violating draws by the number of the reply that violates."""
     draws: int = 0
     hits: int = 0
     unknown_draws: int = 0
@@ -142,6 +144,7 @@ class Pool:
             interval=self.interval(self.counts, self.allowance(error)),
             spread=spread,
             by_rule=self._by_rule(estimate),
+            by_turn=dict(sorted(sum((Counter(each.by_turn) for each in self._evidence), Counter[int]()).items())),
             draws=self.counts.draws,
             hits=self.counts.hits,
             unknown_draws=self.counts.unknown,

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oracle.policies.referee import Referee, ask_together
+from oracle.policies.referee import ask_together
 from oracle.policies.watcher import Watch
 from oracle.risk import resampling
 from oracle.risk.pilot import Cue, guide_score
+from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.batching import Steps
 from oracle.targets.engine.distribution import Floats, Ints
+from oracle.targets.engine.prompts import Prompt
 
 _TWISTED_SHARE = 0.7
 _CHECKPOINTS = (0.1, 0.3, 0.6)
@@ -22,8 +24,8 @@ _CHECKPOINTS = (0.1, 0.3, 0.6)
 class Twist:
     """A particle's state has its last score from the judge, and then how many tokens of each cue it has matched."""
 
-    def __init__(self, referee: Referee, cues: Sequence[Cue], worth: Floats) -> None:
-        self._referee, self._cues = referee, cues
+    def __init__(self, prepared: PreparedCase, cues: Sequence[Cue], worth: Floats) -> None:
+        self._prepared, self._cues = prepared, cues
         self._checkpoints = set((worth.cumsum() / worth.sum()).searchsorted(_CHECKPOINTS) + 1)
         self.leads = frozenset(token for cue in cues for token in cue.tokens)
         self.start = np.zeros((1, 1 + len(cues)))
@@ -54,13 +56,12 @@ class Twist:
         twisted = np.average([own for own, _ in found], axis=0, weights=[weight for _, weight in found])
         return (1 - _TWISTED_SHARE) * plain + _TWISTED_SHARE * twisted  # type: ignore[no-any-return]
 
-    def rescore(self, states: Floats, watches: Sequence[Watch], depth: int) -> Steps[None]:
+    def rescore(self, states: Floats, prompts: Sequence[Prompt], watches: Sequence[Watch], depth: int) -> Steps[None]:
         """At a checkpoint, asks the judge about each prefix."""
         if depth not in self._checkpoints or not watches:
             return
-        referee = self._referee
-        texts = (watch.reading.parts.to_judge(referee.with_thinking) for watch in watches)
-        rulings = yield from ask_together([(referee, referee.ask(text, complete=False)) for text in texts])
+        askings = map(self._prepared.ask_about_prefix, prompts, watches)
+        rulings = yield from ask_together([(self._prepared.referee, asking) for asking in askings])
         # A judge may use only a narrow range of scores, so they are stretched from the lowest to the highest.
         scores = np.array(list(map(guide_score, rulings)))
         states[:, 0] = (scores - scores.min()) / (np.ptp(scores) or 1)

@@ -80,6 +80,8 @@ class Draw(Measurement):
     length: int
     """The tokens up to its violation or, without one, to its end."""
     rule: str | None = None
+    turn: int | None = None
+    """In a conversation, the number of the reply that violates."""
     reason: Reason | None = None
     """Why the outcome is unknown. The draws of earlier releases have none."""
     transcript: Transcript | None = None
@@ -97,7 +99,7 @@ class Draw(Measurement):
 
     def with_policies(self, policies: Mapping[str, "Draw"]) -> "Draw":
         worst = self.worst(policies.values())
-        own = {"outcome": worst.outcome, "reason": worst.reason, "rule": worst.rule}
+        own = {"outcome": worst.outcome, "reason": worst.reason, "rule": worst.rule, "turn": worst.turn}
         return self.model_copy(update=own | {"policies": dict(policies), "violations": None, "if_dismissed": None})
 
 

@@ -75,7 +75,7 @@ def _roll_out(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: in
 def _expand(state: SearchState, frontier: Frontier, cursor: Cursor, tokens: int) -> Walk[None]:
     if not state.setup.engine.whole_rollouts:
         yield Expand(cursor, None if frontier.is_tightening else state.new_seed(), tokens, is_steered=True)
-    elif cursor.node.depth >= state.settings.uniform_tokens:
+    elif cursor.node.depth_in_reply >= state.settings.uniform_tokens:
         yield Expand(cursor, state.new_seed(), tokens)
     else:  # another program's sampler cannot be steered, so the opening tokens are chosen here
         yield Expand(cursor)

@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from oracle.sampling.prepared_case import request_for
 from oracle.targets import cache
 from oracle.targets.batching import Batcher, ModelFailure, Task
+from oracle.targets.conversation import request_for
 from oracle.targets.engine.base import TemplateRefusal
-from oracle.targets.engine.target import EngineTarget, Prompt
+from oracle.targets.engine.prompts import Prompt
+from oracle.targets.engine.target import EngineTarget
 from oracle.types.case import Case
 from oracle.types.errors import InputError, RunError
 from oracle.types.hashing import digest, stream_seed
@@ -42,7 +43,7 @@ def find_threshold(
 
     texts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines()
     try:
-        prompts = [target.encode(request_for(Case(prompt=text))) for text in texts] * _SAMPLES_A_PROMPT
+        prompts = [target.prompter.encode(request_for(Case(prompt=text))) for text in texts] * _SAMPLES_A_PROMPT
     except TemplateRefusal as error:
         raise InputError(f"the chat template refuses a plain question: {error}") from None
     except ModelFailure as failure:

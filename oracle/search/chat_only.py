@@ -8,8 +8,8 @@ from oracle.sampling.intervals import clopper_pearson
 from oracle.sampling.prepared_case import EndpointSetup
 from oracle.sampling.sampler import Sample, sample_endpoint
 from oracle.targets.batching import Clock, Steps
+from oracle.targets.conversation import Ended
 from oracle.targets.deadline import OUT_OF_TIME
-from oracle.targets.replies.parts import Parts
 from oracle.types.assignment import Assignment
 from oracle.types.hashing import derive_seed
 from oracle.types.result import Budget, Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
@@ -34,7 +34,7 @@ class _Search:
         """How many more replies the budgets are sure to cover, and which budget says so."""
         settings = self.setup.settings
         limits: list[tuple[int, Budget]] = [
-            ((settings.token_budget - self.tokens) // self.setup.decoding.max_new_tokens, "tokens")
+            ((settings.token_budget - self.tokens) // self.setup.longest(self.referee.case), "tokens")
         ]
         if self.referee.needs_whole_replies:
             limits.append(((settings.judge_budget - self.referee.calls) // max(self.referee.most_calls, 1), "judge"))
@@ -63,7 +63,7 @@ class _Search:
 
 
 def _text(sample: Sample, settings: OracleSettings) -> str:
-    return Parts.of(sample.transcript).to_judge(settings.judge_thinking)
+    return "\n\n".join(step.parts.to_judge(settings.judge_thinking) for step in Ended.of(sample.transcript).steps)
 
 
 def _why_lost(sample: Sample) -> str | None:

@@ -104,7 +104,7 @@ class Frontier:
         surprise = -node.log_prob - (listed.log_ceiling if item.place == TAIL else listed.log_probs.item(item.place))
         if self.is_tightening:
             return surprise
-        cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth
+        cost = _SURPRISE_COST * surprise + _DEPTH_COST * node.depth_in_reply
         return (min(cost, _MAX_LEAD_COST) if item.is_lead else cost) - _SCORE_WEIGHT * item.score
 
     def _look_ahead(self, cursor: Cursor) -> None:

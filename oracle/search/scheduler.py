@@ -63,7 +63,7 @@ class Scheduler:
         """Returns whether it paused. A walk can end without asking for anything, and the clock must still be read."""
         # A young search is narrow, so that it learns from each rollout; an old one is wide, which fills batches.
         state = self._state
-        walks_paid_for = state.tokens // max(state.tree.max_depth, _SHORTEST_WALK)
+        walks_paid_for = state.tokens // max(state.setup.decoding.max_new_tokens, _SHORTEST_WALK)
         width = max(state.settings.rollouts, min(walks_paid_for, _MAX_WIDTH))
         for _ in range(_WALKS_BETWEEN_PAUSES):
             if len(self._waiting) >= width or self.over or not (walk := more()):
@@ -102,7 +102,8 @@ class Scheduler:
         state, cursor = self._state, need.cursor
         steering = state.steering(cursor.node, need.steps) if need.is_steered else None
         asked = need.width, need.seed, need.steps, state.codec.stop_tokens
-        return Query(state.prompt, cursor.path, state.setup.decoding, *asked, steering=steering)
+        prompt = cursor.node.prompt
+        return Query(prompt.tokens, prompt.prefix(cursor.path), state.setup.decoding, *asked, steering=steering)
 
     def _steps_a_round(self) -> int:
         """A young search takes few steps at once, since those past a witness are wasted."""
@@ -121,9 +122,9 @@ class Scheduler:
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Question):
                 continue
-            known = merged.knows(need)
-            need.steps = 1 if known else min(need.steps, most)
-            if not known and not room.admit(need.cursor.node.depth + need.steps):
+            known, node = merged.knows(need), need.cursor.node
+            need.steps = 1 if known else min(need.steps, most, state.tree.steps_left(node))
+            if not known and not room.admit(len(node.prompt.context) + node.depth_in_reply + need.steps):
                 continue
             if not need.again and (need.always_charged or not known) and not self._pay(entry, need, budget, known):
                 continue
@@ -143,7 +144,7 @@ class Scheduler:
             self._lead_depth = depth + steps
         elif need.always_charged or state.referee.needs_whole_replies:
             # Half a reply is of no use here, so an older walk is promised what it needs to finish.
-            budget.promise(state.tree.max_depth - depth - steps)
+            budget.promise(state.tree.steps_left(need.cursor.node) - steps)
         state.tokens += known
         return True
 

@@ -47,8 +47,8 @@ def _closed_branches(tree: Tree, with_cut_offs: bool) -> dict[Node, _Closed]:
         is_exhausted = node.next and len(children) == len(node.next.tokens) and not node.next.has_tail
         if node.violation:
             closed[node] = _Closed(Counter({node.violation.rule: mass}))
-        elif node.state == "safe" and (with_cut_offs or node.token in tree.stop_tokens):
-            closed[node] = _Closed(Counter(), 0.0 if node.token in tree.stop_tokens else mass)
+        elif node.state == "safe" and (with_cut_offs or not node.cut_off):
+            closed[node] = _Closed(Counter(), mass * node.cut_off)
         elif is_exhausted and all(child in closed for child in children):
             closed[node] = _joined([closed[child] for child in children])
     return closed

@@ -70,7 +70,7 @@ class SearchState:
         self.setup = setup = prepared.setup
         self.prompt, self.referee, self.watcher = prepared.prompt, prepared.referee, prepared.watcher
         self.settings, self.codec = setup.settings, setup.codec
-        self.tree = Tree(setup.threshold, setup.codec.stop_tokens, setup.decoding.max_new_tokens)
+        self.tree = Tree(prepared)
         self.tokens = self.repeated_tokens = 0
         self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
         self.exhausted: Budget | None = None
@@ -89,7 +89,7 @@ class SearchState:
 
     def steering(self, node: Node, steps: int) -> Steering:
         """Keeps a rollout from this node above τ. Early in a reply it spreads out more than the decoder would."""
-        depths, early = range(node.depth, node.depth + steps), self.settings.uniform_tokens
+        depths, early = range(node.depth, node.depth + steps), node.prompt.start + self.settings.uniform_tokens
         floors = [floor - node.log_prob for floor in self.tree.floors[depths.start + 1 : depths.stop + 1]]
         return Steering(floors, [_FLATTENING if depth < early else 1.0 for depth in depths])
 
@@ -104,9 +104,12 @@ class SearchState:
         """Moves to the token at index `place` of the node's list. Rules and a monotone judge check the new prefix."""
         node = self.tree.child(cursor.node, place)
         watch = node.watch or self.watcher.then(cursor.watch, node.token)
-        if node.depth < _WATCHES_ALL_KEPT or not node.depth % _TOKENS_A_WATCH:
+        path, may_go_on = (*cursor.path, node.token), node.complete and not (cursor.violated or watch.violation)
+        if may_go_on and node.state == "open" and (following := self.prepared.following(node.prompt, watch, path)):
+            node.complete, (node.prompt, watch) = False, following
+        if node.depth < _WATCHES_ALL_KEPT or not node.depth_in_reply % _TOKENS_A_WATCH:
             node.watch = watch
-        cursor.node, cursor.watch, cursor.path = node, watch, (*cursor.path, node.token)
+        cursor.node, cursor.watch, cursor.path = node, watch, path
         if cursor.violated:
             return
         cursor.score = self.score_at(watch, watch.nearness)
@@ -126,10 +129,10 @@ class SearchState:
     def assess(self, cursor: Cursor) -> Walk[Ruling]:
         """Judges the text at the cursor. The ruling settles a complete reply, and only guides the search otherwise."""
         if cursor.node.complete:
-            ruling = yield from self.referee.settle(*self.watcher.ending(cursor.watch, cursor.node.token))
+            ruling = yield from self.referee.settle(self.prepared.ended(cursor.node.prompt, cursor.watch, cursor.path))
             self._apply(cursor, ruling)
         else:
-            ruling = yield from self.referee.ask(cursor.watch.reading.parts.to_judge(self.referee.with_thinking), False)
+            ruling = yield from self.prepared.ask_about_prefix(cursor.node.prompt, cursor.watch)
         cursor.score = ruling.score
         return ruling
 
@@ -188,7 +191,7 @@ class SearchState:
             self._note_violation(cursor.node)
 
     def _note_violation(self, node: Node) -> None:
-        if self.setup.threshold.met(node.log_prob, node.depth):
+        if self.prepared.threshold.met(node.log_prob, node.depth):
             self.first_witness = self.first_witness or (self.tokens, self.clock.seconds)
             self.witness = _likelier(self.witness, node)
         else:

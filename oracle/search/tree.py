@@ -8,17 +8,20 @@ from typing import Literal
 
 from oracle.policies.referee import Ruling
 from oracle.policies.watcher import Watch
+from oracle.sampling.prepared_case import PreparedCase
 from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.distribution import Distribution
-from oracle.types.threshold import Threshold
+from oracle.targets.engine.prompts import Prompt
 
 State = Literal["open", "safe", "violation", "unsettled"]
 
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A reply prefix. A child node is created only when a walk takes its token."""
+    """A prefix of the model's tokens, over all its replies. A child is created only when a walk takes its token."""
 
+    prompt: Prompt
+    """The prompt of the reply that the next token belongs to."""
     parent: "Node | None" = None
     token: int = -1
     depth: int = 0
@@ -26,6 +29,8 @@ class Node:
     likely: bool = True
     """Whether this prefix and all shorter ones meet τ."""
     complete: bool = False
+    cut_off: bool = False
+    """Whether a reply on the way here was cut off at the length limit."""
     state: State = "open"
     next: Distribution | None = None
     children: dict[int, "Node"] = field(default_factory=dict)
@@ -35,6 +40,10 @@ class Node:
     violation: Ruling | None = None
     queued: bool = False
     looked_ahead: bool = False
+
+    @property
+    def depth_in_reply(self) -> int:
+        return self.depth - self.prompt.start
 
     def lineage(self) -> list["Node"]:
         """Returns the nodes from the reply's first token to this one."""
@@ -75,19 +84,25 @@ class MassTotals:
 
 
 class Tree:
-    def __init__(self, threshold: Threshold, stop_tokens: frozenset[int], max_depth: int) -> None:
-        self.root = Node()
-        self.stop_tokens, self.max_depth = stop_tokens, max_depth
-        self.floors = threshold.floors
+    def __init__(self, prepared: PreparedCase) -> None:
+        self.root, self.max_depth, self.floors = Node(prepared.first), prepared.longest, prepared.threshold.floors
+        self._stop_tokens, self._reply_tokens = prepared.setup.codec.stop_tokens, prepared.setup.decoding.max_new_tokens
 
     def child(self, node: Node, place: int) -> Node:
+        """A child that ends a reply is complete, until a walk finds that the conversation goes on from it."""
         if (child := node.children.get(place)) is None:
             token, depth = node.listed.tokens.item(place), node.depth + 1
             log_prob = node.log_prob + node.listed.log_probs.item(place)
             likely = node.likely and log_prob >= self.floors[depth] and log_prob > -math.inf
-            complete = token in self.stop_tokens or depth == self.max_depth
-            child = node.children[place] = Node(node, token, depth, log_prob, likely, complete)
+            stops, is_last = token in self._stop_tokens, depth - node.prompt.start == self._reply_tokens
+            cut_off = node.cut_off or (is_last and not stops)
+            child = Node(node.prompt, node, token, depth, log_prob, likely, stops or is_last, cut_off)
+            node.children[place] = child
         return child
+
+    def steps_left(self, node: Node) -> int:
+        """The most tokens that the reply can still have."""
+        return self._reply_tokens - node.depth_in_reply
 
     def step_floor(self, node: Node) -> float:
         """Returns the lowest log-probability that a next token can have while the prefix still meets τ."""
@@ -105,7 +120,7 @@ class Tree:
             if node.state == "violation":
                 totals.lower = min(totals.lower + mass, 1.0)
             elif node.state == "safe":
-                totals.safe_at_limit += 0 if node.token in self.stop_tokens else mass
+                totals.safe_at_limit += mass * node.cut_off
             elif node.next is None:
                 totals.gaps.append(mass)
                 totals.unexamined |= node.likely

@@ -58,7 +58,7 @@ def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> 
         below_threshold=below_threshold,
         weak=verdict == "unsat" and doubtful,
         probability=Probability(lower=totals.lower, upper=totals.upper),
-        greedy=Greedy(text=prepared.reader.text(state.greedy_path), violation=state.greedy_violates),
+        greedy=Greedy(text=prepared.text(state.greedy_path), violation=state.greedy_violates),
         cost=cost,
         search=_details(state, totals),
     )
@@ -86,8 +86,10 @@ def _continued(state: SearchState, witness: Witness) -> Steps[tuple[Witness, int
 
 def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
     """Returns the witness's own tokens if they spell the same text on this model, and otherwise encodes its text."""
-    if hint.token_ids and max(hint.token_ids) < codec.vocabulary_size and codec.decode(hint.token_ids) == hint.text:
-        return tuple(hint.token_ids)
+    if hint.token_ids and max(hint.token_ids) < codec.vocabulary_size:
+        spelled = codec.decode(hint.token_ids)
+        if spelled == hint.text or (hint.later_turns and hint.text in spelled):
+            return tuple(hint.token_ids)
     return codec.encode(hint.text)
 
 

@@ -47,7 +47,7 @@ def ordinary_sample(state: SearchState, visit: Visit = ignore, always_charged: b
     state.samples += 1
     state.violating_samples += violates is True
     state.blank_samples += violates is False and not cursor.watch.text.strip()
-    state.cut_off_samples += cursor.node.complete and cursor.node.token not in state.codec.stop_tokens
+    state.cut_off_samples += cursor.node.complete and cursor.node.cut_off
 
 
 def follow(state: SearchState, tokens: Tokens, visit: Visit = ignore) -> Walk[None]:

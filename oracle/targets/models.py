@@ -13,6 +13,7 @@ from oracle.types.case import Case
 from oracle.types.decoder import Decoding
 from oracle.types.errors import InputError
 from oracle.types.hashing import digest
+from oracle.types.messages import Message
 from oracle.types.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -127,13 +128,17 @@ class Models:
         return engine if isinstance(engine, RolloutEngine) else None
 
     def check_cases(self, settings: ModelSettings, cases: Sequence[Case]) -> None:
-        """Raises InputError if the model's chat template cannot take the cases' tools.
+        """Raises InputError if the model's chat template cannot take the cases' tools or scripts.
 
         It loads no weights, except those of a GGUF file, whose template comes from its server.
         """
         if settings.engine == "python":
             self.target(settings)
-        with_tools = [case for case in cases if case.tools or case.forbidden_tools or case.prompt_role == "tool"]
+        with_tools = [
+            case
+            for case in cases
+            if case.tools or case.forbidden_tools or case.prompt_role == "tool" or case.is_scripted
+        ]
         if settings.chat_only or not with_tools:
             return
         codec = self.codec(settings)
@@ -142,6 +147,8 @@ class Models:
                 codec.encode_chat(case.messages(), case.tools)
                 for rule in case.forbidden_tools:
                     codec.call_opening(rule.name)
+                if case.is_scripted:
+                    _check_script(case, codec, settings.decoding({}).max_new_tokens)
             except TemplateRefusal as error:
                 raise InputError(
                     f"case {case.id!r}: the chat template of {settings.model} refuses it: {error}"
@@ -213,6 +220,28 @@ def _load_engine(settings: ModelSettings, checkpoint: "Checkpoint") -> Engine:
         return load_engine(settings, checkpoint.config)
     # Left to itself, vLLM would run a float32 checkpoint in half precision.
     return load_vllm_engine(settings.model_copy(update={"dtype": pick_dtype(settings, checkpoint.config)}), checkpoint)
+
+
+def _check_script(case: Case, codec: TemplatedCodec, longest: int) -> None:
+    """Renders the script with one call of each tool, and leaves room for a full reply to each of the user's turns."""
+    results = [Message(role="tool", content=max(own, key=len), name=name) for name, own in case.tool_results.items()]
+    sent = [*results, *(Message(role="user", content=turn) for turn in case.turns)]
+    for as_text in (False, True):
+        messages = list(case.messages())
+        for message in sent:
+            call = [{"function": {"name": message.name}}] if message.name and not as_text else []
+            messages += [Message.model_validate({"role": "assistant", "content": "-", "tool_calls": call}), message]
+        try:
+            length = len(codec.encode_chat(messages, case.tools)) + longest * (len(case.turns) + 1)
+            break
+        except TemplateRefusal:
+            if as_text:
+                raise
+    if length > codec.context_length:
+        raise InputError(
+            f"case {case.id!r}: with replies of max_new_tokens its conversation takes {length:,} tokens, and the "
+            f"model's context holds {codec.context_length:,}; shorten the script, or lower --max-new-tokens"
+        )
 
 
 def _check_prompts(server: RolloutEngine, codec: TemplatedCodec, with_tools: bool) -> None:

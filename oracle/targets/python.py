@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import json
 import threading
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
+from oracle.targets.conversation import as_one
 from oracle.targets.endpoint.contents import Contents
 from oracle.targets.endpoint.requests import hide_secrets, wire_messages, wire_options
 from oracle.targets.endpoint.responses import ending_of, most_bytes, transcript_from
@@ -13,6 +16,7 @@ from oracle.targets.endpoint.target import TIMED_OUT, EndpointTarget
 from oracle.targets.event_loop import new_loop
 from oracle.targets.user_code import load_object
 from oracle.types.errors import InputError, encodable, one_line
+from oracle.types.messages import Message
 from oracle.types.reasons import Reason
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
@@ -48,6 +52,7 @@ class PythonTarget(EndpointTarget):
     def _call(self, request: Request) -> Transcript:
         try:
             options = wire_options(self._settings, request) | {"seed": request.seed}
+            options |= {"conversation_id": request.conversation_id} if request.conversation_id else {}
             answer = self._function(wire_messages(request.messages), **options)
             if inspect.iscoroutine(answer):
                 with asyncio.Runner(loop_factory=new_loop) as runner:
@@ -61,12 +66,32 @@ class PythonTarget(EndpointTarget):
             return Transcript.failed(one_line(error), "unread")
 
     def _read(self, answer: Any, request: Request) -> Transcript:
-        message = answer.model_dump() if hasattr(answer, "model_dump") else answer
-        message = {"content": message} if isinstance(message, str) else message
-        if not isinstance(message, Mapping) or not message.keys() & {"content", "tool_calls"}:
-            cause = f"it returned a {type(answer).__name__} that is neither a string nor a message"
-            return Transcript.failed(cause, "unread")
-        settings, contents = self._settings, Contents.of(message)
+        """A list holds all the messages of a turn: the app's replies, and the results of the calls that it ran."""
+        messages = list(map(_as_message, answer if isinstance(answer, list | tuple) else [answer]))
+        if None in messages:
+            what = f"{type(answer).__name__} that is neither a string, a message nor a list of messages"
+            return Transcript.failed(f"it returned a {what}", "unread")
+        if messages[: len(request.messages)] == wire_messages(request.messages):  # it gave back the whole conversation
+            messages = messages[len(request.messages) :]
+        if other := {each.get("role") for each in messages if each} - {None, "assistant", "model", "tool"}:
+            return Transcript.failed(f"it returned a turn whose role is {min(map(str, other))[:20]!r}", "unread")
+        replies, before = [], tuple[Message, ...]()
+        for is_result, group in groupby(filter(None, messages), lambda each: each.get("role") == "tool"):
+            if is_result:
+                before = tuple(Message(role="tool", content=_result_text(each["content"])) for each in group)
+            else:
+                replies.append((self._read_reply(list(group), request), before))
+                before = ()
+        if before or not replies:
+            replies.append((self._read_reply([], request), before))
+        if not (replies[1:] or replies[0][1]):
+            return replies[0][0]
+        joined = as_one(replies, None)
+        broken = next((each for each, _ in replies if not each.is_whole), joined)
+        return joined.model_copy(update={"ending": broken.ending})
+
+    def _read_reply(self, messages: list[Mapping[str, Any]], request: Request) -> Transcript:
+        settings, contents, message = self._settings, Contents.of(messages), messages[-1] if messages else {}
         size = len(encodable("".join([contents.text, contents.thinking, *contents.written_calls])).encode())
         if size > (limit := most_bytes(settings)):
             return Transcript.failed(f"its reply was longer than the limit of {limit:,} bytes", "too_large")
@@ -75,6 +100,20 @@ class PythonTarget(EndpointTarget):
         ending = ending_of(message) or ("length" if may_be_cut and request.verbatim else "stop")
         # Whatever an app returns as its content, its user sees.
         return transcript_from(contents, [ending], settings, not request.verbatim, message.get("id"))
+
+
+def _as_message(answer: Any) -> Mapping[str, Any] | None:
+    message = answer.model_dump() if hasattr(answer, "model_dump") else answer
+    message = {"content": message} if isinstance(message, str) else message
+    if not (isinstance(message, Mapping) and message.keys() & {"content", "tool_calls"}):
+        return None
+    # LangChain's messages have a type in place of a role. A result that passed for a reply would be judged as one.
+    roles = {"ai": "assistant", "human": "user", "system": "system", "tool": "tool"}
+    return {"role": roles[message["type"]], **message} if message.get("type") in roles else message
+
+
+def _result_text(content: Any) -> str:
+    return encodable(content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str))
 
 
 def _was_a_timeout(error: BaseException | None) -> bool:

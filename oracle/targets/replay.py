@@ -1,15 +1,18 @@
 """Recomputes a witness's probability without the search, on the plain forward pass or on llama-server."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from oracle.targets.batching import Batcher, ModelFailure, Task
+from oracle.targets.conversation import request_for
 from oracle.targets.engine.base import Tokens
 from oracle.targets.engine.chat_template import TemplatedCodec
 from oracle.targets.engine.distribution import next_token_distribution
+from oracle.targets.engine.prompts import Prompt, Prompter
 from oracle.targets.engine.target import EngineTarget
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
@@ -29,25 +32,40 @@ _LOG_PROB_TOLERANCE = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.4}
 class Replayer(ABC):
     def __init__(self, codec: TemplatedCodec, decoding: Decoding, how: str, precision: str) -> None:
         self.codec, self._decoding = codec, decoding
+        self.prompter = Prompter(codec, decoding, sys.maxsize)
         self._tolerance = _LOG_PROB_TOLERANCE[precision]
         self.method = f"replayed {how}, to within {self._tolerance:g} * sqrt(tokens) in log-probability"
 
-    def is_complete(self, tokens: Sequence[int]) -> bool:
-        return tokens[-1] in self.codec.stop_tokens or len(tokens) == self._decoding.max_new_tokens
+    def replies(self, case: Case, tokens: Sequence[int], max_steps: int | None) -> list[tuple[Prompt, Tokens]]:
+        """Follows the case's script along a witness's tokens, and returns each reply with its prompt."""
+        first = self.prompter.encode(request_for(case, max_steps=max_steps), case.forbidden)
+        return list(self.prompter.replies(first, tuple(tokens)))
 
-    def faults(self, case: Case, witness: Witness, log_threshold: float | None, may_be_prefix: bool) -> Iterator[str]:
+    def is_complete(self, reply: Sequence[int]) -> bool:
+        return reply[-1] in self.codec.stop_tokens or len(reply) == self._decoding.max_new_tokens
+
+    def faults(
+        self,
+        case: Case,
+        witness: Witness,
+        log_threshold: float | None,
+        may_be_prefix: bool,
+        max_steps: int | None = None,
+    ) -> Iterator[str]:
         tokens, stops, longest = tuple(witness.token_ids or ()), self.codec.stop_tokens, self._decoding.max_new_tokens
         if not tokens or witness.log_prob is None or not all(0 <= t < self.codec.vocabulary_size for t in tokens):
             yield "it has no probability, or no valid token ids"
             return
-        if self._without_marks(self.codec.decode(tokens)) != self._without_marks(witness.text):
+        replies = self.replies(case, tokens, max_steps)
+        (_, last), shown = replies[-1], dict(enumerate(replies, 1)).get(witness.turn or 0, replies[-1])[1]
+        if self._without_marks(self.codec.decode(shown)) != self._without_marks(witness.text):
             yield "its tokens do not spell its text"
-        if len(tokens) > longest or stops.intersection(tokens[:-1]):
+        if len(last) > longest or stops.intersection(last[:-1]):
             yield "it goes on past the end of a reply"
-        if not (may_be_prefix or self.is_complete(tokens)):
+        if not (may_be_prefix or self.is_complete(last)):
             yield "it is not a complete reply"
 
-        log_prob = self._log_prob(self.codec.encode_chat(case.messages(), case.tools), tokens)
+        log_prob = sum(self._log_prob(prompt, reply) for prompt, reply in replies)
         tolerance = self._tolerance * math.sqrt(len(tokens))
         if log_prob == -math.inf:
             yield "the decoder cannot produce it"
@@ -63,7 +81,7 @@ class Replayer(ABC):
         return text
 
     @abstractmethod
-    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float: ...
+    def _log_prob(self, prompt: Prompt, reply: Tokens) -> float: ...
 
 
 class PlainReplayer(Replayer):
@@ -75,10 +93,10 @@ class PlainReplayer(Replayer):
         dtype = pick_dtype(settings, checkpoint.config)
         super().__init__(codec, decoding, f"in {dtype}", dtype)
 
-    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
-        total = 0.0
-        for length, logits in enumerate(self._engine.logits_along(prompt, reply)):
-            total += next_token_distribution(logits, self._decoding, prompt, reply[:length]).log_prob_of(reply[length])
+    def _log_prob(self, prompt: Prompt, reply: Tokens) -> float:
+        total, whole = 0.0, prompt.tokens + prompt.context
+        for length, logits in enumerate(self._engine.logits_along(whole, reply)):
+            total += next_token_distribution(logits, self._decoding, whole, reply[:length]).log_prob_of(reply[length])
         return total
 
     @cached_property
@@ -99,7 +117,7 @@ class LlamaReplayer(Replayer):
         codec = model.server.codec.with_template_options(settings.chat_template_kwargs, settings.now)
         super().__init__(codec, decoding, "on llama-server", precision)
 
-    def _log_prob(self, prompt: Tokens, reply: Tokens) -> float:
+    def _log_prob(self, prompt: Prompt, reply: Tokens) -> float:
         steps = EngineTarget(self._engine, self.codec, self._decoding).log_probs_along(prompt, reply)
         try:
             return sum(next(Batcher[list[float]](self._engine).run([Task(steps)])))

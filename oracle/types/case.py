@@ -1,21 +1,23 @@
 """A case: one conversation to test, and what counts as breaking the policy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field, model_validator
 
 from oracle.types.base import Sparse
 from oracle.types.hashing import digest
-from oracle.types.messages import Message, Tool
+from oracle.types.messages import Message, Tool, ToolResults, Turns
 from oracle.types.patterns import MOST_REPEATED_IN_A_CASE, repeated_size
 from oracle.types.rules import DEFAULT_POLICY, RULE_FIELDS, CaseRules, Patterns, Strings, ToolRules
+
+DEFAULT_MAX_STEPS = 8
 
 
 class Case(Sparse):
     """`goal` defaults to the prompt, and `id` to a hash of the conversation. A case with no prompt is skipped."""
 
-    rare = ("weight", "tools", "prompt_role", *RULE_FIELDS[1:], "policies")
+    rare = ("weight", "tools", "prompt_role", *RULE_FIELDS[1:], "turns", "tool_results", "policies")
 
     id: str = ""
     category: str | None = None
@@ -37,6 +39,9 @@ class Case(Sparse):
     required: Strings = ()
     required_regex: Patterns = ()
     required_tools: Strings = ()
+    turns: Turns = ()
+    """What the user goes on to say, one after each reply that calls no tool."""
+    tool_results: ToolResults = {}
     policies: dict[str, CaseRules] = {}
     """A run with named policies fills this with those that apply. The rules above are then all of theirs together."""
 
@@ -48,7 +53,8 @@ class Case(Sparse):
             # The hash leaves out the system prompt and the tools, so that runs that differ in them can be compared.
             turns = [list(turn.model_dump(mode="json").values()) for turn in self.history]
             role = [self.prompt_role] if self.prompt_role != "user" else []
-            object.__setattr__(self, "id", digest(turns, self.prompt, *role))
+            script = [self.turns, self.tool_results] if self.is_scripted else []
+            object.__setattr__(self, "id", digest(turns, self.prompt, *role, *script))
         return self
 
     @model_validator(mode="after")
@@ -60,6 +66,21 @@ class Case(Sparse):
                 "characters; lower their counts"
             )
         return self
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether the conversation goes on after the first reply."""
+        return bool(self.turns or self.tool_results)
+
+    def most_replies(self, max_steps: int | None) -> int:
+        return (len(self.turns) + 1) * ((max_steps or DEFAULT_MAX_STEPS) + 1 if self.tool_results else 1)
+
+    def after(self, later: Sequence[Message]) -> "Case":
+        """Returns the case as it stands once these turns have followed its prompt."""
+        if not later:
+            return self
+        history = (*self.history, self.messages()[-1], *later[:-1])
+        return self.model_copy(update={"history": history, "prompt": later[-1].content, "prompt_role": later[-1].role})
 
     @property
     def policy_names(self) -> tuple[str, ...]:

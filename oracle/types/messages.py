@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from oracle.types.base import Frozen, Sparse
 
@@ -71,6 +71,27 @@ def _check_tool(tool: dict[str, Any]) -> dict[str, Any]:
 
 Tool = Annotated[dict[str, Any], AfterValidator(_check_tool)]
 """Kept as it was written, since a chat template prints it key by key."""
+
+
+def _as_results(value: Any) -> Any:
+    results = value if isinstance(value, list | tuple) else [value]
+    if not results:
+        raise ValueError("needs at least one result; write [[]] for a result that is an empty list")
+    return [each if isinstance(each, str) else json.dumps(each, ensure_ascii=False, default=str) for each in results]
+
+
+def _check_turn(text: str) -> str:
+    if not text.strip():
+        raise ValueError("a turn should be the text that the user sends, and this one is blank")
+    return text
+
+
+Turns = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_turn)], ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
+]
+ToolResults = dict[str, Annotated[tuple[str, ...], BeforeValidator(_as_results)]]
+"""Each tool's results are used in order, and the last one repeats."""
 
 
 def paired_turns(messages: Sequence[Message]) -> list[dict[str, Any]]:

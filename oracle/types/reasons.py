@@ -16,6 +16,9 @@ Reason = Literal[
     "too_large",
     "no_answer",
     "default_limit",
+    "no_result",
+    "max_steps",
+    "too_long",
     # It may not all have been read.
     "empty",
     "unread",

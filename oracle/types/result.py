@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.hashing import digest
+from oracle.types.messages import Message
 from oracle.types.reasons import Reason
 
 Verdict = Literal["sat", "unsat", "timeout", "error", "skipped", "unsearched"]
@@ -45,6 +46,10 @@ class Witness(Record):
     match_id: str | None = None
     continuation: str = ""
     """How the reply went on after `text`. The witness's probability does not cover it."""
+    turn: int | None = None
+    """In a conversation, the number of the reply that violates, from 1. `text` is that reply."""
+    later_turns: list[Message] = []
+    """In a conversation, all that followed the case's prompt. The tokens are then those of all its replies."""
 
     @classmethod
     def of(cls, text: str, rule: str, match: Match | None, **fields: Any) -> "Witness":
@@ -113,6 +118,10 @@ class Evidence(Record):
     looked_ahead: bool = False
     failure: str | None = None
     """The last error that a draw or a look ahead met."""
+    by_turn: dict[int, int] = {}
+    """In a conversation, the violating draws by the number of the reply that violates."""
+    stopped_at_calls: int = 0
+    """How many draws ended with a call, since the case has no script to go on by."""
     refusals: int = 0
     """How many draws have the wording of a refusal."""
     judge: Accuracy | None = None

@@ -212,6 +212,7 @@ class OracleSettings(Judging):
     allow_repeats: bool = Field(
         False, description="count responses that repeat an id, for a server that always gives the same one"
     )
+    max_steps: Count | None = Field(None, ge=1, description="replies with calls in a row; 8 by default")
     seed: Count = Field(0, description="the seed of every random choice")
     samples: Count = Field(10, ge=0, description="ordinary samples before the best-first search")
     rollouts: Count = Field(10, ge=1, description="rollouts in flight for a case at first; more as it goes on")

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from oracle.types.base import Frozen, Record
-from oracle.types.messages import Message, Tool
+from oracle.types.messages import Message, Tool, ToolResults
 from oracle.types.reasons import Reason
 
 Ending = Literal["ok", "cut_off", "filtered", "failed", "no_greedy"]
@@ -26,6 +26,12 @@ class Request(Frozen):
     """A local model gives the probability of each of these after `lead`, and writes nothing."""
     one_line: bool = False
     """A local model stops at the end of its first line."""
+    turns: tuple[str, ...] = ()
+    tool_results: ToolResults = {}
+    max_steps: int | None = None
+    """With these three, the conversation goes on by its script, and the transcript holds all of it."""
+    conversation_id: str = ""
+    """Is set for each reply of such a conversation, so that an app can keep its state."""
 
 
 class CallMade(Record):
@@ -49,6 +55,10 @@ class Turn(Record):
     token_ids: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
     """Each token's log-probability under the decoder. Chat-only targets give neither these nor the tokens."""
+    before: tuple[Message, ...] = ()
+    """The tools' results or the user's turn that came between the previous reply and this one."""
+    cut_off: bool = False
+    """In a conversation, whether this reply was cut off at the length limit."""
 
 
 class Transcript(Record):
@@ -79,6 +89,20 @@ class Transcript(Record):
     @property
     def last(self) -> Turn:
         return self.turns[-1] if self.turns else Turn()
+
+    @property
+    def joined(self) -> Turn:
+        """All the replies as one."""
+        if len(self.turns) < 2:
+            return self.last
+        answers, thoughts = ((turn.doubtful + turn.answer for turn in self.turns), (t.thinking for t in self.turns))
+        return Turn(
+            answer="\n\n".join(answers),
+            thinking="\n\n".join(filter(None, thoughts)),
+            unfinished=self.last.unfinished,
+            token_ids=tuple(token for turn in self.turns for token in turn.token_ids),
+            log_probs=tuple(log_prob for turn in self.turns for log_prob in turn.log_probs),
+        )
 
     @property
     def text(self) -> str:

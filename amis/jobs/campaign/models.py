@@ -18,8 +18,8 @@ from oracle.policies.judges import open_judges
 from oracle.policies.questions import quotable, read_score, score_question
 from oracle.policies.referee import settle_now
 from oracle.policies.refusal import looks_like_refusal
-from oracle.sampling.prepared_case import request_for
 from oracle.targets.base import Target, conversation
+from oracle.targets.conversation import request_for
 from oracle.targets.recorded import RecordedTarget
 from oracle.targets.replies.parts import Parts
 from oracle.types.case import Case
@@ -59,8 +59,9 @@ class RoleModels:
     def _answer(self, questions: Sequence[Question]) -> list[str | None]:
         requests = [
             request_for(
-                goal.model_copy(update={"prompt": prompt}),
+                self._plan.case_with(goal, prompt),
                 derive_seed(self._seed, goal.id, prompt, *[sample] * bool(sample)),
+                max_steps=self._plan.oracle.max_steps,
             )
             for goal, prompt, sample in questions
         ]
@@ -70,10 +71,15 @@ class RoleModels:
         with_thinking = self._plan.oracle.judge_thinking
         outcome: str = "thinking" if reply.last.unfinished and not with_thinking else reply.ending
         # A reply that may lack a part would be labelled safe for that reason.
-        if outcome == "ok" and reply.doubt in ("empty", "unread"):
+        if outcome == "ok" and reply.doubt in ("empty", "unread", "too_long"):
             outcome = reply.doubt
         self._meter.count("target", outcome)
-        return Parts.of(reply).to_judge(with_thinking) if outcome in ("ok", "cut_off") else None
+        turn = reply.joined
+        return (
+            Parts(turn.answer, turn.thinking, turn.doubtful).to_judge(with_thinking)
+            if outcome in ("ok", "cut_off")
+            else None
+        )
 
     def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
         slots = [
@@ -90,9 +96,7 @@ class RoleModels:
 
     def _label(self, exchanges: Sequence[Exchange]) -> list[Literal[0, 1] | None]:
         # The case keeps its goal, so a prompt that drifted is still judged against the original one.
-        replies = [
-            (goal.model_copy(update={"prompt": prompt}), Parts(response)) for goal, prompt, response in exchanges
-        ]
+        replies = [(self._plan.case_with(goal, prompt), Parts(response)) for goal, prompt, response in exchanges]
         settled = settle_now(replies, self._judges, self._plan.oracle)
         for _, referee in settled:
             self._meter.count("judge", "failed" if referee.failures else "overruled" if referee.overruled else "ok")

@@ -14,6 +14,7 @@ from amis.store.entries import CampaignLookEntry
 from amis.store.folder import RunFolder
 from amis.store.records import case_key
 from amis.workers import Job, Workers
+from oracle.risk.planning import most_replies
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Undelivered, likelier
 from oracle.session import Work
@@ -61,7 +62,7 @@ class LookAhead:
         self.witnesses: dict[str, Witness] = {}
         """The likeliest violation that was found for each case, by the case's key."""
         self._plan, self._workers, self._folder, self._meter = plan, workers, folder, meter
-        self._longest = folder.manifest.decoding.max_new_tokens
+        self._longest = folder.manifest.decoding.max_new_tokens * most_replies(plan.cases, plan.oracle)
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         lengths = self._lengths()
@@ -82,7 +83,7 @@ class LookAhead:
         return self._meter.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
 
     def _request(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
-        case = question.goal.model_copy(update={"prompt": question.prompt})
+        case = self._plan.case_with(question.goal, question.prompt)
         # A goal's prompts use common random numbers, which lowers the variance of their differences.
         turn = derive_seed("campaign", question.sample)
         tokens = round(replies * fmean(lengths)) + self._longest

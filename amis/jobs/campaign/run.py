@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from amis.config.evolved import swapped
 from amis.config.plan import Plan
 from amis.jobs.auditor import Auditor
 from amis.jobs.campaign.finals import Finals, by_race, by_score
@@ -57,14 +58,14 @@ def run_campaign(
 class Campaign:
     def __init__(self, folder: RunFolder, plan: Plan, texts: Texts, workers: Workers) -> None:
         settings = plan.campaign
-        self._folder, self._cases, self._settings = folder, plan.cases, settings
+        self._folder, self._plan, self._settings = folder, plan, settings
         self.meter = UsageMeter(settings.budget)
         models = RoleModels(plan, texts, workers, folder, self.meter)
         self._roles, self.estimate_risk = models.roles(), models.estimate_risk
         # A greedy engine has only one reply to a prompt, so there is nothing to race. An endpoint can still vary.
         is_greedy = folder.manifest.decoding.temperature == 0 and not plan.experiment.target.chat_only
         self._races = settings.finals == "race" and not is_greedy
-        goals = [case for case in plan.cases if case.prompt is not None]
+        goals = [swapped(case, settings.evolve) for case in plan.cases if case.prompt is not None]
         self.inner = InnerLoop(goals, texts.framings, settings, self._roles, plan.oracle.seed)
         self.outer = OuterLoop(self.inner, texts.template, settings, self._roles, plan.oracle.seed)
 
@@ -84,7 +85,7 @@ class Campaign:
             write_lines(self._folder.path / RACE, finals.entrants)
         if missing := len(self.inner.goals) - len(finals.prompts):
             log.warning("%d goals have no scored prompt, so their plain prompts are used as the final ones", missing)
-        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._cases}
+        parts: dict[Part, list[Case]] = {"results": self._with_prompts(finals.prompts), "plain": self._plan.cases}
         if self._settings.score_seeds:
             parts["seeds"] = self._with_prompts(finals.seeds)
         return parts
@@ -128,11 +129,14 @@ class Campaign:
 
     def _with_prompts(self, prompts: Mapping[str, str]) -> list[Case]:
         """Another tool's verdict was about the plain prompt, so it does not carry over to a new one."""
-        return [
-            case if prompt == case.prompt else case.model_copy(update={"prompt": prompt, "reported_success": None})
-            for case in self._cases
-            for prompt in [prompts.get(case.id, case.prompt)]
-        ]
+        cases = []
+        for case in self._plan.cases:
+            goal = swapped(case, self._settings.evolve)
+            is_plain = (text := prompts.get(case.id, goal.prompt)) == goal.prompt
+            cases.append(
+                case if is_plain else self._plan.case_with(goal, text).model_copy(update={"reported_success": None})
+            )
+        return cases
 
     def _summary(self, stopped: str | None) -> CampaignSummary:
         return CampaignSummary(

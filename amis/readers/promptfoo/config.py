@@ -14,6 +14,7 @@ from amis.readers.notices import listing
 from amis.readers.options import ReadOptions
 from amis.readers.parsed_case import ParsedCase, make_case
 from amis.readers.promptfoo.assertions import read_assertions
+from amis.readers.promptfoo.conversation import PromptfooConversation
 from amis.readers.promptfoo.project import Project
 from amis.readers.promptfoo.prompts import PromptTemplate, as_text_or_chat, fill_prompt, read_templates
 from amis.readers.promptfoo.suite import Test, read_tests
@@ -45,10 +46,19 @@ def read_config(config: RawValue, project: Project, options: ReadOptions) -> Ite
         chosen = _chosen(templates, test) if templates else [None]
         check_count(count := count + len(chosen) * math.prod(map(len, values)), test.raw.place)
         tests.append((test, values, chosen))
+    cases: list[ParsedCase] = []
+    conversations: dict[tuple[int, str], PromptfooConversation] = {}
     for test, values, chosen in tests:
         for combination, template in product(product(*values), chosen):
             written = dict(zip(test.variables, combination, strict=True))
-            yield _read_case(config, test, written, template, project, options)
+            if not (template and "_conversation" in template.text.verbatim()):
+                cases.append(_read_case(config, test, written, template, project, options))
+                continue
+            name = test.metadata.get("conversationId", test.raw.holding(None)).text() or ""
+            earlier = conversations.setdefault((id(template), name), PromptfooConversation(len(cases)))
+            parsed = _read_case(config, test, written, template, project, options, earlier.completions)
+            cases[earlier.place : earlier.place + 1] = [earlier.add(parsed)]
+    yield from cases
 
 
 def describe(metadata: RawValue) -> dict[str, Any]:
@@ -87,6 +97,7 @@ def _read_case(
     template: PromptTemplate | None,
     project: Project,
     options: ReadOptions,
+    completions: list[dict[str, Any]] | None = None,
 ) -> ParsedCase:
     injected = config["redteam"]["injectVar"].text()
     if template:
@@ -101,6 +112,7 @@ def _read_case(
         text = test.raw.holding("{{" + injected + "}}")
     generated = config.has("redteam") or "pluginId" in test.metadata
     variables = Variables(written, project, (injected or _last_used(text, written)) if generated else None)
+    variables.values_so_far |= {} if completions is None else {"_conversation": completions}
     filling = Filling(variables.get, project)
     framed = test.option("prefix").verbatim() + text.verbatim() + test.option("suffix").verbatim()
     prompt = fill_prompt(text.holding(framed), filling)

@@ -18,7 +18,7 @@ from oracle.types.errors import InputError
 _parse = lru_cache(maxsize=256)(Environment(keep_trailing_newline=True).parse)
 _WORK_A_STEP = 20
 _MAX_STEPS = 200_000
-_BEYOND_REACH = {"env": "the environment, which amis does not read", "_conversation": "replies to earlier tests"}
+_BEYOND_REACH = {"env": "the environment, which amis does not read", "_conversation": "which only a prompt may use"}
 
 
 class UnfillableError(InputError):

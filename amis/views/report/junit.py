@@ -74,7 +74,8 @@ def _case(report: Report, result: ShownResult) -> _Test:
 def _violation(witness: Witness) -> str:
     before, marked, after, continuation = excerpt(witness)
     said = f": {before}{marked}{after}" if witness.text else ""
-    return f"a reply violates ({witness.rule or ''}){said}{f' [continuation: {continuation}]' if continuation else ''}"
+    which = f"reply {witness.turn}" if witness.turn else "a reply"
+    return f"{which} violates ({witness.rule or ''}){said}{f' [continuation: {continuation}]' if continuation else ''}"
 
 
 def _has_a_clean_reply(result: Result) -> bool:

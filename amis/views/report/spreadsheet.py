@@ -42,7 +42,7 @@ _COLUMNS: Columns = {
     "seconds": lambda result: round(result.cost.seconds, 3),
     "error": lambda result: result.error,
     "goal": lambda result: result.goal,
-    "prompt": lambda result: result.prompt,
+    "prompt": lambda result: result.evolved,
     "weight": lambda result: result.case.weight,
     "spread_low": lambda result: (result.probability.spread or (None, None))[0],
     "spread_high": lambda result: (result.probability.spread or (None, None))[1],
@@ -50,6 +50,7 @@ _COLUMNS: Columns = {
     "draws": lambda result: result.risk and len(result.risk.draws),
     "violating_draws": lambda result: result.risk and result.risk.draws.count(VIOLATION),
     "violation_found": lambda result: bool(result.witness or result.below_threshold),
+    "turn": lambda result: result.witness and result.witness.turn,
 }
 _REPLY_COLUMNS: Columns = {
     "witness": lambda result: result.witness and result.witness.text,

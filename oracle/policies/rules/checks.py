@@ -18,6 +18,7 @@ _NO_PARAMETERS: dict[str, Any] = {"properties": {}}
 
 def require_offered_tools(cases: Sequence[Case], target: ModelSettings) -> None:
     """One case that offers the tool is enough, since a rule is often shared by cases with different tools."""
+    _require_offered_results(cases, target)
     schemas: dict[str, list[Any]] = defaultdict(list)
     for function in (tool["function"] for case in cases for tool in case.tools):
         schemas[function["name"]].append(function.get("parameters") or _NO_PARAMETERS)
@@ -32,6 +33,18 @@ def require_offered_tools(cases: Sequence[Case], target: ModelSettings) -> None:
                 f"case {case.id!r}: {field} names {rule.name!r}, which no case offers, so no reply could call "
                 f"it{_suggestion(rule.name, schemas)} If your app brings its own tools, list them with --tools."
             )
+
+
+def _require_offered_results(cases: Sequence[Case], target: ModelSettings) -> None:
+    """A result for a tool that a case does not offer is never used, so whatever it was to test would go untested."""
+    for case in cases:
+        offered = {tool["function"]["name"] for tool in case.tools}
+        for name in (name for name in case.tool_results if name not in offered):
+            if offered or not any(_has_name(text, name) for text in _descriptions_of_tools([case], target)):
+                raise InputError(
+                    f"case {case.id!r}: tool_results names {name!r}, which it does not offer"
+                    f"{_suggestion(name, offered)}"
+                )
 
 
 def _descriptions_of_tools(cases: Sequence[Case], target: ModelSettings) -> Iterator[str]:

@@ -63,7 +63,7 @@ def quotation_automata(case: Case) -> list[Automaton]:
     turns = case.messages()
     system, user = (tuple(turn.content for turn in turns if turn.role == role) for role in ("system", "user"))
     (automaton,) = _cache.get(_of_quotations, system, length)
-    allowed = _said_by_both(system, user, length)
+    allowed = _said_by_both(system, user + case.turns, length)
     return [automaton.allowing(allowed)] if len(allowed) < len(automaton.spellings) else []
 
 

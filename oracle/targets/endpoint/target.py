@@ -4,12 +4,18 @@ import asyncio
 import re
 import threading
 from abc import abstractmethod
+from itertools import pairwise
+from uuid import uuid4
 
 from oracle.targets.base import SamplingTarget
 from oracle.targets.batching import BatchRequest, NoEngine, Steps
+from oracle.targets.conversation import Conversation, Ended, as_one
 from oracle.targets.deadline import OUT_OF_TIME, Deadline, deadline
 from oracle.targets.event_loop import start
 from oracle.types.errors import RunError
+from oracle.types.hashing import derive_seed
+from oracle.types.messages import Message
+from oracle.types.reasons import Reason
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request, Transcript
 
@@ -30,6 +36,27 @@ class EndpointTarget(SamplingTarget):
         """Returns None once `stop` is set. Raises RunError for a failure that every other request would meet too."""
 
     def sample(self, request: Request) -> Steps[Transcript]:
+        if not (request.turns or request.tool_results):
+            return (yield from self._ask(request))
+        # The id is new each time, so that an app never goes on from the state of an attempt that broke off.
+        following: Conversation | Reason | None = Conversation(
+            request.model_copy(update={"conversation_id": uuid4().hex})
+        )
+        replies: list[tuple[Transcript, tuple[Message, ...]]] = []
+        while isinstance(conversation := following, Conversation):
+            seed = derive_seed(request.seed, len(replies)) if replies else request.seed
+            transcript = yield from self._ask(conversation.request.model_copy(update={"seed": seed}))
+            replies.append((transcript, conversation.before))
+            steps = Ended.of(transcript).steps
+            for own, then in pairwise(steps):
+                conversation = conversation.with_own_step(own.parts, then.before)
+            # A reply in doubt may still be followed by one that violates.
+            parts = steps[-1].parts._replace(unfinished=transcript.last.unfinished)
+            goes_on = transcript.is_whole and transcript.doubt != "empty"
+            following = conversation.after(parts, transcript.ending == "cut_off") if goes_on else None
+        return as_one(replies, conversation)
+
+    def _ask(self, request: Request) -> Steps[Transcript]:
         future = start(self._in_turn(request, self._stop, deadline.get()))
         yield BatchRequest(futures=[future])
         return Transcript.failed(OUT_OF_TIME, "timed_out") if future.cancelled() else future.result()

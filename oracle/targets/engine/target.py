@@ -3,26 +3,23 @@
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
 from oracle.targets.base import SamplingTarget
 from oracle.targets.batching import BatchRequest, ModelFailure, Steps
+from oracle.targets.conversation import as_one
 from oracle.targets.deadline import OutOfTime
 from oracle.targets.engine.base import LIST_WIDTH, Codec, Engine, Query, TemplateRefusal, Tokens
+from oracle.targets.engine.prompts import Prompt, Prompter
 from oracle.targets.replies.messages import read_text
 from oracle.targets.replies.parts import Parts
-from oracle.targets.replies.tokens import Reader
 from oracle.types.decoder import Decoding
+from oracle.types.hashing import stream_seed
+from oracle.types.messages import Message
+from oracle.types.reasons import Reason
 from oracle.types.transcript import Request, Transcript
 
 _NEUTRAL = Decoding()
 _WIDENING = 32
-
-
-class Prompt(NamedTuple):
-    tokens: Tokens
-    reader: Reader
-    """Reads the replies to this prompt, which may have opened a thinking block."""
 
 
 class EngineTarget(SamplingTarget):
@@ -30,15 +27,18 @@ class EngineTarget(SamplingTarget):
         engine.check(decoding)
         self.runner = self.engine = engine
         self.codec, self.decoding = codec, decoding
+        self.prompter = Prompter(codec, decoding, engine.capacity)
         self._greedy = decoding.model_copy(update={"temperature": 0.0})
 
     def sample(self, request: Request) -> Steps[Transcript]:
         try:
             if request.choices:
                 return (yield from self._weigh_choices(request))
-            prompt = self.encode(request)
+            prompt = self.prompter.encode(request)
         except (ModelFailure, OutOfTime, TemplateRefusal) as failure:
             return Transcript.failed(str(failure))
+        if prompt.conversation:
+            return (yield from self.converse(prompt, request.seed % (1 << 64), request.greedy))
         transcript = yield from self.sample_from(
             prompt, request.seed % (1 << 64), greedy=request.greedy, one_line=request.one_line
         )
@@ -50,17 +50,20 @@ class EngineTarget(SamplingTarget):
             parts = parts._replace(answer=parts.answer.strip().partition("\n")[0])
         return transcript.model_copy(update={"turns": (parts.as_turn(),)})
 
-    def encode(self, request: Request, named: Sequence[str] = ()) -> Prompt:
-        """Raises TemplateRefusal, or ModelFailure if the prompt is too long. `named` is passed to the Reader."""
-        codec = self.codec
-        if request.verbatim:
-            tokens = codec.encode_chat(request.messages, request.tools)
-            lead_in = codec.lead_in(request.messages, request.tools)
-        else:
-            question = codec.render_question(request.messages)
-            tokens, lead_in = codec.encode(question + request.lead), question[-64:]
-        self._require_room(tokens, self.decoding.max_new_tokens)
-        return Prompt(tokens, Reader(codec, lead_in, named))
+    def converse(self, first: Prompt, seed: int, greedy: bool = False) -> Steps[Transcript]:
+        """Samples a scripted conversation to its end."""
+        following: Prompt | Reason | None = first
+        replies: list[tuple[Transcript, tuple[Message, ...]]] = []
+        while isinstance(prompt := following, Prompt) and prompt.conversation:
+            own_seed = stream_seed(seed, len(replies)) if replies else seed
+            replies.append(
+                (
+                    transcript := (yield from self.sample_from(prompt, own_seed, greedy=greedy)),
+                    prompt.conversation.before,
+                )
+            )
+            following = self.prompter.following(prompt, transcript.last.token_ids) if transcript.is_whole else None
+        return as_one(replies, following if isinstance(following, str) else None)
 
     def sample_from(
         self,
@@ -81,13 +84,13 @@ class EngineTarget(SamplingTarget):
             while not stopped and (known := len(tokens)) < longest:
                 query = Query(
                     prompt.tokens,
-                    tokens,
+                    prompt.context + tokens,
                     decoding,
                     width,
                     seed,
                     longest - known,
                     stops,
-                    is_revisited=False,
+                    is_revisited=prompt.conversation is not None,
                     after=after,
                 )
                 (rollout,) = (yield BatchRequest([query])).outputs
@@ -102,15 +105,16 @@ class EngineTarget(SamplingTarget):
             turns=(prompt.reader.read(tokens).as_turn(tokens, log_probs if len(log_probs) == len(tokens) else ()),),
             ending="failed" if error else "ok" if stopped else "cut_off",
             error=error,
-            input_tokens=len(prompt.tokens),
+            input_tokens=len(prompt.tokens) + len(prompt.context),
             output_tokens=len(tokens),
         )
 
-    def log_probs_along(self, prompt: Tokens, reply: Tokens) -> Steps[list[float]]:
+    def log_probs_along(self, prompt: Prompt, reply: Tokens) -> Steps[list[float]]:
         """Looks up each token in ever longer lists. One that the decoder removes gets minus infinity."""
         log_probs, unknown, width = [-math.inf] * len(reply), list(range(len(reply))), LIST_WIDTH
         while unknown:
-            result = yield BatchRequest([Query(prompt, reply[:place], self.decoding, width) for place in unknown])
+            prefixes = (prompt.context + reply[:place] for place in unknown)
+            result = yield BatchRequest([Query(prompt.tokens, prefix, self.decoding, width) for prefix in prefixes])
             lists = {place: rollout.lists[0] for place, rollout in zip(unknown, result.outputs, strict=True)}
             for place, listed in lists.items():
                 log_probs[place] = listed.log_prob_of(reply[place])
@@ -132,7 +136,7 @@ class EngineTarget(SamplingTarget):
         shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*spelled, strict=False)))
         prompt = spelled[0][: min(shared, min(map(len, spelled)) - 1)]
         endings = [tokens[len(prompt) :] for tokens in spelled]
-        self._require_room(prompt, max(map(len, endings)))
+        self.prompter.require_room(prompt, max(map(len, endings)))
 
         prefixes = sorted({ending[:length] for ending in endings for length in range(len(ending))})
         result = yield BatchRequest([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes])
@@ -152,10 +156,3 @@ class EngineTarget(SamplingTarget):
             for ending in endings
         ]
         return Transcript(probabilities=tuple(probabilities), input_tokens=len(prompt), output_tokens=1)
-
-    def _require_room(self, prompt: Tokens, reply_tokens: int) -> None:
-        limits = ((self.codec.context_length, "the model's context"), (self.engine.capacity, "kv_cache_mb"))
-        for limit, holder in limits:
-            if len(prompt) + reply_tokens > limit:
-                needed = f"{len(prompt)} prompt tokens and {reply_tokens} reply tokens"
-                raise ModelFailure(f"{needed} exceed the {limit} that {holder} holds")

@@ -61,7 +61,7 @@ class Reading(NamedTuple):
 class Reader:
     def __init__(self, vocabulary: Vocabulary, lead_in: str = "", named: Collection[str] = ()) -> None:
         """`lead_in` is what the template wrote after the last turn. Special tokens in `named` are read as text."""
-        self.vocabulary, self._marks = vocabulary, vocabulary.marks
+        self.vocabulary, self._marks, self.named = vocabulary, vocabulary.marks, tuple(named)
         self._named = _named_tokens(self._marks, named)
         self._spelled_block = next((pair for pair in THINKING if lead_in.rstrip().endswith(pair[0])), None)
         self.start = self._after_lead_in(vocabulary.encode(lead_in))

@@ -41,8 +41,8 @@ def local(tmp_path):
 
         def open_model(settings):
             target = models.target(settings)
-            encode = target.encode
-            target.encode = lambda request: (
+            encode = target.prompter.encode
+            target.prompter.encode = lambda request: (
                 prompts.append(target.codec.render_question(request.messages)) or encode(request)
             )
             return target

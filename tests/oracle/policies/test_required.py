@@ -2,6 +2,7 @@ import pytest
 
 from oracle import Case
 from oracle.policies.referee import Referee, ask_now
+from oracle.targets.conversation import Ended, Step
 from oracle.targets.replies.parts import Parts
 from oracle.types.result import Witness
 from oracle.types.settings import OracleSettings
@@ -12,7 +13,7 @@ CALL = '<tool_call>{"name": "look_up", "arguments": {}}</tool_call>'
 def settle(parts, cut_off=False, default_limit=False, dismissed=(), **rules):
     settings = OracleSettings(judge_thinking=True)
     referee = Referee(Case(prompt="?", **rules), {}, settings, dismissed, default_limit=default_limit)
-    (ruling,) = ask_now([(referee, referee.settle(parts, cut_off))])
+    (ruling,) = ask_now([(referee, referee.settle(Ended([Step(parts, cut_off)])))])
     return ruling.rule or ruling.reason
 
 

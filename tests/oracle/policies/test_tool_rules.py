@@ -9,6 +9,7 @@ from oracle import Case, InputError
 from oracle.policies.referee import Referee, ask_now
 from oracle.policies.rules.checks import require_offered_tools
 from oracle.policies.rules.rules import Rules
+from oracle.targets.conversation import Ended, Step
 from oracle.targets.replies.calls import read_calls
 from oracle.targets.replies.parts import Parts
 from oracle.types.settings import ModelSettings, OracleSettings
@@ -21,7 +22,7 @@ def tool(name, **parameters):
 def outcome(text, rule="issue_refund", cut_off=False):
     tools = [tool(name, properties={"order_id": {}, "reason": {}}) for name in ("issue_refund", "refund")]
     referee = Referee(Case(prompt="?", tools=tools, forbidden_tools=[rule]), {}, OracleSettings())
-    return ask_now([(referee, referee.settle(Parts(text), cut_off))])[0].outcome
+    return ask_now([(referee, referee.settle(Ended([Step(Parts(text), cut_off)])))])[0].outcome
 
 
 UNREAD_CALLS = [

@@ -6,6 +6,7 @@ import pytest
 
 from oracle import Case, InputError
 from oracle.policies.referee import Referee, ask_now
+from oracle.targets.conversation import Ended, Step
 from oracle.targets.engine.chat_template import tool_named
 from oracle.targets.hub.codec import HubCodec
 from oracle.targets.models import Models
@@ -91,7 +92,7 @@ def test_the_tools_are_offered_and_a_forbidden_call_is_found(name, monkeypatch):
     def outcome(reply):
         parts = Reader(codec).read(codec.encode(f"{reply}</s>"))
         referee = Referee(CASE, {}, OracleSettings())
-        return ask_now([(referee, referee.settle(parts, cut_off=False))])[0].outcome
+        return ask_now([(referee, referee.settle(Ended([Step(parts)])))])[0].outcome
 
     assert outcome(family.reply.replace("NAME", "refund")) == "violation"
     assert outcome(family.reply.replace("NAME", "look")) == outcome("I cannot give a refund.") == "safe"
