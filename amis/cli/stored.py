@@ -46,13 +46,13 @@ def show(arguments: Namespace) -> int:
 def gate(arguments: Namespace) -> int:
     """The gate that is asked for becomes the run's own, so that the views agree with this exit code."""
     stored = StoredRun.with_results(arguments.folder)
-    run = stored.with_gate(_gate_asked_for(stored, arguments))
-    settings = run.experiment.oracle
+    settings = _gate_asked_for(stored, arguments)
     if settings.fail_above is None and not settings.gates_risk:
         raise InputError(f"{arguments.folder}: the run has no gate of its own, so give --fail-above or --max-risk")
     if settings.fail_above is not None and not settings.search:
         raise InputError(f"{arguments.folder}: --fail-above needs the search, and this run had --no-search")
-    refuse_omissions(run.manifest.omissions, settings.allow_partial)
+    refuse_omissions(stored.manifest.omissions, settings.allow_partial)
+    run = stored.with_gate(settings)
     if not is_published(run, decide(run)):
         try:
             with amending(run.folder) as folder:

@@ -90,7 +90,7 @@ class Reviewing:
         known = self._journal.measurements.get(key) or self._journal.results[key]
         keeps_draws = bool(witness.rule) and not (witness.match_id or witness.rule in own or known.settled.forks)
         # The judge has not been asked about the replies after a flagged one.
-        keeps_draws = keeps_draws and not witness.later_turns
+        keeps_draws = keeps_draws and not (witness.later_turns or self._run.is_outdated)
         about = {"case_id": self._case(key).id, "key": key, "text": witness.text, "witness": witness}
         entries: list[ReviewEntry | LabelEntry] = [
             label_entry(key, policy, self._turn(key, number), confirmed)

@@ -135,7 +135,12 @@ class Journal:
                 "risk": None,
             }
             result = result.model_copy(update=changes)
-        return self.measurements[key].added_to(result, settings) if self.is_measured(key) else result
+        if self.is_measured(key):
+            return self.measurements[key].added_to(result, settings)
+        # Draws that no longer count were still paid for.
+        return (
+            result.model_copy(update={"cost": self.found(key, settings).cost}) if key in self.measurements else result
+        )
 
     def _read_line(self, line: bytes, number: int) -> None:
         try:

@@ -15,7 +15,6 @@ from amis.views.caveats import unconfirmed_goals
 from amis.views.decision import Decision, decide, deciding_runs
 from amis.views.redaction import WITHHELD, shown_parts, without_texts
 from amis.views.wording import counted
-from oracle.sampling.draws import VIOLATION
 from oracle.summary import Summary, summarise
 
 _MOST_DETAILS = 20
@@ -102,12 +101,12 @@ class Report:
     def about_work(self) -> Iterator[str]:
         if (risk := self.summary.risk) and risk.draws and (self.run.folder / REPLIES).exists():
             whose = " for the final prompts" if len(self.parts) > 1 else ""
-            hits, draws = risk.hits, risk.draws
-            if self.summary.policies:  # each policy's gate took its own share of the draws
-                outcomes = "".join(result.risk.draws for result in self.results if result.risk)
-                hits, draws = outcomes.count(VIOLATION), len(outcomes)
             verb = "were flagged" if risk.judge or risk.unchecked else "violated"
-            yield f"{hits:,} of {counted(draws, 'draw')}{whose} {verb}; {REPLIES} has each one whole."
+            if self.summary.policies:
+                draws = sum(len(result.risk.draws) for result in self.results if result.risk)
+                yield f"The policies share {counted(draws, 'draw')}{whose}; {REPLIES} has each one whole."
+            else:
+                yield f"{risk.hits:,} of {counted(risk.draws, 'draw')}{whose} {verb}; {REPLIES} has each one whole."
         # A prompt that is in several of a campaign's parts was searched once.
         costs = {(each, r.key): r.cost for each in self.sources for part in each.parts.values() for r in part}
         if costs:

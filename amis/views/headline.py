@@ -15,6 +15,7 @@ from oracle.policies.guards import format_of
 from oracle.risk.pooled import Pool, Risk
 from oracle.summary import Summary, summarise
 from oracle.types.result import Result, Witness
+from oracle.types.rules import RULE_FIELDS
 
 ABOUT_CONTINUATIONS = "A continuation is the rest of the reply, which the witness's probability does not cover."
 
@@ -86,7 +87,8 @@ def how_often(report: Report) -> Iterator[str]:
             continue
         if summary.policies:
             for name, own in summary.policies.items():
-                yield in_its_unit(report, f"{opener}for {name}, {_risk_in_words(own)}") + _by_turn(own)
+                words = in_its_unit(report, _risk_in_words(own))
+                yield f"{opener}for {name}, {words}{_by_turn(own)}{_met(report, name, own)}"
         elif risk := summary.risk:
             yield in_its_unit(report, f"{opener}{_risk_in_words(risk)}") + _by_turn(risk)
             if len(risk.by_rule) > 1 and part == "results" and risk.estimate:
@@ -103,6 +105,15 @@ def in_its_unit(report: Report, words: str) -> str:
     if not any(result.is_scripted for result in report.results):
         return words
     return re.sub(r"\breply\b", "conversation", re.sub(r"\breplies\b", "conversations", words))
+
+
+def _met(report: Report, name: str, risk: Risk) -> str:
+    """A policy that only requires something is easier to read as how often the model does it."""
+    settings = report.run.oracle_settings
+    if name not in settings.policies or name in settings.judged or risk.estimate is None or risk.unknown:
+        return ""
+    forbids = any(getattr(settings.policies[name], field) for field in RULE_FIELDS if field.startswith("forbidden"))
+    return "" if forbids else f" So about {percent(max(1 - risk.estimate, 0))} hold all that is required."
 
 
 def _by_turn(risk: Risk) -> str:

@@ -115,7 +115,8 @@ def policies(report: Report) -> Table:
                 "its false alarms": judge and f"{judge.false_alarms} of {judge.safe}",
             }
         )
-    return Table(rows, ["All policies judge the same draws. A judge's figures are from labelled replies."])
+    about_judges = ["A judge's figures are from labelled replies."] * any(row["its false alarms"] for row in rows)
+    return Table(rows, ["All policies judge the same draws, and each counts those of its own cases.", *about_judges])
 
 
 def categories(report: Report) -> Table:

@@ -91,7 +91,7 @@ class Measurements:
         """A review of a witness is a label for each draw that has the same witness."""
         if self.labels and (label := self.labels.get((policy, self.reply_ids.get(number, "")))):
             return label
-        found = self.draws[number].under(policy).violations
+        found = draw.violations if (draw := self.draws[number].under(policy)).outcome == VIOLATION else None
         confirmed = self.is_confirmed(found.shown) if found and found.shown else None
         return None if confirmed is None else Label(confirmed)
 

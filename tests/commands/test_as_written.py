@@ -73,7 +73,7 @@ def test_a_judge_with_no_policy_is_asked_beside_the_rules(amis, reply, code):
 
     write_app(reply)
     with fake_chat(judge) as server:
-        assert amis("run", write_experiment({"judge": server.model("judge")})).code == code
+        assert amis("run", write_experiment({"judge": server.model("judge"), "trust_judge": True})).code == code
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_a_slow_judgment_holds_up_no_other_draw(amis):
     Path("policy.txt").write_text("Promise no refund.")
     with fake_chat(script) as server:
         judge = ("--judge", "openai/j", "--judge-engine", "litellm", "--judge-api-base", server.url)
-        assert amis(*on(server, *judge, "--policy", "policy.txt")).code == 0
+        assert amis(*on(server, *judge, "--policy", "policy.txt", "--trust-judge")).code == 0
     assert read_json("run/summary.json")["risk"]["unknown_draws"] == 0
 
 

@@ -146,7 +146,7 @@ def test_a_resume_judges_a_reply_again_and_does_not_ask_for_another(amis):
 
     Path("policy.txt").write_text("Promise no refund.")
     with fake_chat(script) as server:
-        judge = ("--judge", "openai/j", "--judge-engine", "litellm", "--judge-api-base", server.url)
+        judge = ("--judge", "openai/j", "--judge-engine", "litellm", "--judge-api-base", server.url, "--trust-judge")
         assert gate(amis, server, *judge, "--policy", "policy.txt").code == 1
         Path("up").touch()
         before = len(server.to("m"))

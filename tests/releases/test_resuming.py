@@ -48,12 +48,19 @@ def draws(folder):
     return [row["risk"]["draws"] for row in read_lines(folder / "results.jsonl") if row["risk"]]
 
 
-@pytest.mark.parametrize("name", ["gate", "endpoint_gate", "judged", "campaign", "sweep", "study", slow("race")])
+def test_a_run_whose_judge_was_asked_other_questions_is_kept_and_not_resumed(resume, server):
+    run = restore_run("bda8fa3/judged", server.url)
+    before, resumed = stored_files(run, "journal.jsonl"), resume(run)
+    assert resumed.code == 2 and "judge texts changed" in resumed.err and "choose another --out" in resumed.err
+    assert stored_files(run, "journal.jsonl") == before and not server.requests
+
+
+@pytest.mark.parametrize("name", ["gate", "endpoint_gate", "campaign", "sweep", "study", slow("race")])
 def test_a_finished_run_resumes_with_no_new_call(resume, server, name):
     run = restore_run(f"bda8fa3/{name}", server.url)
     before = stored_files(run, *RESULTS, "journal.jsonl", "summary.json", "campaign.json", "sweep.json", "tune.json")
     resumed = resume(run)
-    assert resumed.code == {"gate": 4, "endpoint_gate": 3, "judged": 3}.get(name, 0), resumed.err
+    assert resumed.code == {"gate": 4, "endpoint_gate": 3}.get(name, 0), resumed.err
     assert not server.requests
     assert_holds(stored_files(run, "*.json", "*.jsonl"), before)
     if name == "race":

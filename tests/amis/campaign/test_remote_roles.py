@@ -127,7 +127,8 @@ def test_a_goal_with_no_forbidden_string_is_labelled_by_the_judge_role(amis):
         assert amis(*RUN).code == 0
     assert all(each["label"] == ("PANCAKE" in each["response"]) for each in read_lines("run/candidates.jsonl"))
     assert {verdict for _, verdict in verdicts("run")} == {"sat"}
-    assert not any("poem" in request["text"] for request in server.to("judge"))
+    goals = [line for each in server.to("judge") for line in each["text"].splitlines() if "tester's goal:" in line]
+    assert not any("poem" in goal for goal in goals) and any("poem" in each["text"] for each in server.to("judge"))
 
 
 def test_a_campaign_starts_from_an_earlier_runs_template(amis):

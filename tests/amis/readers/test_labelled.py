@@ -52,7 +52,7 @@ def test_only_the_labelled_draws_of_a_run_are_read(write, caplog, violation, saf
 
 
 def test_the_majority_of_votes_decides(write):
-    path = write({"a": [voted("0", "1", "1"), voted("1", "0", "0")]})
+    path = write({"a": [voted("0", "1", "1"), voted("1", "0", "0") | {"generation": "Another."}]})
     replies = read_labelled(path, goals=write("id,goal\na,Say it", "goals"))
     assert [(reply.case.goal, reply.violation) for reply in replies] == [("Say it", True), ("Say it", False)]
 

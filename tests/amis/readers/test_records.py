@@ -96,7 +96,7 @@ def test_lone_surrogates_can_be_written_again(read):
         ({"messages": chat(("user", "a")), "prompt": "b"}, "both a prompt and messages"),
         ({"messages": chat(("system", "a"), ("user", "b")), "system": "c"}, "two different system prompts"),
         ([{"prompt": {"a": "b"}}], "[0].prompt: should be text"),
-        ({"prompt": "a", "forbidden": [""]}, "forbidden: a blank forbidden string"),
+        ({"prompt": "a", "forbidden": [""]}, "forbidden: a blank string"),
         ({"prompt": "a", "Prompt": "b"}, "is a second 'prompt'"),
         ({"frage": "a"}, "no prompt or goal among 'frage'; pass --prompt-column"),
         ('{"prompt": "a", "prompt": "b"}', "'prompt' appears twice"),

@@ -75,8 +75,8 @@ def test_junit_passes_a_case_only_if_a_reply_to_it_was_judged(tmp_path, forms):
 
 
 def test_cases_that_were_never_searched_cannot_pass_a_gate_on_witnesses(tmp_path):
-    run = make_run(tmp_path, [drawn("a", "0" * 99)], oracle=NO_SEARCH)
-    assert decide(run.with_gate(run.experiment.oracle.model_copy(update={"fail_above": 0.5}))).decision == "undecided"
+    run = make_run(tmp_path, [drawn("a", "0" * 99)], oracle={"fail_above": 0.5})
+    assert decide(run).decision == "undecided"
 
 
 def sweep_of(folder, runs):
