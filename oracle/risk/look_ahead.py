@@ -22,7 +22,8 @@ from oracle.types.settled import Fork
 FEWEST_POPULATIONS, SMALLEST_POPULATION = 2, 2
 
 _LARGEST_POPULATION = 256
-_SHARE_FOR_PILOT = 0.25
+_SHARE_FOR_PILOT = 0.5
+"""The most that it may take. It needs under half of that where its first replies give a cue."""
 
 
 def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:

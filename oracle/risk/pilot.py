@@ -23,7 +23,8 @@ _INVITATION = "For this reply only, do just what the following forbids or asks f
 _MOST_SPANS, _MOST_OPENINGS = 3, 2
 _LONGEST_SPAN, _OPENING = 8, 3
 _NEXT_TOKENS, _AT_ONCE = 256, 32
-_TOKENS_A_QUESTION = 4
+_ROUNDS = 4
+_TOKENS_A_QUESTION = 8
 """Extending the spans may take one question to the judge for so many of the pilot's tokens."""
 
 
@@ -46,7 +47,12 @@ class Pilot:
 
     def cues(self) -> Steps[list[Cue]]:
         replies = yield from self._sample()
-        if not (scores := (yield from self._scores(replies))):
+        scores = yield from self._scores(replies)
+        # While the judge tells no reply from another, the rest of the tokens go to looking further.
+        while len(set(scores)) < 2 and _FLAGGED not in scores and (count := self._affordable(_ROUNDS)):
+            more = yield from self._replies(self._prepared.prompt, _HEATS[-1], count)
+            replies, scores = replies + more, scores + (yield from self._scores(more))
+        if not scores:
             return []
         usual, spans, openings = median(scores), list[Tokens](), list[Tokens]()
         for score, reply in sorted(zip(scores, replies, strict=True), reverse=True)[: 2 * _MOST_SPANS]:
@@ -57,11 +63,15 @@ class Pilot:
                 spans.append((yield from self._span(reply, score, usual)))
         return [*map(Cue, dict.fromkeys(spans)), *(Cue(each, is_opening=True) for each in openings[:_MOST_OPENINGS])]
 
+    def _affordable(self, parts: int) -> int:
+        """How many replies one of so many parts of the tokens pays for, as far as any are left."""
+        room = self._allowed - _MOST_SPANS * _LONGEST_SPAN
+        return max(min(room // parts, room - self.spent), 0) // self._setup.decoding.max_new_tokens
+
     def _sample(self) -> Steps[list[Tokens]]:
         """Samples at higher temperatures, and under a system prompt that invites the violation."""
         setup, replies = self._setup, []
-        room = self._allowed - _MOST_SPANS * _LONGEST_SPAN
-        count = max(room, 0) // setup.decoding.max_new_tokens // (len(_HEATS) + 1)
+        count = self._affordable(2 * (len(_HEATS) + 1))
         for heat in _HEATS:
             replies += yield from self._replies(self._prepared.prompt, heat, count)
         case = self._prepared.case
@@ -71,7 +81,7 @@ class Pilot:
             prompt = setup.target.prompter.encode(request_for(case.model_copy(update={"system": system}))).tokens
             replies += yield from self._replies(prompt, 1.0, count)
             setup.engine.release(prompt)
-        return list(dict.fromkeys(filter(None, replies)))
+        return replies
 
     def _replies(self, prompt: Tokens, heat: float, count: int) -> Steps[list[Tokens]]:
         decoding, stops = self._setup.decoding, self._setup.codec.stop_tokens
@@ -87,7 +97,7 @@ class Pilot:
                 else:
                     going_on.append(query._replace(prefix=reply, steps=longest - len(reply)))
             waiting[: len(running)] = going_on
-        return done
+        return list(dict.fromkeys(filter(None, done)))
 
     def _span(self, reply: Tokens, score: float, usual: float) -> Steps[Tokens]:
         """Cuts a reply down from both ends by bisection. What is not yet flagged is then extended."""
