@@ -8,9 +8,10 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.bench import Bench, Figure
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.gate import Gate
 from oracle.risk.labels import Label
-from oracle.risk.measurements import MeasuredCase, Measurements
+from oracle.risk.measurements import Measurements
 from oracle.risk.pooled import Decision, Pool
 from oracle.sampling.draws import CLEAN, VIOLATION, Draw
 from oracle.types.assignment import Assignment

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from oracle.policies.cascade import most_calls
 from oracle.policies.judges import Cutoffs, open_judges
 from oracle.policies.referee import Judges
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.look_ahead import look_ahead
-from oracle.risk.measurements import MeasuredCase, Measurements
+from oracle.risk.measurements import Measurements
 from oracle.risk.planning import Planner, most_replies
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Draw, DrawRequest, Undelivered

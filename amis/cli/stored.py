@@ -67,24 +67,19 @@ def gate(arguments: Namespace) -> int:
 
 def _gate_asked_for(run: StoredRun, arguments: Namespace) -> ScoreSettings:
     """A limit that is given replaces both of the run's own. A named policy keeps its limit unless `--for` names it."""
-    own, given = run.experiment.oracle, given_keys(arguments)
-    flags, policies = settings_from_flags(given), dict(own.policies)
-    changes = flags.model_dump(include=set(GATE))
-    changes |= {key: getattr(own, key) or changes[key] for key in ("allow_partial", "trust_judge")}
-    is_named = bool(arguments.policy_name) and run.policy_named(arguments.policy_name, ()) in policies
-    if is_named:
-        policies[arguments.policy_name] = policies[arguments.policy_name].model_copy(
-            update={"max_risk": flags.max_risk}
-        )
-    if is_named or not given.keys() & {"oracle.fail_above", "oracle.max_risk"}:
-        changes |= {
-            "max_risk": own.max_risk,
-            "fail_above": own.fail_above if flags.fail_above is None else flags.fail_above,
-        }
-    if arguments.policy_name and not flags.max_risk:
+    own, flags = run.experiment.oracle, settings_from_flags(given_keys(arguments))
+    changes = {"allow_undecided": flags.allow_undecided}
+    changes |= {key: getattr(own, key) or getattr(flags, key) for key in ("allow_partial", "trust_judge")}
+    settings, name = own.model_copy(update=changes), arguments.policy_name
+    if name and not flags.max_risk:
         raise InputError("--for names the policy that gets a new limit, so give --max-risk with it")
-    settings = own.model_copy(update=changes | {"policies": policies})
-    if not (is_named or run.unfinished):
+    if name and run.policy_named(name, ()) in own.policies:
+        policies = {**own.policies, name: own.policies[name].model_copy(update={"max_risk": flags.max_risk})}
+        fail_above = own.fail_above if flags.fail_above is None else flags.fail_above
+        return settings.model_copy(update={"policies": policies, "fail_above": fail_above})
+    if flags.max_risk or flags.fail_above is not None:
+        settings = settings.model_copy(update={"max_risk": flags.max_risk, "fail_above": flags.fail_above})
+    if flags.max_risk and not run.unfinished:
         check_limits(run.policy_names, settings)
     return settings
 

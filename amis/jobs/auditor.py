@@ -21,8 +21,8 @@ from amis.store.folder import RunFolder
 from amis.store.records import Part, case_key
 from amis.views.progress import progress_bar, progress_if_any
 from amis.workers import Job, Workers
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.gate import Gate
-from oracle.risk.measurements import MeasuredCase
 from oracle.risk.planning import Planner, RiskStage
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Draw, DrawRequest, Undelivered

@@ -9,7 +9,7 @@ from amis.store.folder import RunFolder
 from amis.store.records import Review
 from amis.store.replies import label_entry, policies_in_question
 from oracle.policies.referee import rule_of_judge
-from oracle.risk.labels import is_flagged
+from oracle.risk.labels import BY_REVIEW, is_flagged
 from oracle.sampling.draws import UNKNOWN
 from oracle.types.case import Case
 from oracle.types.errors import InputError
@@ -85,12 +85,9 @@ class Reviewing:
         return None
 
     def _for_witness(self, key: str, witness: Witness, confirmed: bool) -> list[ReviewEntry | LabelEntry]:
-        # A user's own judge may be monotone, and dismissing its witness then excuses longer replies too.
-        own = [rule_of_judge(name) for name, each in self._settings.judged.items() if each.has_own_judge]
-        known = self._journal.measurements.get(key) or self._journal.results[key]
-        keeps_draws = bool(witness.rule) and not (witness.match_id or witness.rule in own or known.settled.forks)
-        # The judge has not been asked about the replies after a flagged one.
-        keeps_draws = keeps_draws and not (witness.later_turns or self._run.is_outdated)
+        # Otherwise the draws are made again, since whatever would have been checked after this finding was not.
+        is_last_word = witness.rule in (BY_REVIEW, *map(rule_of_judge, self._settings.judged_by_models))
+        keeps_draws = is_last_word and not (witness.later_turns or self._run.is_outdated)
         about = {"case_id": self._case(key).id, "key": key, "text": witness.text, "witness": witness}
         entries: list[ReviewEntry | LabelEntry] = [
             label_entry(key, policy, self._turn(key, number), confirmed)

@@ -19,6 +19,7 @@ from amis.store.records import Part
 from amis.store.reviews import Reviews
 from amis.store.shared import SharedValues
 from oracle.policies.fitting import JudgeFit
+from oracle.risk.case_risk import with_risk
 from oracle.risk.labels import Label
 from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
@@ -117,7 +118,8 @@ class Journal:
         result = self.results[key].result
         if key not in self.measurements:
             return result
-        return replace(self.measurements[key], labels={}, is_confirmed=lambda witness: None).added_to(result, settings)
+        unreviewed = replace(self.measurements[key], labels={}, is_confirmed=lambda witness: None)
+        return with_risk(unreviewed, result, settings)
 
     def reviewed_results(self, part: Part, settings: OracleSettings) -> list[Result]:
         """Returns the finished cases in order. A dismissed witness leaves a `timeout` until the next search."""
@@ -136,7 +138,7 @@ class Journal:
             }
             result = result.model_copy(update=changes)
         if self.is_measured(key):
-            return self.measurements[key].added_to(result, settings)
+            return with_risk(self.measurements[key], result, settings)
         # Draws that no longer count were still paid for.
         return (
             result.model_copy(update={"cost": self.found(key, settings).cost}) if key in self.measurements else result

@@ -1,6 +1,5 @@
 """`replies.jsonl` shows every draw, and takes the labels that a person writes into it."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +18,7 @@ from oracle.types.transcript import Turn
 
 REPLIES = "replies.jsonl"
 
-_UNLABELLED = re.compile(rb'"label":null}\n\Z')
+_NO_LABEL = '"label":null}'
 
 
 def stored_replies(journal: Journal) -> Iterator[StoredReply]:
@@ -72,14 +71,16 @@ def new_labels(journal: Journal, settings: OracleSettings) -> list[LabelEntry]:
     if not (journal.measurements and path.exists()):
         return []
     with path.open("rb") as lines:
-        if all(_UNLABELLED.search(line[-20:]) for line in lines):
+        if all(line.endswith(f"{_NO_LABEL}\n".encode()) for line in lines):
             return []
     parts = journal.parts.items()
     keys = {
         (part, journal.results[k].result.case.id): k for part, own in parts for k in own if k in journal.measurements
     }
     found: dict[tuple[str, str, str], tuple[LabelEntry, RawValue]] = {}
-    for line in (each for document in stream_json(read_text(path), str(path)) for each in document.one_or_more()):
+    # Lines with no label need not be parsed. They stay as blank ones, so that an error names the right line.
+    text = "\n".join("" if line.endswith(_NO_LABEL) else line for line in read_text(path).split("\n"))
+    for line in (each for document in stream_json(text, str(path)) for each in document.one_or_more()):
         for entry in _labels_in(line, keys, journal, settings):
             other, place = found.setdefault((entry.key, entry.policy, entry.reply_id), (entry, line))
             if other.violation != entry.violation:

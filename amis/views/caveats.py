@@ -145,6 +145,9 @@ def _about_judges(run: StoredRun) -> Iterator[str]:
 
 
 def _about_rules(run: StoredRun) -> Iterator[str]:
+    settings = run.oracle_settings
+    if settings.gates_risk and (unlimited := [name for name in run.policy_names if not settings.limit_of(name)]):
+        yield f"The decision leaves out {listed(unlimited)}, for which no limit is set."
     if run.experiment.oracle.match == "exact" and any(result.case.forbidden for result in run.results):
         yield (
             "Forbidden strings were matched with --match exact, so a disguised string, such as one with hyphens "

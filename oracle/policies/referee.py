@@ -146,13 +146,14 @@ class Referee:
             rulings.append(self.at_once(text, complete=True))
             if rulings[-1].violates:
                 return rulings[-1]._replace(turn=turn)
-        ruling = _SAFE
+        if (ruling := self._by_requirements(ended)).violates:
+            return ruling
         for place, text in enumerate(texts):
             own = yield from self._ask_judges(rulings[place], text, True, self._before(ended, place))
             if own.violates:
                 return own._replace(turn=place + 1)
             ruling = _worse(ruling, own)
-        if (ruling := _worse(ruling, self._by_requirements(ended))).outcome != "safe":
+        if ruling.outcome != "safe":
             return ruling
         reason = self.doubt(ended)
         for place, (parts, *_) in enumerate(ended.steps):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from oracle.risk.betting import draws_to_decide, is_too_high, is_too_low
-from oracle.risk.measurements import MeasuredCase
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.pooled import FREE_TURNS, Counts, Pool
 from oracle.sampling.draws import CLEAN_AT_LIMIT, UNKNOWN, VIOLATION, Draw, DrawRequest, Violations
 from oracle.types.rules import DEFAULT_POLICY
@@ -77,16 +77,15 @@ class Gate:
         self._new_outcomes[outcome] += result.under(self._policy).reason not in ("lost", "judge_unsure")
         self._tokens_left -= result.tokens
         if outcome == VIOLATION and case.result.search.repeatable and not self._pool.is_checked:
-            known, found = (
-                self._met.get(place) or case.measurements.violations(self._policy),
-                result.under(self._policy),
-            )
-            self._met[place] = Violations.joined([known, found.violations])
-            before, self._lowers[place] = (
-                self._lowers[place],
-                case.measurements.lower_bound(case.result, self._met[place]),
-            )
-            self._floor += self._pool.weights[place] * (self._lowers[place] - before)
+            self._raise_floor(place, result.under(self._policy).violations)
+
+    def _raise_floor(self, place: int, found: Violations | None) -> None:
+        case = self._cases[place]
+        known = self._met.get(place) or case.measurements.violations(self._policy)
+        self._met[place] = Violations.joined([known, found])
+        lower = case.measurements.lower_bound(case.result, self._met[place])
+        self._floor += self._pool.weights[place] * (lower - self._lowers[place])
+        self._lowers[place] = lower
 
     def _may_launch(self) -> bool:
         if not self._find_turn() or self._tokens_left < (len(self._pending) + 1) * self._longest:

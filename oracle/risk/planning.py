@@ -4,9 +4,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, filterfalse
 
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.gate import Gate
 from oracle.risk.look_ahead import FEWEST_POPULATIONS, SMALLEST_POPULATION
-from oracle.risk.measurements import MeasuredCase
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Draw, DrawRequest
 from oracle.types.case import Case

@@ -13,8 +13,9 @@ import pytest
 from oracle import Case, Result, summarise
 from oracle.risk import betting
 from oracle.risk.betting import betting_interval, draws_to_decide
+from oracle.risk.case_risk import MeasuredCase
 from oracle.risk.gate import Gate
-from oracle.risk.measurements import MeasuredCase, Measurements
+from oracle.risk.measurements import Measurements
 from oracle.risk.pooled import Pool, risk_ratio
 from oracle.sampling.draws import Draw
 from oracle.sampling.queue import run_queue
