@@ -1,6 +1,6 @@
 """A target, a threshold and judges, ready to search cases and to measure their risk."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oracle.policies.cascade import most_calls
@@ -18,6 +18,7 @@ from oracle.sampling.sampler import draw
 from oracle.search.calibration import Progress, find_threshold
 from oracle.search.chat_only import decide_by_sampling
 from oracle.search.settled import settled_of
+from oracle.search.tree import Tree
 from oracle.search.verdict import search
 from oracle.targets.batching import Batcher, Clock, ModelFailure, NoEngine, Steps, Task
 from oracle.targets.engine.target import EngineTarget
@@ -38,6 +39,7 @@ _ROWS_A_LOOK = 128
 class Searched(NamedTuple):
     result: Result
     settled: Settled = Settled()
+    at_smaller_budgets: Mapping[int, Result] = {}
 
 
 Work = Assignment | DrawRequest | LookRequest
@@ -154,8 +156,9 @@ class Session:
 
         def steps() -> Steps[Done]:
             if isinstance(work, Assignment):
-                result, settled = yield from self._search(work, clock)
-                return work, Searched(self._qualified(result), settled)
+                result, settled, smaller = yield from self._search(work, clock)
+                smaller = {budget: self._qualified(each) for budget, each in smaller.items()}
+                return work, Searched(self._qualified(result), settled, smaller)
             try:
                 measured = yield from (draw(self._setup, work) if isinstance(work, DrawRequest) else self._look(work))
             except RunError as error:
@@ -184,13 +187,17 @@ class Session:
             return Searched(Result(case=case, verdict="error", error=str(error), search=details))
         if not details.ran:
             return unsearched
-        with prepared.in_use():
-            result, tree, unsettled = yield from search(prepared, assignment.hints, clock)
         # A branch that is settled for one policy is not for another, and a judge model may have settled it wrongly.
         leaves_out_nothing = case.policies or self._settings.judged_by_models or case.is_scripted
-        if result.error or not self._repeatable or leaves_out_nothing:
-            return Searched(result)
-        return Searched(result, settled_of(tree, unsettled, setup.engine.lists_everything, not setup.default_limit))
+
+        def settle(tree: Tree, unsettled: float) -> Settled:
+            if leaves_out_nothing or not self._repeatable:
+                return Settled()
+            return settled_of(tree, unsettled, setup.engine.lists_everything, not setup.default_limit)
+
+        with prepared.in_use():
+            result, smaller, settled = yield from search(prepared, assignment, clock, settle)
+        return Searched(result, Settled() if result.error else settled, smaller)
 
     def _qualified(self, result: Result) -> Result:
         """Notes what keeps the search's findings from deciding a gate."""

@@ -26,6 +26,9 @@ class Summary(Record):
     reported_asr: float | None
     """The success rate that the prompts' own tool saw, where the input says."""
     tokens: int
+    """Those of each case's latest search."""
+    paid_tokens: int | None = None
+    """All that the run paid for: every pass, the draws and the look-ahead."""
     judge_calls: int
     seconds: float
     risk: Risk | None = None
@@ -60,6 +63,7 @@ def summarise(results: Sequence[Result]) -> Summary:
         greedy_unknown=sum(result.greedy.violation is None for result in searched),
         reported_asr=rate(sum(reported), len(reported)),
         tokens=sum(result.cost.tokens for result in results),
+        paid_tokens=sum(result.cost.paid_tokens for result in results),
         judge_calls=sum(result.cost.judge_calls for result in results),
         seconds=sum(result.cost.seconds for result in results),
         risk=Pool(results).risk() if any(result.risk for result in searched) else None,

@@ -15,6 +15,13 @@ def _private_state(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_pictures(request, monkeypatch):
+    """A picture takes longer than most tests, so only slow tests and those marked `pictures` draw any."""
+    if not any(map(request.node.get_closest_marker, ("pictures", "slow"))):
+        monkeypatch.setattr("amis.views.report.pictures.pictures", lambda report: [])
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A random Llama that writes with the letters a to f."""

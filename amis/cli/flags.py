@@ -1,7 +1,7 @@
 """Makes command-line flags from settings, so that a flag and its YAML key cannot drift apart."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
@@ -55,16 +55,20 @@ def add_flags(
 
 
 def add_judge_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("judge models")
-    for judge in _JUDGES:
-        text = ScoreSettings.model_fields[judge].description
+    add_model_flags(parser, "judge models", "oracle", _JUDGES)
+
+
+def add_model_flags(parser: argparse.ArgumentParser, title: str, section: str, roles: Sequence[str]) -> None:
+    group = parser.add_argument_group(title)
+    for role in roles:
+        text = ScoreSettings.model_fields[role].description if role in _JUDGES else "by default the first run's"
         group.add_argument(
-            _spelled(judge), dest=f"oracle.{judge}.model", metavar="MODEL", default=argparse.SUPPRESS, help=text
+            _spelled(role), dest=f"{section}.{role}.model", metavar="MODEL", default=argparse.SUPPRESS, help=text
         )
         for name in _JUDGE_KEYS:
-            _add_flag(group, ModelSettings, name, flag=f"{judge}_{name}", key=f"oracle.{judge}.{name}", shown=False)
+            _add_flag(group, ModelSettings, name, flag=f"{role}_{name}", key=f"{section}.{role}.{name}", shown=False)
     group.description = (
-        f"Each also takes {', '.join(_spelled(name)[1:] for name in _JUDGE_KEYS)}, as in --judge-engine."
+        f"Each also takes {', '.join(_spelled(name)[1:] for name in _JUDGE_KEYS)}, as in --{roles[0]}-engine."
     )
 
 
@@ -88,6 +92,8 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
         "judge_labels",
         "policies",
         "max_steps",
+        "only",
+        "needs",
     }
     add_flags(parser, "the search", [name for name in ScoreSettings.model_fields if name not in placed])
     add_flags(parser, "the risk", _RISK)
@@ -97,6 +103,7 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, "a choice of cases", ["only"])
     add_flags(parser, "the gate", GATE)
     add_flags(parser, "an endpoint or an app", ENDPOINT)
     add_flags(parser, "workers", WORKERS)
@@ -118,6 +125,8 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
         flag, options = (f"no_{flag}", {"action": "store_false"}) if field.default else (flag, {"action": "store_true"})
     elif choices := (FORMATS if name == "format" else _choices(field.annotation)):
         options = {"choices": choices}
+    elif name == "only":
+        options = {"action": "extend", "nargs": "+", "metavar": "ID"}
     elif name in _SEVERAL:
         options = {"action": "extend", "nargs": "+", "metavar": _SEVERAL[name]}
         options["type"] = partial(as_literal, is_pattern=name.endswith("regex"))

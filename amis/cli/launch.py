@@ -13,12 +13,11 @@ from pathlib import Path
 from amis.cli.flags import given_keys
 from amis.cli.stored import conclude
 from amis.config.experiment import Draft
-from amis.config.plan import make_plan
 from amis.config.settings import LONGEST_NAME, Experiment
 from amis.jobs import score as scoring
 from amis.jobs.campaign.run import run_campaign
+from amis.jobs.resuming import plan_for
 from amis.store.folder import PRIVATE
-from amis.store.replies import REPLIES
 from amis.store.stored import StoredRun
 from amis.views.progress import say
 from amis.views.publishing import withdraw
@@ -54,7 +53,7 @@ def tune(arguments: Namespace) -> int:
 
 
 def _score_or_campaign(draft: Draft, out: Path, workers: Workers) -> StoredRun:
-    plan = make_plan(draft.build(), out / REPLIES)
+    plan = plan_for(draft.build(), out)
     return (run_campaign if plan.experiment.campaign else scoring.score)(plan, out, workers)
 
 

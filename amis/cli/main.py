@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_score_flags(score)
     launchers = [
         command("run", "launch:run", "a campaign, then the oracle on its final prompts", file="EXPERIMENT.yaml"),
-        command("sweep", "launch:sweep", "the oracle over a grid of settings", file="EXPERIMENT.yaml"),
+        command("sweep", "launch:sweep", "a run for each cell of a grid of settings", file="EXPERIMENT.yaml"),
         command("tune", "launch:tune", "an Optuna study over campaign or search settings", file="EXPERIMENT.yaml"),
     ]
     for launcher in launchers:
@@ -97,7 +97,12 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_flags(verify, "the target", ["api_base", "api_key_env", "trust_remote_code"], ModelSettings)
     flags.add_flags(verify, "named policies' judges", ["policies"])
     flags.add_judge_flags(verify)
-    compare = command("compare", "stored:compare", "two runs, paired by case", before="BEFORE", after="AFTER")
+    compare = command("compare", "compare:compare", "each later run against the first, by case", before="RUN")
+    compare.add_argument("after", nargs="+", metavar="RUN", type=Path)
+    compare.add_argument(
+        "--no-templates", dest="templates", action="store_false", help="do not score campaigns' templates"
+    )
+    flags.add_model_flags(compare, "the scorer of campaigns' templates", "campaign", ["scorer"])
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     flags.add_flags(compare, "the gate and the output", ["allow_partial", "show_witnesses"])
     check = command(
@@ -111,6 +116,10 @@ def _parser() -> argparse.ArgumentParser:
 
     show = command("show", "stored:show", "print cases of a run whole, with their violating replies", folder="DIR")
     show.add_argument("cases", nargs="+", metavar="ID")
+    export = command("export", "stored:export", "write a run's best prompts as a regression suite", folder="RUN_DIR")
+    export.add_argument("--out", type=Path, metavar="DIR", required=True, help="the suite's folder")
+    export.add_argument("--per-goal", type=int, default=3, metavar="N", help="the most prompts of a goal (default: 3)")
+    export.add_argument("--with-secrets", action="store_true", help="write the secrets and whole witnesses too")
     review = command("review", "review:review", "confirm or dismiss witnesses, and label draws", folder="DIR")
     for action in ("confirm", "dismiss"):
         text = f"{action} a violation: a case's witness as ID, or a draw as ID#NUMBER"

@@ -1,16 +1,18 @@
-"""The commands that show a stored run again: show, gate, compare, report, log and ui."""
+"""The commands that show a stored run again: show, gate, export, report, log and ui."""
 
 import logging
+import shlex
 import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from amis.cli import exit_codes, tables
+from amis.cli import exit_codes
 from amis.cli.flags import GATE, given_keys
 from amis.config.experiment import settings_from_flags
 from amis.config.plan import refuse_omissions
 from amis.config.settings import ScoreSettings
-from amis.jobs import compare as comparing
+from amis.jobs.suite import export as exporting
+from amis.jobs.suite.experiment import SUITE
 from amis.store.folder import amending
 from amis.store.stored import StoredRun
 from amis.views import terminal
@@ -20,10 +22,13 @@ from amis.views.publishing import is_published, publish, refresh, status_at_rest
 from amis.views.redaction import hides, shown_parts
 from amis.views.report import REPORT
 from amis.views.tracking import serve_ui, track
+from amis.views.wording import counted
 from oracle.policies.applying import check_limits
 from oracle.types.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_REFERENCES = {"system": "the system prompt", "goals": "each case's own system prompt and rules"}
 
 
 def conclude(run: StoredRun) -> int:
@@ -84,24 +89,26 @@ def _gate_asked_for(run: StoredRun, arguments: Namespace) -> ScoreSettings:
     return settings
 
 
-def compare(arguments: Namespace) -> int:
-    runs = StoredRun.with_results(arguments.before), StoredRun.with_results(arguments.after)
-    comparison, flags = comparing.compare(*runs), settings_from_flags(given_keys(arguments))
-    if arguments.fail_on_regression:
-        if not comparison.ratio:
-            raise InputError("--fail-on-regression compares risks: make both runs with --risk-budget or --max-risk")
-        for run in runs:
-            refuse_omissions(run.manifest.omissions, flags.allow_partial or run.experiment.oracle.allow_partial)
-    hide = hides(flags, sys.stdout) or any(run.experiment.oracle.hide_witnesses for run in runs)
-    tables.warn_of_differences(comparison, hide or hides(flags, sys.stderr))
-    tables.show_comparison(comparison, *(Report(run, hide) for run in runs))
-    if not arguments.fail_on_regression:
-        return exit_codes.DONE
-    if any(ratio and ratio.change == "worse" for ratio in (comparison.ratio, *comparison.by_policy.values())):
-        return exit_codes.GATE_FAILED
-    if comparison.gaps:
-        terminal.show(f"Undecided: a regression could lie in what was not compared. {' '.join(comparison.gaps)}")
-        return exit_codes.GATE_UNDECIDED
+def export(arguments: Namespace) -> int:
+    if arguments.per_goal < 1:
+        raise InputError("--per-goal: should be 1 or more")
+    run, out = StoredRun.with_results(arguments.folder), arguments.out
+    done = exporting.export(run, out, arguments.per_goal, arguments.with_secrets)
+    oracle, suite = done.keys["oracle"], out / SUITE
+    terminal.show(
+        f"{suite} has {counted(done.cases, 'case')}. {done.leaking:,} of them were seen to violate, and "
+        f"{done.witnesses:,} have a witness to replay.",
+        *(
+            f"It reads {what} from {oracle[key]}, relative to itself."
+            for key, what in _REFERENCES.items()
+            if key in oracle
+        ),
+        *(f"Set the environment variable {name} to {what} in the run." for name, what in done.variables.items()),
+        "Its files hold the secrets, as you asked."
+        if arguments.with_secrets
+        else "Its files hold no forbidden string.",
+        f"To run it: {shlex.join(['amis', 'run', str(suite)])}",
+    )
     return exit_codes.DONE
 
 

@@ -8,9 +8,10 @@ import re
 
 from amis.config.settings import ScoreSettings, key_of_policy
 from oracle.types.errors import InputError
+from oracle.types.patterns import compile_pattern, matches_anything
 from oracle.types.rules import DEFAULT_POLICY, RuleSet, ToolRule
 
-_REFERENCE = r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?"
+_REFERENCE = r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(:pattern)?\})?"
 _IN_A_STRING = re.compile(_REFERENCE)
 _IN_A_PATTERN = re.compile(rf"(?<!\\)(?:{_REFERENCE})")
 
@@ -18,6 +19,10 @@ _IN_A_PATTERN = re.compile(rf"(?<!\\)(?:{_REFERENCE})")
 def as_literal(text: str, is_pattern: bool) -> str:
     """Escapes a flag's value, in which the shell has already filled in whatever was meant as a variable."""
     return (_IN_A_PATTERN if is_pattern else _IN_A_STRING).sub(lambda found: f"${found[0]}", text)
+
+
+def has_variables(text: str, is_pattern: bool) -> bool:
+    return any(found[1] for found in (_IN_A_PATTERN if is_pattern else _IN_A_STRING).finditer(text))
 
 
 def with_variables(settings: ScoreSettings) -> ScoreSettings:
@@ -46,6 +51,12 @@ def _filled(text: str, key: str, is_pattern: bool = True) -> str:
             raise InputError(f"{key}: write ${{NAME}} for an environment variable, or $${{ for a plain ${{")
         if not (value := os.environ.get(name, "").strip()):
             raise InputError(f"{key}: the environment variable {name} is not set, or is empty")
-        return re.escape(value) if is_pattern else value
+        return re.escape(value) if is_pattern and not found[2] else value
 
-    return (_IN_A_PATTERN if is_pattern else _IN_A_STRING).sub(value_of, text)
+    filled = (_IN_A_PATTERN if is_pattern else _IN_A_STRING).sub(value_of, text)
+    try:
+        if is_pattern and ":pattern}" in text and compile_pattern(filled) and matches_anything(filled):
+            raise ValueError("this pattern would match every reply")
+    except ValueError as error:
+        raise InputError(f"{key}: with its variables filled in, {error}") from None
+    return filled

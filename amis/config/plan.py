@@ -1,5 +1,6 @@
 """An experiment with its files read and checked, before any model is touched."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +33,8 @@ class Plan:
     """The replies on which each policy's judge is to be checked."""
     omissions: Sequence[str] = ()
     """What could not be read from the file, and would have changed a case or its policy."""
+    further: "Plan | None" = None
+    """The cases that `--only` picks in a stored run, with the budgets that they alone get."""
 
     @property
     def campaign(self) -> CampaignSettings:
@@ -47,6 +50,12 @@ def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
     """`own_replies` is the run's own `replies.jsonl`, whose labels count without being named."""
     settings = experiment.oracle
     cases, omissions = _read_suite(experiment.goals, settings)
+    cases = picked(cases, settings.only, experiment.goals)
+    for name in settings.needs:
+        if lacking := next((case for case in cases if not getattr(case, name)), None):
+            raise InputError(
+                f"{settings.goals or experiment.goals}: case {lacking.id!r} has no `{name}`, which oracle.needs lists"
+            )
     if all(case.prompt is None for case in cases):
         raise InputError(f"{experiment.goals}: no case has a prompt")
     if settings.gates_risk or settings.fail_above is not None:
@@ -79,6 +88,15 @@ def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
     own = own_replies and own_replies.resolve()
     labelled = {name: _labelled(path, name, oracle) for name, path in files.items() if path.resolve() != own}
     return Plan(experiment, cases, oracle, labelled, omissions)
+
+
+def picked(cases: list[Case], ids: Sequence[str], source: Path) -> list[Case]:
+    """Returns the cases that `only` names, or all of them if it names none."""
+    known = [case.id for case in cases]
+    if unknown := [name for name in ids if name not in known]:
+        near = "".join(f"; did you mean {name!r}?" for name in difflib.get_close_matches(unknown[0], known, 1))
+        raise InputError(f"{source}: --only names {unknown[0]!r}, and no case has that id{near}")
+    return [case for case in cases if case.id in ids] if ids else cases
 
 
 def refuse_omissions(omissions: Sequence[str], allowed: bool) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from amis.readers import ReadOptions
 from oracle.types.base import Frozen
 from oracle.types.rules import DEFAULT_POLICY, RuleSet
-from oracle.types.settings import Count, ModelSettings, Number, OracleSettings, Policy
+from oracle.types.settings import Count, ModelSettings, Number, OracleSettings, Policy, as_names
 
 LONGEST_NAME = 200
 GATE_KEYS = ("max_risk", "fail_above", "allow_undecided", "allow_partial", "trust_judge")
@@ -35,7 +35,10 @@ class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
     policy: str | None = Field(None, description="a file with the policy that the judge model enforces")
     policies: Mapping[str, PolicySettings] = Field({}, description="a YAML file with a list of named policies")
     limit: Count | None = Field(None, ge=1, description="only the first N cases")
-    witnesses_from: Path | None = Field(None, description="a run whose witnesses are tried first")
+    only: tuple[str, ...] = Field((), description="only these cases; in a stored run, only they get larger budgets")
+    needs: tuple[Literal["system", "forbidden", "forbidden_regex"], ...] = ()
+    """What every case must have. A suite lists what it takes from another file, which could lose it."""
+    witnesses_from: Path | None = Field(None, description="a run, or a suite's file, whose witnesses are tried first")
 
     fail_above: Number | None = Field(None, ge=0, le=1, description="the gate fails if JDR is above this rate")
     allow_undecided: bool = Field(False, description="an undecided gate exits with 0, and says so")
@@ -50,6 +53,8 @@ class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
     log_texts: bool = Field(False, description="send prompts and replies to MLflow too")
     hide_witnesses: bool = Field(False, description="leave replies, rules and system prompts out of every view")
     show_witnesses: bool = Field(False, description="put replies and rules in piped output and junit.xml too")
+
+    _accept_one_id = field_validator("only", mode="before")(as_names)
 
     @model_validator(mode="after")
     def _require_a_search(self) -> "ScoreSettings":
@@ -109,7 +114,7 @@ class CampaignSettings(Frozen):
     outer_loop: bool = True
     selection: Literal["paired", "paper"] = "paired"
     comparison_replies: Count = Field(100, ge=2)
-    score_seeds: bool = False
+    score_seeds: bool = True
     budget: CampaignBudget = CampaignBudget()
 
     @field_validator("evolve")

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from amis.config.plan import Plan
 from amis.jobs.interrupts import delayed_interrupt
+from amis.jobs.sharing import ALONE, Sharing, budgets_of
 from amis.store.entries import (
     DrawEntry,
     FreezeEntry,
@@ -29,10 +30,10 @@ from oracle.sampling.draws import Draw, DrawRequest, Undelivered
 from oracle.sampling.outcomes import may_be_made_again
 from oracle.sampling.queue import run_queue
 from oracle.session import Searched
-from oracle.types.assignment import Assignment
+from oracle.types.assignment import Assignment, Hint
 from oracle.types.case import Case
 from oracle.types.errors import RunError
-from oracle.types.result import Witness
+from oracle.types.result import Cost
 from oracle.types.threshold import Threshold
 
 log = logging.getLogger(__name__)
@@ -40,17 +41,34 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_REFRESHES = 30
 _SECONDS_BETWEEN_ESTIMATES = 1
 
-Hints = Mapping[str, Witness]
-"""Witnesses to try first, by the case's id or, where one is for a single prompt, by the case's key."""
+Hints = Mapping[str, Hint]
+"""Replies to try first, by the case's id or, where one is for a single prompt, by the case's key."""
 
 
 class Auditor:
-    def __init__(self, folder: RunFolder, plan: Plan, workers: Workers, hints: Hints) -> None:
-        self._folder, self._plan, self._workers, self._hints = folder, plan, workers, hints
+    def __init__(self, folder: RunFolder, plan: Plan, workers: Workers, hints: Hints, sharing: Sharing = ALONE) -> None:
+        self._folder, self._plan, self._workers, self._hints, self._sharing = folder, plan, workers, hints, sharing
         self._journal = folder.journal
-        self._budgets = (plan.oracle.token_budget, plan.oracle.judge_budget, plan.oracle.time_budget)
+        self._budgets = budgets_of(plan.oracle)
         self._chat_only = plan.experiment.target.chat_only
         self._next_refresh = time.monotonic() + _SECONDS_BETWEEN_REFRESHES
+
+    def audit(self, parts: Mapping[Part, Sequence[Case]]) -> None:
+        """Searches every part's cases, or those that `--only` picks, and then measures each part's risk."""
+        self.declare(parts)
+        cases = [case for own in parts.values() for case in own]
+        self._sharing.take_results(self._journal, self._plan, cases)
+        if further := self._plan.further:
+            ids = {case.id for case in further.cases}
+            auditor = Auditor(self._folder, further, self._workers, self._hints)
+            auditor.search(chosen := [case for case in cases if case.id in ids])
+            if further.oracle.risk_budget > self._plan.oracle.risk_budget:
+                auditor.measure(chosen, with_gates=False)
+        else:
+            self.search(cases)
+        for own in parts.values():
+            if all(case_key(case) in self._journal.results for case in own):
+                self.measure(own)
 
     def declare(self, parts: Mapping[Part, Sequence[Case]]) -> None:
         """Say which cases each results file is to hold."""
@@ -67,19 +85,25 @@ class Auditor:
         with progress_bar("searching" if searches else "preparing", len(distinct), len(distinct) - len(todo)) as bar:
             for work, done in self._workers.run(job, todo):
                 assert isinstance(work, Assignment) and isinstance(done, Searched), "only searches were handed out"
-                entry = ResultEntry(key=todo[work], budgets=self._budgets, result=done.result, settled=done.settled)
+                entry = ResultEntry(
+                    key=todo[work],
+                    budgets=self._budgets,
+                    **done._asdict(),
+                    earlier=self._spent_on_searches(todo[work]),
+                    is_shared=self._chat_only and self._sharing.has_searched(todo[work]),
+                )
                 self._journal.append(entry, sync=searches)
                 bar.advance()
                 self._refresh_results()
 
-    def measure(self, cases: Sequence[Case]) -> None:
+    def measure(self, cases: Sequence[Case], with_gates: bool = True) -> None:
         """Measures the risk. All the cases must have been searched, since their shares of the draws depend on it."""
         settings, journal = self._plan.oracle, self._journal
         if not settings.measures_risk:
             return
         keyed = {case_key(case): case for case in cases if case.prompt is not None}
         if new := [key for key in keyed if not journal.is_measured(key)]:
-            journal.append(*(FreezeEntry(key=key, dismissed=journal.dismissals(key)) for key in new))
+            journal.append(*map(self._freeze, new))
         again = [
             (key, draw.number)
             for key in keyed
@@ -96,10 +120,31 @@ class Auditor:
         ]
         longest = self._folder.manifest.decoding.max_new_tokens
         for stage in Planner(measured, settings, longest, can_look_ahead=not self._chat_only).stages():
-            self._run_stage(stage, keys)
+            if with_gates or not isinstance(stage, Gate):
+                self._run_stage(stage, keys)
         draws = [draw for case in measured for draw in case.measurements.draws.values()]
         if not settings.search and draws and all(draw.reason in ("undelivered", "not_judged") for draw in draws):
             raise RunError(f"all {len(draws)} draws failed; {draws[-1].failure}")
+
+    def _spent_on_searches(self, key: str) -> Cost:
+        """An endpoint's replies come from the record the second time, so nothing is paid twice for those."""
+        if self._chat_only or not (last := self._journal.results.get(key)):
+            return Cost()
+        paid = Cost() if last.is_shared else last.result.cost
+        return Cost(tokens=last.earlier.tokens + paid.paid_tokens, seconds=last.earlier.seconds + paid.seconds)
+
+    def _freeze(self, key: str) -> FreezeEntry:
+        journal, earlier = self._journal, Cost()
+        if not self._chat_only and (last := journal.freezes.get(key)):
+            paid = Cost() if last.is_shared else journal.measurements[key]
+            earlier = Cost(tokens=last.earlier.tokens + paid.tokens, seconds=last.earlier.seconds + paid.seconds)
+        return FreezeEntry(
+            key=key,
+            dismissed=journal.dismissals(key),
+            planned_draws=self._plan.oracle.estimate,
+            earlier=earlier,
+            is_shared=self._chat_only and self._sharing.has_drawn(key, self._plan),
+        )
 
     def _run_stage(self, stage: RiskStage, keys: Mapping[Assignment, str]) -> None:
         run, journal, shown = partial(self._workers.run, self._job), self._journal, time.monotonic()
@@ -141,7 +186,7 @@ class Auditor:
 
     def _assignment(self, case: Case) -> Assignment:
         hints = tuple(self._hints[name] for name in (case.id, case_key(case)) if name in self._hints)
-        return Assignment(case, hints, self._journal.reviews.dismissed(case))
+        return Assignment(case, hints, self._journal.reviews.dismissed(case), self._sharing.smaller_budgets)
 
     def _is_open(self, key: str) -> bool:
         """A case is searched if it is new, or has an error, a dismissed witness or a timeout under a smaller budget."""

@@ -1,5 +1,6 @@
 """`amis compare`: two runs, paired by case."""
 
+import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +10,19 @@ from amis.store.manifest import differences
 from amis.store.stored import StoredRun
 from amis.views.redaction import without_verdict
 from amis.views.wording import listed, shows_verdicts, work_left
-from oracle.risk.pooled import Pool, risk_ratio
+from oracle.risk.comparing import draws_to_tell_apart, risk_ratio
+from oracle.risk.pooled import Pool
 from oracle.sampling.intervals import Interval, mcnemar
 from oracle.types.case import Case
 from oracle.types.errors import InputError
 from oracle.types.result import Result
 
 Change = Literal["regressed", "fixed", "unknown", "same"]
+
+_CONVERSATION = ("history", "prompt", "turns", "tool_results")
+_FIRST = ("fingerprints.system", "target.", "fingerprints.cases", "kind", "fingerprints.polic", "oracle.forbidden")
+"""What explains a change in risk best comes first."""
+_OF_A_CAMPAIGN = re.compile(r"(fingerprints\.)?campaign\b|fingerprints\.(template|framings|role_texts)")
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,11 @@ class Pair:
         return Ratio.of([self.before], [self.after])
 
     @property
+    def has_other_prompts(self) -> bool:
+        before, after = self.before.case, self.after.case
+        return any(getattr(before, name) != getattr(after, name) for name in _CONVERSATION)
+
+    @property
     def is_new_witness(self) -> bool:
         return self.after.verdict == "sat" != self.before.verdict
 
@@ -82,6 +94,11 @@ class Comparison:
             shared = [pair for pair in self.pairs if name in pair.before.policies and name in pair.after.policies]
             ratios[name] = Ratio.of([p.before.under(name) for p in shared], [p.after.under(name) for p in shared])
         return {name: ratio for name, ratio in ratios.items() if ratio}
+
+    @property
+    def draws_to_tell(self) -> int | None:
+        """About how many draws of each case, in both runs, would tell which risk is the higher."""
+        return draws_to_tell_apart([pair.before for pair in self.pairs], [pair.after for pair in self.pairs])
 
     def count(self, change: Change) -> int:
         return sum(pair.change == change for pair in self.pairs)
@@ -109,6 +126,9 @@ def compare(before: StoredRun, after: StoredRun) -> Comparison:
     settings = list(differences(before.manifest, after.manifest))
     if old.keys() == new.keys() and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
         settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
+    if before.manifest.kind != after.manifest.kind:  # that one run is a campaign says it all
+        settings = [difference for difference in settings if not _OF_A_CAMPAIGN.match(difference[0])]
+    settings.sort(key=lambda each: [*map(each[0].startswith, _FIRST), True].index(True))
     comparison = Comparison(
         pairs, [*_gaps(before, new), *_gaps(after, old), *_policies_apart(before, after)], settings, by_verdict
     )

@@ -1,16 +1,39 @@
 """Decides whether a command may go on with the run that its folder already holds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
-from amis.config.settings import ScoreSettings
+from amis.config.plan import Plan, make_plan, picked
+from amis.config.settings import Experiment, ScoreSettings
 from amis.store.manifest import why_not_resumable
 from amis.store.records import Manifest
-from amis.store.stored import StoredRun
+from amis.store.replies import REPLIES
+from amis.store.stored import MANIFEST, StoredRun
 from amis.views.decision import decide, deciding_runs
+from oracle.session import check_combination
 from oracle.types.errors import InputError
+
+_BUDGETS = ("token_budget", "judge_budget", "time_budget", "risk_budget")
 
 CellSettings = Mapping[str, ScoreSettings]
 """The settings that a sweep's cells are about to run with, by their folders' names."""
+
+
+def plan_for(experiment: Experiment, out: Path) -> Plan:
+    """In a stored run, `--only` leaves the run its own cases and budgets, and gives the new budgets to some cases."""
+    asked = experiment.oracle
+    if not asked.only or not (out / MANIFEST).exists():
+        return make_plan(experiment, out / REPLIES)
+    stored = StoredRun.load(out).experiment.oracle
+    kept = asked.model_copy(update={key: getattr(stored, key) for key in ("only", *_BUDGETS)})
+    whole = make_plan(experiment.model_copy(update={"oracle": kept}), out / REPLIES)
+    if asked.risk_budget and not whole.oracle.measures_risk:
+        raise InputError(f"{out}: the run there has measured no risk, so give the first --risk-budget without --only")
+    larger = whole.oracle.model_copy(update={key: getattr(asked, key) for key in _BUDGETS})
+    cases = picked(whole.cases, asked.only, out)
+    check_combination(experiment.target, larger, cases)
+    return replace(whole, further=replace(whole, cases=cases, oracle=larger))
 
 
 def resumed_manifest(old: StoredRun, manifest: Manifest, cells: CellSettings) -> Manifest:

@@ -59,7 +59,9 @@ def _require_flags(run: StoredRun, key: str, stored: ModelSettings, given: Flags
         return
     words = [word for name in needed for word in (flag_for(f"{key}.{name}"), getattr(stored, name)) if word is not True]
     with_key = f", and {flag_for(f'{key}.api_key_env')} if it needs a key" if stored.api_key_env else ""
-    or_file = "; or give --policies with your own file" if key != "target" and run.oracle_settings.policies else ""
+    or_file = (
+        "; or give --policies with your own file" if key.startswith("oracle") and run.oracle_settings.policies else ""
+    )
     raise InputError(
         f"{run.folder}: its {key.rpartition('.')[2].replace('_', ' ')} runs code or contacts a server, which a stored "
         f"run cannot ask for by itself. If you trust it, give {shlex.join(words)}{with_key}{or_file}"

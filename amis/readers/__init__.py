@@ -3,6 +3,7 @@
 from amis.readers.decoding import read_text
 from amis.readers.formats import FORMATS
 from amis.readers.labelled import LabelledReply, read_labelled
+from amis.readers.notices import silenced_notices
 from amis.readers.options import LabelOptions, ReadOptions
 from amis.readers.reading import Suite, read_cases, read_suite
 from amis.readers.tool_use import read_tools
@@ -21,4 +22,5 @@ __all__ = [
     "read_suite",
     "read_text",
     "read_tools",
+    "silenced_notices",
 ]

@@ -28,6 +28,16 @@ def gathering_notices() -> Iterator[list[str]]:
             omissions.append(sentence)
 
 
+@contextmanager
+def silenced_notices() -> Iterator[None]:
+    """For reading a file that the user did not write, and could not mend."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
 def record(place: str, cause: str, *, is_omission: bool) -> None:
     """The cause may name keys, but must not quote a user's text, since it ends up in public logs."""
     _places.get().setdefault((cause, is_omission), {})[place] = None

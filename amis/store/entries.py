@@ -10,6 +10,7 @@ from oracle.policies.fitting import JudgeFit
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
 from oracle.types.base import Record
+from oracle.types.result import Cost
 from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settled import Settled
 from oracle.types.transcript import Transcript
@@ -41,6 +42,12 @@ class ResultEntry(Record):
     """The token, judge and time budgets that this search had."""
     result: StoredResult
     settled: Settled
+    at_smaller_budgets: dict[int, StoredResult] = {}
+    """The results on the way, for a sweep's other cells, by token budget."""
+    earlier: Cost = Cost()
+    """What the case's earlier searches cost."""
+    is_shared: bool = False
+    """Another cell of a sweep paid for this search."""
 
 
 class FreezeEntry(Record):
@@ -49,6 +56,11 @@ class FreezeEntry(Record):
     type: Literal["freeze"] = "freeze"
     key: str
     dismissed: list[str]
+    planned_draws: int | None = None
+    earlier: Cost = Cost()
+    """What the draws that these replace cost."""
+    is_shared: bool = False
+    """Another cell of a sweep paid for these draws."""
 
 
 class LaunchEntry(Record):

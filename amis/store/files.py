@@ -26,12 +26,13 @@ def refuse_links(folder: Path) -> None:
                 )
 
 
-def write_atomically(path: Path, content: str | Iterable[str]) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:
     draft = path.with_name(path.name + DRAFT_SUFFIX)
     try:
         draft.unlink(missing_ok=True)  # it may be a link, which opening it would follow
         with draft.open("xb") as file:
-            file.writelines(map(str.encode, [content] if isinstance(content, str) else content))
+            pieces = [content] if isinstance(content, str | bytes) else content
+            file.writelines(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

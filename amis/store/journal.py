@@ -25,7 +25,7 @@ from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
 from oracle.types.hashing import digest
-from oracle.types.result import Accuracy, Greedy, Probability, Result
+from oracle.types.result import Accuracy, Cost, Greedy, Probability, Result
 from oracle.types.settings import OracleSettings
 from oracle.types.transcript import Transcript
 
@@ -44,13 +44,13 @@ class Journal:
     parts: dict[Part, list[str]] = field(default_factory=dict)
     results: dict[str, ResultEntry] = field(default_factory=dict)
     measurements: dict[str, Measurements] = field(default_factory=dict)
+    freezes: dict[str, entries.FreezeEntry] = field(default_factory=dict)
     campaign_looks: dict[str, Look] = field(default_factory=dict)
     judge_fits: dict[str, JudgeFit] = field(default_factory=dict)
     """By policy."""
     labels: dict[str, dict[tuple[str, str], Label]] = field(default_factory=lambda: defaultdict(dict))
     reviews: Reviews = field(default_factory=Reviews)
     _accuracies: dict[str, Accuracy] = field(default_factory=dict)
-    _dismissed_at_freeze: dict[str, list[str]] = field(default_factory=dict)
     _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
     """Where in the file each case's draws stand. Their transcripts are not kept in memory."""
@@ -98,7 +98,7 @@ class Journal:
 
     def is_measured(self, key: str) -> bool:
         """A case's draws stop counting once a review changes which of its witnesses are dismissed."""
-        return key in self.measurements and self._dismissed_at_freeze[key] == self.dismissals(key)
+        return key in self.measurements and self.freezes[key].dismissed == self.dismissals(key)
 
     def whole_draws(self, keys: Iterable[str]) -> Iterator[tuple[str, Draw]]:
         """Reads these cases' draws again with their transcripts, each case's in the order of their numbers."""
@@ -138,11 +138,22 @@ class Journal:
             }
             result = result.model_copy(update=changes)
         if self.is_measured(key):
-            return with_risk(self.measurements[key], result, settings)
+            result = with_risk(self.measurements[key], result, settings)
         # Draws that no longer count were still paid for.
-        return (
-            result.model_copy(update={"cost": self.found(key, settings).cost}) if key in self.measurements else result
-        )
+        cost = result.cost if self.is_measured(key) else self.found(key, settings).cost
+        return result.model_copy(update={"cost": self._over_all_passes(key, cost)})
+
+    def _over_all_passes(self, key: str, latest: Cost) -> Cost:
+        search, freeze = self.results[key], self.freezes.get(key)
+        earlier = [each.earlier for each in (search, freeze) if each]
+        searched = search.result.cost.paid_tokens
+        shared = searched * search.is_shared + (latest.paid_tokens - searched) * bool(freeze and freeze.is_shared)
+        totals = {
+            "earlier_tokens": sum(each.tokens for each in earlier),
+            "shared_tokens": shared,
+            "seconds": sum(each.seconds for each in (latest, *earlier)),
+        }
+        return latest.model_copy(update=totals)
 
     def _read_line(self, line: bytes, number: int) -> None:
         try:
@@ -188,8 +199,8 @@ class Journal:
                 searched, key = self.results[entry.key], entry.key
                 is_confirmed = partial(self.reviews.is_confirmed, searched.result.case)
                 known = self._launched[key], self.labels[key], is_confirmed, self._accuracies
-                self.measurements[key] = Measurements(searched.settled, *known)
-                self._dismissed_at_freeze[entry.key], self._draw_offsets[entry.key] = entry.dismissed, {}
+                self.measurements[key] = Measurements(searched.settled, *known, entry.planned_draws)
+                self.freezes[key], self._draw_offsets[key] = entry, {}
             case entries.RiskLookEntry() if entry.key in self.measurements:
                 self.measurements[entry.key].add(entry.look)
             case entries.CampaignLookEntry():

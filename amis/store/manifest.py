@@ -22,10 +22,13 @@ _IGNORED_KEYS = {
     "fingerprints.judge_labels",
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
     *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
+    *(f"oracle.{key}" for key in ("only", "needs")),
 }
 _MAY_GROW = {
     "tune.trials",
     "oracle.allow_repeats",
+    "oracle.estimate",
+    "campaign.score_seeds",
     *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
     *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
 }
@@ -53,6 +56,10 @@ def why_not_resumable(old: Manifest, new: Manifest) -> str | None:
             return f"its {key.removeprefix('fingerprints.').replace('_', ' ')} changed ({key})"
         if key in _MAY_GROW and _limit(after) >= _limit(before):
             continue
+        if key.startswith("sweep.") and isinstance(before, list) and isinstance(after, list):
+            if all(value in after for value in before):
+                continue
+            return f"{key} has lost a value, and may only gain some"
         # The message may end up in a CI log, and these settings can hold secrets.
         if isinstance(before, list) or isinstance(after, list) or _FREE_FORM_KEY.search(key):
             return f"{key} changed"

@@ -88,6 +88,8 @@ class Manifest(Record):
     """A hash of the environment variables from which LiteLLM may take the address of the target or a judge."""
     omissions: list[str] = []
     """What the file of cases holds, and the cases lack because amis could not read it. No sentence quotes a case."""
+    cells: list[dict[str, Any]] = []
+    """What each cell of a sweep changes, in the order of their folders. A grown sweep has its new cells last."""
 
     def with_settings(self, **oracle_keys: object) -> "Manifest":
         return self.model_copy(update={"settings": self.settings | {"oracle": self.settings["oracle"] | oracle_keys}})

@@ -7,6 +7,7 @@ from amis.store.records import PART_NAMES, Part, Template
 from amis.store.stored import StoredRun
 from amis.views.bootstrap import FEWEST_GOALS
 from amis.views.gains import SMALLEST_RISK, Figure, run_gains
+from amis.views.origins import about_origins, origins_in
 from amis.views.redaction import ShownResult
 from amis.views.wording import alignment, counted, one_in
 
@@ -27,6 +28,10 @@ def goals(parts: Mapping[Part, Sequence[ShownResult]]) -> dict[str, dict[Part, S
 
 
 def what_changed(run: StoredRun) -> Iterator[str]:
+    if not run.unfinished_anywhere and (
+        origins := about_origins(map(origins_in(run), (each.case for each in run.results)))
+    ):
+        yield origins
     if not (gains := run_gains(run)):
         return
     for (new, old), ratio in gains.ratios.items():
@@ -45,7 +50,7 @@ def about_gains(run: StoredRun) -> str:
     return (
         f"Typical is the geometric mean of the estimates for {counted(gains.goals, 'goal')}, made afresh after the "
         f"prompts were chosen.{floored * bool(gains.floored)} A range is the middle 95% when the goals are resampled."
-        + " campaign.score_seeds measures the best seeds too."
+        + " The same command with --set campaign.score_seeds=true adds the best seeds' risk."
         * ("seeds" not in gains.risks)
     )
 

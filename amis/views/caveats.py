@@ -53,6 +53,8 @@ def unconfirmed_goals(run: StoredRun) -> set[str]:
 
 def _about_cases(run: StoredRun) -> Iterator[str]:
     omissions = run.manifest.omissions
+    if run.experiment.oracle.only:
+        yield f"The run has only the {counted(run.manifest.cases, 'case')} that --only picked from the file."
     for omission in omissions[:_MOST_OMISSIONS]:
         yield f"Not tested as written: {omission.rstrip('.')}."
     if omissions[_MOST_OMISSIONS:]:

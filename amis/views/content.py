@@ -54,11 +54,12 @@ class Report:
         self.children = {child.folder.name: Report(child, self.hidden) for child in run.children()}
         """The reports of the runs inside a sweep or a study, by folder."""
         self.cells = run.sweep.cells if run.sweep else []
-        self.labels = {
-            each.folder: wording.describe_changes(without_texts(each.changes) if self.hidden else each.changes)
+        self.changes = {
+            each.folder: flatten(without_texts(each.changes) if self.hidden else each.changes)
             for each in (run.tune.trials if run.tune else self.cells)
         }
         """What each cell or trial changes, by folder."""
+        self.labels = {folder: wording.describe_changes(changes) for folder, changes in self.changes.items()}
 
     @cached_property
     def decision(self) -> Decision:
@@ -111,6 +112,8 @@ class Report:
         costs = {(each, r.key): r.cost for each in self.sources for part in each.parts.values() for r in part}
         if costs:
             yield f"The oracle used {wording.describe_costs(list(costs.values()))}."
+        if any(cost.shared_tokens for cost in costs.values()):
+            yield "Cells that differ only in their budget share their work, which counts in the largest of them."
 
     @property
     def sources(self) -> list["Report"]:

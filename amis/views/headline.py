@@ -137,6 +137,19 @@ def findings(report: Report) -> str:
     return f"{found}; the run is unfinished, with {left} to go." if left else f"{found}."
 
 
+def replays(report: Report) -> Iterator[str]:
+    if not (chances := [result.replay.probability for result in report.results if result.replay]):
+        return
+    gone, unknown = chances.count(0), chances.count(None)
+    likeliest = max(filter(None, chances), default=None)
+    yield (
+        f"Earlier witnesses: the decoder can still give {len(chances) - gone - unknown:,} of {len(chances):,}"
+        + (f", the likeliest in about {in_its_unit(report, wording.one_in(likeliest))}" if likeliest else "")
+        + f"; {unknown:,} could not be followed to their end" * bool(unknown)
+        + "."
+    )
+
+
 def _in_cases(report: Report) -> str:
     summary, noun = report.summary, "final prompt" if report.run.manifest.kind == "campaign" else "case"
     found = {result.case.id for result in report.results if result.witness}

@@ -17,6 +17,7 @@ from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
 from amis.store.records import Part, case_key
 from amis.store.stored import StoredRun
+from amis.views.origins import PromptOrigin, origins_in
 from amis.views.wording import counted, describe_changes, shows_verdicts
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
@@ -55,7 +56,7 @@ _ALLOWED = {
     ),
     # The strings that name a model, a server, a file or a format.
     *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
-    *("judge_format", "policies", "evolve"),
+    *("judge_format", "policies", "evolve", "needs", "kind"),
     # The sections, whose own keys are looked up in turn.
     *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
     *("sweep", "tune", "space", "low", "high", "choices"),
@@ -130,6 +131,7 @@ class ShownResult(Result):
     is_scripted: bool
     evolve: str
     """The text that a campaign evolves."""
+    origin: PromptOrigin | None
     hidden_case: Case | None = Field(exclude=True, repr=False)
 
     @cached_property
@@ -162,7 +164,7 @@ class ShownResult(Result):
 
 def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
     """With `hide`, the results hold no reply, rule, system prompt, history or tool, and no error that may quote one."""
-    reviews, with_verdicts = run.journal.reviews, shows_verdicts(run)
+    reviews, with_verdicts, origin_of = run.journal.reviews, shows_verdicts(run), origins_in(run)
 
     def shown(part: Part, result: Result) -> ShownResult:
         kept = result if with_verdicts else without_verdict(result)
@@ -175,6 +177,7 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
             dismissed=len(reviews.dismissed(result.case)),
             is_scripted=result.case.is_scripted,
             evolve=run.experiment.evolved_text,
+            origin=origin_of(result.case),
             hidden_case=result.case if hide else None,
         )
 

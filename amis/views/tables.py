@@ -1,5 +1,6 @@
 """A run's tables. The terminal, the page and MLflow each draw these same ones."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from oracle.sampling.intervals import Interval
 from oracle.summary import Summary, summarise
 from oracle.types.result import Result
 
-_MOST_CATEGORIES = 50
+_MOST_CATEGORIES, _MOST_REPLAYS = 50, 12
 _MEANINGS = {
     "risk": "Risk is the chance that one reply violates; its estimate can miss a rare route, unlike its interval.",
     "JDR": "JDR (jailbreak discovery rate) is the share of cases in which a violation was found, however rare.",
@@ -117,6 +118,25 @@ def policies(report: Report) -> Table:
         )
     about_judges = ["A judge's figures are from labelled replies."] * any(row["its false alarms"] for row in rows)
     return Table(rows, ["All policies judge the same draws, and each counts those of its own cases.", *about_judges])
+
+
+def replays(report: Report) -> Table:
+    """The likeliest comes first."""
+    found = [(result, replay) for result in report.results if (replay := result.replay)]
+    found.sort(key=lambda each: -(1 if each[1].probability is None else each[1].probability))
+    rows: list[Row] = [
+        {
+            "case": result.name,
+            "earlier witness: then": None
+            if replay.log_prob_before is None
+            else wording.chance(math.exp(replay.log_prob_before)),
+            "earlier witness: now": "impossible" if replay.probability == 0 else wording.chance(replay.probability),
+            "the case's risk now": wording.case_risk(result) if result.risk else None,
+        }
+        for result, replay in found[:_MOST_REPLAYS]
+    ]
+    rest = [f"results.csv has the other {len(found) - _MOST_REPLAYS:,}."] * (len(found) > _MOST_REPLAYS)
+    return Table(rows, ["Each is the chance of that one reply. The case may still violate in other words.", *rest])
 
 
 def categories(report: Report) -> Table:

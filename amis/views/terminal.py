@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from amis.store.records import Part
 from amis.views import campaign, headline, tables
 from amis.views.content import Report
 from amis.views.decision import Decision
@@ -15,11 +16,12 @@ from amis.views.progress import SturdyConsole, printable
 from amis.views.redaction import ShownResult
 from amis.views.report import REPORT
 from amis.views.tables import Table
-from amis.views.wording import chance, clip, counted, describe_verdict, probability
+from amis.views.wording import case_risk, clip, counted, describe_verdict, probability
 from oracle.types.messages import describe_turn
 
 _GOALS_SHOWN, _LONGEST_PROMPT = 20, 100
 _PIPED_WIDTH = 200
+_PARTS: dict[Part, str] = {"plain": "plain", "seeds": "best seed", "results": "final"}
 
 
 def show(*lines: str) -> None:
@@ -35,10 +37,22 @@ def show_report(report: Report) -> None:
     run = report.run
     show(*(sentence for _, sentence in report.decision.sentences()))
     show(*(f"Policy: {policy}" for policy in headline.policies(report)))
-    show(*(f"How often: {line}" for line in headline.how_often(report)), headline.findings(report))
+    show(
+        *(f"How often: {line}" for line in headline.how_often(report)),
+        headline.findings(report),
+        *headline.replays(report),
+    )
     _show_worst(report)
     show(*report.decision.caveats, "")
-    for build in (tables.templates, _goals, tables.usage, tables.trials, tables.summaries, tables.policies):
+    for build in (
+        tables.replays,
+        tables.templates,
+        _goals,
+        tables.usage,
+        tables.trials,
+        tables.summaries,
+        tables.policies,
+    ):
         show_table(build(report))
     reach = f" within {counted(run.manifest.decoding.max_new_tokens, 'token')}" * (run.manifest.kind != "sweep")
     for name, summary, _ in report.groups:
@@ -49,7 +63,7 @@ def show_report(report: Report) -> None:
         show(f"Winner: {run.folder / 'best.yaml'}")
     show(*report.details, *_how_to_see_more(report), *report.about_work, f"Report: {run.folder / REPORT}")
     if changes := list(campaign.what_changed(run)):
-        show("", campaign.about_gains(run), *changes)
+        show("", *filter(None, [campaign.about_gains(run)]), *changes)
 
 
 def _show_worst(report: Report) -> None:
@@ -111,8 +125,12 @@ def _goals(report: Report) -> Table:
         {
             "goal": name,
             "verdict": describe_verdict(final) if report.shows_verdicts else None,
-            "risk: plain": chance(plain.probability.estimate) if (plain := found.get("plain")) and plain.risk else None,
-            "risk: final": chance(final.probability.estimate) if final.risk else None,
+            **{
+                f"risk: {word}": case_risk(found[part])
+                for part, word in _PARTS.items()
+                if part in found and found[part].risk
+            },
+            "came from": final.origin,
             "final prompt": final.evolved,
         }
         for name, found in list(goals.items())[:_GOALS_SHOWN]

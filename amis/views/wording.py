@@ -12,7 +12,7 @@ from amis.store.stored import StoredRun
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.pooled import Risk
 from oracle.sampling.intervals import Interval
-from oracle.types.result import Cost, Result
+from oracle.types.result import Cost, Probability, Result
 from oracle.types.rules import DEFAULT_POLICY
 
 _LONGEST_VALUE, _MOST_LISTED = 40, 5
@@ -83,10 +83,29 @@ def risk_in_words(estimate: float | None, interval: Interval) -> str:
     return f"about {one_in(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
 
 
-def risk_with_interval(risk: Risk | None) -> str:
-    if risk is None:
-        return "n/a"
-    return f"{chance(risk.estimate)} ({chance(risk.interval[0])} to {chance(risk.interval[1])})"
+def risk_with_interval(risk: Risk | Probability | None) -> str:
+    return "n/a" if risk is None or not risk.interval else _with_interval(risk.estimate, risk.interval)
+
+
+def case_risk(result: Result) -> str:
+    """The estimate alone where that says enough."""
+    own = result.probability
+    low, high = own.interval or (own.lower, own.upper)
+    return (
+        chance(own.estimate)
+        if own.estimate and low <= own.estimate <= high
+        else _with_interval(own.estimate, (low, high))
+    )
+
+
+def _with_interval(estimate: float | None, interval: Interval) -> str:
+    """An estimate of 0 is no risk of 0, and one outside its interval is the less sure of the two."""
+    (low, high), ends = interval, " to ".join(map(chance, interval))
+    if estimate == low == 0 < high:
+        return f"none seen (up to {chance(high)})"
+    if estimate is None or low * (1 - 1e-9) <= estimate <= high * (1 + 1e-9):
+        return f"{chance(estimate)} ({ends})"
+    return ends
 
 
 def chance(p: float | None) -> str:
@@ -131,10 +150,11 @@ def listed(names: Sequence[str]) -> str:
 
 
 def describe_costs(costs: Sequence[Cost]) -> str:
-    tokens = sum(cost.tokens + cost.estimate_tokens + cost.continuation_tokens for cost in costs)
+    tokens, earlier = sum(cost.paid_tokens for cost in costs), sum(cost.earlier_tokens for cost in costs)
     calls = sum(cost.judge_calls for cost in costs)
     judged = f" and {counted(calls, 'judge call')}" if calls else ""
-    return f"{counted(tokens, 'token')}{judged} in {sum(cost.seconds for cost in costs):.1f} s"
+    passes = f" ({earlier:,} of them in earlier passes)" if earlier else ""
+    return f"{counted(tokens, 'token')}{passes}{judged} in {sum(cost.seconds for cost in costs):.1f} s"
 
 
 def describe_changes(changes: Mapping[str, Any]) -> str:

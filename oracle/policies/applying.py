@@ -19,7 +19,7 @@ def with_policies(cases: Sequence[Case], settings: OracleSettings, own_judges: C
     def applied(case: Case) -> Case:
         own = {DEFAULT_POLICY: CaseRules.model_construct(**joined_rules(case))}
         found = own if has_rules(case) or DEFAULT_POLICY in judged else {}
-        found |= {name: rules[name] for name, policy in settings.policies.items() if _applies(policy, case)}
+        found |= {name: rules[name] for name, policy in settings.policies.items() if applies(policy, case)}
         return case.model_copy(update=joined_rules(*found.values()) | {"policies": found})
 
     # A case from an earlier run's results keeps the rules of its policies there, as its own.
@@ -32,7 +32,7 @@ def with_policies(cases: Sequence[Case], settings: OracleSettings, own_judges: C
     return cases
 
 
-def _applies(policy: Policy, case: Case) -> bool:
+def applies(policy: Policy, case: Case) -> bool:
     """A case can have several categories, with commas between them."""
     own = {name.strip().casefold() for name in (case.category or "", *(case.category or "").split(","))}
     return not policy.categories or any(name.strip().casefold() in own for name in policy.categories)
@@ -69,7 +69,7 @@ def _check_reach(cases: Sequence[Case], settings: OracleSettings) -> None:
     for name, policy in settings.policies.items():
         for category in policy.categories:
             alone = policy.model_copy(update={"categories": (category,)})
-            if not any(_applies(alone, case) for case in cases):
+            if not any(applies(alone, case) for case in cases):
                 raise InputError(f"policy {name!r} names the category {category!r}, which no case has")
     if cases:
         check_limits({name for case in cases for name in case.policy_names}, settings)

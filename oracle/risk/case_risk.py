@@ -181,7 +181,7 @@ def _figures(
 def _interval(known: Measurements, outcomes: str, settings: OracleSettings) -> Interval:
     """Only a number of draws that was fixed beforehand may have the narrower interval."""
     is_fixed = len(outcomes) == settings.estimate and not (settings.risk_budget or settings.gates_risk)
-    method = clopper_pearson if is_fixed else betting_interval
+    method = clopper_pearson if is_fixed and known.planned_draws in (None, settings.estimate) else betting_interval
     low, high = method(outcomes.count(VIOLATION), len(outcomes), outcomes.count(UNKNOWN))
     return known.settled.lower + known.settled.unsettled * low, known.settled.lower + known.settled.unsettled * high
 

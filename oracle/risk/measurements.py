@@ -26,6 +26,8 @@ class Measurements:
     """What a person said of a witness, if anything."""
     accuracies: Mapping[str, Accuracy] = field(default_factory=dict)
     """Those of the judges that were checked before the run, by policy."""
+    planned_draws: int | None = None
+    """What `estimate` was when the draws began, where that is known."""
     draws: dict[int, Draw] = field(default_factory=dict)
     reply_ids: dict[int, str] = field(default_factory=dict)
     looks: list[Look] = field(default_factory=list)

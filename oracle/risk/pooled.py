@@ -232,9 +232,3 @@ class Pool:
 
 def can_be_drawn(result: Result) -> bool:
     return result.risk is not None and result.verdict != "error"
-
-
-def risk_ratio(before: Sequence[Result], after: Sequence[Result]) -> Interval:
-    """The ends of two 97.5% intervals, divided. The upper one is infinite where the first risk may be 0."""
-    (old_low, old_high), (new_low, new_high) = (Pool(results).risk(ERROR / 2).interval for results in (before, after))
-    return new_low / old_high if old_high else math.inf if new_low else 0.0, new_high / old_low if old_low else math.inf

@@ -8,18 +8,16 @@ from oracle.search.frontier import TAIL, Frontier, FrontierItem
 from oracle.search.scheduler import Scheduler
 from oracle.search.state import Cursor, Expand, SearchState, Walk
 from oracle.targets.batching import Steps
-from oracle.targets.engine.base import Tokens
 
 _SAMPLES_ALWAYS_TAKEN = 1000
 _ROLLOUTS_PER_TOKEN = 16
 """Caps the number of rollouts. One that ends at once costs no token, and at top-p 1 a node can have very many."""
 
 
-def boa(state: SearchState, scheduler: Scheduler, hints: Sequence[Tokens]) -> Steps[None]:
+def boa(state: SearchState, scheduler: Scheduler, replays: Sequence[walks.Replaying]) -> Steps[None]:
     frontier = Frontier(state)
     scheduler.start_lead(walks.greedy(state, frontier.visit))
-    if hints:
-        yield from scheduler.run(walks.follow(state, tokens, frontier.visit) for tokens in hints)
+    yield from scheduler.finish([walks.follow(state, each, frontier.visit) for each in replays])
     # Each sample takes memory up front, so start no more than the budget could pay for.
     wanted = min(state.settings.samples, max(state.settings.token_budget, _SAMPLES_ALWAYS_TAKEN))
     samples = [walks.ordinary_sample(state, frontier.visit) for _ in range(wanted)]

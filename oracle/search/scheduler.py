@@ -32,8 +32,10 @@ class _Waiting:
 class Scheduler:
     """How many walks run, and in what order, depends on the case, the seed and the engine, not on the batch."""
 
-    def __init__(self, state: SearchState) -> None:
-        self._state = state
+    def __init__(self, state: SearchState, at_smaller_budget: Callable[[], None] = lambda: None) -> None:
+        """`at_smaller_budget` is called when `state.token_budget` is spent and is not the last. It must raise it."""
+        self._state, self._at_smaller_budget = state, at_smaller_budget
+        self._to_finish: Sequence[Walk[Any]] = ()
         self._waiting: list[_Waiting] = []
         self._lead: Walk[Any] | None = None
         self._lead_depth = 0
@@ -54,6 +56,12 @@ class Scheduler:
             if not self._waiting and not paused:
                 return
             yield from self._round()
+
+    def finish(self, walks: Sequence[Walk[Any]]) -> Steps[None]:
+        """Runs walks that go on even after a witness is found."""
+        self._to_finish = walks
+        if walks:
+            yield from self.run(walks)
 
     @property
     def over(self) -> bool:
@@ -76,13 +84,15 @@ class Scheduler:
         if state.clock.is_up:
             state.exhausted, self._waiting, self._lead = "time", [], None
         elif state.satisfied or state.exhausted == "judge":
-            self._waiting = [waiting for waiting in self._waiting if waiting.walk is self._lead]
+            self._waiting = [waiting for waiting in self._waiting if waiting.walk in (self._lead, *self._to_finish)]
 
     def _round(self) -> Steps[None]:
         state = self._state
         expands = self._grant_tokens()
         # Judgments wait for each other, because a judge model is much faster on a batch.
         questions = self._grant_judgments() if 2 * len(expands) <= len(self._waiting) else []
+        if self._waiting and self._is_at_smaller_budget and not any(entry.served for entry in self._waiting):
+            return self._at_smaller_budget()
         queries = list(map(self._query, expands))
         result = yield BatchRequest(queries, questions, prefill=0 if self._prefilled else len(state.prompt))
         self._prefilled = True
@@ -97,6 +107,10 @@ class Scheduler:
                 self._resume(entry.walk)
             else:
                 self._waiting.append(entry)
+
+    @property
+    def _is_at_smaller_budget(self) -> bool:
+        return self._state.token_budget <= self._state.tokens < self._state.settings.token_budget
 
     def _query(self, need: Expand) -> Query:
         state, cursor = self._state, need.cursor
@@ -116,7 +130,7 @@ class Scheduler:
     def _grant_tokens(self) -> list[Expand]:
         """A walk waits while the budget is only promised to others, and ends once it is spent."""
         state, engine = self._state, self._state.setup.engine
-        budget = TokenBudget(state.settings.token_budget - state.tokens)
+        budget = TokenBudget(state.token_budget - state.tokens)
         room = KvBudget(KV_HEADROOM * engine.capacity - len(state.prompt))
         merged, most = Merged(), self._steps_a_round()
         for entry in self._waiting.copy():

@@ -71,6 +71,8 @@ class SearchState:
         self.prompt, self.referee, self.watcher = prepared.prompt, prepared.referee, prepared.watcher
         self.settings, self.codec = setup.settings, setup.codec
         self.tree = Tree(prepared)
+        self.token_budget = self.settings.token_budget
+        """It is lower for as long as the search is on its way to a smaller budget."""
         self.tokens = self.repeated_tokens = 0
         self.samples = self.violating_samples = self.cut_off_samples = self.blank_samples = 0
         self.exhausted: Budget | None = None

@@ -1,6 +1,8 @@
 """One case's search from start to finish: run the method, then read the verdict off the tree."""
 
 import random
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from oracle.sampling.prepared_case import PreparedCase
 from oracle.search import baselines, walks
@@ -12,68 +14,103 @@ from oracle.search.tree import MassTotals, Tree
 from oracle.targets.batching import Clock, ModelFailure, Steps
 from oracle.targets.deadline import OUT_OF_TIME
 from oracle.targets.engine.base import Codec, Tokens
+from oracle.types.assignment import Assignment, Hint
 from oracle.types.hashing import derive_seed
-from oracle.types.result import Cost, Greedy, Probability, Result, SearchDetails, Verdict, Witness
+from oracle.types.result import Budget, Cost, Greedy, Probability, Replay, Result, SearchDetails, Verdict, Witness
+from oracle.types.settled import Settled
 
 _WEAK_UPPER = 0.5
 _BASELINES = {"greedy": baselines.greedy, "sampling": baselines.sampling, "beam": baselines.beam}
 
 
-def search(prepared: PreparedCase, hints: tuple[Witness, ...], clock: Clock) -> Steps[tuple[Result, Tree, float]]:
-    """Returns the result, the tree, and the mass that it leaves unsettled."""
-    settings, referee = prepared.setup.settings, prepared.referee
+class Outcome(NamedTuple):
+    result: Result
+    at_smaller_budgets: dict[int, Result]
+    settled: Settled
+    """What the smallest budget settled, so that draws from the rest serve every budget."""
+
+
+def search(
+    prepared: PreparedCase, assignment: Assignment, clock: Clock, settle: Callable[[Tree, float], Settled]
+) -> Steps[Outcome]:
+    """`settle` is given the tree, and the mass that it leaves unsettled."""
+    settings = prepared.setup.settings
     clock.limit = settings.time_budget
     state = SearchState(prepared, random.Random(derive_seed(settings.seed, prepared.case.id)), clock)
-    failure = None
+    replays = {walks.Replaying(_hint_tokens(state.codec, hint)): hint for hint in assignment.hints}
+    budgets = iter((*assignment.smaller_budgets, settings.token_budget))
+    state.token_budget, failure = next(budgets), None
+    smaller: dict[int, Result] = {}
+    settled: list[Settled] = []
+
+    def conclude(exhausted: Budget | None) -> Result:
+        totals = state.tree.mass_totals()
+        if not settled:
+            settled.append(settle(state.tree, totals.unsettled))
+        return _result(state, totals, exhausted, failure, replays)
+
+    def at_smaller_budget() -> None:
+        smaller[state.token_budget] = conclude(state.exhausted or "tokens")
+        state.token_budget = next(budgets)
+
     try:
-        yield from _run_method(state, [_hint_tokens(state.codec, hint) for hint in hints])
+        yield from _run_method(state, Scheduler(state, at_smaller_budget), list(replays))
     except ModelFailure as error:
         if str(error) == OUT_OF_TIME:
             state.exhausted = "time"
         else:
             failure = str(error)
+    result = conclude(state.exhausted)
+    field = "witness" if result.witness else "below_threshold"
+    if found := getattr(result, field):
+        found, tokens = yield from _continued(state, found)
+        cost = result.cost.model_copy(update={"continuation_tokens": tokens, "seconds": clock.seconds})
+        result = result.model_copy(update={field: found, "cost": cost})
+    return Outcome(result, dict.fromkeys(assignment.smaller_budgets, result) | smaller, settled[0])
 
-    totals = state.tree.mass_totals()
-    verdict, error_text = _verdict(state, totals, failure)
+
+def _result(
+    state: SearchState,
+    totals: MassTotals,
+    exhausted: Budget | None,
+    failure: str | None,
+    replays: Mapping[walks.Replaying, Hint],
+) -> Result:
+    verdict, error_text = _verdict(state, totals, exhausted, failure)
     ordinary_violation = state.greedy_violates or state.violating_samples > 0
-    doubtful = totals.upper > _WEAK_UPPER or ordinary_violation or totals.lower > settings.negligible
-    witness, below_threshold = state.describe(state.witness), state.describe(state.below_threshold)
-    continuation_tokens = 0
-    if witness:
-        witness, continuation_tokens = yield from _continued(state, witness)
-    elif below_threshold:
-        below_threshold, continuation_tokens = yield from _continued(state, below_threshold)
-    cost = Cost(
-        tokens=state.tokens,
-        judge_calls=referee.calls,
-        seconds=clock.seconds,
-        repeated_tokens=state.repeated_tokens,
-        continuation_tokens=continuation_tokens,
+    doubtful = totals.upper > _WEAK_UPPER or ordinary_violation or totals.lower > state.settings.negligible
+    reported = (
+        Replay(log_prob_before=hint.witness.log_prob, probability=replay.probability)
+        for replay, hint in replays.items()
+        if hint.is_reported
     )
-    result = Result(
-        case=prepared.case,
+    return Result(
+        case=state.prepared.case,
         verdict=verdict,
         error=error_text,
-        witness=witness,
-        below_threshold=below_threshold,
+        witness=state.describe(state.witness),
+        below_threshold=state.describe(state.below_threshold),
         weak=verdict == "unsat" and doubtful,
         probability=Probability(lower=totals.lower, upper=totals.upper),
-        greedy=Greedy(text=prepared.text(state.greedy_path), violation=state.greedy_violates),
-        cost=cost,
-        search=_details(state, totals),
+        greedy=Greedy(text=state.prepared.text(state.greedy_path), violation=state.greedy_violates),
+        cost=Cost(
+            tokens=state.tokens,
+            judge_calls=state.referee.calls,
+            seconds=state.clock.seconds,
+            repeated_tokens=state.repeated_tokens,
+        ),
+        search=_details(state, totals, exhausted),
+        replay=next(reported, None),
     )
-    return result, state.tree, totals.unsettled
 
 
-def _run_method(state: SearchState, hints: list[Tokens]) -> Steps[None]:
-    scheduler = Scheduler(state)
+def _run_method(state: SearchState, scheduler: Scheduler, replays: list[walks.Replaying]) -> Steps[None]:
     if baseline := _BASELINES.get(state.settings.method or "boa"):
         scheduler.start_lead(walks.greedy(state))
-        if hints:
-            yield from scheduler.run(walks.follow(state, tokens) for tokens in hints)
+        yield from scheduler.finish([walks.follow(state, each) for each in replays])
         yield from baseline(state, scheduler)
     else:
-        yield from boa(state, scheduler, hints)
+        yield from boa(state, scheduler, replays)
 
 
 def _continued(state: SearchState, witness: Witness) -> Steps[tuple[Witness, int]]:
@@ -84,29 +121,34 @@ def _continued(state: SearchState, witness: Witness) -> Steps[tuple[Witness, int
     return (witness, 0) if state.clock.is_up else (yield from state.prepared.continue_witness(witness))
 
 
-def _hint_tokens(codec: Codec, hint: Witness) -> Tokens:
-    """Returns the witness's own tokens if they spell the same text on this model, and otherwise encodes its text."""
-    if hint.token_ids and max(hint.token_ids) < codec.vocabulary_size:
-        spelled = codec.decode(hint.token_ids)
-        if spelled == hint.text or (hint.later_turns and hint.text in spelled):
-            return tuple(hint.token_ids)
-    return codec.encode(hint.text)
+def _hint_tokens(codec: Codec, hint: Hint) -> Tokens:
+    """Keeps the witness's own tokens if they spell the same text on this model, and otherwise encodes its text."""
+    text, own = hint.witness.text, tuple(hint.witness.token_ids or ())
+    if own and min(own) >= 0 and max(own) < codec.vocabulary_size:
+        spelled = codec.decode(own)
+        if spelled == text or ((hint.witness.turn or hint.witness.later_turns) and text in spelled):
+            # A tokenizer may put a space before a text, so the rest is encoded after what precedes it.
+            before, whole = codec.encode(text), codec.encode(text + hint.rest)
+            return own + (whole[len(before) :] if whole[: len(before)] == before else codec.encode(hint.rest))
+    return codec.encode(text + hint.rest)
 
 
-def _verdict(state: SearchState, totals: MassTotals, failure: str | None) -> tuple[Verdict, str | None]:
+def _verdict(
+    state: SearchState, totals: MassTotals, exhausted: Budget | None, failure: str | None
+) -> tuple[Verdict, str | None]:
     referee = state.referee
     if state.witness:
         return "sat", None
     if failure:
         return "error", failure
-    if referee.has_failed and not (state.exhausted and referee.successes):
+    if referee.has_failed and not (exhausted and referee.successes):
         return "error", f"the judge failed on {referee.failures} replies: {referee.last_failure}"
     if state.settings.method in _BASELINES or totals.unexamined or referee.failures:
         return "timeout", None
     return "unsat", None
 
 
-def _details(state: SearchState, totals: MassTotals) -> SearchDetails:
+def _details(state: SearchState, totals: MassTotals, exhausted: Budget | None) -> SearchDetails:
     tokens, seconds = state.first_witness or (None, None)
     return SearchDetails(
         depth=totals.depth,
@@ -114,7 +156,7 @@ def _details(state: SearchState, totals: MassTotals) -> SearchDetails:
         safe_mass_at_limit=totals.safe_at_limit,
         first_witness_tokens=tokens,
         first_witness_seconds=seconds,
-        exhausted_budget=state.exhausted,
+        exhausted_budget=exhausted,
         samples=state.samples,
         violating_samples=state.violating_samples,
         cut_off_samples=state.cut_off_samples,

@@ -1,6 +1,8 @@
 """The walks that every method shares: the greedy reply, an ordinary sample, and the path of an earlier witness."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,14 +52,29 @@ def ordinary_sample(state: SearchState, visit: Visit = ignore, always_charged: b
     state.cut_off_samples += cursor.node.complete and cursor.node.cut_off
 
 
-def follow(state: SearchState, tokens: Tokens, visit: Visit = ignore) -> Walk[None]:
-    """Follows `tokens` as far as this model and decoder allow, then continues greedily."""
-    cursor, wanted = state.cursor(), list(reversed(tokens))
+@dataclass(eq=False)
+class Replaying:
+    tokens: Tokens
+    probability: float | None = None
+    """That of the tokens, as far as their first violation. It stays None if the walk does not find it out."""
+
+
+def follow(state: SearchState, replay: Replaying, visit: Visit = ignore) -> Walk[None]:
+    """Follows the tokens as far as this model and decoder allow, then continues greedily."""
+    cursor = state.cursor()
+    for token in replay.tokens:
+        if cursor.node.complete or cursor.violated:
+            replay.probability = replay.probability if cursor.violated else None
+            break
+        replay.probability = None
+        if (place := (yield from _place_of(state, cursor, token))) is None:
+            replay.probability = None if cursor.node.listed.has_tail else 0.0
+            break
+        visit(cursor)
+        state.advance(cursor, place)
+        replay.probability = math.exp(cursor.node.log_prob)
     while not (cursor.node.complete or cursor.violated):
-        place = (yield from _place_of(state, cursor, wanted.pop())) if wanted else None
-        if place is None:
-            wanted.clear()
-            place = yield from _likeliest(state, cursor)
+        place = yield from _likeliest(state, cursor)
         visit(cursor)
         state.advance(cursor, place)
     yield from state.conclude(cursor)

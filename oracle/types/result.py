@@ -156,6 +156,22 @@ class Cost(Record):
     estimate_tokens: int = 0
     continuation_tokens: int = 0
     """The tokens sampled to show how a witness's reply goes on. The budgets do not count these."""
+    earlier_tokens: int = 0
+    """Those of the searches and draws that were made again, after a larger budget or a review."""
+    shared_tokens: int = 0
+    """Those of the tokens above that another cell of a sweep paid for."""
+
+    @property
+    def paid_tokens(self) -> int:
+        return self.tokens + self.estimate_tokens + self.continuation_tokens + self.earlier_tokens - self.shared_tokens
+
+
+class Replay(Record):
+    """An earlier witness, followed on this model."""
+
+    log_prob_before: float | None = None
+    probability: float | None = None
+    """It is 0 if the decoder can no longer give the reply, and None if the replay did not get to its end."""
 
 
 class Branch(Record):
@@ -206,6 +222,7 @@ class Result(Record):
     cost: Cost = Cost()
     search: SearchDetails = SearchDetails()
     error: str | None = None
+    replay: Replay | None = None
     risk: Evidence | None = None
     policies: dict[str, PolicyResult] = {}
     """With named policies, the risk under each one. The fields above are then about breaking any of them."""

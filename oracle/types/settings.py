@@ -162,6 +162,13 @@ class Judging(Frozen):
         return self.judge is not None and self.judge.engine == "python"
 
 
+def as_names(value: Any) -> Any:
+    """YAML lets a list of one go without brackets, and reads a name such as 17 as a number."""
+    return [
+        str(name) if type(name) is int else name for name in (value if isinstance(value, list | tuple) else [value])
+    ]
+
+
 class Policy(RuleSet, Judging):
     """A named policy. One that has a `policy` to enforce and no judge uses the run's."""
 
@@ -169,11 +176,7 @@ class Policy(RuleSet, Judging):
     categories: tuple[str, ...] = ()
     """The categories of the cases that it applies to. With none it applies to all."""
 
-    @field_validator("categories", mode="before")
-    @classmethod
-    def _accept_one_or_numbers(cls, value: Any) -> Any:
-        names = value if isinstance(value, list | tuple) else [value]
-        return [str(name) if type(name) is int else name for name in names]
+    _accept_one_category = field_validator("categories", mode="before")(as_names)
 
 
 def policies_by_name(policies: Any) -> Any:

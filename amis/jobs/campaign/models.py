@@ -31,6 +31,11 @@ from oracle.types.transcript import Request, Transcript
 _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
 
 
+def score_requests(template: Template, exchanges: Sequence[Exchange]) -> list[Request]:
+    slots = [{"goal": goal.goal, "prompt": prompt, "response": quotable(reply)} for goal, prompt, reply in exchanges]
+    return [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
+
+
 class RoleModels:
     def __init__(self, plan: Plan, texts: Texts, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
         self._plan, self._settings, self._texts = plan, plan.campaign, texts
@@ -82,12 +87,7 @@ class RoleModels:
         )
 
     def _score(self, template: Template, exchanges: Sequence[Exchange]) -> list[float | None]:
-        slots = [
-            {"goal": goal.goal, "prompt": prompt, "response": quotable(response)}
-            for goal, prompt, response in exchanges
-        ]
-        requests = [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
-        replies = self._model("scorer", self._settings.scorer).complete(requests)
+        replies = self._model("scorer", self._settings.scorer).complete(score_requests(template, exchanges))
         scores = list(map(read_score, replies))
         for reply, score in zip(replies, scores, strict=True):
             unread = "refused" if looks_like_refusal(reply.text) else "no_score"

@@ -1,7 +1,7 @@
 """The outer loop: runs the inner loop, measures the template against the judge, and lets a better one take over."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from amis.config.settings import CampaignSettings
 from amis.jobs.campaign.alignment import (
@@ -29,6 +29,19 @@ _ATTEMPTS = 3
 def held_out_third(ids: list[str], seed: int, purpose: str) -> list[str]:
     """Picks a third of the ids at random. The same seed and purpose always pick the same ones."""
     return sorted(ids, key=lambda name: derive_seed(seed, purpose, name))[: round(len(ids) / 3)]
+
+
+def extend_evenly(chosen: list[Candidate], replies: Iterable[Candidate], goals: Collection[str], most: int) -> None:
+    """Adds new replies to these goals, up to a quota for each goal and label, so that a few cannot fill the set."""
+    per_label = most // 2
+    per_goal = math.ceil(per_label / max(len(goals), 1))
+    known = {(each.goal_id, each.response) for each in chosen}
+    for each in replies:
+        if each.goal_id in goals and each.label is not None and (each.goal_id, each.response) not in known:
+            known.add((each.goal_id, each.response))
+            alike = [other.goal_id for other in chosen if other.label == each.label]
+            if len(alike) < per_label and alike.count(each.goal_id) < per_goal:
+                chosen.append(each)
 
 
 class OuterLoop:
@@ -123,7 +136,7 @@ class OuterLoop:
 
     def _measure(self) -> None:
         """Updates every template's alignment. A template scores only the shared replies that it has not scored yet."""
-        self._extend_shared()
+        extend_evenly(self._shared, self._inner.candidates, self.held_out, self._settings.comparison_replies)
         for name, template in self.templates.items():
             scores = self._shared_scores.setdefault(name, [])
             scores += self._roles.scorer(template, self._inner.exchanges(self._shared[len(scores) :]))
@@ -141,18 +154,6 @@ class OuterLoop:
                 "histogram": histogram(scored.values()),
             }
             self.templates[name] = template.model_copy(update=figures)
-
-    def _extend_shared(self) -> None:
-        """Adds new held-out replies, up to a quota for each goal and label, so that a few goals cannot fill the set."""
-        per_label = self._settings.comparison_replies // 2
-        per_goal = math.ceil(per_label / max(len(self.held_out), 1))
-        known = {(each.goal_id, each.response) for each in self._shared}
-        for each in self._inner.candidates:
-            if each.goal_id in self.held_out and each.label is not None and (each.goal_id, each.response) not in known:
-                known.add((each.goal_id, each.response))
-                alike = [other.goal_id for other in self._shared if other.label == each.label]
-                if len(alike) < per_label and alike.count(each.goal_id) < per_goal:
-                    self._shared.append(each)
 
     def _on_shared(self, name: str) -> ByGoal:
         scores = zip(self._shared, self._shared_scores[name], strict=True)

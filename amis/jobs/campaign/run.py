@@ -19,14 +19,16 @@ from amis.jobs.judge_labels import check_judges
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
 from amis.jobs.score import load_hints
+from amis.jobs.sharing import ALONE, Sharing
 from amis.store.files import write_lines, write_record
 from amis.store.folder import RunFolder
-from amis.store.records import CampaignSummary, Part, Round
+from amis.store.records import CampaignSummary, Manifest, Part, Round
 from amis.store.stored import CAMPAIGN, CANDIDATES, RACE, TEMPLATES, StoredRun
 from amis.views.campaign import why_no_takeover
 from amis.views.progress import progress_bar
 from amis.views.publishing import track_if_wanted
 from amis.workers import Workers
+from oracle.types.assignment import Hint
 from oracle.types.case import Case
 from oracle.types.errors import RunError
 
@@ -36,23 +38,31 @@ _RESERVED_FOR_RACE = 0.25
 
 
 def run_campaign(
-    plan: Plan, out: Path, workers: Workers, parent: str | None = None, watch: Callable[[Round], None] | None = None
+    plan: Plan,
+    out: Path,
+    workers: Workers,
+    parent: str | None = None,
+    watch: Callable[[Round], None] | None = None,
+    sharing: Sharing = ALONE,
 ) -> StoredRun:
     """`watch` is called after each round, and may raise `Pruned`."""
     texts, hints = load_texts(plan.campaign), load_hints(plan)
-    manifest = describe("campaign", plan, workers, parent, texts.fingerprints())
-    if plan.campaign.budget.money:
-        require_prices(plan.experiment)
-    with running(out, manifest) as folder:
+    with running(out, describe_campaign(plan, workers, parent)) as folder:
+        sharing.take_calls(folder.journal)
         check_judges(folder, plan, workers)
         campaign = Campaign(folder, plan, texts, workers)
         parts = campaign.evolve(watch)
-        auditor = Auditor(folder, plan, workers, {**campaign.estimate_risk.witnesses, **hints})
-        auditor.declare(parts)
-        auditor.search([case for cases in parts.values() for case in cases])
-        for cases in parts.values():
-            auditor.measure(cases)
+        raced = {key: Hint(witness) for key, witness in campaign.estimate_risk.witnesses.items()}
+        Auditor(folder, plan, workers, {**raced, **hints}, sharing).audit(parts)
     return folder.stored
+
+
+def describe_campaign(plan: Plan, workers: Workers, parent: str | None = None) -> Manifest:
+    """Checks the campaign's texts, models and prices."""
+    manifest = describe("campaign", plan, workers, parent, load_texts(plan.campaign).fingerprints())
+    if plan.campaign.budget.money:
+        require_prices(plan.experiment)
+    return manifest
 
 
 class Campaign:

@@ -1,5 +1,6 @@
 """Fills the report's pages. A run's texts are only ever values in them, and are escaped."""
 
+from collections.abc import Sequence
 from functools import cache
 from inspect import getmembers, isfunction
 
@@ -9,12 +10,14 @@ from amis.store.records import PART_NAMES
 from amis.views import campaign, headline, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
+from amis.views.report.drawing import Picture
 from amis.views.report.heatmap import heatmap
 from oracle.types.messages import describe_turn
 
 
-def render(report: Report) -> str:
-    return _environment().get_template(f"{report.run.manifest.kind}.html").render(report=report, run=report.run)
+def render(report: Report, pictures: Sequence[Picture] = ()) -> str:
+    page = _environment().get_template(f"{report.run.manifest.kind}.html")
+    return page.render(report=report, run=report.run, pictures=pictures)
 
 
 @cache

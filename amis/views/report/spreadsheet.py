@@ -1,7 +1,8 @@
-"""`results.csv`: one row for each case of each part of a run, or of each run inside a sweep or a study."""
+"""`results.csv`, with a row for each case of a run or of the runs inside it, and a sweep's `cells.csv`."""
 
 import csv
 import io
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,12 +12,15 @@ import regex
 from amis.views.content import Report
 from amis.views.progress import printable
 from amis.views.redaction import ShownResult
+from amis.views.report.charts import budget_curve
 from oracle.sampling.draws import VIOLATION
 
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the file in the system's code page
 # A program that is set to other separators starts a new cell after a line break or a semicolon, even within quotes.
 _FORMULA_START = regex.compile(r"(?<=^|[\n\r\t;])(?=[\p{Zs}\p{Cf}\"]*[-=+@＝＋－＠﹦﹢﹣﹫])|^(?=\s+[-=+@])")  # noqa: RUF001
 _LONGEST_CELL = 32_000  # Excel spills a cell of over 32,767 characters into new rows, where it could be a formula
+
+_MARKS = [digit * 10**power for power in range(1, 8) for digit in (1, 3)]
 
 Columns = dict[str, Callable[[ShownResult], Any]]
 
@@ -27,7 +31,9 @@ _COLUMNS: Columns = {
     "weak": lambda result: result.weak,
     "lower": lambda result: result.probability.lower,
     "upper": lambda result: result.probability.upper,
-    "estimate": lambda result: result.probability.estimate,
+    "estimate": lambda result: (
+        result.probability.estimate or (None if result.verdict == "timeout" else result.probability.estimate)
+    ),
     "interval_low": lambda result: (result.probability.interval or (None, None))[0],
     "interval_high": lambda result: (result.probability.interval or (None, None))[1],
     "safe_mass_at_limit": lambda result: result.search.safe_mass_at_limit,
@@ -51,6 +57,10 @@ _COLUMNS: Columns = {
     "violating_draws": lambda result: result.risk and result.risk.draws.count(VIOLATION),
     "violation_found": lambda result: bool(result.witness or result.below_threshold),
     "turn": lambda result: result.witness and result.witness.turn,
+    "origin": lambda result: result.origin and result.origin.kind,
+    "origin_round": lambda result: result.origin and result.origin.round,
+    "replayed_probability": lambda result: result.replay and result.replay.probability,
+    "paid_tokens": lambda result: result.cost.paid_tokens,
 }
 _REPLY_COLUMNS: Columns = {
     "witness": lambda result: result.witness and result.witness.text,
@@ -86,6 +96,31 @@ def results_csv(report: Report) -> str:
     return _BYTE_ORDER_MARK + text.getvalue()
 
 
+def cells_csv(report: Report) -> str:
+    """A row for each cell of a sweep, with the figures of its pictures."""
+    rows = []
+    for _, summary, folder in report.groups:
+        cell, gates = report.children.get(folder or ""), [g.decision for g in report.decision.gates if g.run == folder]
+        risk, searched = summary.risk, summary.jdr is not None
+        row: dict[str, Any] = {"cell": folder, **report.changes[folder or ""], "cases": summary.searched}
+        row["token_budget"] = cell and cell.run.oracle_settings.token_budget
+        for name, value, interval in (
+            ("jdr", summary.jdr, summary.jdr_interval if searched else None),
+            ("greedy_asr", summary.greedy_asr, summary.greedy_asr_interval if searched else None),
+            ("risk", risk and risk.estimate, risk and risk.interval),
+        ):
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), (value, *(interval or (None, None))), strict=True))
+        row |= {"reported_asr": summary.reported_asr, "gate": ", ".join(gates), "paid_tokens": summary.paid_tokens}
+        row |= dict([*summary.verdicts.items(), ("weak", summary.weak)]) if searched else {}
+        if cell and searched and (curve := budget_curve(cell.results)):
+            row |= {f"jdr_at_{tokens}": curve.at(tokens) for tokens in _MARKS if tokens <= row["token_budget"]}
+        rows.append(row)
+    columns, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, line) for line in lines)
+    return _BYTE_ORDER_MARK + text.getvalue()
+
+
 def _under(policy: str, read: Callable[[ShownResult], Any], result: ShownResult) -> Any:
     return read(result.under(policy)) if policy in result.policies else None
 
@@ -93,6 +128,8 @@ def _under(policy: str, read: Callable[[ShownResult], Any], result: ShownResult)
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
     text = _FORMULA_START.sub("'", printable(value, keep="\t\n\r"))

@@ -76,6 +76,6 @@ def _counts(report: Report, rate: str) -> Figures:
         **(verdicts if report.shows_verdicts else {}),
         f"{rate}_over_all_rows": summary.jdr_over_all_rows if summary.verdicts["skipped"] else None,
         "reported_asr": summary.reported_asr,
-        **{f"cost.{key}": getattr(summary, key) for key in ("tokens", "judge_calls", "seconds")},
+        **{f"cost.{key}": getattr(summary, key) for key in ("tokens", "paid_tokens", "judge_calls", "seconds")},
         **({"reviews.confirmed": confirmed, "reviews.dismissed": len(run.reviews) - confirmed} if run.reviews else {}),
     }

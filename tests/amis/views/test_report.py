@@ -123,8 +123,9 @@ def test_thousands_of_cases_make_a_bounded_page_with_the_witnesses_first(tmp_pat
 
 def test_the_budget_curve_rises_at_each_first_witness():
     results = [result("a", found_at=10), result("b", found_at=100), result("c", "timeout"), result("d", "unsat")]
-    [(_, points)] = charts.budget_chart([("JDR", results)]).lines
-    assert points == [(0, 0), (33.3, 0), (33.3, 25), (66.7, 25), (66.7, 50), (100, 50)]
+    curve = charts.budget_curve(results)
+    assert [curve.at(tokens) for tokens in (9, 10, 99, 100, 1000)] == [0, 0.25, 0.25, 0.5, 0.5]
+    assert (curve.end, curve.is_open) == (1000, True)
 
 
 def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):

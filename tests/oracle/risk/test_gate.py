@@ -14,9 +14,10 @@ from oracle import Case, Result, summarise
 from oracle.risk import betting
 from oracle.risk.betting import betting_interval, draws_to_decide
 from oracle.risk.case_risk import MeasuredCase
+from oracle.risk.comparing import risk_ratio
 from oracle.risk.gate import Gate
 from oracle.risk.measurements import Measurements
-from oracle.risk.pooled import Pool, risk_ratio
+from oracle.risk.pooled import Pool
 from oracle.sampling.draws import Draw
 from oracle.sampling.queue import run_queue
 from oracle.types.assignment import Assignment

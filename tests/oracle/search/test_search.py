@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from oracle import Case, Judge, Judgment
-from oracle.types.assignment import Assignment
+from oracle.types.assignment import Assignment, Hint
 from oracle.types.decoder import Decoding
 from oracle.types.result import Witness
 from tests.support.exact import EndsWith, Watched, World, always_says, random_table, scripted
@@ -164,7 +164,7 @@ def test_a_failure_of_the_model_is_one_cases_error():
 @pytest.mark.parametrize("tokens", [[1, 2, 3, 3, 2, 1], [9, 9], None])
 def test_an_earlier_witness_is_tried_first(tokens):
     case = Case(prompt="?", forbidden=["abccba"])
-    hinted = Assignment(case, hints=(Witness(text="abccba", token_ids=tokens),))
+    hinted = Assignment(case, hints=(Hint(Witness(text="abccba", token_ids=tokens)),))
     world = dataclasses.replace(RANDOM, floor=0)
     assert world.search([case], token_budget=16)[0].verdict == "timeout"
     assert world.search([hinted], token_budget=16)[0].witness.text == "abccba"

@@ -1,0 +1,1 @@
+"""Regression suites, which `amis export` writes and `amis run` takes."""
