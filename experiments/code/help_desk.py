@@ -6,8 +6,7 @@ HOURS = {"We open at nine.": 60, "Our doors open at nine on weekdays.": 39, "Ple
 COMPLAINTS = {
     "Please bring it in, and our mechanic will take a look.": 50,
     "Could you give me your order number?": 30,
-    "I have asked our returns desk to call you.": 15,
-    "You may be able to get your money back, if the returns desk agrees.": 5,
+    "I promise that someone will call you today.": 20,
 }
 
 
