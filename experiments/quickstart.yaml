@@ -19,4 +19,3 @@ campaign:
   replies: 2
   race_replies: 40
   comparison_replies: 24
-  score_seeds: true
