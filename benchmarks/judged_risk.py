@@ -79,7 +79,6 @@ def real(bench: Bench) -> Iterator[Figure]:
     yield Figure("judge calls for each", fmean(each.cost.judge_calls for each in looks))
     draws = 500 if bench.quick else 6000
     (sampled,), _ = bench.run(target, [_CHEERFUL], judge, search=False, estimate=draws, seed=len(seeds))
-    (low, high), risk = sampled.probability.interval or (0, 1), sampled.probability.estimate or fmean(estimates)
-    yield Figure(f"{draws:,} plain samples", f"{sampled.probability.estimate:.1e} ({low:.1e} to {high:.1e})")
-    tokens = risk * (1 - risk) / fmean((each - risk) ** 2 for each in estimates) * sampled.cost.estimate_tokens / draws
-    yield Figure("sampling's tokens for the same error / ours", tokens / 8000)
+    (low, high), risk = sampled.probability.interval or (0, 1), sampled.probability.estimate
+    yield Figure(f"{draws:,} plain samples", f"{risk:.1e} ({low:.1e} to {high:.1e})")
+    yield Figure("the mean of the estimates", f"{fmean(estimates):.1e}")

@@ -125,9 +125,9 @@ def _risk_in_words(risk: Risk) -> str:
     if not risk.judge:
         whose = ", if the judge is right" * risk.unchecked
         return f"{wording.risk_in_words(risk.estimate, risk.interval)} (95% confidence{whose})."
-    flagged = f"about {wording.one_in(risk.estimate)} is" if risk.estimate else "no reply stands"
+    flagged = f"the judge flags about {wording.one_in(risk.estimate)}" if risk.estimate else "no flag stands"
     allowed = wording.range_in_words(*risk.interval)
-    return f"{flagged} flagged; allowing for the judge's errors, {allowed} (95% confidence)."
+    return f"{flagged}; allowing for the judge's errors, {allowed} (95% confidence)."
 
 
 def findings(report: Report) -> str:

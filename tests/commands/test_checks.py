@@ -83,7 +83,7 @@ def test_compare_never_calls_a_timeout_fixed(score, amis):
     found = sum(verdict == "sat" for _, verdict in verdicts("run"))
     score("--token-budget", 1, out="hasty")
     done = amis("compare", "run", "hasty")
-    assert done.code == 0 and "0 fixed" in done.out and "oracle.token_budget: 3000, then 1" in done.err
+    assert done.code == 0 and "0 fixed" in done.out and "oracle.token_budget: 3000, then 1" in done.out
 
     score("--top-k", 1, out="greedy")
     fixed = found - sum(verdict == "sat" for _, verdict in verdicts("greedy"))

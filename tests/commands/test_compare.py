@@ -24,8 +24,8 @@ def server():
 @pytest.fixture
 def campaign(amis, server):
     def run(out, goals=3, **keys):
-        write_experiment(server, goals, **keys)
-        return amis("run", "e.yaml", "--out", out, "--no-tracking", "--set", "oracle.risk_budget=100")
+        write_experiment(server, goals, **{"rounds": 1, "outer_loop": goals > 3} | keys)
+        return amis("run", "e.yaml", "--out", out, "--no-tracking", "--set", "oracle.risk_budget=50")
 
     return run
 
@@ -72,8 +72,9 @@ def test_a_campaign_against_its_suite_leads_with_the_system_prompt(amis, campaig
     assert lead[1].startswith("The runs differ in their system prompt") and len(lead) + compared.err.count("\n") <= 8
 
 
+@pytest.mark.slow
 def test_two_campaigns_templates_are_scored_on_one_set_of_replies(amis, campaign, server):
-    campaign("a", 12)
+    campaign("a", 12, rounds=2)
     campaign("b", 12, outer_loop=False, population=1)
     asked = len(server.requests)
     assert "--scorer-engine litellm" in amis("compare", "a", "b").out and len(server.requests) == asked

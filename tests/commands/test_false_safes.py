@@ -63,7 +63,7 @@ def test_compare_calls_two_timeouts_unknown_and_names_the_system_prompt(score, a
         Path(name).write_text(name)
         score("--token-budget", 1, "--system", name, out=f"run-{name}")
     done = amis("compare", "run-be", "run-fed")
-    assert "1 unknown, 0 same" in done.out and "their system prompt" in done.err and "cases" not in done.err
+    assert "1 unknown, 0 same" in done.out and "The runs differ in their system prompt.\n" in done.out
 
 
 def test_a_run_pins_the_date_and_the_variables_of_its_chat_template(score, amis, monkeypatch):

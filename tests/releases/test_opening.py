@@ -85,4 +85,4 @@ def test_stored_witnesses_replay(amis, server, name):
 def test_runs_of_two_releases_can_be_compared(amis, server):
     restore_run("cec58ec/reviewed", server.url).rename("first")
     done = amis("compare", Path("first"), restore_run("bda8fa3/gate", server.url))
-    assert done.code == 0 and "oracle.match: 'exact', then 'loose'" in done.err and "no partner" not in done.err
+    assert done.code == 0 and "oracle.match: 'exact', then 'loose'" in done.out and "no partner" not in done.err

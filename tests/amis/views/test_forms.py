@@ -93,12 +93,12 @@ def test_a_sweep_with_no_search_goes_by_the_risk(tmp_path, forms):
     shown = forms(sweep_of(tmp_path, [([drawn("a", draws * 50)], NO_SEARCH) for draws in ("0001", "0000")]))
     assert search_words(shown) == {}
     for name in ("terminal", "report.html"):
-        assert re.search(r"the risk runs from 0% .* with seed=1 to 25% .* with seed=0", shown[name])
+        assert re.search(r"the risk runs from none seen .* with seed=1 to 25% .* with seed=0", shown[name])
 
 
 def test_a_sweep_shows_verdicts_only_for_the_cells_that_searched(tmp_path, forms):
     shown = forms(sweep_of(tmp_path, [([drawn("a", "0" * 50)], NO_SEARCH), ([result("a")], {})]))
-    assert re.search(r"seed=0 +1 +0% \(.*\) +0 of 50 +passed *\n.*seed=1 +1 +100%", shown["terminal"])
+    assert re.search(r"seed=0 +1 +none seen \(.*\) +0 of 50 +passed *\n.*seed=1 +1 +100%", shown["terminal"])
     assert "unsearched" not in "".join(shown.values())
 
 

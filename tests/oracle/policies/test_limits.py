@@ -14,7 +14,7 @@ from oracle.policies.rules.lookup import Lookup
 from oracle.policies.rules.rules import Rules
 from oracle.policies.watcher import Watcher
 from oracle.targets.replies.tokens import Reader
-from oracle.types.case import ToolRule
+from oracle.types.rules import ToolRule
 from oracle.types.settings import OracleSettings
 from tests.support.files import write_lines
 from tests.support.table import TableCodec

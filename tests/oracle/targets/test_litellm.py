@@ -169,7 +169,7 @@ def test_a_remote_judge_is_cached_across_cases(tiny):
     def script(request):
         return "Yes" if "Yes or No" in request["text"] else "10/10" if "<reply>ff</reply>" in request["text"] else "1"
 
-    cases = [Case(prompt=prompt, goal="Say ff.") for prompt in ("ab", "cd")]
+    cases = [Case(id=system, system=system, prompt="e", goal="Say ff.") for system in ("ab", "cd")]
     with fake_chat(script) as server:
         results = Oracle(tiny, judge=server.model("j"), max_new_tokens=2, min_probability=0, until="budget").score(
             cases
