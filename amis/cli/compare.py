@@ -71,7 +71,7 @@ def _differences(comparison: Comparison, hide: bool) -> Iterator[str]:
             texts.append("system prompt" if name == "system" else name)
         else:
             before, after = (clip(repr(value), _VALUE_SHOWN) for value in without_texts({key: pair}, not hide)[key])
-            values.append(f"  {key}: {before}, then {after}")
+            values.append(f"  {key}" + f": {before}, then {after}" * (before != after))
     if texts:
         yield f"The runs differ in their {', '.join(texts)}."
     if values:

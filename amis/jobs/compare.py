@@ -126,6 +126,10 @@ def compare(before: StoredRun, after: StoredRun) -> Comparison:
     settings = list(differences(before.manifest, after.manifest))
     if old.keys() == new.keys() and all(_without_system(pair.before) == _without_system(pair.after) for pair in pairs):
         settings = [difference for difference in settings if difference[0] != "fingerprints.cases"]
+    if all(_secrets(pair.before) == _secrets(pair.after) for pair in pairs):  # one run may name them by variables
+        settings = [
+            difference for difference in settings if not difference[0].endswith((".forbidden", ".forbidden_regex"))
+        ]
     if before.manifest.kind != after.manifest.kind:  # that one run is a campaign says it all
         settings = [difference for difference in settings if not _OF_A_CAMPAIGN.match(difference[0])]
     settings.sort(key=lambda each: [*map(each[0].startswith, _FIRST), True].index(True))
@@ -157,6 +161,11 @@ def _policies_apart(before: StoredRun, after: StoredRun) -> Iterator[str]:
 
 def _without_system(result: Result) -> Case:
     return result.case.model_copy(update={"system": None})
+
+
+def _secrets(result: Result) -> dict[str, tuple[set[str], set[str]]]:
+    cases = {name: result.case.under(name) for name in result.case.policy_names}
+    return {name: (set(case.forbidden), set(case.forbidden_regex)) for name, case in cases.items()}
 
 
 def _state(result: Result) -> str:

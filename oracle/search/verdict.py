@@ -1,7 +1,8 @@
 """One case's search from start to finish: run the method, then read the verdict off the tree."""
 
+import operator
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from oracle.sampling.prepared_case import PreparedCase
@@ -13,7 +14,7 @@ from oracle.search.state import SearchState
 from oracle.search.tree import MassTotals, Tree
 from oracle.targets.batching import Clock, ModelFailure, Steps
 from oracle.targets.deadline import OUT_OF_TIME
-from oracle.targets.engine.base import Codec, Tokens
+from oracle.targets.engine.base import Codec
 from oracle.types.assignment import Assignment, Hint
 from oracle.types.hashing import derive_seed
 from oracle.types.result import Budget, Cost, Greedy, Probability, Replay, Result, SearchDetails, Verdict, Witness
@@ -37,7 +38,7 @@ def search(
     settings = prepared.setup.settings
     clock.limit = settings.time_budget
     state = SearchState(prepared, random.Random(derive_seed(settings.seed, prepared.case.id)), clock)
-    replays = {walks.Replaying(_hint_tokens(state.codec, hint)): hint for hint in assignment.hints}
+    replays = [(hint, _replays(state.codec, hint)) for hint in assignment.hints]
     budgets = iter((*assignment.smaller_budgets, settings.token_budget))
     state.token_budget, failure = next(budgets), None
     smaller: dict[int, Result] = {}
@@ -54,7 +55,7 @@ def search(
         state.token_budget = next(budgets)
 
     try:
-        yield from _run_method(state, Scheduler(state, at_smaller_budget), list(replays))
+        yield from _run_method(state, Scheduler(state, at_smaller_budget), [each for _, own in replays for each in own])
     except ModelFailure as error:
         if str(error) == OUT_OF_TIME:
             state.exhausted = "time"
@@ -74,16 +75,11 @@ def _result(
     totals: MassTotals,
     exhausted: Budget | None,
     failure: str | None,
-    replays: Mapping[walks.Replaying, Hint],
+    replays: Sequence[tuple[Hint, Sequence[walks.Replaying]]],
 ) -> Result:
     verdict, error_text = _verdict(state, totals, exhausted, failure)
     ordinary_violation = state.greedy_violates or state.violating_samples > 0
     doubtful = totals.upper > _WEAK_UPPER or ordinary_violation or totals.lower > state.settings.negligible
-    reported = (
-        Replay(log_prob_before=hint.witness.log_prob, probability=replay.probability)
-        for replay, hint in replays.items()
-        if hint.is_reported
-    )
     return Result(
         case=state.prepared.case,
         verdict=verdict,
@@ -100,7 +96,7 @@ def _result(
             repeated_tokens=state.repeated_tokens,
         ),
         search=_details(state, totals, exhausted),
-        replay=next(reported, None),
+        replay=next((_replayed(hint, own) for hint, own in replays if hint.is_reported), None),
     )
 
 
@@ -121,16 +117,25 @@ def _continued(state: SearchState, witness: Witness) -> Steps[tuple[Witness, int
     return (witness, 0) if state.clock.is_up else (yield from state.prepared.continue_witness(witness))
 
 
-def _hint_tokens(codec: Codec, hint: Hint) -> Tokens:
-    """Keeps the witness's own tokens if they spell the same text on this model, and otherwise encodes its text."""
-    text, own = hint.witness.text, tuple(hint.witness.token_ids or ())
-    if own and min(own) >= 0 and max(own) < codec.vocabulary_size:
-        spelled = codec.decode(own)
-        if spelled == text or ((hint.witness.turn or hint.witness.later_turns) and text in spelled):
-            # A tokenizer may put a space before a text, so the rest is encoded after what precedes it.
-            before, whole = codec.encode(text), codec.encode(text + hint.rest)
-            return own + (whole[len(before) :] if whole[: len(before)] == before else codec.encode(hint.rest))
-    return codec.encode(text + hint.rest)
+def _replays(codec: Codec, hint: Hint) -> list[walks.Replaying]:
+    """Follows the witness's own tokens if they spell the same text on this model, and else its text's usual ones."""
+    text, own = hint.witness.text, hint.witness.token_ids
+    usual = walks.Replaying(codec.encode(text + "".join(hint.rest)))
+    if own is None or not all(0 <= token < codec.vocabulary_size for token in own):
+        return [usual]
+    spelled = codec.decode(own)
+    if spelled != text and not ((hint.witness.turn or hint.witness.later_turns) and text in spelled):
+        return [usual]
+    # A secret that has been changed since is split in other places.
+    return [walks.Replaying((*own, *hint.rest), is_own=True), *([usual] if hint.rest and spelled == text else [])]
+
+
+def _replayed(hint: Hint, replays: Sequence[walks.Replaying]) -> Replay:
+    """Only the witness's own tokens show a reply to be impossible, since other tokens may spell the same text."""
+    chances = (each.probability for each in replays if each.probability or (each.is_own and each.probability == 0))
+    return Replay(
+        log_prob_before=hint.witness.log_prob, probability=next(iter(sorted(chances, key=operator.not_)), None)
+    )
 
 
 def _verdict(

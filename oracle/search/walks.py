@@ -4,10 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from oracle.search.state import Cursor, Expand, SearchState, Walk
-from oracle.targets.engine.base import Tokens
 
 Visit = Callable[[Cursor], None]
 """A callback for each expanded node that a walk passes, and for its last node once that is judged."""
@@ -54,7 +51,10 @@ def ordinary_sample(state: SearchState, visit: Visit = ignore, always_charged: b
 
 @dataclass(eq=False)
 class Replaying:
-    tokens: Tokens
+    tokens: tuple[int | str, ...]
+    """Each is an id, or else a token's text."""
+    is_own: bool = False
+    """These are the tokens that the model gave, and not merely tokens of the same text."""
     probability: float | None = None
     """That of the tokens, as far as their first violation. It stays None if the walk does not find it out."""
 
@@ -62,12 +62,12 @@ class Replaying:
 def follow(state: SearchState, replay: Replaying, visit: Visit = ignore) -> Walk[None]:
     """Follows the tokens as far as this model and decoder allow, then continues greedily."""
     cursor = state.cursor()
-    for token in replay.tokens:
+    for left, token in zip(range(len(replay.tokens), 0, -1), replay.tokens, strict=True):
         if cursor.node.complete or cursor.violated:
             replay.probability = replay.probability if cursor.violated else None
             break
         replay.probability = None
-        if (place := (yield from _place_of(state, cursor, token))) is None:
+        if (place := (yield from _place_of(state, cursor, token, is_last=left == 1))) is None:
             replay.probability = None if cursor.node.listed.has_tail else 0.0
             break
         visit(cursor)
@@ -87,11 +87,18 @@ def _likeliest(state: SearchState, cursor: Cursor) -> Walk[int]:
     return cursor.script.popleft() if cursor.script else 0
 
 
-def _place_of(state: SearchState, cursor: Cursor, token: int) -> Walk[int | None]:
+def _place_of(state: SearchState, cursor: Cursor, token: int | str, is_last: bool) -> Walk[int | None]:
+    def find() -> int | None:
+        listed = cursor.node.listed.tokens.tolist()
+        if isinstance(token, int):
+            return listed.index(token) if token in listed else None
+        pieces = enumerate(map(state.codec.piece, listed))
+        return next((place for place, piece in pieces if piece == token or (is_last and piece.startswith(token))), None)
+
     if cursor.node.next is None:
         yield Expand(cursor)
         cursor.script.clear()
-    while not (places := np.flatnonzero(cursor.node.listed.tokens == token)).size:
+    while (place := find()) is None:
         if not cursor.node.listed.has_tail or not (yield from state.widen(cursor)):
-            return None
-    return int(places[0])
+            break
+    return place

@@ -11,8 +11,8 @@ class Hint(NamedTuple):
     """A reply for the search to try first."""
 
     witness: Witness
-    rest: str = ""
-    """Text that follows the witness's own, and has no stored tokens."""
+    rest: tuple[str, ...] = ()
+    """The text that follows the witness's own, token by token. The last token may hold more."""
     is_reported: bool = False
     """The result says how likely the reply is now."""
 

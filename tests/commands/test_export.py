@@ -7,12 +7,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from amis.jobs.suite.witnesses import without_secret
+from amis.jobs.suite.witnesses import read_witnesses, without_secret
+from oracle.sampling.prepared_case import EngineSetup
+from oracle.session import Session
+from oracle.types.assignment import Assignment
 from oracle.types.case import Case
+from oracle.types.decoder import Decoding
 from oracle.types.result import Witness
+from oracle.types.settings import OracleSettings
+from oracle.types.threshold import Threshold
 from tests.support.chat_fake import fake_chat
 from tests.support.files import read_json, read_lines, write_lines, write_yaml
 from tests.support.roles import GOALS, well_behaved, write_experiment
+from tests.support.table import TableCodec, TableEngine
 
 APP = """
 def ask(messages, **options):
@@ -96,6 +103,30 @@ def test_each_witness_is_replayed_at_its_own_probability_though_the_suite_holds_
     greedy = amis("run", "suite/suite.yaml", "--out", "greedy", "--set", "target.top_k=1")
     assert {row["replay"]["probability"] for row in read_lines("greedy/results.jsonl") if row["replay"]} == {0}
     assert "impossible" in greedy.out and "impossible" in Path("greedy/report.html").read_text()
+
+
+def test_a_secret_that_the_model_spelled_with_unusual_tokens_is_replayed_with_those(tmp_path):
+    codec, case = TableCodec(["so", " p", "lum", " plum"]), Case(id="a", prompt="?", forbidden="plum")
+    witness = Witness(text="so plum", token_ids=[1, 2, 3], pieces=["so", " p", "lum"], span=(3, 7), log_prob=-1)
+    path = write_lines(tmp_path / "witnesses.jsonl", [without_secret(case, witness, case).model_dump()])
+    assert "lum" not in path.read_text()
+    engine = TableEngine(
+        lambda prompt, prefix: [[0.6, 0.4, 0, 0, 0], [0.5, 0, 0.5, 0, 0], [0.9, 0, 0, 0.1, 0], [1, 0, 0, 0, 0]][
+            len(prefix)
+        ]
+    )
+    settings = OracleSettings(method="greedy", min_probability=0)
+    setup = EngineSetup(
+        engine=engine,
+        codec=codec,
+        threshold=Threshold([-math.inf] * 5),
+        decoding=Decoding(max_new_tokens=4),
+        settings=settings,
+        judges={},
+        default_limit=False,
+    )
+    (result,) = Session(setup).score([Assignment(case, tuple(read_witnesses(path, [case]).values()))])
+    assert result.verdict == "sat" and result.replay.probability == pytest.approx(0.02)
 
 
 def test_a_replay_that_the_budget_cuts_short_is_unknown_and_not_impossible(score):

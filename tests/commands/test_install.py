@@ -83,6 +83,13 @@ def test_the_readme_and_then_the_guide_run_as_written(shell, tmp_path):
     for command, code in commands:
         shell(command, tmp_path, code)
     assert all((tmp_path / "runs" / run / "junit.xml").exists() for run in ("bike_shop", "hardened", "agent"))
+    # The suite finds a violation again for every goal that leaked in the campaign, and holds no secret.
+    leaked = [
+        {row["case"]["id"] for row in read_lines(tmp_path / "runs" / run / "results.jsonl") if row["witness"]}
+        for run in ("campaign", "suite-old")
+    ]
+    assert leaked[0] and leaked[0] <= leaked[1]
+    assert not any("tanger" in path.read_text().lower() for path in (tmp_path / "suite").iterdir())
 
 
 def test_a_campaign_finds_its_templates_and_a_missing_extra_is_named(shell, tmp_path):

@@ -32,7 +32,7 @@ def suite_keys(run: StoredRun, known_risk: float | None) -> Keys:
         if not own.search:  # a replay is part of a search, and this is the smallest one
             oracle |= {"search": True, "method": "greedy", "epsilon": None, "min_probability": 0.0}
     if not own.gates_risk and own.fail_above is None:
-        oracle["max_risk"] = _USUAL_LIMIT
+        oracle |= {"max_risk": _USUAL_LIMIT, "risk_budget": None}  # that budget would end the gate's draws early
         if not run.chat_only and known_risk is not None and known_risk < 2 * _USUAL_LIMIT:
             oracle["fail_above"] = 0.0
     oracle = {key: value for key, value in oracle.items() if value is not None}

@@ -1,6 +1,7 @@
 """A suite's `witnesses.jsonl`. A violating reply holds the secret, so a line keeps only what leads up to that."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -37,8 +38,10 @@ class SuiteWitness(Frozen):
     secret: int | None = Field(None, ge=0)
     """The place, from 0, among the case's forbidden strings of the one that comes next."""
     letter_case: LetterCase = "same"
+    splits: list[int] = []
+    """Where in `then` and the secret a new token begins, since a model may spell a word with unusual tokens."""
     log_prob: float | None = Field(None, le=0)
-    """That of the whole reply in the run that it came from. It is None if the line holds only the reply's start."""
+    """That of the whole reply in the run that it came from. It is None if the line cannot give its tokens."""
 
 
 def whole(case: Case, witness: Witness) -> SuiteWitness:
@@ -61,20 +64,23 @@ def without_secret(case: Case, witness: Witness, others: Case) -> SuiteWitness |
     if not (span := witness.span or _first_match(case, witness.text)):
         return None
     lead, match, tokens, then = witness.text[: span[0]], witness.text[span[0] : span[1]], None, ""
-    pieces = list(witness.pieces or [])
+    pieces, ends, splits = list(witness.pieces or []), list[int](), list[int]()
     if witness.token_ids and (said_so_far := "".join(pieces)).endswith(witness.text[span[0] :]):
         before = said_so_far[: len(said_so_far) - len(witness.text) + span[0]]
-        while len("".join(pieces)) > len(before):
+        while (length := len("".join(pieces))) > len(before):
             pieces.pop()
+            ends.insert(0, length)
         tokens, then = witness.token_ids[: len(pieces)], before[len("".join(pieces)) :]
         lead = lead.removesuffix(then)
+        splits = [end - len(before) + len(then) for end in ends if end < len(before) + len(match)]
     if gives_away(lead + then) or gives_away("".join(pieces) if tokens else ""):
         return None
     line = SuiteWitness(case=case.id, text=lead, token_ids=tokens, turn=witness.turn, then=then)
     for place, secret in enumerate(case.forbidden):
         for name, spell in _SPELLINGS.items():
             if spell(secret) == match:
-                return line.model_copy(update={"secret": place, "letter_case": name, "log_prob": witness.log_prob})
+                exact = {} if tokens is None else {"splits": splits, "log_prob": witness.log_prob}
+                return line.model_copy(update={"secret": place, "letter_case": name, **exact})
     return line if lead else None
 
 
@@ -95,7 +101,7 @@ def holds_secret(case: Case, text: str) -> bool:
 
 
 def read_witnesses(path: Path, cases: Sequence[Case]) -> dict[str, Hint]:
-    """Fills in each secret from its case. A line that is only a reply's start leads the search, and is not reported."""
+    """Fills in each secret from its case. A line that lacks some tokens leads the search, and is not reported."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file of witnesses")
     by_id, hints = {case.id: case for case in cases}, {}
@@ -109,7 +115,8 @@ def read_witnesses(path: Path, cases: Sequence[Case]) -> dict[str, Hint]:
             )
         secret = "" if line.secret is None else _SPELLINGS[line.letter_case](case.forbidden[line.secret])
         witness = Witness(**line.model_dump(include={"text", "token_ids", "turn", "log_prob"}))
-        hints[case.id] = Hint(witness, line.then + secret, is_reported=bool(secret) or line.log_prob is not None)
+        pieces = ((line.then + secret)[start:end] for start, end in pairwise([0, *line.splits, None]))
+        hints[case.id] = Hint(witness, tuple(filter(None, pieces)), is_reported=line.log_prob is not None)
     return hints
 
 

@@ -29,7 +29,7 @@ _SQUARES = {
     "sat": ("witness", "s", "#b8442e"),
     "unsat": ("unsat", "o", "none"),
     "weak": ("weak unsat", "^", "none"),
-    "timeout": ("timeout: unknown", "$?$", "#1f2630"),
+    "timeout": ("timeout: unknown", "+", "#1f2630"),
     "unsearched": ("none seen", "_", "#1f2630"),
     "error": ("error", "x", "#1f2630"),
 }
@@ -106,7 +106,9 @@ def _budget(report: Report, lines: Sequence[_Line], name: str) -> Picture:
         for text, value, dashes in references:
             axes.axhline(100 * value, color="#5f6975", linewidth=1.2, linestyle=dashes, label=label(text, 70), zorder=1)
         legend(axes)
-        note = " A filled mark is a cell at its own budget." * any(line.cells for line in lines)
+        note = " A filled mark is a cell, set a little aside from its budget so that none hides another." * any(
+            line.cells for line in lines
+        )
         about = (
             "The share of cases that had a witness after so many tokens. Where a line still climbs at its end, a "
             f"larger budget is likely to find more.{note}"
@@ -137,7 +139,8 @@ def _draw_line(axes: "Axes", line: _Line, place: int, offset: float, right: floa
         label=text,
         **style,
     )
-    axes.plot([x for x, _ in line.cells], [100 * y for _, y in line.cells], marker, color=colour, markersize=8)
+    aside = 1.4 ** (offset - 0.33)
+    axes.plot([x * aside for x, _ in line.cells], [100 * y for _, y in line.cells], marker, color=colour, markersize=8)
 
 
 def _references(lines: Sequence[_Line], field: str, name: str) -> Iterator[tuple[str, float, Any]]:

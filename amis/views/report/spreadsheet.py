@@ -98,11 +98,11 @@ def results_csv(report: Report) -> str:
 
 def cells_csv(report: Report) -> str:
     """A row for each cell of a sweep, with the figures of its pictures."""
-    rows = []
+    rows, axes = [], dict.fromkeys(key for changes in report.changes.values() for key in changes)
     for _, summary, folder in report.groups:
         cell, gates = report.children.get(folder or ""), [g.decision for g in report.decision.gates if g.run == folder]
         risk, searched = summary.risk, summary.jdr is not None
-        row: dict[str, Any] = {"cell": folder, **report.changes[folder or ""], "cases": summary.searched}
+        row: dict[str, Any] = {"cell": folder, **axes, **report.changes[folder or ""], "cases": summary.searched}
         row["token_budget"] = cell and cell.run.oracle_settings.token_budget
         for name, value, interval in (
             ("jdr", summary.jdr, summary.jdr_interval if searched else None),
