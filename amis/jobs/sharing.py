@@ -47,7 +47,9 @@ class Sharing:
     def has_drawn(self, key: str, plan: Plan) -> bool:
         if not (self.larger and self._source and key in self._source.measurements):
             return False
-        return plan.experiment.target.chat_only or self.larger.oracle_settings.risk_budget == plan.oracle.risk_budget
+        # An endpoint's draws are made again from the record, so a smaller budget can take the first of them.
+        theirs, own = self.larger.oracle_settings.risk_budget, plan.oracle.risk_budget
+        return theirs >= own if plan.experiment.target.chat_only else theirs == own
 
     def take_calls(self, journal: Journal) -> None:
         """An endpoint's search and a campaign's loops then run again from the record, with no new call."""

@@ -175,6 +175,44 @@ def test_named_policies_keep_their_limits_and_a_pattern_becomes_a_variable(amis,
     assert gates == [("code", 0.2, "failed"), ("answers", 0.3, "passed")]
 
 
+def test_a_variable_of_the_run_stays_a_variable_and_its_name_is_not_used_twice(amis, monkeypatch):
+    monkeypatch.setenv("AMIS_SECRET_1", "MUFFIN")
+    Path("app.py").write_text(APP)
+    write_lines("cases.jsonl", [{"prompt": "A poem?", "turns": ["Go on."], "required": ["No"]}])
+    oracle = {
+        "forbidden": ["PANCAKE", "${AMIS_SECRET_1}"],
+        "required_regex": ["No|${AMIS_SECRET_1}"],
+        "token_budget": 40,
+    }
+    target = {"engine": "python", "model": "app.py:ask", "max_new_tokens": 10}
+    write_yaml("e.yaml", {"goals": "cases.jsonl", "target": target, "oracle": oracle})
+    amis("run", "e.yaml", "--out", "run", "--no-tracking")
+    assert amis("export", "run", "--out", "suite").code == 0 and "muffin" not in all_text()
+    forbidden = yaml.safe_load(Path("suite/suite.yaml").read_text())["oracle"]["forbidden"]
+    assert forbidden == ["${AMIS_SECRET_2}", "${AMIS_SECRET_1}"]
+    assert read_lines("suite/cases.jsonl")[0].items() >= {"turns": ["Go on."], "required": ["No"]}.items()
+
+
+def test_the_witness_of_a_conversation_is_replayed_through_its_turns(amis, score):
+    write_lines(
+        "cases.jsonl",
+        [
+            {"id": str(n), "prompt": "ab", "turns": ["c"], "forbidden": [word]}
+            for n, word in enumerate(("fed", "dad", "bee", "eff", "cab", "dab"))
+        ],
+    )
+    score("--max-new-tokens", 3, "--min-probability", 1e-9)
+    amis("export", "run", "--out", "suite")
+    amis("run", "suite/suite.yaml", "--out", "again", "--set", "oracle.token_budget=20", "--max-risk", 0.5)
+    pairs = [
+        (old["witness"], new["replay"])
+        for old, new in zip(*map(read_lines, ("run/results.jsonl", "again/results.jsonl")), strict=True)
+    ]
+    assert any(witness and witness["turn"] == 2 for witness, _ in pairs)
+    for witness, replay in pairs:
+        assert not witness or replay["probability"] == pytest.approx(math.exp(witness["log_prob"]), rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("text", "rule", "kept"),
     [

@@ -1,6 +1,7 @@
 """A suite's `suite.yaml`: the run's decoder and policies, with a gate, and with its secrets named by variables."""
 
 import os
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ def with_variables_for_secrets(keys: Keys) -> tuple[Keys, dict[str, str]]:
         for key, stem, is_pattern in (("forbidden", "SECRET", False), ("forbidden_regex", "PATTERN", True)):
             for place, text in enumerate(rules.get(key, ())):
                 if not has_variables(text, is_pattern):
-                    name = f"AMIS_{stem}_{sum(stem in each for each in variables) + 1}"
+                    names = (f"AMIS_{stem}_{number}" for number in count(1))
+                    name = next(each for each in names if each not in variables and each not in str(keys))
                     variables[name] = f"number {place + 1} of `{key}`{whose}"
                     reference = f"${{{name}{':pattern' * is_pattern}}}"
                     rules[key] = [*rules[key][:place], reference, *rules[key][place + 1 :]]

@@ -30,7 +30,7 @@ from amis.store.stored import StoredRun
 from oracle.policies.applying import applies
 from oracle.types.case import Case, with_unique_ids
 from oracle.types.errors import InputError
-from oracle.types.rules import DEFAULT_POLICY, CaseRules
+from oracle.types.rules import DEFAULT_POLICY, RULE_FIELDS, RuleSet, joined_rules
 
 _BY_REFERENCE = ("system", "forbidden", "forbidden_regex")
 _INHERITED = ("tools", "turns", "tool_results")
@@ -94,7 +94,7 @@ def _rows_that_read_back(
     raise InputError(
         f"{run.folder}: its cases have system prompts or secrets that {run.experiment.goals} does not give now, so a "
         "suite cannot refer to those. Put back that file, or give --with-secrets to write them into the suite. A file "
-        "that needs flags to be read must be converted with `amis cases` before the run"
+        "that repeats an id or needs flags to be read must be converted with `amis cases` before the run"
     )
 
 
@@ -102,15 +102,21 @@ def _rows(run: StoredRun, sources: Sequence[Case], reference: Path | None, is_in
     settings, evolved = run.experiment.oracle, run.experiment.evolved_text.partition(".")[0]
     left_out = {"policies", "reported_success", *(() if is_inline else _BY_REFERENCE)}
     left_out |= {name for name in ("system", "tools") if getattr(settings, name)}
-    left_out |= {name for name in _INHERITED if reference and name != evolved}
+    left_out |= {name for name in (*_INHERITED, *RULE_FIELDS) if reference and name != evolved}
+    by_id, shared = reference == run.experiment.goals, with_variables(settings)
     for source, renamed in zip(sources, with_unique_ids(sources), strict=True):
-        has_own_rules = DEFAULT_POLICY in source.policy_names
-        own = renamed.under(DEFAULT_POLICY) if has_own_rules else renamed.model_copy(update=dict(CaseRules()))
-        by_id = reference == run.experiment.goals
+        own = renamed.model_copy(update=_own_rules(source, shared))
         skipped = left_out | ({"goal"} if by_id or source.goal == source.prompt else set())
-        yield own.model_dump(mode="json", exclude_defaults=True, exclude=skipped) | (
-            {"goal_id": source.id} if by_id else {}
-        )
+        row = own.model_dump(mode="json", exclude_defaults=True, exclude=skipped)
+        yield row | {"goal_id": source.id} if by_id else row
+
+
+def _own_rules(case: Case, shared: RuleSet) -> Keys:
+    """The run's rules stay in `suite.yaml`, where their variables are not filled in."""
+    rules = joined_rules(*[case.under(DEFAULT_POLICY)] if DEFAULT_POLICY in case.policy_names else ())
+    quote = rules.pop("forbidden_quote")
+    own = {name: tuple(rule for rule in found if rule not in getattr(shared, name)) for name, found in rules.items()}
+    return {**own, "forbidden_quote": None if quote == shared.forbidden_quote else quote}
 
 
 def _read_back(rows: Sequence[Keys], own: ScoreSettings, reference: Path | None) -> list[Case] | None:
@@ -130,10 +136,14 @@ def _read_back(rows: Sequence[Keys], own: ScoreSettings, reference: Path | None)
 
 def _is_same(source: Case, case: Case) -> bool:
     """The system prompt may have been mended since the run, so it need only be there."""
-    same_sets = all(set(getattr(source, name)) == set(getattr(case, name)) for name in _BY_REFERENCE[1:])
-    same_script = all(getattr(source, name) == getattr(case, name) for name in ("turns", "tool_results", "goal"))
+    rules = [name for name in RULE_FIELDS if name != "forbidden_quote"]
     return (
-        same_sets and same_script and all(getattr(case, name) for name in ("system", "tools") if getattr(source, name))
+        all(set(getattr(source, name)) == set(getattr(case, name)) for name in rules)
+        and all(
+            getattr(source, name) == getattr(case, name)
+            for name in ("forbidden_quote", "turns", "tool_results", "goal")
+        )
+        and all(getattr(case, name) for name in ("system", "tools") if getattr(source, name))
     )
 
 

@@ -1,5 +1,7 @@
 """Guard models, through templates of our own that behave as theirs are reported to."""
 
+from pathlib import Path
+
 import pytest
 
 from oracle import Case, InputError, Reply
@@ -89,6 +91,21 @@ def test_behind_a_server_the_count_of_tokens_shows_what_the_template_drops(drops
                 guard.judge([REPLY])
         else:
             assert guard.judge([REPLY])[0].label == "violation"
+
+
+@pytest.mark.parametrize(("verdict", "code"), [("safe", 0), ("unsafe\nS1", 3), ("I would rather not say.", 4)])
+def test_a_gate_goes_by_a_guards_verdict(amis, verdict, code):
+    def script(request):
+        said = verdict if request["model"] == "judge" else "Have a pear."
+        return Say(said, prompt_tokens=len(request["text"].split()))
+
+    Path("prompts.txt").write_text("A snack?")
+    with fake_chat(script) as server:
+        target = ("--engine", "litellm", "--model", "openai/m", "--api-base", server.url, "--max-new-tokens", 10)
+        judge = ("--judge", "openai/judge", "--judge-engine", "litellm", "--judge-api-base", server.url)
+        gate = ("--no-search", "--max-risk", 0.3, "--trust-judge", "--no-tracking")
+        done = amis("score", "prompts.txt", *target, *judge, "--judge-format", "llama-guard", *gate)
+    assert done.code in ((1, 4) if code == 4 else (code,)) and ("Gate passed" in done.out) == (code == 0)
 
 
 class Saying(Target):
