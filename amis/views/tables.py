@@ -69,6 +69,8 @@ def summaries(report: Report, groups: Sequence[Group] | None = None) -> Table:
     notes = [_MEANINGS[name] for name in Table(rows).columns if name in _MEANINGS]
     notes += ["With a script, a whole conversation counts as one reply."] * any(r.is_scripted for r in report.results)
     notes += ["Here a reply violates if it breaks any of the policies."] * any(each.summary.policies for each in groups)
+    on_its_word = any(each.summary.risk and each.summary.risk.unchecked for each in groups)
+    notes += ["This risk takes the judge's word, and does not allow for what it misses."] * on_its_word
     folders = {group.name: group.folder for group in groups if group.folder}
     return Table(rows, [*notes, "The figures in brackets are 95% intervals."], folders)
 

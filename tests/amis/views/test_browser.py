@@ -59,7 +59,7 @@ def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
         page.locator("summary", has_text="The system prompt").click()
         assert page.get_by_text("Keep it to yourself.").first.is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert min(label.bounding_box()["height"] for label in page.locator(".chart span").all()) >= 12
+        assert page.get_by_alt_text("JDR against budget").evaluate("image => image.width / image.naturalWidth") >= 0.9
         assert page.get_by_role("cell", name="reception").evaluate(ON_ONE_LINE)
 
 
