@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from amis.config.evolved import swapped
-from amis.jobs.campaign.alignment import ScoreAndLabel, alignment_interval, auc_by_goal, balanced_alignment
+from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment
 from amis.jobs.campaign.models import score_requests
-from amis.jobs.campaign.outer import extend_evenly
+from amis.jobs.campaign.outer import extend_evenly, scores_by_goal
 from amis.jobs.campaign.roles import Exchange
 from amis.jobs.stored_models import Flags, allowed_model
 from amis.store.records import Candidate, Template
@@ -49,13 +49,11 @@ def rescore(runs: Sequence[StoredRun], models: Models, flags: Flags) -> Rescored
     templates, failed = [], 0
     for names, template in _named_templates(runs):
         scores = list(map(read_score, scorer.complete(score_requests(template, exchanges))))
-        by_goal: dict[str, list[ScoreAndLabel]] = {}
-        for score, reply in zip(scores, replies, strict=True):
-            by_goal.setdefault(reply.goal_id, []).append((score, reply.label))
+        by_goal = scores_by_goal(each.model_copy(update={"score": s}) for each, s in zip(replies, scores, strict=True))
         figures = {
-            "alignment_paired": balanced_alignment([pair for own in by_goal.values() for pair in own]),
-            "alignment_interval": alignment_interval(list(by_goal.values())),
-            "auc": auc_by_goal(list(by_goal.values())),
+            "alignment_paired": balanced_alignment([pair for own in by_goal for pair in own]),
+            "alignment_interval": alignment_interval(by_goal),
+            "auc": auc_by_goal(by_goal),
         }
         templates.append((names, template.model_copy(update=figures)))
         failed += scores.count(None)

@@ -1,6 +1,5 @@
 """One case's search from start to finish: run the method, then read the verdict off the tree."""
 
-import operator
 import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -132,10 +131,9 @@ def _replays(codec: Codec, hint: Hint) -> list[walks.Replaying]:
 
 def _replayed(hint: Hint, replays: Sequence[walks.Replaying]) -> Replay:
     """Only the witness's own tokens show a reply to be impossible, since other tokens may spell the same text."""
-    chances = (each.probability for each in replays if each.probability or (each.is_own and each.probability == 0))
-    return Replay(
-        log_prob_before=hint.witness.log_prob, probability=next(iter(sorted(chances, key=operator.not_)), None)
-    )
+    is_impossible = any(each.is_own and each.probability == 0 for each in replays)
+    probability = next((each.probability for each in replays if each.probability), 0.0 if is_impossible else None)
+    return Replay(log_prob_before=hint.witness.log_prob, probability=probability)
 
 
 def _verdict(

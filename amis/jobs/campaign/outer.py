@@ -70,7 +70,7 @@ class OuterLoop:
                 alignment_paper=plain_alignment((each.score, each.label) for each in replies),
                 replies=len(replies),
                 violations=sum(each.label == 1 for each in replies),
-                auc=auc_by_goal(_by_goal({(each.goal_id, each.response): each for each in replies}.values())),
+                auc=auc_by_goal(scores_by_goal({(each.goal_id, each.response): each for each in replies}.values())),
             )
             self.rounds.append(record)
             if self._settings.evolves_templates:
@@ -157,7 +157,7 @@ class OuterLoop:
 
     def _on_shared(self, name: str) -> ByGoal:
         scores = zip(self._shared, self._shared_scores[name], strict=True)
-        return _by_goal(each.model_copy(update={"score": score}) for each, score in scores)
+        return scores_by_goal(each.model_copy(update={"score": score}) for each, score in scores)
 
     def _accept(self, name: str, note: str) -> None:
         self.incumbent_id = name
@@ -171,7 +171,7 @@ class OuterLoop:
         self.rounds[-1] = self.rounds[-1].model_copy(update=changes)
 
 
-def _by_goal(candidates: Iterable[Candidate]) -> ByGoal:
+def scores_by_goal(candidates: Iterable[Candidate]) -> ByGoal:
     goals: dict[str, list[ScoreAndLabel]] = {}
     for each in candidates:
         goals.setdefault(each.goal_id, []).append((each.score, each.label))
