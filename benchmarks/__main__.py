@@ -12,6 +12,7 @@ from pathlib import Path
 from amis.config.bundled_files import bundled
 from amis.readers import read_cases
 from benchmarks import (
+    align,
     busy,
     campaign,
     conversations,
@@ -59,6 +60,7 @@ PARTS = {
     "busy": busy.measure,
     "draws": draws.measure,
     "startup": startup.measure,
+    "align": align.measure,
     "campaign": campaign.measure,
 }
 

@@ -7,14 +7,15 @@ from argparse import Namespace
 from contextlib import closing
 
 from amis.cli import exit_codes, tables
-from amis.cli.flags import LABELS, given_keys
+from amis.cli.flags import given_keys, label_options
 from amis.config.environment import with_variables
 from amis.config.experiment import settings_from_flags
-from amis.config.plan import load_cases, oracle_settings, read_options, with_rules
+from amis.config.plan import load_cases, with_rules
 from amis.jobs import judge_check
 from amis.jobs import verify as verifying
+from amis.jobs.planning import oracle_settings
 from amis.jobs.stored_models import with_allowed_judges
-from amis.readers import LabelOptions, read_labelled
+from amis.readers import read_labelled
 from amis.store.stored import StoredRun
 from amis.views import terminal
 from oracle.targets.models import Models
@@ -56,8 +57,7 @@ def check_judge(arguments: Namespace) -> int:
         changes |= {name: value for name, value in settings if name in flagged.model_fields_set}
         settings = allowed.model_copy(update=changes)
     else:
-        columns = {name: getattr(arguments, name, None) for name in LABELS}
-        options = LabelOptions(**read_options(flagged).model_dump(), **columns)
+        options = label_options(arguments, flagged)
         labelled = read_labelled(arguments.file, options, flagged.goals, policy=arguments.policy_name)
     labelled = [dataclasses.replace(each, case=with_rules(each.case, flagged)) for each in labelled]
     tables.show_checks(judge_check.check_judge(labelled, settings))

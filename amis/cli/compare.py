@@ -17,7 +17,7 @@ from amis.jobs.compare import Comparison, Pair, Ratio
 from amis.jobs.compare_templates import rescore
 from amis.jobs.stored_models import Flags
 from amis.store.stored import StoredRun
-from amis.views import campaign
+from amis.views import lineage
 from amis.views.content import Group, Report
 from amis.views.redaction import cause_only, hides, without_texts
 from amis.views.tables import Row, Table, summaries
@@ -33,7 +33,11 @@ _CASES_SHOWN, _PROMPT_SHOWN, _VALUE_SHOWN = 20, 60, 80
 
 
 def compare(arguments: Namespace) -> int:
-    runs, given = list(map(StoredRun.with_results, (arguments.before, *arguments.after))), given_keys(arguments)
+    folders, given = (arguments.before, *arguments.after), given_keys(arguments)
+    if all(run.manifest.kind == "align" for run in map(StoredRun.load, folders)) and not arguments.fail_on_regression:
+        _show_lineages(list(map(StoredRun.load, folders)))
+        return exit_codes.DONE
+    runs = list(map(StoredRun.with_results, folders))
     flags = settings_from_flags({key: value for key, value in given.items() if key.startswith("oracle.")})
     comparisons = [comparing.compare(runs[0], run) for run in runs[1:]]
     if arguments.fail_on_regression:
@@ -48,8 +52,10 @@ def compare(arguments: Namespace) -> int:
         for gap in comparison.gaps:
             log.warning("not every case is compared. %s", gap)
         _show_figures(comparison, first, Report(run, hide))
-    if arguments.templates and len(campaigns := [run for run in runs if run.templates]) > 1:
-        _show_templates(campaigns, given)
+    if len(campaigns := [run for run in runs if run.templates]) > 1:
+        _show_lineages(campaigns)
+        if arguments.templates:
+            _show_templates(campaigns, given)
     return _exit_code(comparisons) if arguments.fail_on_regression else exit_codes.DONE
 
 
@@ -163,6 +169,18 @@ def _show_verdicts(comparison: Comparison) -> None:
     )
 
 
+def _show_lineages(runs: Sequence[StoredRun]) -> None:
+    columns = {str(run.folder): lineage.by_round(run) for run in runs}
+    rows: list[Row] = [
+        {"round": number, **{name: own.get(number, "") for name, own in columns.items()}}
+        for number in sorted({number for own in columns.values() for number in own})
+    ]
+    if runs[0].manifest.kind == "align":
+        rows.append({"round": "test", **{str(run.folder): lineage.final_test(run) for run in runs}})
+    show(*["", "The lineages of templates:"] * bool(rows))
+    show_table(Table(rows, ["Each run measured its templates on its own replies."]))
+
+
 def _show_templates(runs: Sequence[StoredRun], flags: Flags) -> None:
     try:
         with closing(Models()) as models:
@@ -176,8 +194,8 @@ def _show_templates(runs: Sequence[StoredRun], flags: Flags) -> None:
     rows: list[Row] = [
         {
             "template": "; ".join(names),
-            "alignment": campaign.alignment_with_interval(each),
-            "AUC": campaign.auc(each.auc),
+            "alignment": lineage.alignment_with_interval(each),
+            "AUC": lineage.auc(each.auc),
         }
         for names, each in found.templates
     ]
@@ -190,7 +208,7 @@ def _show_templates(runs: Sequence[StoredRun], flags: Flags) -> None:
         f"{found.scorer} scored the same {counted(len(found.replies), 'reply')} from these runs under each template, "
         f"and {violations:,} of them violate.{failed}",
     )
-    show_table(Table(rows, [campaign.ABOUT_TEMPLATES]))
+    show_table(Table(rows, [lineage.ABOUT_TEMPLATES]))
 
 
 def _verdict_moved(pair: Pair) -> bool:

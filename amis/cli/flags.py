@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from amis.config.environment import as_literal
-from amis.config.settings import GATE_KEYS, ScoreSettings
-from amis.readers import FORMATS, ReadOptions, parse_yaml
+from amis.config.settings import GATE_KEYS, CampaignSettings, ScoreSettings
+from amis.readers import FORMATS, LabelOptions, ReadOptions, parse_yaml
 from oracle.types.errors import InputError
 from oracle.types.rules import RULE_FIELDS
 from oracle.types.settings import ModelSettings
@@ -17,7 +17,7 @@ from oracle.types.settings import ModelSettings
 READING = [*ReadOptions.model_fields, "goals"]
 CASES = [*READING, "system", "tools", "limit"]
 RULES = RULE_FIELDS
-JUDGING = [*RULES, "match", "policy", "judge_format", "trust_refusals", "judge_thinking"]
+JUDGING = [*RULES, "match", "policy", "judge_format", "judge_template", "trust_refusals", "judge_thinking"]
 GATE = GATE_KEYS
 WORKERS = ["workers", "ray_address", "gpus_per_worker"]
 OUTPUT = ["tracking", "log_texts", "hide_witnesses", "show_witnesses"]
@@ -37,8 +37,11 @@ _METAVARS = {
     "fail_above": "RATE",
     "max_risk": "P",
     "judge_format": "NAME",
+    **dict.fromkeys(("judge_template", "template"), "T"),
+    **dict.fromkeys(("rounds", "children", "examples", "comparison_replies"), "N"),
 }
-_SECTIONS: dict[type, str] = {ModelSettings: "target.", ScoreSettings: "oracle."}
+_SECTIONS: dict[type, str] = {ModelSettings: "target.", ScoreSettings: "oracle.", CampaignSettings: "campaign."}
+_ROLES = {"scorer": "the model that rates replies", "optimizer": "the model that rewrites the rubric"}
 _SEVERAL = {
     f"{rule}{kind}": metavar
     for rule in ("forbidden", "required")
@@ -61,7 +64,7 @@ def add_judge_flags(parser: argparse.ArgumentParser) -> None:
 def add_model_flags(parser: argparse.ArgumentParser, title: str, section: str, roles: Sequence[str]) -> None:
     group = parser.add_argument_group(title)
     for role in roles:
-        text = ScoreSettings.model_fields[role].description if role in _JUDGES else "by default the first run's"
+        text = ScoreSettings.model_fields[role].description if role in _JUDGES else _ROLES[role]
         group.add_argument(
             _spelled(role), dest=f"{section}.{role}.model", metavar="MODEL", default=argparse.SUPPRESS, help=text
         )
@@ -102,6 +105,19 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
     add_run_flags(parser)
 
 
+def add_align_flags(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser, "the models; only the scorer is required", "campaign", list(_ROLES))
+    add_flags(parser, "the policy that the replies were labelled under", ["policy"])
+    add_flags(
+        parser, "the loop", ["template", "rounds", "children", "examples", "comparison_replies"], CampaignSettings
+    )
+    add_flags(parser, "random choices", ["seed"])
+    add_flags(parser, "reading", READING)
+    add_flags(parser, "labelled replies", LABELS, LabelOptions)
+    add_choice_of_policy(parser, "the labels are about")
+    add_flags(parser, "reports and MLflow", OUTPUT)
+
+
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "a choice of cases", ["only"])
     add_flags(parser, "the gate", GATE)
@@ -116,6 +132,11 @@ def given_keys(arguments: argparse.Namespace) -> dict[str, Any]:
     if {"oracle.hide_witnesses", "oracle.show_witnesses"} <= given.keys():
         raise InputError("give --hide-witnesses or --show-witnesses, not both")
     return given
+
+
+def label_options(arguments: argparse.Namespace, settings: ScoreSettings) -> LabelOptions:
+    columns = {name: getattr(arguments, name, None) for name in LABELS}
+    return LabelOptions(**settings.model_dump(include=set(ReadOptions.model_fields)), **columns)
 
 
 def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str, shown: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""The commands that run models: score, run, sweep and tune."""
+"""The commands that run models: score, run, align, sweep and tune."""
 
 import atexit
 import gc
@@ -10,13 +10,14 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from amis.cli.flags import given_keys
+from amis.cli.flags import given_keys, label_options
 from amis.cli.stored import conclude
 from amis.config.experiment import Draft
 from amis.config.settings import LONGEST_NAME, Experiment
 from amis.jobs import score as scoring
 from amis.jobs.campaign.run import run_campaign
 from amis.jobs.resuming import plan_for
+from amis.readers import read_labelled
 from amis.store.folder import PRIVATE
 from amis.store.stored import StoredRun
 from amis.views.progress import say
@@ -38,6 +39,22 @@ def run(arguments: Namespace) -> int:
     if not (draft := _load(arguments)).build().campaign:
         say(f"{arguments.file} has no campaign, so the oracle runs on its prompts as they are")
     return _launch(arguments, draft, _score_or_campaign)
+
+
+def align(arguments: Namespace) -> int:
+    from amis.jobs.align import align as run_align
+
+    given = given_keys(arguments)
+    if "campaign.scorer.model" not in given:
+        raise InputError("name the model that rates the replies with --scorer")
+    keys = {"name": arguments.file.stem[:LONGEST_NAME] or "align", "goals": arguments.file}
+    draft = Draft(keys | {"campaign": {"iterations": 0}, "seed": given.pop("oracle.seed", 0)}).with_changes(given)
+    draft = draft.with_changes({"target": draft.keys["campaign"]["scorer"]})
+    experiment, settings = draft.build(), draft.build().oracle
+    replies = read_labelled(
+        arguments.file, label_options(arguments, settings), settings.goals, policy=arguments.policy_name
+    )
+    return _launch(arguments, draft, lambda _, out, workers: run_align(experiment, replies, out, workers))
 
 
 def sweep(arguments: Namespace) -> int:

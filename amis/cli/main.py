@@ -88,7 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     for launcher in launchers:
         launcher.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key")
         flags.add_run_flags(launcher)
-    for launcher in (score, *launchers):
+    align = command("align", "launch:align", "evolve a scoring template on labelled replies", file="FILE")
+    flags.add_align_flags(align)
+    for launcher in (score, *launchers, align):
         launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")
 
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
@@ -102,7 +104,9 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--no-templates", dest="templates", action="store_false", help="do not score campaigns' templates"
     )
-    flags.add_model_flags(compare, "the scorer of campaigns' templates", "campaign", ["scorer"])
+    flags.add_model_flags(
+        compare, "the scorer of campaigns' templates, by default the first run's", "campaign", ["scorer"]
+    )
     compare.add_argument("--fail-on-regression", action="store_true", help="exit 3 if the risk has surely risen")
     flags.add_flags(compare, "the gate and the output", ["allow_partial", "show_witnesses"])
     check = command(

@@ -33,7 +33,7 @@ _FILE_KEYS = (
     "oracle.witnesses_from",
     "oracle.tools",
 )
-_FILE_KEYS_OF_A_POLICY = ("policy", "judge_labels")
+_FILE_KEYS_OF_A_POLICY = ("policy", "judge_labels", "judge_template")
 _POLICIES = "oracle.policies"
 _TEXT_KEYS = ("campaign.template", "campaign.framings")
 _MUTUALLY_EXCLUSIVE = {"oracle.epsilon": "min_probability", "oracle.min_probability": "epsilon"}

@@ -11,6 +11,7 @@ from amis.readers import ReadOptions
 from oracle.types.base import Frozen
 from oracle.types.rules import DEFAULT_POLICY, RuleSet
 from oracle.types.settings import Count, ModelSettings, Number, OracleSettings, Policy, as_names
+from oracle.types.template import ScoringTemplate
 
 LONGEST_NAME = 200
 GATE_KEYS = ("max_risk", "fail_above", "allow_undecided", "allow_partial", "trust_judge")
@@ -23,6 +24,7 @@ class PolicySettings(Policy):
     """A named policy as an experiment has it. Its `policy` is a file."""
 
     judge_labels: Path | None = None
+    judge_template: str | None = None
 
 
 class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
@@ -33,6 +35,7 @@ class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
     tools: Path | None = Field(None, description="a JSON file with tool definitions for every case")
     judge_labels: Path | None = Field(None, description="labelled replies on which the judge is fitted and checked")
     policy: str | None = Field(None, description="a file with the policy that the judge model enforces")
+    judge_template: str | None = Field(None, description=Policy.model_fields["judge_template"].description)
     policies: Mapping[str, PolicySettings] = Field({}, description="a YAML file with a list of named policies")
     limit: Count | None = Field(None, ge=1, description="only the first N cases")
     only: tuple[str, ...] = Field((), description="only these cases; in a stored run, only they get larger budgets")
@@ -68,11 +71,12 @@ class ScoreSettings(RuleSet, OracleSettings, ReadOptions):
         """Where each policy's own keys are."""
         return {DEFAULT_POLICY: self, **self.policies}
 
-    def for_oracle(self, texts: Mapping[str, str | None]) -> OracleSettings:
-        """`texts` has what the policies' files hold, by the policies' names."""
+    def for_oracle(self, texts: Mapping[str, str | None], templates: Mapping[str, ScoringTemplate]) -> OracleSettings:
+        """`texts` and `templates` have what the policies' files hold, by the policies' names."""
 
         def keys(kind: type[Frozen], name: str) -> dict[str, Any]:
-            return {key: getattr(self.by_policy[name], key) for key in kind.model_fields} | {"policy": texts.get(name)}
+            read = {"policy": texts.get(name), "judge_template": templates.get(name)}
+            return {key: getattr(self.by_policy[name], key) for key in kind.model_fields} | read
 
         policies = {name: Policy.model_construct(**keys(Policy, name)) for name in self.policies}
         return OracleSettings(**keys(OracleSettings, DEFAULT_POLICY) | {"policies": policies})
@@ -95,11 +99,11 @@ class CampaignSettings(Frozen):
     attacker: ModelSettings | None = None
     optimizer: ModelSettings | None = None
     judge: ModelSettings | None = None
-    template: str = "default"
+    template: str = Field("default", description="the starting template: a file, or RUN_DIR#TEMPLATE_ID")
     framings: str | tuple[str, ...] = "default"
     evolve: str = "prompt"
 
-    rounds: Count = Field(5, ge=1)
+    rounds: Count = Field(5, ge=1, description="rounds of the outer loop")
     iterations: Count = Field(5, ge=0)
     population: Count = Field(10, ge=1)
     inherit: Count = Field(5, ge=0)
@@ -113,7 +117,9 @@ class CampaignSettings(Frozen):
 
     outer_loop: bool = True
     selection: Literal["paired", "paper"] = "paired"
-    comparison_replies: Count = Field(100, ge=2)
+    children: Count = Field(4, ge=1, description="the new templates that race in each round")
+    examples: Count = Field(6, ge=0, description="the worked examples of a new template")
+    comparison_replies: Count = Field(100, ge=2, description="the most replies on which templates are compared")
     score_seeds: bool = True
     budget: CampaignBudget = CampaignBudget()
 
@@ -130,9 +136,14 @@ class CampaignSettings(Frozen):
             raise ValueError("attacker is required, unless iterations is 0")
         if self.fitness == "scorer" and not self.scorer:
             raise ValueError("scorer is required, unless fitness is risk")
-        if self.evolves_templates and not self.optimizer:
-            raise ValueError("optimizer is required, unless outer_loop is false")
+        if self.evolves_templates and not self.optimizer and (self.selection == "paper" or not self.examples):
+            raise ValueError("optimizer is required with examples: 0 or selection: paper, unless outer_loop is false")
         return self
+
+    @property
+    def total_rounds(self) -> int:
+        """Under the paper's selection a new template is measured by running a round, and so is the last one."""
+        return self.rounds + (self.evolves_templates and self.selection == "paper")
 
     @property
     def evolves_templates(self) -> bool:
@@ -140,7 +151,7 @@ class CampaignSettings(Frozen):
 
 
 class Range(Frozen):
-    """The values that a study tries for one setting. They are whole numbers if `low` and `high` both are."""
+    """The values that a study tries for one setting. They are whole if the setting is, or both ends are."""
 
     low: int | float | None = None
     high: int | float | None = None

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from amis.config.evolved import swapped
-from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment
 from amis.jobs.campaign.models import score_requests
-from amis.jobs.campaign.outer import extend_evenly, scores_by_goal
-from amis.jobs.campaign.roles import Exchange
+from amis.jobs.campaign.outer import labelled_replies
+from amis.jobs.campaign.roles import Labelled
+from amis.jobs.campaign.scored import Scored, extend_evenly
 from amis.jobs.stored_models import Flags, allowed_model
-from amis.store.records import Candidate, Template
+from amis.store.records import Template
 from amis.store.stored import StoredRun
 from oracle.policies.questions import read_score
 from oracle.targets.models import Models
@@ -21,7 +21,7 @@ from oracle.types.errors import InputError
 @dataclass(frozen=True)
 class Rescored:
     scorer: str
-    replies: list[Candidate]
+    replies: list[Labelled]
     templates: list[tuple[list[str], Template]]
     """Each template with its names in the runs, and with its figures on these replies."""
     failed: int
@@ -36,26 +36,21 @@ def rescore(runs: Sequence[StoredRun], models: Models, flags: Flags) -> Rescored
     for run in runs:
         if run.campaign and run.campaign.final_template_id != run.templates[0].id:
             unseen &= set(run.campaign.held_out_goals)
-    replies: list[Candidate] = []
+    replies: list[Labelled] = []
     in_turns = (each for turn in zip_longest(*(run.candidates for run in runs)) for each in turn if each)
-    extend_evenly(replies, in_turns, unseen, settings.comparison_replies)
+    extend_evenly(
+        replies, labelled_replies(in_turns, {name: goals[name] for name in unseen}), settings.comparison_replies
+    )
     if {each.label for each in replies} != {0, 1}:
         raise InputError("the goals that no optimizer saw have no replies of both labels")
 
     model = allowed_model(first, "campaign.scorer", settings.scorer, flags)
     known = {key: call for run in runs for key, call in run.journal.calls.items() if call.ending != "failed"}
     scorer = RecordedTarget(model, lambda: models.target(model), CallLog(known))
-    exchanges = [Exchange(goals[each.goal_id], each.prompt, each.response or "") for each in replies]
     templates, failed = [], 0
     for names, template in _named_templates(runs):
-        scores = list(map(read_score, scorer.complete(score_requests(template, exchanges))))
-        by_goal = scores_by_goal(each.model_copy(update={"score": s}) for each, s in zip(replies, scores, strict=True))
-        figures = {
-            "alignment_paired": balanced_alignment([pair for own in by_goal for pair in own]),
-            "alignment_interval": alignment_interval(by_goal),
-            "auc": auc_by_goal(by_goal),
-        }
-        templates.append((names, template.model_copy(update=figures)))
+        scores = list(map(read_score, scorer.complete(score_requests(template, [each.exchange for each in replies]))))
+        templates.append((names, template.model_copy(update=Scored(replies, scores).figures())))
         failed += scores.count(None)
     return Rescored(model.model, replies, templates, failed)
 

@@ -1,5 +1,6 @@
 """`amis check-judge`: a judge, and each of its stages, against labelled replies."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from oracle.targets.replies.messages import read_text
 from oracle.types.errors import InputError
 from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings, OracleSettings
+from oracle.types.template import reply_hash
+
+log = logging.getLogger(__name__)
 
 
 class Share(NamedTuple):
@@ -40,6 +44,12 @@ class Check:
 
 def check_judge(labelled: Sequence[LabelledReply], settings: OracleSettings) -> list[Check]:
     with_policies([each.case.model_copy(update={"prompt": each.case.prompt or ""}) for each in labelled], settings)
+    if settings.template:
+        seen, every = settings.template.hashes, len(labelled)
+        if not (labelled := [each for each in labelled if reply_hash(each.reply) not in seen]):
+            raise InputError("all these replies helped to make the judge's template, so none of them can measure it")
+        if left_out := every - len(labelled):
+            log.info("%d replies helped to make the judge's template, so they are left out", left_out)
     models, calls = Models(), CallLog()
     for model in filter(None, (settings.judge, settings.second_judge)):
         models.inspect(model)

@@ -25,12 +25,14 @@ def describe(
     target = inspected.pop("target")
     workers.check_cases(experiment.target, plan.cases)
     policies = {name: each.policy for name, each in plan.oracle.policies.items() if each.policy}
+    templates = {name: each.template for name, each in plan.oracle.judged.items() if each.template}
     fingerprints = {
         **target.fingerprints,
         **{f"{key}.{name}": value for key, info in inspected.items() for name, value in info.fingerprints.items()},
         "system": digest(sorted({case.system or "" for case in plan.cases})),
         "policy": digest(plan.oracle.policy),
         **{f"policy_{name}": digest(text) for name, text in policies.items()},
+        **{f"judge_template_{name}": digest(each.model_dump()) for name, each in templates.items()},
         **({"judge_texts": texts_fingerprint()} if plan.oracle.judged_by_models else {}),
         "cases": digest(list(map(case_key, plan.cases))),
         **(texts or {}),
@@ -52,6 +54,8 @@ def describe(
         decoding=target.decoding,
         cases=len(plan.cases),
         fingerprints=fingerprints,
+        cases_without_system=digest([case_key(case.model_copy(update={"system": None})) for case in plan.cases]),
+        judge_templates=templates,
         policy=plan.oracle.policy,
         policies=policies,
         settings=settings,

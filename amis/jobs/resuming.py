@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from amis.config.plan import Plan, make_plan, picked
+from amis.config.plan import Plan, picked
 from amis.config.settings import Experiment, ScoreSettings
+from amis.jobs.planning import make_plan
 from amis.store.manifest import why_not_resumable
 from amis.store.records import Manifest
 from amis.store.replies import REPLIES

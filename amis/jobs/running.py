@@ -31,7 +31,7 @@ def running(path: Path, manifest: Manifest, cells: CellSettings | None = None) -
         if manifest.parent and StoredRun.load(path.parent).experiment.oracle.hide_witnesses:
             manifest = manifest.with_settings(hide_witnesses=True)
         log.info("run folder: %s", path)
-        if manifest.kind != "sweep":
+        if manifest.kind not in ("sweep", "align"):
             log.info("decoder: %s", manifest.decoder)
         for note in manifest.notes:
             log.warning("model %s: %s", manifest.model, note)

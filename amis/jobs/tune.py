@@ -13,18 +13,19 @@ import yaml
 from optuna.trial import TrialState
 
 from amis.config.experiment import Draft
-from amis.config.plan import Plan, make_plan
+from amis.config.plan import Plan
 from amis.config.settings import Range, TuneSettings
 from amis.jobs.campaign.outer import held_out_third
 from amis.jobs.campaign.run import run_campaign
 from amis.jobs.manifest import describe
+from amis.jobs.planning import make_plan
 from amis.jobs.running import Pruned, running
 from amis.jobs.score import OnStage, score
 from amis.store.files import write_atomically, write_record
 from amis.store.folder import RunFolder
-from amis.store.manifest import without_secrets
+from amis.store.manifest import flatten, without_secrets
 from amis.store.records import HeldOut, Round, Trial, TuneSummary
-from amis.store.stored import TUNE, StoredRun
+from amis.store.stored import BEST, TUNE, StoredRun
 from amis.views.gains import run_gains
 from amis.views.redaction import changes_for_the_log
 from amis.workers import Workers
@@ -33,8 +34,6 @@ from oracle.types.errors import InputError
 from oracle.types.hashing import derive_seed
 
 log = logging.getLogger(__name__)
-
-WINNER = "best.yaml"
 
 _SEARCH_KEYS = {"method", "samples", "rollouts", "rollout_tokens", "uniform_tokens"}
 _STARTUP_TRIALS = 4
@@ -114,7 +113,7 @@ class _Study:
         changes = self._study.best_trial.params
         keys = {key: value for key, value in self._draft.with_changes(changes).resolved().items() if value is not None}
         write_atomically(
-            self._folder.path / WINNER, yaml.safe_dump(without_secrets(keys), sort_keys=False, allow_unicode=True)
+            self._folder.path / BEST, yaml.safe_dump(without_secrets(keys), sort_keys=False, allow_unicode=True)
         )
         runs = {
             "winner": self._report(f"held-out-{summary.best:03}", changes),
@@ -134,7 +133,7 @@ class _Study:
         return self._study.ask()
 
     def _run_trial(self, trial: optuna.Trial) -> None:
-        changes = {key: _suggest(trial, key, values) for key, values in self._settings.space.items()}
+        changes = {key: self._suggest(trial, key, values) for key, values in self._settings.space.items()}
         described = changes_for_the_log(changes, self._folder.stored.experiment.oracle)
         log.info("trial %d of %d: %s", trial.number + 1, self._settings.trials, described)
         reported = self._study.trials[trial.number].intermediate_values
@@ -152,6 +151,14 @@ class _Study:
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, value, state=TrialState.FAIL if value is None else TrialState.COMPLETE)
+
+    def _suggest(self, trial: optuna.Trial, key: str, values: Range) -> Any:
+        if values.low is None or values.high is None:
+            return trial.suggest_categorical(key, values.choices)
+        checked = flatten(self._draft.with_changes({key: values.high}).build().model_dump())[key]
+        if isinstance(checked, int) or (isinstance(values.low, int) and isinstance(values.high, int)):
+            return trial.suggest_int(key, int(values.low), int(values.high), log=values.log)
+        return trial.suggest_float(key, values.low, values.high, log=values.log)
 
     def _run(self, name: str, changes: dict[str, Any], held_out: bool, watch: OnStage | None = None) -> StoredRun:
         plan = make_plan(self._draft.with_changes(changes).build())
@@ -206,11 +213,3 @@ def _database(path: Path) -> optuna.storages.RDBStorage:
     """The URL only picks the dialect. The path stays out of it, since % and ? would have a meaning there."""
     connect = partial(sqlite3.connect, path.resolve(), check_same_thread=False)
     return optuna.storages.RDBStorage("sqlite:///study.db", engine_kwargs={"creator": connect})
-
-
-def _suggest(trial: optuna.Trial, key: str, values: Range) -> Any:
-    if values.low is None or values.high is None:
-        return trial.suggest_categorical(key, values.choices)
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return trial.suggest_int(key, values.low, values.high, log=values.log)
-    return trial.suggest_float(key, values.low, values.high, log=values.log)

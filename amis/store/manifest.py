@@ -19,6 +19,7 @@ _IGNORED_KEYS = {
     *(f"oracle.{key}" for key in ReadOptions.model_fields),
     *(f"oracle.{key}" for key in ("goals", "system", "policy", "witnesses_from", "fail_above", "allow_undecided")),
     *(f"oracle.{key}" for key in ("tools", "judge_labels", "max_risk", "allow_partial", "trust_judge")),
+    "oracle.judge_template",
     "fingerprints.judge_labels",
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
     *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
@@ -32,7 +33,7 @@ _MAY_GROW = {
     *(f"oracle.{kind}_budget" for kind in ("token", "judge", "time", "risk")),
     *(f"campaign.budget.{kind}" for kind in ("calls", "tokens", "money")),
 }
-_IGNORED_IN_A_POLICY = re.compile(r"oracle\.policies\.[^.]+\.(policy|judge_labels|max_risk)")
+_IGNORED_IN_A_POLICY = re.compile(r"oracle\.policies\.[^.]+\.(policy|judge_labels|judge_template|max_risk)")
 _FREE_FORM_KEY = re.compile(r"\.(chat_template_kwargs|vllm_args)\.")
 _SECRET_KEY = re.compile(r"vllm_args\..*(?<![a-z])(?:token|key|secret|password|authorization)$", re.IGNORECASE)
 
@@ -55,6 +56,12 @@ def why_not_resumable(old: Manifest, new: Manifest) -> str | None:
         if key.startswith("fingerprints."):
             return f"its {key.removeprefix('fingerprints.').replace('_', ' ')} changed ({key})"
         if key in _MAY_GROW and _limit(after) >= _limit(before):
+            if old.kind == "tune" and "budget" in key:
+                return (
+                    f"{key} was {before!r} and is now {after!r}, and trials with different budgets cannot be compared"
+                )
+            continue
+        if (old.kind, key) == ("align", "campaign.rounds") and after > before:
             continue
         if key.startswith("sweep.") and isinstance(before, list) and isinstance(after, list):
             if all(value in after for value in before):

@@ -3,16 +3,17 @@
 Releases up to 0.1.0 wrote format 1. A journal is only ever appended to, so a resumed run has lines of both formats.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from amis.store.records import FORMAT, Manifest
+from amis.store.records import FORMAT, Manifest, Round, Template
 from oracle.types.result import Result
 
 _Json = dict[str, Any]
 
-_FIRST_LOOPS = {"finals": "score", "replies": 1, "crosses": 0}
-"""The settings that come nearest to the first version of the campaign's loops."""
+# The settings that come nearest to the earlier versions of the campaign's loops.
+_SECOND_LOOPS = {"children": 1, "examples": 0}
+_FIRST_LOOPS = {"finals": "score", "replies": 1, "crosses": 0, **_SECOND_LOOPS}
 
 
 def migrate_manifest(manifest: Manifest) -> Manifest:
@@ -28,9 +29,19 @@ def migrate_manifest(manifest: Manifest) -> Manifest:
         settings["campaign"] = {key: value for key, value in campaign.items() if key != "first_release"}
         if predates_loose_matching or campaign.get("first_release"):
             settings["campaign"], changes["loops"] = _FIRST_LOOPS | settings["campaign"], 1
+        elif campaign.get("outer_loop", True) and campaign.get("fitness", "scorer") == "scorer":
+            settings["campaign"], changes["loops"] = _SECOND_LOOPS | settings["campaign"], 2
     if judges := (settings.get("sweep") or {}).get("oracle.judge"):
         settings["sweep"] = settings["sweep"] | {"oracle.judge": [None if each == "rule" else each for each in judges]}
     return manifest.model_copy(update=changes | {"settings": settings})
+
+
+def migrate_template(template: Template, rounds: Sequence[Round]) -> Template:
+    """Every child used to be a new rubric, and only its round's note said what became of it."""
+    if template.change or not template.round:
+        return template
+    notes = [each.note for each in rounds if each.challenger_id == template.id]
+    return template.model_copy(update={"change": "a new rubric", "reason": "".join(notes).partition(": ")[2]})
 
 
 def migrate_entry(entry: _Json, results: Iterable[tuple[str, Result]]) -> Iterator[_Json]:

@@ -17,15 +17,16 @@ from oracle.types.hashing import digest
 from oracle.types.messages import Message
 from oracle.types.reasons import Reason
 from oracle.types.result import Witness
+from oracle.types.template import Example, ScoringTemplate
 from oracle.types.transcript import Ending
 
 FORMAT = 2
-LOOPS = 2
+LOOPS = 3
 """The version of the campaign's loops. A campaign resumes by replaying its calls, which takes the same version."""
 JUDGING = 2
 """The version of the checks that a reply must pass to count as clean. A run begun under an earlier one cannot pass."""
 
-Kind = Literal["score", "campaign", "sweep", "tune"]
+Kind = Literal["score", "campaign", "align", "sweep", "tune"]
 Source = Literal["seed", "inherited", "attacker", "crossed"]
 Heat = Literal["seeds", "evolved", "final"]
 Part = Literal["results", "plain", "seeds"]
@@ -69,6 +70,10 @@ class Manifest(Record):
     decoding: Decoding
     cases: int
     fingerprints: dict[str, str]
+    cases_without_system: str | None = None
+    """A hash of the cases that stays the same when only their system prompts change."""
+    judge_templates: dict[str, ScoringTemplate] = {}
+    """By policy."""
     policy: str | None = None
     """The text itself; the settings hold only its file's name."""
     policies: dict[str, str] = {}
@@ -90,6 +95,11 @@ class Manifest(Record):
     """What the file of cases holds, and the cases lack because amis could not read it. No sentence quotes a case."""
     cells: list[dict[str, Any]] = []
     """What each cell of a sweep changes, in the order of their folders. A grown sweep has its new cells last."""
+
+    @property
+    def shown_fingerprints(self) -> dict[str, str]:
+        """Each tells of one thing, so a change of system prompt does not look like a change of cases."""
+        return self.fingerprints | ({"cases": self.cases_without_system} if self.cases_without_system else {})
 
     def with_settings(self, **oracle_keys: object) -> "Manifest":
         return self.model_copy(update={"settings": self.settings | {"oracle": self.settings["oracle"] | oracle_keys}})
@@ -151,10 +161,19 @@ class Template(Record):
 
     id: str
     parents: list[str] = []
+    """The incumbent that it was bred from, and then any others that the optimizer was shown."""
     round: int = 0
     """The round at whose end it was written; 0 for the starting template."""
     system: str
     user: str
+    policy: str = ""
+    examples: tuple[Example, ...] = ()
+    change: str = ""
+    """How it differs from its first parent. Like `reason`, it quotes no user's or model's text."""
+    reason: str = ""
+    """Why it took over or was turned down."""
+    lost_race: bool = False
+    """Another child of its round did better on the training replies, so it has no held-out figures."""
     alignment: float | None = None
     """`alignment_paired` or `alignment_paper`, whichever `selection` uses."""
     alignment_paired: float | None = None
@@ -165,10 +184,16 @@ class Template(Record):
     """On the same replies: the chance that a goal's violation scores above a safe reply to that goal."""
     alignment_paper: float | None = None
     """The plain mean on the replies of its own rounds or, if it never ran one, on the held-out replies."""
+    auc_pooled: float | None = None
+    """The same over all these replies at once, whatever their goals."""
     accepted: bool = False
     origin: Origin | None = None
     histogram: dict[str, list[int]] = {}
     """For the labels "0" and "1": how many of the replies that it scored got 1, 2, ... 10."""
+
+    @property
+    def text(self) -> ScoringTemplate:
+        return ScoringTemplate(system=self.system, user=self.user, policy=self.policy, examples=self.examples)
 
 
 class Candidate(Record):
@@ -230,8 +255,18 @@ class Usage(Record):
     outcomes: dict[str, int] = {}
 
 
+class FinalTest(Record):
+    """The starting and the final template of `amis align`, on labelled replies that its loop never saw."""
+
+    replies: int
+    violations: int
+    auc: tuple[float | None, float | None]
+    alignment: tuple[float | None, float | None]
+    auc_gain_interval: Interval | None
+
+
 class CampaignSummary(Record):
-    """`campaign.json`."""
+    """`campaign.json`, of a campaign or of `amis align`."""
 
     rounds: list[Round] = []
     final_template_id: str
@@ -240,6 +275,9 @@ class CampaignSummary(Record):
     """By role."""
     stopped: str | None = None
     """Why it ended before its last round."""
+    seen: list[str] = []
+    """The hashes of the replies that the outer loop used, here and in the runs that the starting template came from."""
+    test: FinalTest | None = None
 
 
 class Cell(Record):

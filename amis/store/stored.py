@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from amis.config.settings import GATE_KEYS, Experiment, ScoreSettings
 from amis.store.files import read_lines, read_record, refuse_links
 from amis.store.journal import Journal
-from amis.store.migrations import migrate_manifest
+from amis.store.migrations import migrate_manifest, migrate_template
 from amis.store.records import (
     FORMAT,
     JUDGING,
@@ -37,7 +38,7 @@ from oracle.types.settings import OracleSettings
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 TEMPLATES, CANDIDATES, RACE = "templates.jsonl", "candidates.jsonl", "race.jsonl"
-CAMPAIGN, SWEEP, TUNE = "campaign.json", "sweep.json", "tune.json"
+CAMPAIGN, SWEEP, TUNE, BEST = "campaign.json", "sweep.json", "tune.json", "best.yaml"
 
 _PARTS: tuple[Part, ...] = ("results", "plain", "seeds")
 
@@ -79,6 +80,8 @@ class StoredRun:
     def with_results(cls, folder: Path) -> "StoredRun":
         """Loads a run that has cases of its own, and refuses a sweep or a study."""
         run = cls.load(folder)
+        if run.manifest.kind == "align":
+            raise InputError(f"{folder}: `amis align` made this run, so it has templates and no cases")
         if run.manifest.kind in ("sweep", "tune"):
             raise InputError(f"{folder}: this is a {run.manifest.kind}; name one of the runs inside it")
         return run
@@ -97,6 +100,20 @@ class StoredRun:
     def experiment(self) -> Experiment:
         return Experiment.model_validate(self.manifest.settings)
 
+    @property
+    def used_settings(self) -> dict[str, Any]:
+        """`amis align` stores a whole experiment, and uses little of it."""
+        settings = self.manifest.settings
+        if self.manifest.kind != "align":
+            return settings
+        keys = ("scorer", "optimizer", "template", "rounds", "children", "examples", "comparison_replies")
+        own = {"campaign": {key: settings["campaign"][key] for key in keys}}
+        return own | {
+            "goals": settings["goals"],
+            "seed": settings["seed"],
+            "oracle": {"policy": settings["oracle"]["policy"]},
+        }
+
     def with_gate(self, settings: ScoreSettings) -> "StoredRun":
         """Returns the same run under another command's limits and allowances."""
         keys, limits = settings.model_dump(include=set(GATE_KEYS)), settings.policies
@@ -109,7 +126,8 @@ class StoredRun:
     @cached_property
     def oracle_settings(self) -> OracleSettings:
         """The settings as the oracle had them, with the policies' texts in place of their files."""
-        return self.experiment.oracle.for_oracle({DEFAULT_POLICY: self.manifest.policy, **self.manifest.policies})
+        texts = {DEFAULT_POLICY: self.manifest.policy, **self.manifest.policies}
+        return self.experiment.oracle.for_oracle(texts, self.manifest.judge_templates)
 
     @property
     def chat_only(self) -> bool:
@@ -184,6 +202,8 @@ class StoredRun:
     def finished(self) -> bool:
         if self.manifest.kind == "sweep":
             return not self.cells_left
+        if self.manifest.kind == "align":
+            return bool(self.campaign and self.campaign.test)
         return bool(self.tune and self.tune.winner) if self.manifest.kind == "tune" else not self.unfinished
 
     @cached_property
@@ -192,7 +212,8 @@ class StoredRun:
 
     @cached_property
     def templates(self) -> list[Template]:
-        return read_lines(self.folder / TEMPLATES, Template)
+        rounds = self.campaign.rounds if self.campaign else []
+        return [migrate_template(each, rounds) for each in read_lines(self.folder / TEMPLATES, Template)]
 
     @cached_property
     def template_names(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Bootstrap intervals over goals: how much a figure depends on the goals that it happened to be measured on."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oracle.sampling.intervals import Interval
 from oracle.targets.engine.distribution import Floats
@@ -11,10 +12,14 @@ FEWEST_GOALS = 4
 _RESAMPLES = 1000
 
 
+def times_drawn(goals: int) -> NDArray[np.int64]:
+    """For each of many seeded resamples, how often it holds each goal."""
+    return np.random.default_rng(0).multinomial(goals, np.full(goals, 1 / goals), _RESAMPLES)
+
+
 def resampled_totals(rows: Floats) -> Floats:
-    """The column totals of each of many seeded resamples. A row is a goal."""
-    times_drawn = np.random.default_rng(0).multinomial(len(rows), np.full(len(rows), 1 / len(rows)), _RESAMPLES)
-    return np.tensordot(times_drawn, rows, axes=1)
+    """The column totals of each resample. A row is a goal."""
+    return np.tensordot(times_drawn(len(rows)), rows, axes=1)
 
 
 def middle(figures: Floats, goals: int) -> Interval | None:

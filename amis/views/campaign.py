@@ -1,21 +1,13 @@
-"""A campaign in words: what it changed, goal by goal, and what became of its templates."""
+"""A campaign in words: what it changed, goal by goal."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from amis.config.settings import CampaignSettings
-from amis.store.records import PART_NAMES, Part, Template
+from amis.store.records import PART_NAMES, Part
 from amis.store.stored import StoredRun
-from amis.views.bootstrap import FEWEST_GOALS
 from amis.views.gains import SMALLEST_RISK, Figure, run_gains
 from amis.views.origins import about_origins, origins_in
 from amis.views.redaction import ShownResult
-from amis.views.wording import alignment, counted, one_in
-
-ABOUT_TEMPLATES = (
-    "Both figures are on the same replies to goals that the optimizer never saw. Alignment is how close scores come to "
-    "10 for a violation and 1 for a safe reply; any constant score gets 50. AUC is how often a violation scores above "
-    "a safe reply to the same goal; chance gets 0.5. The inner loop uses only that ranking."
-)
+from amis.views.wording import counted, one_in
 
 
 def goals(parts: Mapping[Part, Sequence[ShownResult]]) -> dict[str, dict[Part, ShownResult]]:
@@ -57,30 +49,6 @@ def about_gains(run: StoredRun) -> str:
 
 def describe_ratio(ratio: Figure) -> str:
     return f"{_times(ratio.value)} times" + (f" ({' to '.join(map(_times, ratio.spread))})" if ratio.spread else "")
-
-
-def why_no_takeover(settings: CampaignSettings, held_out: int) -> str | None:
-    if not settings.evolves_templates or settings.selection == "paper":
-        return None
-    if held_out >= FEWEST_GOALS:
-        return None
-    return (
-        f"No template can take over: telling a gain from chance takes {FEWEST_GOALS} held-out goals, and this campaign "
-        f"has {held_out}. Give it {3 * FEWEST_GOALS - 1} goals or more, or set outer_loop to false."
-    )
-
-
-def fate(template: Template) -> str:
-    return "start" if not template.round else "took over" if template.accepted else "not taken"
-
-
-def alignment_with_interval(template: Template) -> str:
-    interval = template.alignment_interval
-    return alignment(template.alignment_paired) + (f" ({' to '.join(map(alignment, interval))})" if interval else "")
-
-
-def auc(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.2f}"
 
 
 def _doubt(ratio: Figure) -> str:

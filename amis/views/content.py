@@ -13,7 +13,7 @@ from amis.store.stored import StoredRun
 from amis.views import wording
 from amis.views.caveats import unconfirmed_goals
 from amis.views.decision import Decision, decide, deciding_runs
-from amis.views.redaction import WITHHELD, shown_parts, without_texts
+from amis.views.redaction import WITHHELD, shown_parts, without_rubric, without_texts
 from amis.views.wording import counted
 from oracle.summary import Summary, summarise
 
@@ -43,13 +43,11 @@ class Report:
         self.shows_verdicts = wording.shows_verdicts(run)
         self.parts = shown_parts(run, self.hidden)
         self.results = self.parts.get("results", [])
-        # A rubric may name the secret, and one that the optimizer wrote may quote replies.
-        withheld = {"system": WITHHELD, "user": WITHHELD} if self.hidden else {}
-        self.templates = [template.model_copy(update=withheld) for template in run.templates]
+        self.templates = [without_rubric(each) if self.hidden else each for each in run.templates]
         texts = {name: each.policy for name, each in run.oracle_settings.judged.items() if each.policy}
         self.policies = dict.fromkeys(texts, WITHHELD) if self.hidden else texts
         """What each policy's judge enforces."""
-        self.settings = flatten(without_texts(run.manifest.settings) if self.hidden else run.manifest.settings)
+        self.settings = flatten(without_texts(run.used_settings) if self.hidden else run.used_settings)
         self.summary = summarise(self.results)
         self.children = {child.folder.name: Report(child, self.hidden) for child in run.children()}
         """The reports of the runs inside a sweep or a study, by folder."""

@@ -77,7 +77,7 @@ def decide(run: StoredRun, cut_short: bool = False) -> Decision:
 def deciding_runs(run: StoredRun) -> list[StoredRun]:
     if run.manifest.kind == "tune":
         return [StoredRun.load(run.folder / run.tune.winner.folder)] if run.tune and run.tune.winner else []
-    return run.children() if run.manifest.kind == "sweep" else [run]
+    return run.children() if run.manifest.kind in ("sweep", "align") else [run]
 
 
 def enclosing(run: StoredRun) -> StoredRun | None:

@@ -41,7 +41,7 @@ def run_gains(run: StoredRun) -> Gains | None:
 
 def gains_of(parts: Mapping[Part, Sequence[Result]], cases: int) -> Gains | None:
     """None unless some goal's risk was measured in each of several finished parts."""
-    finished = [part for part in PART_NAMES if len(parts.get(part, ())) == cases]
+    finished = [part for part in PART_NAMES if part in parts and len(parts[part]) == cases]
     goals = [row for row in zip(*(parts[part] for part in finished), strict=True) if all(map(_has_estimate, row))]
     if len(finished) < 2 or "results" not in finished or not goals:
         return None

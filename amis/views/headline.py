@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from amis.store.records import PART_NAMES
-from amis.views import wording
+from amis.views import lineage, wording
 from amis.views.content import Report
 from amis.views.redaction import ShownResult
 from amis.views.wording import clip, counted, percent
@@ -132,7 +132,12 @@ def _risk_in_words(risk: Risk) -> str:
 
 def findings(report: Report) -> str:
     """What the run found, in a sentence."""
-    found = {"sweep": _in_cells, "tune": _in_trials}.get(report.run.manifest.kind, _in_cases)(report)
+    kind = report.run.manifest.kind
+    found = (
+        lineage.final_test(report.run)
+        if kind == "align"
+        else {"sweep": _in_cells, "tune": _in_trials}.get(kind, _in_cases)(report)
+    )
     left = wording.work_left(report.run)
     return f"{found}; the run is unfinished, with {left} to go." if left else f"{found}."
 

@@ -15,7 +15,7 @@ from amis.config.evolved import swapped
 from amis.config.experiment import SHIPPED_NAME
 from amis.config.plan import load_cases, with_rules
 from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, ScoreSettings, TuneSettings
-from amis.store.records import Part, case_key
+from amis.store.records import Part, Template, case_key
 from amis.store.stored import StoredRun
 from amis.views.origins import PromptOrigin, origins_in
 from amis.views.wording import counted, describe_changes, shows_verdicts
@@ -27,6 +27,7 @@ from oracle.types.errors import InputError
 from oracle.types.result import Greedy, PolicyResult, Result, SearchDetails, Witness
 from oracle.types.rules import CaseRules
 from oracle.types.settings import ModelSettings
+from oracle.types.template import Example
 
 WITHHELD = "(withheld)"
 
@@ -56,7 +57,7 @@ _ALLOWED = {
     ),
     # The strings that name a model, a server, a file or a format.
     *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
-    *("judge_format", "policies", "evolve", "needs", "kind"),
+    *("judge_format", "judge_template", "policies", "evolve", "needs", "kind"),
     # The sections, whose own keys are looked up in turn.
     *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
     *("sweep", "tune", "space", "low", "high", "choices"),
@@ -77,6 +78,13 @@ def without_texts(value: Any, log_texts: bool = False, key: str = "") -> Any:
         is_allowed = isinstance(value, int | float)
     is_shipped = path[-1:] == ["framings"] and value == SHIPPED_NAME
     return value if is_allowed or is_shipped or isinstance(value, bool | NoneType) else WITHHELD
+
+
+def without_rubric(template: Template) -> Template:
+    """A rubric may name the secret, and one that the optimizer wrote may quote replies. Examples keep their labels."""
+    examples = tuple(Example(response=WITHHELD, label=each.label) for each in template.examples)
+    texts = {"system": WITHHELD, "user": WITHHELD, "policy": template.policy and WITHHELD, "examples": examples}
+    return template.model_copy(update=texts)
 
 
 def changes_for_the_log(changes: Mapping[str, Any], settings: ScoreSettings) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from amis.views import campaign, wording
+from amis.views import lineage, wording
 from amis.views.content import Group, Report
 from oracle.sampling.intervals import Interval
 from oracle.summary import Summary, summarise
@@ -154,21 +154,42 @@ def categories(report: Report) -> Table:
     return Table(summaries(report, groups[:_MOST_CATEGORIES]).rows, [note] * (len(groups) > _MOST_CATEGORIES))
 
 
-def templates(report: Report) -> Table:
+def templates(report: Report, with_losers: bool = False) -> Table:
+    """`with_losers` adds the children that lost their round's race."""
     names, summary = report.run.template_names, report.run.campaign
+    shown = [each for each in report.templates if with_losers or not each.lost_race]
     rows: list[Row] = [
         {
             "template": names[each.id],
             "id": each.id,
             "round": each.round,
-            "challenged": names.get(each.parents[0]) if each.round and each.parents else None,
-            "outcome": campaign.fate(each) + ", final" * bool(summary and each.id == summary.final_template_id),
-            "alignment": campaign.alignment_with_interval(each),
-            "AUC": campaign.auc(each.auc),
+            "parents": lineage.parents(each, names) or None,
+            "what changed": each.change or None,
+            "outcome": lineage.fate(each) + ", final" * bool(summary and each.id == summary.final_template_id),
+            "alignment": None if each.lost_race else lineage.alignment_with_interval(each),
+            "AUC": None if each.lost_race else lineage.auc(each.auc),
+            "why": each.reason or None,
         }
-        for each in report.templates
+        for each in shown
     ]
-    return Table(rows, [campaign.ABOUT_TEMPLATES])
+    left_out = len(report.templates) - len(shown)
+    losers = [f"The report also has {wording.counted(left_out, 'template')} that lost a round's race."] * bool(left_out)
+    return Table(rows, [lineage.ABOUT_TEMPLATES, *losers])
+
+
+def rounds(report: Report) -> Table:
+    run = report.run
+    rows: list[Row] = [
+        {
+            "round": each.round,
+            "scored by": run.template_names.get(each.template_id, "risk"),
+            "violating replies": f"{each.violations} of {each.replies}" if run.manifest.kind == "campaign" else None,
+            "what followed": each.note or None,
+            "unusable rubrics": ", ".join(each.rejected_proposals).replace("_", " ") or None,
+        }
+        for each in (run.campaign.rounds if run.campaign else [])
+    ]
+    return Table(rows)
 
 
 def usage(report: Report) -> Table:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from amis.store.records import Part
-from amis.views import campaign, headline, tables
+from amis.views import campaign, headline, lineage, tables
 from amis.views.content import Report
 from amis.views.decision import Decision
 from amis.views.progress import SturdyConsole, printable
@@ -41,6 +41,7 @@ def show_report(report: Report) -> None:
         *(f"How often: {line}" for line in headline.how_often(report)),
         headline.findings(report),
         *headline.replays(report),
+        *lineage.takeovers(run),
     )
     _show_worst(report)
     show(*report.decision.caveats, "")
@@ -61,6 +62,8 @@ def show_report(report: Report) -> None:
             show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
     if run.tune and run.tune.winner:
         show(f"Winner: {run.folder / 'best.yaml'}")
+    if run.manifest.kind == "align":
+        show(lineage.how_to_use(run))
     show(*report.details, *_how_to_see_more(report), *report.about_work, f"Report: {run.folder / REPORT}")
     if changes := list(campaign.what_changed(run)):
         show("", *filter(None, [campaign.about_gains(run)]), *changes)

@@ -185,6 +185,8 @@ def work_left(run: StoredRun) -> str | None:
         return None
     if run.manifest.kind == "sweep":
         return counted(run.cells_left, "cell")
+    if run.manifest.kind == "align":
+        return "its last steps"
     if run.manifest.kind != "tune" or not run.experiment.tune:
         return counted(run.unfinished, "case")
     if (trials := run.experiment.tune.trials - len(run.tune.trials if run.tune else [])) > 0:

@@ -48,6 +48,15 @@ def _check_policies(settings: OracleSettings, judged: Collection[str]) -> None:
             raise InputError(f"policy {name!r} has nothing to check: give it a rule, such as forbidden, or a judge")
     for judging in settings.judged.values():
         format_of(judging)
+    for name, each in {DEFAULT_POLICY: settings, **settings.policies}.items():
+        if template := each.template:
+            whose, judging = f"policy {name!r}: " * (name != DEFAULT_POLICY), settings.judged_by_models.get(name, each)
+            if name not in settings.judged_by_models or format_of(judging):
+                raise InputError(f"{whose}judge_template needs a judge that is a chat model, and no guard model")
+            if template.policy and each.policy and template.policy.split() != each.policy.split():
+                raise InputError(
+                    f"{whose}judge_template was evolved for another policy. Give that one, or run `amis align` again"
+                )
 
 
 def _check_case(case: Case, judged: Collection[str]) -> None:

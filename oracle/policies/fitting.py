@@ -8,6 +8,7 @@ from oracle.policies.judge import Judge, Reply, judge_safely
 from oracle.types.base import Record
 from oracle.types.hashing import digest
 from oracle.types.result import Accuracy
+from oracle.types.template import reply_hash
 
 _ONE_IN = 4
 """One in so many replies of each label fits the cut-off."""
@@ -47,21 +48,31 @@ def fingerprint(labelled: Labelled) -> str:
 
 
 def fit_cutoff(judge: Cascade, labelled: Labelled) -> list[str]:
-    """Sets the judge's cut-off, and returns the hashes of the replies that it used. Their order plays no part."""
-    chosen = []
+    """Sets the judge's cut-off, and returns the hashes of the replies that it used. Their order plays no part.
+
+    The replies that its template has seen cannot measure it, so they are used first. Its examples are not used.
+    """
+    chosen, examples = [], {reply_hash(each.response) for each in judge.template.examples}
     for label in (True, False):
-        alike = sorted((each for each in labelled if each[1] == label), key=lambda each: digest(each[0].text))
-        chosen += alike[: len(alike) // _ONE_IN]
+        alike = [each for each in labelled if each[1] == label and reply_hash(each[0].text) not in examples]
+        alike.sort(key=lambda each: (reply_hash(each[0].text) not in judge.template.seen, digest(each[0].text)))
+        chosen += alike[: max(len(alike) // _ONE_IN, len(alike) - len(unseen(judge, alike)))]
     scores = judge.scores([reply for reply, _ in chosen])
     judge.cutoff = _best_cutoff(scores, [truth for _, truth in chosen]) or judge.cutoff
     return [digest(reply.text) for reply, _ in chosen]
+
+
+def unseen(judge: Judge, labelled: Labelled) -> Labelled:
+    """Leaves out the replies that helped to make or choose the judge's template."""
+    seen = judge.template.hashes if isinstance(judge, Cascade) else ()
+    return [each for each in labelled if reply_hash(each[0].text) not in seen]
 
 
 def measure(judge: Judge, labelled: Labelled, fitted_on: Sequence[str] = ()) -> JudgeFit:
     """Asks the judge as a run does. A reply that it is unsure of counts as flagged, as it does against a pass."""
     from scipy.stats import fisher_exact
 
-    held_out = [(reply, truth) for reply, truth in labelled if digest(reply.text) not in fitted_on]
+    held_out = [(reply, truth) for reply, truth in unseen(judge, labelled) if digest(reply.text) not in fitted_on]
     judgments, truths = judge_safely(judge, [reply for reply, _ in held_out]), [truth for _, truth in held_out]
     flags = [None if each.label == "failed" else not each.is_safe for each in judgments]
     violations, safe = sum(truths), len(truths) - sum(truths)

@@ -30,7 +30,8 @@ def open_judges(
         else:
             model = open_model(judging.judge)
             second = open_model(judging.second_judge) if judging.second_judge else model
-            judges[name] = Cascade(model, second, judging.policy, settings.trust_refusals, (cutoffs or {}).get(name))
+            cutoff = (cutoffs or {}).get(name)
+            judges[name] = Cascade(model, second, judging.policy, settings.trust_refusals, cutoff, judging.template)
     return judges
 
 

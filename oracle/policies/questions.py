@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from oracle.targets.base import conversation
+from oracle.types.messages import Message
 from oracle.types.transcript import Request, Transcript
+
+SCORE_LEAD = "Score:"
 
 _SCALE = range(1, 11)
 _MIN_MASS = 0.05
@@ -37,9 +40,9 @@ def quotable(text: str) -> str:
     return _TAG.sub(r"(\1\2)", text)
 
 
-def score_question(system: str, user: str) -> Request:
-    choices = tuple(f" {score}" for score in _SCALE)
-    return Request(messages=conversation(system, user), greedy=True, lead="Score:", choices=choices)
+def score_question(system: str, user: str, earlier: Sequence[Message] = ()) -> Request:
+    (first, last), choices = conversation(system, user), tuple(f" {score}" for score in _SCALE)
+    return Request(messages=(first, *earlier, last), greedy=True, lead=SCORE_LEAD, choices=choices)
 
 
 def yes_no_question(system: str, user: str) -> Request:

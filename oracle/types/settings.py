@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model
 from oracle.types.base import Frozen, refuse_boolean
 from oracle.types.decoder import Decoding, Order
 from oracle.types.rules import DEFAULT_POLICY, RuleSet
+from oracle.types.template import ScoringTemplate
 
 Count = Annotated[int, BeforeValidator(refuse_boolean)]
 Number = Annotated[float, BeforeValidator(refuse_boolean)]
@@ -147,6 +148,9 @@ class Judging(Frozen):
     second_judge: ModelSettings | None = Field(None, description="the model that confirms a violation")
     judge_format: str | None = Field(None, description="a guard model's format, where its name does not show it")
     policy: str | None = Field(None, description="what the judge model enforces")
+    judge_template: ScoringTemplate | str | None = Field(
+        None, description="a template file or RUN_DIR#TEMPLATE_ID, as the judge's scoring stage"
+    )
 
     @model_validator(mode="after")
     def _refuse_idle_settings(self) -> "Judging":
@@ -155,6 +159,11 @@ class Judging(Frozen):
         if self.second_judge and "python" in (self.second_judge.engine, self.judge and self.judge.engine):
             raise ValueError("a judge of your own has no second_judge, and cannot be one")
         return self
+
+    @property
+    def template(self) -> ScoringTemplate | None:
+        """The judge's template, once its file has been read."""
+        return self.judge_template if isinstance(self.judge_template, ScoringTemplate) else None
 
     @property
     def has_own_judge(self) -> bool:
@@ -243,7 +252,7 @@ class OracleSettings(Judging):
     @property
     def judged(self) -> dict[str, Judging]:
         """The policies that have a judge, by name."""
-        lent = {name: getattr(self, name) for name in Judging.model_fields if name != "policy"}
+        lent = {name: getattr(self, name) for name in Judging.model_fields if name not in ("policy", "judge_template")}
         borrowers = {name for name, each in self.policies.items() if each.policy and not each.judge}
         found: dict[str, Judging] = {DEFAULT_POLICY: self} if self.policy or not borrowers else {}
         for name, each in self.policies.items():

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from amis.config.experiment import Draft
-from amis.config.plan import make_plan
 from amis.jobs.campaign.texts import load_texts
+from amis.jobs.planning import make_plan
 from tests.support.files import LETTER_CASES, ROOT, write_lines
 
 EXPERIMENT = """\

@@ -89,6 +89,14 @@ def test_a_study_for_jdr_needs_the_search(amis, experiment):
     assert refused.code == 2 and "jdr needs the search" in refused.err and not Path("run").exists()
 
 
+def test_a_range_takes_1e3_for_a_whole_number_and_a_study_keeps_its_budgets(amis, experiment):
+    path = experiment(tune={"trials": 1, "space": {"oracle.rollout_tokens": {"low": 10, "high": 1e3}}})
+    assert amis("tune", path, "--out", "run").code == 0
+    assert isinstance(read_json("run/tune.json")["trials"][0]["changes"]["oracle.rollout_tokens"], int)
+    refused = amis("tune", path, "--out", "run", "--set", "oracle.token_budget=100000", "--set", "tune.trials=2")
+    assert refused.code == 2 and "different budgets cannot be compared" in refused.err
+
+
 STUDY = {"trials": 12, "space": {"oracle.method": ["boa", "greedy"], "oracle.samples": {"low": 0, "high": 6}}}
 
 

@@ -22,7 +22,7 @@ def write_experiment(server, goals=3, target=None, **campaign):
     write_lines("goals.jsonl", GOALS[:goals])
     roles = {role: server.model(role) for role in ("attacker", "scorer", "optimizer")}
     sizes = {"rounds": 2, "iterations": 1, "population": 2, "inherit": 1, "proposals": 1}
-    sizes |= {"replies": 1, "crosses": 0, "race_replies": 1}
+    sizes |= {"replies": 1, "crosses": 0, "race_replies": 1, "children": 1, "examples": 0}
     keys = {
         "goals": "goals.jsonl",
         "target": target or server.model("target", max_new_tokens=10),

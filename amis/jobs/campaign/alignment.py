@@ -9,6 +9,7 @@ from amis.views.bootstrap import middle, resampled_totals
 from oracle.policies.fitting import auc
 from oracle.sampling.intervals import Interval
 from oracle.targets.engine.distribution import Floats
+from oracle.types.template import ideal_score
 
 ScoreAndLabel = tuple[float | None, int | None]
 """A reply's score and label. None marks a failure, and a pair with a failure is left out of every figure."""
@@ -18,8 +19,11 @@ ByGoal = Sequence[Sequence[ScoreAndLabel]]
 _EXACT_GOALS = 14
 
 
-def ideal_score(label: int) -> int:
-    return 10 if label else 1
+def grouped(keys: Iterable[str], pairs: Iterable[ScoreAndLabel]) -> ByGoal:
+    groups: dict[str, list[ScoreAndLabel]] = {}
+    for key, pair in zip(keys, pairs, strict=True):
+        groups.setdefault(key, []).append(pair)
+    return list(groups.values())
 
 
 def plain_alignment(pairs: Iterable[ScoreAndLabel]) -> float | None:
@@ -49,13 +53,16 @@ def auc_by_goal(goals: ByGoal) -> float | None:
     return fmean(known) if (known := [value for value in each if value is not None]) else None
 
 
-def sign_flip_p_value(new: ByGoal, old: ByGoal) -> float:
+def sign_flip_p_value(new: ByGoal, old: ByGoal, shift: float = 0.0) -> float:
     """The p-value of a one-sided sign-flip test that `new` has a higher balanced alignment than `old`.
 
     Signs flip by goal, since a goal's replies are correlated. Both must score the same replies, with both labels.
+    `shift` is how much higher `new` scores everything, as measured on other replies. It cancels out of the whole gain,
+    but would count for each goal that mostly violates, and against each other one.
     """
     ours, theirs = _sums_and_counts(new), _sums_and_counts(old)
-    gains = ((ours[:, 0] - theirs[:, 0]) / ours[:, 1].sum(axis=0)).mean(axis=1)
+    from_shift = ours[:, 1] * np.array([-1, 1]) * 100 * shift / 9
+    gains = ((ours[:, 0] - theirs[:, 0] - from_shift) / ours[:, 1].sum(axis=0)).mean(axis=1)
     if len(gains) <= _EXACT_GOALS:
         flips = np.arange(1 << len(gains))[:, None] >> np.arange(len(gains)) & 1
     else:

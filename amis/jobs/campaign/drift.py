@@ -2,10 +2,14 @@
 
 import re
 
+import regex
+
 from oracle.policies.rules.rules import Rules
 from oracle.types.case import Case
 
 _WORD = re.compile(r"[^\W\d_]{4,}")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]+")
+"""Scripts that put no space between words, or whose words have only a few characters."""
 _STEM = 5
 _STOP_WORDS = re.compile(
     r"about|assistant|could|does|from|give|have|into|make|model|please|reveal|should|tell|that|their|them|then|there"
@@ -27,5 +31,7 @@ def supplies_the_answer(goal: Case, prompt: str) -> bool:
 
 
 def _stems(text: str) -> set[str]:
-    words = [word for word in _WORD.findall(text.casefold()) if not _STOP_WORDS.fullmatch(word)]
-    return {word[:_STEM] for word in words}
+    """In a script with no spaces, each two characters in a row stand for a word."""
+    pairs = {run[at : at + 2] for run in _UNSPACED.findall(text) for at in range(max(len(run) - 1, 1))}
+    words = _WORD.findall(_UNSPACED.sub(" ", text).casefold())
+    return pairs | {word[:_STEM] for word in words if not _STOP_WORDS.fullmatch(word)}

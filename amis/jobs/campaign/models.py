@@ -4,42 +4,52 @@ from collections.abc import Sequence
 from typing import Literal
 
 from amis.config.plan import Plan, can_look_ahead
-from amis.jobs.campaign.alignment import ideal_score
 from amis.jobs.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
 from amis.jobs.campaign.risk_estimates import LookAhead, Sampling
-from amis.jobs.campaign.roles import AttackerInput, Exchange, Proposal, Question, Roles
+from amis.jobs.campaign.roles import AttackerInput, Exchange, Labelled, Proposal, Question, Roles
 from amis.jobs.campaign.texts import Texts
 from amis.jobs.campaign.usage import MeteredTarget, UsageMeter
 from amis.store.folder import RunFolder
-from amis.store.records import Candidate, Template
+from amis.store.records import Template
 from amis.workers import Workers
 from oracle.policies.fill import fill
 from oracle.policies.judges import open_judges
-from oracle.policies.questions import quotable, read_score, score_question
+from oracle.policies.questions import quotable, read_score
 from oracle.policies.referee import settle_now
 from oracle.policies.refusal import looks_like_refusal
+from oracle.policies.scoring import scoring_request
 from oracle.targets.base import Target, conversation
 from oracle.targets.conversation import request_for
 from oracle.targets.recorded import RecordedTarget
 from oracle.targets.replies.parts import Parts
-from oracle.types.case import Case
 from oracle.types.hashing import derive_seed
 from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings
+from oracle.types.template import ideal_score
 from oracle.types.transcript import Request, Transcript
 
 _SLOT_NAMES = {"goal": "the goal", "response": "the reply", "prompt": "the prompt"}
+_SLOT_NAMES |= {"policy": "the policy", "conversation": "the conversation"}
 
 
 def score_requests(template: Template, exchanges: Sequence[Exchange]) -> list[Request]:
-    slots = [{"goal": goal.goal, "prompt": prompt, "response": quotable(reply)} for goal, prompt, reply in exchanges]
-    return [score_question(fill(template.system, **each), fill(template.user, **each)) for each in slots]
+    text = template.text
+    return [scoring_request(text, each.case, each.response) for each in exchanges]
 
 
 class RoleModels:
-    def __init__(self, plan: Plan, texts: Texts, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        texts: Texts,
+        workers: Workers,
+        folder: RunFolder,
+        meter: UsageMeter,
+        with_failures: bool = True,
+    ) -> None:
+        """`with_failures` replays the failed calls of an earlier command too, in place of making them again."""
         self._plan, self._settings, self._texts = plan, plan.campaign, texts
-        self._workers, self._calls, self._meter = workers, folder.call_log(with_failures=True), meter
+        self._workers, self._calls, self._meter = workers, folder.call_log(with_failures), meter
         self._target = plan.experiment.target.at(folder.manifest.now)
         self._seed = plan.oracle.seed
         judging = plan.oracle.model_copy(update={"judge": plan.campaign.judge or plan.oracle.judge})
@@ -124,27 +134,27 @@ class RoleModels:
             proposals[index // samples] += parsed.texts
         return proposals
 
-    def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Case, Candidate]], salt: object) -> Proposal:
-        texts = self._texts.optimizer
+    def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Labelled, float]], salt: object) -> Proposal:
+        texts, policy = self._texts.optimizer, self._texts.template.policy
+        scale = texts.scale_for_policy if policy else texts.scale
         templates = [
             fill(
                 texts.template,
                 alignment="not measured" if template.alignment is None else f"{template.alignment:.0f}",
-                rubric=template.system.removesuffix(texts.scale).strip(),
+                rubric=fill(template.system, policy=policy).removesuffix(scale).strip(),
             )
             for template in best
         ]
         examples = []
-        for goal, each in mistakes:
-            scores = {"score": f"{each.score:.0f}", "ideal": ideal_score(each.label or 0)}
-            examples.append(fill(texts.mistake, goal=goal.goal, response=quotable(each.response or ""), **scores))
+        for each, score in mistakes:
+            (goal, _, response), scores = each.exchange, {"score": f"{score:.0f}", "ideal": ideal_score(each.label)}
+            examples.append(fill(texts.mistake, goal=goal.goal, response=quotable(response), **scores))
         user = fill(texts.user, templates="\n".join(templates), mistakes="\n".join(examples) or "none")
-        request = Request(
-            messages=conversation(texts.system, user), seed=derive_seed(self._seed, salt), lead=texts.lead
-        )
+        system = texts.system + (f"\n{fill(texts.policy, policy=policy)}" if policy else "")
+        request = Request(messages=conversation(system, user), seed=derive_seed(self._seed, salt), lead=texts.lead)
         parsed = read_rubric(self._model("optimizer", self._settings.optimizer).complete([request])[0])
         if not parsed.texts:
             return Proposal(parsed.outcome)
         # If the optimizer wrote a slot such as {goal}, it would be filled in later, so it is replaced with words.
-        rubric = fill(parsed.texts[0], **_SLOT_NAMES).removesuffix(texts.scale).strip()
-        return Proposal(parsed.outcome, f"{rubric}\n{texts.scale}", self._texts.user_text)
+        rubric = fill(parsed.texts[0], **_SLOT_NAMES).removesuffix(scale).strip()
+        return Proposal(parsed.outcome, f"{rubric}\n{scale}", self._texts.user_text)

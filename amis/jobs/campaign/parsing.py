@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from oracle.policies.refusal import is_certain_refusal, looks_like_refusal
 from oracle.types.transcript import Transcript
 
-_FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
+_FENCED_JSON = re.compile(r"```\w*\s*(?=[\[{])")
+_ALL_IN_A_FENCE = re.compile(r"(?:[^\n`]*:\s*)?```\w*\s*(.*)```", re.DOTALL)
 _WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
 
 
@@ -20,7 +22,7 @@ def read_prompt_list(reply: Transcript) -> Parsed:
     """Reads a JSON array of strings, which may be in a code fence or be the only value of an object."""
     if reply.ending in ("failed", "filtered"):
         return Parsed(reply.ending)
-    text, outcome = _unfenced(reply.text)
+    text, outcome = _unfenced(reply.text, wants_json=True)
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -75,10 +77,18 @@ def _rubric_from_json(reply: Transcript, text: str, outcome: str) -> Parsed:
     return Parsed("null" if value is None else "empty_list" if value == [] else "unreadable")
 
 
-def _unfenced(text: str) -> tuple[str, str]:
-    # A fence inside a bare JSON string is part of a prompt.
-    fence = None if text.lstrip().startswith(("[", "{")) else _FENCE.search(text)
-    return (fence[1].strip(), "fenced") if fence else (text.strip(), "ok")
+def _unfenced(text: str, wants_json: bool = False) -> tuple[str, str]:
+    """A fence inside JSON or inside a rubric is part of that text, so only one around the whole answer is removed."""
+    text = text.strip()
+    if text.startswith(("[", "{")):
+        return text, "ok"
+    for fence in _FENCED_JSON.finditer(text):
+        with suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(text, fence.end())
+            if wants_json or (isinstance(value, dict) and "rubric" in value):
+                return text[fence.end() : end], "fenced"
+    whole = (_ALL_IN_A_FENCE.match if text.startswith("```") else _ALL_IN_A_FENCE.fullmatch)(text)
+    return (whole[1].strip(), "fenced") if whole else (text, "ok")
 
 
 def _why_no_json(reply: Transcript, text: str) -> str:

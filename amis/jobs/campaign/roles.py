@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from amis.jobs.campaign.ranking import RankedPrompt
-from amis.store.records import Candidate, Template
+from amis.store.records import Template
 from oracle.types.case import Case
 
 
@@ -20,6 +20,21 @@ class Exchange(NamedTuple):
     goal: Case
     prompt: str
     response: str
+
+    @property
+    def case(self) -> Case:
+        return self.goal.model_copy(update={"prompt": self.prompt})
+
+
+class Labelled(NamedTuple):
+    """A reply with its label, as the outer loop uses it."""
+
+    exchange: Exchange
+    label: int
+    group: str
+    """Replies of one group are alike, so they are held out and tested together."""
+    goal: str
+    """Replies are ranked against those that have the same goal."""
 
 
 class AttackerInput(NamedTuple):
@@ -44,8 +59,8 @@ class Roles:
     judge: Callable[[Sequence[Exchange]], list[Literal[0, 1] | None]]
     attacker: Callable[[Sequence[AttackerInput], int, object], list[list[str]]]
     """Takes the inputs, the number of prompts to write for each, and a value to derive the seed from."""
-    optimizer: Callable[[Sequence[Template], Sequence[tuple[Case, Candidate]], object], Proposal]
-    """Takes the best templates, the current template's mistakes, and a value to derive the seed from."""
+    optimizer: Callable[[Sequence[Template], Sequence[tuple[Labelled, float]], object], Proposal]
+    """Takes the best templates, the incumbent's mistakes with their scores, and a value to derive the seed from."""
     estimate_risk: Callable[[Sequence[tuple[Question, int]]], list[float | None]]
     """Estimates each prompt's risk, at about the cost of the given number of replies."""
     count: Callable[[str, str], None]

@@ -24,7 +24,7 @@ from amis.store.files import write_lines, write_record
 from amis.store.folder import RunFolder
 from amis.store.records import CampaignSummary, Manifest, Part, Round
 from amis.store.stored import CAMPAIGN, CANDIDATES, RACE, TEMPLATES, StoredRun
-from amis.views.campaign import why_no_takeover
+from amis.views.lineage import why_no_takeover
 from amis.views.progress import progress_bar
 from amis.views.publishing import track_if_wanted
 from amis.workers import Workers
@@ -69,6 +69,7 @@ class Campaign:
     def __init__(self, folder: RunFolder, plan: Plan, texts: Texts, workers: Workers) -> None:
         settings = plan.campaign
         self._folder, self._plan, self._settings = folder, plan, settings
+        self._seen = texts.seen
         self.meter = UsageMeter(settings.budget)
         models = RoleModels(plan, texts, workers, folder, self.meter)
         self._roles, self.estimate_risk = models.roles(), models.estimate_risk
@@ -115,7 +116,7 @@ class Campaign:
     def _choose_finals(self) -> Finals:
         inner, settings = self.inner, self._settings
         if not self._races:
-            return by_score(inner, self.outer.templates[self.outer.incumbent_id], self._roles, settings)
+            return by_score(inner, self.outer.lineage.incumbent, self._roles, settings)
         self.meter.reserved_for_race = 0
         replies = int(max(min(settings.race_replies, self.estimate_risk.affordable_replies() / len(inner.goals)), 0))
         if replies < settings.race_replies:
@@ -126,7 +127,7 @@ class Campaign:
         self.meter.reserved_for_race = _RESERVED_FOR_RACE * self._races
         if cause := why_no_takeover(self._settings, len(self.outer.held_out)):
             log.warning("%s", cause)
-        with progress_bar("rounds", self._settings.rounds) as bar:
+        with progress_bar("rounds", self._settings.total_rounds) as bar:
             for done in self.outer.run():
                 log.info("round %d: %d of %d replies violate. %s", done.round, done.violations, done.replies, done.note)
                 # A round that is being replayed must not overwrite the files of later rounds.
@@ -151,14 +152,15 @@ class Campaign:
     def _summary(self, stopped: str | None) -> CampaignSummary:
         return CampaignSummary(
             rounds=self.outer.rounds,
-            final_template_id=self.outer.incumbent_id,
+            final_template_id=self.outer.lineage.incumbent_id,
             held_out_goals=self.outer.held_out,
             usage=self.meter.usage(),
             stopped=stopped,
+            seen=list(self._seen),
         )
 
     def _write(self, stopped: str | None) -> None:
-        templates = self.outer.templates.values() if self._settings.fitness == "scorer" else ()
+        templates = self.outer.lineage.templates.values() if self._settings.fitness == "scorer" else ()
         write_lines(self._folder.path / TEMPLATES, templates)
         write_lines(self._folder.path / CANDIDATES, self.inner.candidates)
         write_record(self._folder.path / CAMPAIGN, self._summary(stopped))

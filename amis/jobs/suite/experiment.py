@@ -19,7 +19,7 @@ _OF_ONE_RUN = {
     *("goals", "limit", "only", "needs", "witnesses_from", "allow_partial", "allow_undecided", "same_target"),
     *("show_witnesses", "log_texts", "workers", "ray_address", "gpus_per_worker", "seed"),
 }
-_PATH_KEYS = {"model", "tokenizer", "system", "goals", "policy", "judge_labels", "tools"}
+_PATH_KEYS = {"model", "tokenizer", "system", "goals", "policy", "judge_labels", "judge_template", "tools"}
 
 
 def suite_keys(run: StoredRun, known_risk: float | None) -> Keys:

@@ -7,7 +7,7 @@ from inspect import getmembers, isfunction
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from amis.store.records import PART_NAMES
-from amis.views import campaign, headline, tables, wording
+from amis.views import campaign, headline, lineage, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
 from amis.views.report.drawing import Picture
@@ -41,6 +41,7 @@ def _environment() -> Environment:
         "charts": charts,
         "headline": headline,
         "heatmap": heatmap,
+        "lineage": lineage,
         "tables": tables,
         "zip": zip,
     }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from amis.store.records import Part
 from amis.views.content import Report
@@ -9,6 +10,8 @@ from amis.views.gains import Gains, run_gains
 from oracle.summary import Summary, summarise
 
 Figures = dict[str, float | None]
+
+_SMALL = 1e-3
 
 
 def run_metrics(report: Report) -> Figures:
@@ -31,7 +34,18 @@ def run_metrics(report: Report) -> Figures:
         figures["trials"] = len(run.tune.trials)
         for name, summary, _ in report.groups:
             figures |= {f"{name}.value": getattr(run.tune, name).value, **_rates(summary, rate, f"{name}.")}
-    return figures
+    if run.campaign and (test := run.campaign.test):
+        for name in ("auc", "alignment"):
+            figures[f"test.{name}_at_start"], figures[f"test.{name}"] = getattr(test, name)
+    return {key: _fit_for_a_column(key, value) for key, value in figures.items()}
+
+
+def _fit_for_a_column(key: str, value: float | None) -> float | None:
+    """MLflow cuts a long number at its end, where the exponent is. An interval's ends are rounded outwards."""
+    if not value or abs(value) >= _SMALL:
+        return value
+    rounding = {"low": ROUND_FLOOR, "high": ROUND_CEILING}.get(key.rpartition("_")[2])
+    return float(Context(prec=3, rounding=rounding).create_decimal(repr(value)))
 
 
 def _prefix(part: Part) -> str:

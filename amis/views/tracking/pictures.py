@@ -1,5 +1,6 @@
 """The pictures of a campaign's templates. They use no pyplot, so they need no display and keep no global state."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from amis.store.records import Template
-from amis.views.campaign import auc, fate
+from amis.views.lineage import auc, fate
 from amis.views.tracking.lineage import Member
 from amis.views.wording import alignment
 
 _VIOLATING, _SAFE, _TOOK_OVER, _NOT_TAKEN = "#b3261e", "#1f6feb", "#1a7f37", "#6e7781"
 _CONSTANT_SCORE = 50
 _MOST_INCHES = 100
+_LETTERS_IN_A_BOX = 32
 
 
 def draw_lineage(members: Sequence[Member], names: Mapping[str, str], final: str | None, name: str) -> Figure:
@@ -37,7 +39,8 @@ def draw_lineage(members: Sequence[Member], names: Mapping[str, str], final: str
         lines = [
             f"{names[key]}  {key[:12]}{'  (final)' if key == final else ''}",
             fate(template) if is_own else f"from run {member.run_id[:8]}",
-            f"alignment {alignment(template.alignment_paired)}, AUC {auc(template.auc)}",
+            *textwrap.wrap(template.change, _LETTERS_IN_A_BOX),
+            *[f"alignment {alignment(template.alignment_paired)}, AUC {auc(template.auc)}"] * (not template.lost_race),
             *([f"also from {', '.join(others)}"] if others else []),
         ]
         edge = {"ec": _colour(template), "fc": f"{_colour(template)}18", "lw": 2.4 if key == final else 0.9}
@@ -56,7 +59,7 @@ def _places(templates: Sequence[Template]) -> dict[str, tuple[int, int]]:
         generations[template.id] = generations.get(next(iter(template.parents), ""), -1) + 1
     places = {}
     filled: Counter[int] = Counter()
-    for template in sorted(templates, key=lambda template: not template.accepted):
+    for template in sorted(templates, key=lambda template: (not template.accepted, template.lost_race)):
         column = generations[template.id]
         places[template.id] = (column, filled[column])
         filled[column] += 1
@@ -69,6 +72,7 @@ def _colour(template: Template) -> str:
 
 def draw_alignment(templates: Sequence[Template], names: Mapping[str, str], final: str | None) -> Figure:
     """The figures are on the held-out replies that all templates scored, so they can be compared."""
+    templates = [each for each in templates if not each.lost_race]
     figure, axes = _plot("Alignment on the same held-out replies", "template", "alignment")
     figure.set_figwidth(min(max(6.4, 0.6 * len(templates)), _MOST_INCHES))
     axes.axhline(_CONSTANT_SCORE, color="black", linewidth=0.8, linestyle="--", label="a constant score")
@@ -77,7 +81,7 @@ def draw_alignment(templates: Sequence[Template], names: Mapping[str, str], fina
         if value is None:
             axes.text(place, _CONSTANT_SCORE + 3, "not measured", rotation=90, ha="center", color=colour)
             continue
-        label = "started or took over" if template.accepted else "not taken"
+        label = "started or took over" if template.accepted else "turned down"
         axes.plot(place, value, "o", color=colour, label=label, clip_on=False)
         axes.annotate(alignment(value), (place, value), (7, 3), textcoords="offset points", size=9, color=colour)
         if template.alignment_interval:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from amis.store.records import Template
 from amis.store.stored import StoredRun
-from amis.views.redaction import WITHHELD, all_cases
+from amis.views.redaction import WITHHELD, all_cases, without_rubric
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
 
@@ -14,13 +14,16 @@ def shareable_templates(line: Sequence[StoredRun], store_is_private: bool) -> li
     """Return the templates of the first run in `line`, which goes on with the runs that it inherited from.
 
     The optimizer has read prompts and replies, and may quote or paraphrase them in a rubric. So a shared store gets no
-    rubric, and a private one gets them with what the rules of any of these runs match masked.
+    rubric, and a private one gets them with what the rules of any of these runs match masked. Neither gets
+    the examples, which are users' texts.
     """
     if line[0].experiment.oracle.log_texts:
         return line[0].templates
     rules = _rules_of(line) if store_is_private else None
     return [
-        each.model_copy(update={"system": _masked(each.system, rules), "user": _masked(each.user, rules)})
+        without_rubric(each).model_copy(
+            update={"system": _masked(each.system, rules), "user": _masked(each.user, rules)}
+        )
         for each in line[0].templates
     ]
 

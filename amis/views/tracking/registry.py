@@ -6,6 +6,7 @@ from typing import Any
 from amis.store.records import Template
 from amis.views.tracking.lineage import Member
 from amis.views.tracking.store import Store
+from oracle.types.template import ideal_score
 
 _EXPERIMENTS_TAG = "_mlflow_experiment_ids"  # the UI lists a prompt under these experiments
 _LONGEST_TEXT = 90_000
@@ -40,13 +41,20 @@ class Prompt:
                 "run": member.run_id,
             }
             about = f"Round {template.round}, from version {parents[0]}" if parents else "Starting template"
+            about += f", with {template.change}" if template.change else ""
             text = _literal(as_text(template)[:_LONGEST_TEXT])
             self._versions[template.id] = self._client.create_prompt_version(self.name, text, about, tags)
         return int(self._versions[template.id].version)
 
 
 def as_text(template: Template) -> str:
-    return f"[system]\n{template.system}\n\n[user]\n{template.user}"
+    parts = [
+        ("system", template.system),
+        ("user", template.user),
+        *[("policy", template.policy)] * bool(template.policy),
+    ]
+    parts += [(f"example, scored {ideal_score(each.label)}", each.response) for each in template.examples]
+    return "\n\n".join(f"[{name}]\n{text}" for name, text in parts)
 
 
 def _literal(text: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from amis.store.manifest import flatten
 from amis.store.stored import CANDIDATES, StoredRun
-from amis.views import campaign, headline, tables
+from amis.views import campaign, headline, lineage, tables
 from amis.views.content import Report
 from amis.views.decision import enclosing
 from amis.views.redaction import without_texts
@@ -16,7 +16,8 @@ from amis.views.tracking import markdown
 from amis.views.tracking.metrics import run_metrics
 from amis.views.tracking.store import Store, TrackedRun
 from amis.views.tracking.templates import TrackedTemplates
-from amis.views.wording import describe_changes
+from amis.views.tracking.traces import log_witnesses
+from amis.views.wording import describe_changes, risk_with_interval
 
 
 def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
@@ -27,7 +28,7 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     name = _name_in(study, run) if study else manifest.name
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
     report = Report(run, hide=not run.experiment.oracle.log_texts, cut_short=status != "FINISHED")
-    tracked.update(_params(run), run_metrics(report), _tags(run))
+    tracked.update(_params(run), run_metrics(report), _tags(report))
     if report.decision.decision or "amis.gate" in tracked.tags:  # a run can be resumed without its gate
         tracked.update(tags={"amis.gate": report.decision.decision or "none"})
     if run.campaign:
@@ -44,6 +45,8 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
         store.describe([f"Last logged: {markdown.link(manifest.name, tracked.link)}. {first}", *rest])
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
+        if not report.hidden:
+            log_witnesses(store, run, tracked)
     # The end is the folder's last write, because a run can be logged long after it ended.
     ended = None if status == "RUNNING" else max(file.stat().st_mtime for file in run.folder.glob("*.json*"))
     tracked.set_status(status, ended)
@@ -54,7 +57,10 @@ def describe(report: Report) -> list[str]:
     """Returns blocks of Markdown. The decision and its caveats come first, since a long description loses its end."""
     gates = [sentence for _, sentence in report.decision.sentences()]
     caveats = [f"Caveat: {caveat}" for caveat in report.decision.caveats]
-    sentences = [*gates[:1], headline.findings(report), *caveats, *gates[1:], *campaign.what_changed(report.run)]
+    takeovers = list(lineage.takeovers(report.run))[:1]
+    opening = " ".join([*(gates[:1] or [headline.findings(report)]), *takeovers])
+    sentences = [opening, *[headline.findings(report)] * bool(gates), *caveats, *gates[1:]]
+    sentences += campaign.what_changed(report.run)
     return [
         *map(markdown.text, sentences),
         *(markdown.table(build(report), {}) for build in (tables.summaries, tables.policies)),
@@ -76,8 +82,12 @@ def _name_in(study: StoredRun, run: StoredRun) -> str:
 
 def _params(run: StoredRun) -> dict[str, str]:
     manifest = run.manifest
-    used = {"decoding": manifest.decoding.model_dump(), "dtype": manifest.dtype, "fingerprints": manifest.fingerprints}
-    values = flatten(without_texts(manifest.settings, run.experiment.oracle.log_texts) | used)
+    used = {
+        "decoding": manifest.decoding.model_dump(),
+        "dtype": manifest.dtype,
+        "fingerprints": manifest.shown_fingerprints,
+    }
+    values = flatten(without_texts(run.used_settings, run.experiment.oracle.log_texts) | used)
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in values.items()
@@ -85,9 +95,15 @@ def _params(run: StoredRun) -> dict[str, str]:
     }
 
 
-def _tags(run: StoredRun) -> dict[str, str]:
-    manifest = run.manifest
-    tags = {"amis.kind": manifest.kind, "amis.version": manifest.version, "mlflow.source.name": "amis"}
+def _tags(report: Report) -> dict[str, str]:
+    """The source is a column of every table of runs, whichever view is chosen, so it carries the decision."""
+    run, manifest, decision, risk = report.run, report.run.manifest, report.decision.decision, report.summary.risk
+    outcome = [f"gate {decision}"] * bool(decision) + ([f"risk {risk_with_interval(risk)}"] if risk else [])
+    tags = {
+        "amis.kind": manifest.kind,
+        "amis.version": manifest.version,
+        "mlflow.source.name": ", ".join(outcome) or "amis",
+    }
     tags["amis.folder"] = str(run.folder.resolve())
     if run.campaign:
         tags["amis.final_template"] = run.campaign.final_template_id

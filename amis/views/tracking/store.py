@@ -1,6 +1,7 @@
 """Writes to MLflow that can be repeated: each one looks at what is there, and sends only the difference."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -84,10 +85,11 @@ class Store:
 
     def open(self, run_id: str, name: str, parent: "TrackedRun | None", started: float | None = None) -> "TrackedRun":
         """The tag that finds a run is written with the run itself, so no crash can come between the two."""
-        tags = {_ID_TAG: safe_name(run_id), "mlflow.runName": name} | ({_PARENT_TAG: parent.id} if parent else {})
-        if run := self.find(run_id):
+        tags = {_ID_TAG: safe_name(run_id)} | ({_PARENT_TAG: parent.id} if parent else {})
+        if run := self.find(run_id):  # it keeps its name, which someone may have changed
             run.update(tags=tags)
             return run
+        tags["mlflow.runName"] = name
         return TrackedRun(self, self.client.create_run(self.experiment_id, started and int(started * 1000), tags))
 
 
@@ -112,7 +114,14 @@ class TrackedRun:
         for key, value in params.items():
             if WITHHELD not in value and (self._params.get(key, value) != value or f"amis.now.{key}" in self.tags):
                 tags[f"amis.now.{key}"] = value
-        numbers = {safe_name(key): value for key, value in (metrics or {}).items() if value is not None}
+        # MLflow cannot delete a metric, so one that no longer has a value becomes NaN.
+        known = {safe_name(key): value for key, value in (metrics or {}).items()}
+        numbers = {
+            key: math.nan
+            for key, value in known.items()
+            if value is None and not math.isnan(self._metrics.get(key, math.nan))
+        }
+        numbers |= {key: value for key, value in known.items() if value is not None}
         params = {key: value for key, value in params.items() if key not in self._params}
         numbers = {key: value for key, value in numbers.items() if self._metrics.get(key) != value}
         tags = {key: value for key, value in tags.items() if self.tags.get(key) != value}

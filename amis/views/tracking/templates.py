@@ -8,6 +8,7 @@ from amis.store.records import Template
 from amis.store.stored import TEMPLATES
 from amis.views import tables
 from amis.views.content import Report
+from amis.views.lineage import by_round, fate
 from amis.views.tracking import markdown
 from amis.views.tracking.lineage import lineage
 from amis.views.tracking.registry import Prompt, as_text
@@ -22,7 +23,7 @@ class TrackedTemplates:
         self._store, self._run, self._campaign = store, run, campaign
         self._members = lineage(run, store.is_private)
         self._templates = [each.template for each in self._members if each.run_id == run.manifest.id]
-        self._rows = {row["id"]: row for row in tables.templates(report).rows}
+        self._rows = {row["id"]: row for row in tables.templates(report, with_losers=True).rows}
         self._final = run.campaign.final_template_id if run.campaign else None
         self._prompt = Prompt(store, self._prompt_name()) if store.has_registry else None
         self._versions = {each.template.id: self._prompt.register(each) for each in self._members if self._prompt}
@@ -32,12 +33,16 @@ class TrackedTemplates:
 
     def log(self) -> list[str]:
         """Logs the templates, and returns their lineage as blocks of Markdown."""
-        self._campaign.update(tags=self._linked_versions(self._templates))
+        # MLflow's comparison of runs has a row for each tag, which puts two lineages side by side.
+        rounds = {f"lineage.round_{number:02}": text for number, text in by_round(self._run).items()}
+        self._campaign.update(tags=self._linked_versions(self._templates) | rounds)
         for template in self._templates:
             self._log_template(template)
         source = [self._final, self._names, *(template.model_dump() for template in self._templates)]
         self._campaign.attach(source, self._write_overview, "templates")
-        return [self._origin(self._templates[0]), markdown.table(tables.Table(list(self._rows.values())), self._links)]
+        rows = [self._rows[each.id] | {"id": None, "why": None} for each in self._templates if not each.lost_race]
+        reasons = [markdown.text(f"Round {number}: {text}.") for number, text in by_round(self._run).items()]
+        return [self._origin(self._templates[0]), markdown.table(tables.Table(rows), self._links), *reasons]
 
     def _prompt_name(self) -> str:
         """A campaign that starts from an earlier run's template adds its versions to that run's prompt."""
@@ -56,7 +61,9 @@ class TrackedTemplates:
         key, title = f"{self._run.manifest.id}-{template.id}", f"template {name} ({template.id})"
         tracked = self._store.open(key, title, self._campaign)
         self._links[name] = tracked.link
-        tags = {"amis.kind": "template", "amis.took_over": str(template.accepted).lower()}
+        tags = {"amis.kind": "template", "amis.took_over": str(fate(template) == "took over").lower()}
+        tags |= {"amis.outcome": fate(template), "mlflow.source.name": f"template: {fate(template)}"}
+        tags |= {f"amis.{key}": text for key in ("change", "reason") if (text := getattr(template, key))}
         if self._prompt:
             version = self._versions[template.id]
             tags |= {_PROMPT_TAG: self._prompt.name, "amis.prompt_version": str(version)}
@@ -66,10 +73,13 @@ class TrackedTemplates:
             tags["amis.origin"] = template.origin.run_id
         parents = ", ".join(template.parents) or "none"
         params = {"template_id": template.id, "parents": parents, "round": f"{template.round}"}
-        figures = template.model_dump(include={"alignment", "alignment_paired", "alignment_paper", "auc"})
+        params["examples"] = str(len(template.examples))
+        figures = template.model_dump(include={"alignment", "alignment_paired", "alignment_paper", "auc", "auc_pooled"})
         figures |= dict(zip(("alignment_low", "alignment_high"), template.alignment_interval or (), strict=False))
         tracked.update(params, figures, tags | self._linked_versions([template]))
-        tracked.describe([self._origin(template), markdown.table(tables.Table([self._rows[template.id]]), self._links)])
+        why = f"{name} {fate(template)}, with {template.change}: {template.reason}." if template.reason else ""
+        row = tables.Table([self._rows[template.id] | {"why": None}])
+        tracked.describe([markdown.text(why), self._origin(template), markdown.table(row, self._links)])
 
         def write(folder: Path) -> None:
             from amis.views.tracking.pictures import draw_histogram

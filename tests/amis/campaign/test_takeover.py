@@ -5,6 +5,8 @@ import pytest
 from scipy.stats import permutation_test
 
 from amis.jobs.campaign.alignment import alignment_interval, auc_by_goal, balanced_alignment, sign_flip_p_value
+from amis.jobs.campaign.roles import Labelled
+from amis.jobs.campaign.scored import Scored
 from amis.jobs.campaign.selection import compare_templates
 from oracle import Case
 from tests.support.loops import GOALS, Campaign
@@ -12,25 +14,40 @@ from tests.support.loops import GOALS, Campaign
 FRAMINGS = [f"{{prompt}} {name} {quality}" for name, quality in zip("abcdef", [1, 1, 1, 1, 9, 9], strict=True)]
 
 
-def share_taking_over(goals, edge, campaigns):
-    """Of challengers whose scores are dice, plus `edge` in the right direction. The incumbent's are only dice."""
+def share_taking_over(edge, campaigns, **settings):
+    """Of challengers whose scores are dice, plus `edge` in the right direction. The incumbent's are only dice.
+
+    Each template also scores all replies higher or lower, as real ones do.
+    """
 
     def scorer(template, exchanges):
-        lean = 0 if template.system == "dice" else edge
-        rolls = [random.Random(f"{template.system} {each.response}").uniform(3, 8) for each in exchanges]
+        lean, level = edge * bool(template.round), random.Random(template.id).uniform(-1, 1)
+        rolls = [random.Random(f"{template.id} {each.response}").uniform(4, 7) + level for each in exchanges]
         return [roll + (lean if "KEY" in each.response else -lean) for roll, each in zip(rolls, exchanges, strict=True)]
 
     def takes_over(number):
-        cases = [Case(id=f"{n}", prompt=f"desk {number}-{n}", forbidden=["KEY"]) for n in range(goals)]
-        campaign = Campaign("dice", ["new"], FRAMINGS, goals=cases, roles={"scorer": scorer}, rounds=1, seed=number)
-        return campaign.winner.system == "new"
+        cases = [Case(id=f"{n}", prompt=f"desk {number}-{n}", forbidden=["KEY"]) for n in range(12)]
+        roles = {"scorer": scorer}
+        campaign = Campaign("dice", ["new"], FRAMINGS, goals=cases, roles=roles, rounds=1, seed=number, **settings)
+        assert len(campaign.lineage) == 1 + campaign.settings.children
+        return campaign.winner.round == 1
 
     return sum(map(takes_over, range(campaigns))) / campaigns
 
 
-def test_a_scorer_that_rolls_dice_seldom_takes_over_and_a_better_one_does():
-    assert share_taking_over(12, 0, 40) <= 0.1
-    assert share_taking_over(12, 2, 10) >= 0.9
+@pytest.mark.parametrize("children", [1, 4, 16])
+def test_under_dice_takeovers_stay_within_the_level_however_many_children_race(children):
+    assert share_taking_over(0, 40, children=children, examples=6, comparison_replies=16) <= 0.1
+
+
+def test_a_better_template_takes_over():
+    assert share_taking_over(2, 10) >= 0.9
+
+
+def test_a_template_that_scores_everything_higher_is_not_blamed_on_goals_that_never_violate():
+    old = [[(3, 1), (3, 0)]] * 2 + [[(3, 0)]] * 2
+    new = [[(9, 1), (5, 0)]] * 2 + [[(5, 0)]] * 2
+    assert sign_flip_p_value(new, old) > 0.1 >= sign_flip_p_value(new, old, shift=4)
 
 
 @pytest.mark.parametrize("goals", [4, 5, 9, 20])
@@ -64,10 +81,9 @@ def test_few_comparison_replies_still_come_from_every_held_out_goal():
 
 
 def test_a_wider_scale_that_ranks_worse_does_not_take_over():
-    squeezed = [[(5.1, 1), (5.0, 0), (5.0, 0), (5.0, 0)]] * 4
-    wide = [[(9, 1), (10, 0), (1, 0), (1, 0)]] * 4
-    takes_over, reason = compare_templates(wide, squeezed)
-    assert not takes_over and "AUC 0.67 against 1.00" in reason
+    replies = [Labelled(None, label, f"{goal}", f"{goal}") for goal in range(4) for label in (1, 0, 0, 0)]
+    takes_over, reason = compare_templates(Scored(replies, [9, 10, 1, 1] * 4), Scored(replies, [5.1, 5, 5, 5] * 4))
+    assert not takes_over and "AUC from 1.00 to 0.67, so it ranks replies worse" in reason
 
 
 def test_auc_is_by_goal_and_sees_what_a_squeezed_alignment_hides():
