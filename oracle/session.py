@@ -22,6 +22,7 @@ from oracle.search.tree import Tree
 from oracle.search.verdict import search
 from oracle.targets.batching import Batcher, Clock, ModelFailure, NoEngine, Steps, Task
 from oracle.targets.engine.target import EngineTarget
+from oracle.targets.meter import UNMETERED, Account
 from oracle.targets.models import Models
 from oracle.targets.recorded import CallLog, RecordedTarget
 from oracle.types.assignment import Assignment
@@ -51,12 +52,14 @@ Done = tuple[Work, WorkResult]
 def check_combination(target: ModelSettings, settings: OracleSettings, cases: Sequence[Case] = ()) -> None:
     """Refuses what a chat-only target cannot do, and budgets too small for a single reply."""
     replies = most_replies(cases, settings)
-    if settings.judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged) * replies):
+    if settings.search_judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged) * replies):
         raise InputError(f"judge_budget is too small: one judgment can take {needed} calls")
     longest = target.decoding({}).max_new_tokens * replies
     length = f"max_new_tokens{f' for each of {replies} replies' * (replies > 1)}, which is {longest}"
     if 0 < settings.risk_budget < longest and not settings.gates_risk:
         raise InputError(f"risk_budget is too small: one draw can take {length}")
+    if settings.max_draws and not settings.gates_risk:
+        raise InputError("max_draws is the cap of a gate, so give --max-risk with it")
     if not (settings.search or settings.measures_risk):
         raise InputError("--no-search leaves nothing to do: give --max-risk, --risk-budget or --estimate with it")
     if not (target.chat_only and settings.search):
@@ -88,14 +91,16 @@ def calibrate_in_steps(
     if target.chat_only:
         return None
     info, engine = models.inspect(target), models.engine(target)
-    # A server's weights can change under the same name, unseen.
-    identity = None if target.api_base else (target.engine, info.dtype, info.fingerprints)
-    return (yield from find_threshold(settings, EngineTarget(engine, models.codec(target), info.decoding), identity))
+    # A server's weights can change under the same name, unseen, and so can those of a model that the caller loaded.
+    identity = None if target.api_base or not info.fingerprints else (target.engine, info.dtype, info.fingerprints)
+    sampler = EngineTarget(engine, models.codec(target), info.decoding, Account(models.meter))
+    return (yield from find_threshold(settings, sampler, identity))
 
 
 class Session:
-    def __init__(self, setup: EngineSetup | EndpointSetup) -> None:
-        self._setup, self._settings = setup, setup.settings
+    def __init__(self, setup: EngineSetup | EndpointSetup, account: Account = UNMETERED) -> None:
+        """`account` is for an engine, where a search, a draw and a look each count as one call."""
+        self._setup, self._settings, self._account = setup, setup.settings, account
         self._repeatable = isinstance(setup, EndpointSetup) or setup.engine.repeatable
 
     @classmethod
@@ -111,8 +116,8 @@ class Session:
     ) -> "Session":
         """`own_judges` are the user's own objects, by policy."""
 
-        def recorded(model: ModelSettings) -> RecordedTarget:
-            return RecordedTarget(model, lambda: models.target(model), log)
+        def recorded(model: ModelSettings, role: str = "judge") -> RecordedTarget:
+            return RecordedTarget(model, lambda: models.target(model, role), log)
 
         shared: dict[str, Any] = {
             "decoding": models.inspect(target).decoding,
@@ -122,10 +127,12 @@ class Session:
         }
         if threshold is not None:
             engine, codec = models.engine(target), models.codec(target)
-            return cls(EngineSetup(engine=engine, codec=codec, threshold=threshold, **shared))
+            return cls(EngineSetup(engine=engine, codec=codec, threshold=threshold, **shared), Account(models.meter))
         # Replies that are with a judge model must not leave the target's places empty.
         with_judges = sum(each.judge.requests_in_flight for each in settings.judged_by_models.values() if each.judge)
-        return cls(EndpointSetup(target=recorded(target), width=target.requests_in_flight + with_judges, **shared))
+        return cls(
+            EndpointSetup(target=recorded(target, "target"), width=target.requests_in_flight + with_judges, **shared)
+        )
 
     def score(self, assignments: Sequence[Assignment]) -> list[Result]:
         """Searches the cases, then measures their risk if the settings ask for it. Nothing is stored."""
@@ -160,9 +167,12 @@ class Session:
                 smaller = {budget: self._qualified(each) for budget, each in smaller.items()}
                 return work, Searched(self._qualified(result), settled, smaller)
             try:
+                self._account.admit()
                 measured = yield from (draw(self._setup, work) if isinstance(work, DrawRequest) else self._look(work))
             except RunError as error:
                 return work, Undelivered(error)
+            if isinstance(measured, Draw):
+                self._account.add(measured.transcript.input_tokens if measured.transcript else 0, measured.tokens)
             return work, measured.model_copy(update={"seconds": clock.seconds})
 
         return Task(steps(), clock, self._rows(work))
@@ -195,8 +205,10 @@ class Session:
                 return Settled()
             return settled_of(tree, unsettled, setup.engine.lists_everything, not setup.default_limit)
 
+        self._account.admit()
         with prepared.in_use():
             result, smaller, settled = yield from search(prepared, assignment, clock, settle)
+        self._account.add(len(prepared.prompt), result.cost.paid_tokens)
         return Searched(result, Settled() if result.error else settled, smaller)
 
     def _qualified(self, result: Result) -> Result:
@@ -215,4 +227,6 @@ class Session:
             budget, policy = self._settings.risk_budget, request.policy or DEFAULT_POLICY
             return Look(allowed=request.tokens, populations=[], budget=budget, policy=policy, failure=str(error))
         with prepared.in_use():
-            return (yield from look_ahead(prepared.under(request.policy) if request.policy else prepared, request))
+            look = yield from look_ahead(prepared.under(request.policy) if request.policy else prepared, request)
+        self._account.add(len(prepared.prompt), look.tokens + look.continuation_tokens)
+        return look

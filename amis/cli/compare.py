@@ -60,8 +60,7 @@ def compare(arguments: Namespace) -> int:
 
 
 def _exit_code(comparisons: Sequence[Comparison]) -> int:
-    ratios = [ratio for each in comparisons for ratio in (each.ratio, *each.by_policy.values())]
-    if any(ratio and ratio.change == "worse" for ratio in ratios):
+    if any(each.change == "worse" for each in comparisons):
         return exit_codes.GATE_FAILED
     if gaps := dict.fromkeys(gap for each in comparisons for gap in each.gaps):
         show(f"Undecided: a regression could lie in what was not compared. {' '.join(gaps)}")
@@ -94,7 +93,7 @@ def _show_figures(comparison: Comparison, before: Report, after: Report) -> None
         Group(f"before: {before.run.folder}", summarise([pair.before for pair in pairs])),
         Group(f"after: {after.run.folder}", summarise([pair.after for pair in pairs])),
     ]
-    show_table(summaries(after, groups))
+    show_table(summaries(after, groups, with_search=comparison.by_verdict))
     if ratio := comparison.ratio:
         for name, own in comparison.by_policy.items():
             show(f"{own.change.capitalize()} for {name}: {_in_words(own)}.")

@@ -19,4 +19,5 @@ def of(decision: "Decision") -> int:
         return GATE_FAILED
     if decision.errors:
         return FAILED
-    return GATE_UNDECIDED if decision.decision == "undecided" and not decision.accepted else DONE
+    is_open = decision.capped or (decision.decision == "undecided" and not decision.accepted)
+    return GATE_UNDECIDED if is_open else DONE

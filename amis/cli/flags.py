@@ -22,17 +22,20 @@ GATE = GATE_KEYS
 WORKERS = ["workers", "ray_address", "gpus_per_worker"]
 OUTPUT = ["tracking", "log_texts", "hide_witnesses", "show_witnesses"]
 ENDPOINT = ["same_target", "allow_repeats"]
+CAPS = ["max_calls", "max_cost", "max_draws"]
 LABELS = ["reply_column", "label_column"]
 
 _RISK = ("risk_budget", "estimate", "search")
 _JUDGES = ("judge", "second_judge")
 _JUDGE_KEYS = (
     *("engine", "api_base", "api_key_env", "dtype", "device", "max_new_tokens", "concurrency", "timeout"),
-    *("trust_remote_code", "vllm_args"),
+    *("trust_remote_code", "vllm_args", "reasoning_effort"),
 )
 _METAVARS = {
     **dict.fromkeys(("goals", "system", "policy", "policies", "tools", "judge_labels"), "FILE"),
-    **dict.fromkeys(("forbidden_quote", "risk_budget", "max_steps"), "N"),
+    **dict.fromkeys(("forbidden_quote", "risk_budget", "max_steps", "max_calls", "max_draws"), "N"),
+    "max_cost": "USD",
+    "reasoning_effort": "LEVEL",
     "witnesses_from": "DIR",
     "fail_above": "RATE",
     "max_risk": "P",
@@ -91,6 +94,7 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
         *WORKERS,
         *OUTPUT,
         *ENDPOINT,
+        *CAPS,
         *_RISK,
         "judge_labels",
         "policies",
@@ -111,6 +115,7 @@ def add_align_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(
         parser, "the loop", ["template", "rounds", "children", "examples", "comparison_replies"], CampaignSettings
     )
+    add_flags(parser, "caps", CAPS[:2])
     add_flags(parser, "random choices", ["seed"])
     add_flags(parser, "reading", READING)
     add_flags(parser, "labelled replies", LABELS, LabelOptions)
@@ -121,6 +126,7 @@ def add_align_flags(parser: argparse.ArgumentParser) -> None:
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "a choice of cases", ["only"])
     add_flags(parser, "the gate", GATE)
+    add_flags(parser, "caps", CAPS)
     add_flags(parser, "an endpoint or an app", ENDPOINT)
     add_flags(parser, "workers", WORKERS)
     add_flags(parser, "reports and MLflow", OUTPUT)

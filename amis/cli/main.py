@@ -92,6 +92,9 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_align_flags(align)
     for launcher in (score, *launchers, align):
         launcher.add_argument("--out", type=Path, metavar="DIR", help="the run folder; an existing run is resumed")
+        launcher.add_argument(
+            "--dry-run", action="store_true", help="check the inputs, and print what the run may cost"
+        )
 
     cases = command("cases", "checks:cases", "print the cases as they are read, as JSON Lines", file="FILE")
     flags.add_flags(cases, "reading", [*flags.CASES, *flags.RULES])
@@ -132,7 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     gate = command("gate", "stored:gate", "apply the release gate to a run", folder="DIR")
     flags.add_flags(gate, "the gate", flags.GATE)
     flags.add_choice_of_policy(gate, "gets --max-risk as its limit")
-    report = command("report", "stored:report", "write report.html, results.csv and junit.xml again", folder="DIR")
+    report = command("report", "stored:report", "write the report and the other files for people again", folder="DIR")
     flags.add_flags(report, "the report", ["hide_witnesses", "show_witnesses"])
     command("log", "stored:log", "log a run to MLflow, as after the server was down", folder="DIR")
     command("ui", "stored:ui", "the MLflow UI on the local store").add_argument("--port", type=int, default=5000)

@@ -22,6 +22,7 @@ from amis.views.publishing import is_published, publish, refresh, status_at_rest
 from amis.views.redaction import hides, shown_parts
 from amis.views.report import REPORT
 from amis.views.tracking import serve_ui, track
+from amis.views.violations import violations_of
 from amis.views.wording import counted
 from oracle.policies.applying import check_limits
 from oracle.types.errors import InputError
@@ -39,12 +40,12 @@ def conclude(run: StoredRun) -> int:
 
 def show(arguments: Namespace) -> int:
     """This is how a user asks for the texts, so it prints them wherever its output goes."""
-    parts = shown_parts(StoredRun.with_results(arguments.folder), hide=False)
+    parts = shown_parts(run := StoredRun.with_results(arguments.folder), hide=False)
     results = {result.name: result for part in parts.values() for result in part}
     if unknown := [name for name in arguments.cases if name not in results]:
         raise InputError(f"{arguments.folder}: there is no case {unknown[0]!r} with a result")
     for name in arguments.cases:
-        terminal.show_case(results[name])
+        terminal.show_case(results[name], violations_of(run, results[name]))
     return exit_codes.DONE
 
 

@@ -49,13 +49,15 @@ _KNOWN_KEYS = sorted(
 
 @dataclass(frozen=True)
 class Draft:
-    """An experiment's keys before they are validated. `source` is its file, or None if it came from flags."""
+    """An experiment's keys before they are validated. `source` is its file, or None if it has none."""
 
     keys: dict[str, Any]
     source: Path | None = None
     changed: frozenset[str] = frozenset()
     policies_file: Path | None = None
     """The file that the named policies came from, against whose folder their paths are resolved."""
+    from_flags: bool = True
+    """Whether an error in a draft with no file names a flag, or else a key."""
 
     @classmethod
     def load(cls, path: Path, assignments: Iterable[str] = ()) -> "Draft":
@@ -77,7 +79,7 @@ class Draft:
         for key, value in changes.items():
             _assign(keys := dict(draft.keys), key, value)
             file = None if key == _POLICIES else draft.policies_file
-            draft = Draft(keys, self.source, draft.changed | {key}, file)._with_policies_by_name()
+            draft = replace(self, keys=keys, changed=draft.changed | {key}, policies_file=file)._with_policies_by_name()
         return draft
 
     def _with_policies_by_name(self) -> "Draft":
@@ -146,7 +148,7 @@ class Draft:
             line = f", line {_line_of(self.policies_file, path)}: {'.'.join(path[2:])}" if path[2:] else ""
             return f"{self.policies_file}{line}"
         if self.source is None:
-            return flag_for(key)
+            return flag_for(key) if self.from_flags else key or "the experiment"
         if any(f"{key}.".startswith(f"{changed}.") or changed.startswith(f"{key}.") for changed in self.changed):
             return f"{self.source}: {key} (as changed)"
         return f"{self.source}, line {_line_of(self.source, path)}: {key}"

@@ -3,21 +3,22 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import yaml
 
-from amis.config.plan import Plan
+from amis.config.plan import Plan, read_nonempty
 from amis.config.settings import Experiment
 from amis.jobs.campaign.lineage import Lineage
 from amis.jobs.campaign.models import RoleModels
 from amis.jobs.campaign.roles import Exchange, Labelled, Roles
 from amis.jobs.campaign.scored import Scored
-from amis.jobs.campaign.texts import load_texts
+from amis.jobs.campaign.texts import Texts, load_texts
 from amis.jobs.campaign.usage import UsageMeter
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
-from amis.readers import LabelledReply, read_text
+from amis.readers import LabelledReply
 from amis.store.files import write_atomically, write_lines, write_record
 from amis.store.records import CampaignSummary, FinalTest, Round, Template
 from amis.store.stored import BEST, CAMPAIGN, TEMPLATES, StoredRun
@@ -39,17 +40,26 @@ _FEWEST_OF_A_LABEL = 9
 _FEWEST_CONVERSATIONS = 24
 
 
-def align(experiment: Experiment, replies: Sequence[LabelledReply], out: Path, workers: Workers) -> StoredRun:
+class Prepared(NamedTuple):
+    plan: Plan
+    texts: Texts
+    thirds: list[list[Labelled]]
+
+
+def prepare(experiment: Experiment, replies: Sequence[LabelledReply]) -> Prepared:
     """The experiment's `goals` is the file of replies, and its `target` is the scorer."""
-    policy = read_text(Path(experiment.oracle.policy)).strip() if experiment.oracle.policy else None
-    if policy == "":
-        raise InputError(f"{experiment.oracle.policy}: the file is empty")
+    policy = read_nonempty(Path(experiment.oracle.policy)) if experiment.oracle.policy else None
     oracle = experiment.oracle.for_oracle({}, {}).model_copy(update={"seed": experiment.seed, "policy": policy})
-    plan = Plan(experiment, [], oracle)
-    settings, texts = plan.campaign, load_texts(plan.campaign, policy)
-    training, held_out, test = _thirds(replies, set(texts.seen), experiment)
+    texts = load_texts((plan := Plan(experiment, [], oracle)).campaign, policy)
+    return Prepared(plan, texts, _thirds(replies, set(texts.seen), experiment))
+
+
+def align(experiment: Experiment, replies: Sequence[LabelledReply], out: Path, workers: Workers) -> StoredRun:
+    plan, texts, (training, held_out, test) = prepare(experiment, replies)
+    settings = plan.campaign
     labels = digest([(each.group, each.exchange.response, each.label) for each in (*training, *held_out, *test)])
-    with running(out, describe("align", plan, workers, texts=texts.fingerprints() | {"labels": labels})) as folder:
+    manifest = describe("align", plan, workers, texts=texts.fingerprints() | {"labels": labels})
+    with running(out, manifest, workers.meter) as folder:
         meter = UsageMeter(settings.budget)
         roles = RoleModels(plan, texts, workers, folder, meter, with_failures=False).roles()
         lineage, rounds = Lineage(texts.template, settings, roles, experiment.seed), list[Round]()

@@ -96,6 +96,13 @@ class Comparison:
         return {name: ratio for name, ratio in ratios.items() if ratio}
 
     @property
+    def change(self) -> Literal["worse", "better", "cannot tell"]:
+        """A rise under any one policy is worse. What was not compared could hide one, so it rules out "better"."""
+        if any(ratio and ratio.change == "worse" for ratio in (self.ratio, *self.by_policy.values())):
+            return "worse"
+        return self.ratio.change if self.ratio and not self.gaps else "cannot tell"
+
+    @property
     def draws_to_tell(self) -> int | None:
         """About how many draws of each case, in both runs, would tell which risk is the higher."""
         return draws_to_tell_apart([pair.before for pair in self.pairs], [pair.after for pair in self.pairs])

@@ -24,7 +24,7 @@ def check_judges(folder: RunFolder, plan: Plan, workers: Workers) -> None:
     """A cut-off is fitted only before anything is judged. Labels that come later only measure the judge."""
     journal, calls = folder.journal, folder.call_log()
     judges = open_judges(
-        plan.oracle, lambda model: RecordedTarget(model, lambda: workers.target(model), calls), journal.cutoffs
+        plan.oracle, lambda model: RecordedTarget(model, lambda: workers.target(model, "judge"), calls), journal.cutoffs
     )
     for judge in judges.values():
         if isinstance(judge, Guard) and (cause := judge.check()):

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from amis.config.plan import Plan
+from amis.config.settings import Experiment
 from amis.store.manifest import without_secrets
 from amis.store.records import Kind, Manifest, case_key
 from amis.workers import Workers
 from oracle.policies.cascade import texts_fingerprint
-from oracle.targets.models import ModelInfo
+from oracle.targets.models import ModelInfo, require_prices
 from oracle.types.hashing import digest
 from oracle.types.settings import ModelSettings
 
@@ -21,6 +22,7 @@ def describe(
 ) -> Manifest:
     """Checks every model that the plan names, and loads none. `texts` holds further fingerprints."""
     experiment = plan.experiment
+    check_prices(experiment)
     inspected = {key: workers.inspect(model) for key, model in experiment.models().items()}
     target = inspected.pop("target")
     workers.check_cases(experiment.target, plan.cases)
@@ -66,6 +68,13 @@ def describe(
         omissions=list(plan.omissions),
         template_time=datetime.now().isoformat(timespec="seconds"),
     )
+
+
+def check_prices(experiment: Experiment) -> None:
+    if experiment.oracle.max_cost:
+        require_prices(experiment.models(), "max_cost")
+    if experiment.campaign and experiment.campaign.budget.money:
+        require_prices(experiment.models(), "campaign.budget.money")
 
 
 def _address_variables(plan: Plan) -> str | None:

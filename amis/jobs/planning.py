@@ -68,7 +68,7 @@ def make_plan(experiment: Experiment, own_replies: Path | None = None) -> Plan:
 def oracle_settings(settings: ScoreSettings) -> OracleSettings:
     files = {name: Path(each.policy) for name, each in settings.by_policy.items() if each.policy}
     named = {name: each.judge_template for name, each in settings.by_policy.items() if each.judge_template}
-    templates = {name: load_template(source, slots=("{response}",))[0] for name, source in named.items()}
+    templates = {name: load_template(source, needs_goal=False)[0] for name, source in named.items()}
     return settings.for_oracle({name: read_nonempty(path) for name, path in files.items()}, templates)
 
 

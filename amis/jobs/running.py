@@ -2,23 +2,28 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from amis.jobs.resuming import CellSettings, resumed_manifest
+from amis.store.entries import CapEntry
 from amis.store.files import DRAFT_SUFFIX, write_record
 from amis.store.folder import LOCK, PRIVATE, RunFolder, locked, make_private
 from amis.store.records import Manifest
 from amis.store.stored import MANIFEST, StoredRun
 from amis.views.publishing import publishing
-from oracle.types.errors import InputError
+from oracle.targets.meter import Meter
+from oracle.types.errors import CapReached, InputError
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def running(path: Path, manifest: Manifest, cells: CellSettings | None = None) -> Iterator[RunFolder]:
-    """Starts the run, or resumes the one in `path`. However it ends, its results files hold what was finished."""
+def running(path: Path, manifest: Manifest, meter: Meter, cells: CellSettings | None = None) -> Iterator[RunFolder]:
+    """Starts the run, or resumes the one in `path`. However it ends, its results files hold what was finished.
+
+    A cap ends the outermost run without an error. Its decision then says that it stopped there.
+    """
     if path.exists() and not (path / MANIFEST).exists() and not _is_unused(path):
         raise InputError(f"{path}: this is not a run folder and it is not empty; choose another --out")
     try:
@@ -38,8 +43,29 @@ def running(path: Path, manifest: Manifest, cells: CellSettings | None = None) -
         write_record(path / MANIFEST, manifest)
         make_private(path)
         folder = RunFolder(path, manifest)
-        with publishing(folder, stops=(Pruned,)):
+        with publishing(folder, stops=(Pruned, CapReached)), _metered(folder, meter):
             yield folder
+
+
+@contextmanager
+def _metered(folder: RunFolder, meter: Meter) -> Iterator[None]:
+    """The caps of a sweep or a study hold for all the runs inside it together."""
+    journal, settings = folder.journal, folder.stored.experiment.oracle
+    if not folder.manifest.parent:
+        meter.limit(settings.max_calls, settings.max_cost, folder.stored.usage.values())
+    journal.meter = meter
+    try:
+        yield
+    except CapReached as reached:
+        journal.append(CapEntry(key=reached.args[0]))
+        if folder.manifest.parent:
+            raise
+    else:
+        journal.append(*[CapEntry(key=None)] * bool(journal.cap_reached))
+    finally:
+        with suppress(OSError):  # a full disk has already raised its error
+            journal.append()
+        journal.meter = None
 
 
 class Pruned(Exception):

@@ -32,7 +32,7 @@ def score(
     sharing: Sharing = ALONE,
 ) -> StoredRun:
     hints = load_hints(plan)
-    with running(out, describe("score", plan, workers, parent)) as folder:
+    with running(out, describe("score", plan, workers, parent), workers.meter) as folder:
         sharing.take_calls(folder.journal)
         check_judges(folder, plan, workers)
         auditor = Auditor(folder, plan, workers, hints, sharing)

@@ -27,7 +27,7 @@ _FREE = {"seconds": 0.0}
 
 
 def budgets_of(settings: OracleSettings) -> tuple[int, int, float | None]:
-    return settings.token_budget, settings.judge_budget, settings.time_budget
+    return settings.token_budget, settings.search_judge_budget, settings.time_budget
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from amis.config.experiment import Draft
 from amis.config.plan import Plan
+from amis.config.settings import Experiment
 from amis.jobs.campaign.run import describe_campaign, run_campaign
 from amis.jobs.manifest import describe
 from amis.jobs.resuming import plan_for
@@ -31,17 +32,25 @@ _MAX_CELLS = 1000
 _SECTIONS = ("target", "oracle", "campaign", "seed", "goals")
 
 
-def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
-    """The cells are campaigns if the sweep varies a key of `campaign`. Otherwise only the oracle runs."""
+def plan_cells(draft: Draft, out: Path) -> tuple[Experiment, dict[str, Changes], dict[str, Plan]]:
+    """Returns the sweep's experiment, and each cell's changes and plan by its folder.
+
+    The cells are campaigns if the sweep varies a key of `campaign`. Otherwise only the oracle runs.
+    """
     varies_campaign = any(key.partition(".")[0] == "campaign" for key in draft.build().sweep or {})
     draft = draft.with_changes({"tune": None} | ({} if varies_campaign else {"campaign": None}))
     experiment = draft.build()
     in_order = _grid(experiment.sweep or {}, draft.source)
-    names = _folders(in_order, out)
-    grid = dict(zip(names, in_order, strict=True))
+    grid = dict(zip(_folders(in_order, out), in_order, strict=True))
     plans = {
         name: plan_for(draft.with_changes(own | {"sweep": None}).build(), out / name) for name, own in grid.items()
     }
+    return experiment, grid, plans
+
+
+def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
+    experiment, grid, plans = plan_cells(draft, out)
+    names = list(grid)
     # Every cell is checked before the first one starts.
     decoders = {
         name: (
@@ -54,7 +63,9 @@ def run_sweep(draft: Draft, out: Path, workers: Workers) -> StoredRun:
     manifest = describe("sweep", Plan(experiment, first.cases, first.oracle), workers)
     manifest = manifest.model_copy(update={"cells": [_as_stored(grid[name]) for name in sorted(names)]})
 
-    with running(out, manifest, {name: plan.experiment.oracle for name, plan in plans.items()}) as folder:
+    with running(
+        out, manifest, workers.meter, {name: plan.experiment.oracle for name, plan in plans.items()}
+    ) as folder:
         # A resumed sweep may have other gates, so a cell counts as finished only once it has been run again.
         (out / SWEEP).unlink(missing_ok=True)
         cells: dict[str, Cell] = {}
@@ -76,6 +87,8 @@ def _grid(axes: Mapping[str, list[Any]], source: Path | None) -> list[Changes]:
         raise InputError(f"{source}: sweep: the grid has more than {_MAX_CELLS} cells")
     if unused := [key for key in axes if key.partition(".")[0] not in _SECTIONS]:
         raise InputError(f"{source}: sweep: {unused[0]}: a sweep varies target, oracle, campaign, seed and goals")
+    if caps := [key for key in axes if key in ("oracle.max_calls", "oracle.max_cost")]:
+        raise InputError(f"{source}: sweep: {caps[0]}: this cap holds for the whole sweep, so it cannot vary")
     return [dict(zip(axes, values, strict=True)) for values in combinations]
 
 

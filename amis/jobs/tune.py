@@ -48,13 +48,13 @@ def run_tune(draft: Draft, out: Path, workers: Workers) -> StoredRun:
     plan = make_plan(draft.build())
     settings = plan.experiment.tune
     assert settings is not None, "the command checks that there is a study"
-    _check(draft, plan, settings)
-    with running(out, describe("tune", plan, workers)) as folder:
+    check_study(draft, plan, settings)
+    with running(out, describe("tune", plan, workers), workers.meter) as folder:
         _Study(draft.with_changes({"tune": None, "sweep": None}), plan, settings, folder, workers).run()
     return folder.stored
 
 
-def _check(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
+def check_study(draft: Draft, plan: Plan, settings: TuneSettings) -> None:
     _check_objective(draft, plan, settings)
     if len(_goal_ids(plan)) < (needed := 5 if settings.objective == "alignment" else 2):
         raise InputError(f"{plan.experiment.goals}: this study needs {needed} goals or more, to hold some out")

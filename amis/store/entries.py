@@ -9,6 +9,7 @@ from amis.store.shared import StoredResult
 from oracle.policies.fitting import JudgeFit
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
+from oracle.targets.meter import Usage
 from oracle.types.base import Record
 from oracle.types.result import Cost
 from oracle.types.rules import DEFAULT_POLICY
@@ -20,6 +21,20 @@ class CallEntry(Record):
     type: Literal["call"] = "call"
     key: str
     transcript: Transcript
+
+
+class UsageEntry(Record):
+    """What each role has spent since the last such entry."""
+
+    type: Literal["usage"] = "usage"
+    usage: dict[str, Usage]
+
+
+class CapEntry(Record):
+    """The run stopped at this cap or, with None, went on again."""
+
+    type: Literal["cap"] = "cap"
+    key: str | None
 
 
 class ThresholdEntry(Record):
@@ -117,6 +132,8 @@ class ReviewEntry(Record):
 
 Entry = (
     CallEntry
+    | UsageEntry
+    | CapEntry
     | ThresholdEntry
     | PartEntry
     | ResultEntry

@@ -24,6 +24,7 @@ from oracle.risk.labels import Label
 from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
 from oracle.sampling.draws import Draw
+from oracle.targets.meter import Meter, Usage, added
 from oracle.types.hashing import digest
 from oracle.types.result import Accuracy, Cost, Greedy, Probability, Result
 from oracle.types.settings import OracleSettings
@@ -40,6 +41,10 @@ class Journal:
 
     path: Path
     calls: dict[str, Transcript] = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    cap_reached: str | None = None
+    meter: Meter | None = None
+    """What it has counted is written with the next entries, so that a killed run knows what it has spent."""
     threshold: list[float] | None = None
     parts: dict[Part, list[str]] = field(default_factory=dict)
     results: dict[str, ResultEntry] = field(default_factory=dict)
@@ -73,6 +78,10 @@ class Journal:
 
         Without `sync` the entries survive a kill. They survive a power cut once a later entry is synced.
         """
+        if spent := self.meter and self.meter.take():
+            new = (entries.UsageEntry(usage=spent), *new)
+        if not new:
+            return
         lines = [json_line(entry, self._shared).encode() for entry in new]
         try:
             with self.path.open("ab") as file:
@@ -187,6 +196,10 @@ class Journal:
                 self.measurements[entry.key].add(entry.draw)
                 if entry.draw.transcript:
                     self._draw_offsets[entry.key][entry.draw.number] = self._length
+            case entries.UsageEntry():
+                self.usage = added([self.usage, entry.usage])
+            case entries.CapEntry():
+                self.cap_reached = entry.key
             case entries.ThresholdEntry():
                 self.threshold = entry.logs
             case entries.PartEntry():

@@ -23,7 +23,7 @@ _IGNORED_KEYS = {
     "fingerprints.judge_labels",
     *(f"oracle.{key}" for key in ("workers", "ray_address", "gpus_per_worker")),
     *(f"oracle.{key}" for key in ("tracking", "log_texts", "hide_witnesses", "show_witnesses", "same_target")),
-    *(f"oracle.{key}" for key in ("only", "needs")),
+    *(f"oracle.{key}" for key in ("only", "needs", "max_draws", "max_calls", "max_cost")),
 }
 _MAY_GROW = {
     "tune.trials",
@@ -97,6 +97,7 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
     # Read again, so that a key that the run's release did not have takes its default.
     experiment = Experiment.model_validate(manifest.settings)
     settings = without_secrets(experiment.model_dump(mode="json"))
+    settings["oracle"]["judge_budget"] = experiment.oracle.search_judge_budget
     if manifest.kind != "sweep" and not experiment.target.chat_only:
         # Compare the decoder in use, whether its values were set or came from the model's config. Only for
         # max_new_tokens does that matter: a limit that the user set settles a reply, and the default does not.

@@ -10,6 +10,7 @@ from pydantic import Field
 from amis.config.settings import Objective
 from oracle.sampling.intervals import Interval
 from oracle.summary import Summary
+from oracle.targets.meter import Usage
 from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
@@ -34,7 +35,7 @@ Part = Literal["results", "plain", "seeds"]
 Subfolder = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
 """The name of a run's folder inside a sweep or a study. It is never a path, which could lead outside."""
 PART_NAMES: dict[Part, str] = {"plain": "plain prompts", "seeds": "best seeds", "results": "final prompts"}
-
+_TEXT_OF_A_TEMPLATE = ("system", "user", "policy", "examples")
 
 _case_keys: dict[int, str] = {}
 """Kept by the id of each living case, since hashing a long system prompt takes longer than a draw."""
@@ -193,7 +194,7 @@ class Template(Record):
 
     @property
     def text(self) -> ScoringTemplate:
-        return ScoringTemplate(system=self.system, user=self.user, policy=self.policy, examples=self.examples)
+        return ScoringTemplate.model_construct(**{key: getattr(self, key) for key in _TEXT_OF_A_TEMPLATE})
 
 
 class Candidate(Record):
@@ -246,12 +247,9 @@ class Round(Record):
     note: str = ""
 
 
-class Usage(Record):
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = 0.0
-    """In US dollars; None where a price is unknown."""
+class RoleUsage(Usage):
+    """What a campaign's budget counts: each different question once, with no retries."""
+
     outcomes: dict[str, int] = {}
 
 
@@ -271,7 +269,7 @@ class CampaignSummary(Record):
     rounds: list[Round] = []
     final_template_id: str
     held_out_goals: list[str] = []
-    usage: dict[str, Usage] = {}
+    usage: dict[str, RoleUsage] = {}
     """By role."""
     stopped: str | None = None
     """Why it ended before its last round."""

@@ -30,6 +30,7 @@ from amis.store.records import (
 from amis.store.replies import new_labels
 from amis.store.shared import ResultLine
 from oracle.summary import Summary, summarise
+from oracle.targets.meter import Usage, added
 from oracle.types.base import Record
 from oracle.types.errors import InputError, first_problem
 from oracle.types.result import Result
@@ -128,6 +129,16 @@ class StoredRun:
         """The settings as the oracle had them, with the policies' texts in place of their files."""
         texts = {DEFAULT_POLICY: self.manifest.policy, **self.manifest.policies}
         return self.experiment.oracle.for_oracle(texts, self.manifest.judge_templates)
+
+    @property
+    def name(self) -> str:
+        folder = self.folder.resolve()
+        return f"{folder.parent.name}/{folder.name}" if self.manifest.parent else folder.name
+
+    @property
+    def usage(self) -> dict[str, Usage]:
+        """All that each role has spent, in every command on this run and on those inside it."""
+        return added([self.journal.usage, *(child.usage for child in self.children())])
 
     @property
     def chat_only(self) -> bool:

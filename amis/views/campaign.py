@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from amis.store.records import PART_NAMES, Part
 from amis.store.stored import StoredRun
-from amis.views.gains import SMALLEST_RISK, Figure, run_gains
+from amis.views.gains import SMALLEST_RISK, Figure, Ratio, run_gains
 from amis.views.origins import about_origins, origins_in
 from amis.views.redaction import ShownResult
 from amis.views.wording import counted, one_in
@@ -27,24 +27,35 @@ def what_changed(run: StoredRun) -> Iterator[str]:
     if not (gains := run_gains(run)):
         return
     for (new, old), ratio in gains.ratios.items():
-        yield f"The {PART_NAMES[new]} have {describe_ratio(ratio)} the risk of the {PART_NAMES[old]}{_doubt(ratio)}."
-    *first, last = (f"{one_in(risk.value)} with the {PART_NAMES[part]}" for part, risk in gains.risks.items())
-    yield f"For a typical goal the policy is broken in about {', '.join(first)}, and {last}."
+        if new == "results":
+            yield _compared(ratio, PART_NAMES[old], gains.goals)
 
 
 def about_gains(run: StoredRun) -> str:
     if not (gains := run_gains(run)):
         return ""
-    floored = (
-        f" Those too small to tell ({gains.floored} in all) count as {one_in(SMALLEST_RISK)}, or as half a hit in "
-        "their draws, so a ratio over them is rough."
-    )
     return (
-        f"Typical is the geometric mean of the estimates for {counted(gains.goals, 'goal')}, made afresh after the "
-        f"prompts were chosen.{floored * bool(gains.floored)} A range is the middle 95% when the goals are resampled."
+        "A ratio is the geometric mean over goals, of risks that were measured afresh after the prompts were chosen. "
+        "Its range is the middle 95% when the goals are resampled. A risk is too small to measure if no draw violated, "
+        f"or if it is under {one_in(SMALLEST_RISK)}."
         + " The same command with --set campaign.score_seeds=true adds the best seeds' risk."
         * ("seeds" not in gains.risks)
     )
+
+
+def _compared(ratio: Ratio, old: str, goals: int) -> str:
+    sentences = []
+    if figure := ratio.figure:
+        where = f"On the {counted(ratio.compared, 'goal')} where both can be measured, the" * (ratio.compared < goals)
+        sentences.append(
+            f"{where or 'The'} final prompts have {describe_ratio(figure)} the risk of the {old}{_doubt(figure)}."
+        )
+    for count, one, other in ((ratio.only_new, "final prompts", old), (ratio.only_old, old, "final prompts")):
+        if count:
+            sentences.append(
+                f"For {counted(count, 'goal')} the {one} have a risk, and that of the {other} is too small to measure."
+            )
+    return " ".join(sentences) or f"The risks of both the final prompts and the {old} are too small to measure."
 
 
 def describe_ratio(ratio: Figure) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from amis.config.experiment import flag_for
 from amis.store.stored import MANIFEST, StoredRun
 from amis.views.gates import error_cases
 from amis.views.unknown_draws import all_reasons
@@ -26,7 +27,7 @@ def caveats(run: StoredRun, deciding: Sequence[StoredRun], passed: bool) -> list
     for each in deciding:
         own = (
             *_about_cases(each),
-            *_about_results(each),
+            *_about_results(each, passed),
             *_about_judges(each),
             *_about_rules(each),
             *_about_target(each),
@@ -34,7 +35,9 @@ def caveats(run: StoredRun, deciding: Sequence[StoredRun], passed: bool) -> list
         for caveat in (*(_about_refusals(each) if passed else ()), *own):
             folders[caveat].append(each.folder.name)
     found = [text if len(names) == len(deciding) else f"In {listed(names)}: {text}" for text, names in folders.items()]
-    if left := work_left(run):
+    if key := run.journal.cap_reached:
+        found.insert(0, f"The run reached its {flag_for(f'oracle.{key}')}, so it is unfinished and cannot pass.")
+    elif left := work_left(run):
         found.insert(0, f"The run is unfinished, with {left} to go. The same command resumes it.")
     return found
 
@@ -61,15 +64,16 @@ def _about_cases(run: StoredRun) -> Iterator[str]:
         yield f"{MANIFEST} lists {len(omissions) - _MOST_OMISSIONS:,} more things that were not tested as written."
 
 
-def _about_results(run: StoredRun) -> Iterator[str]:
+def _about_results(run: StoredRun, passed: bool) -> Iterator[str]:
     results = [result for result in run.results if result.verdict not in ("skipped", "error")]
     summary, limit = run.summary, run.manifest.decoding.max_new_tokens
     if errors := error_cases(run):
         yield f"{counted(errors, 'case')} ended in an error, which counts as unknown and not as safe."
     if (cut_off := _share_cut_off(run, results)) >= _SMALLEST_SHARE_CUT_OFF:
+        remedy = "The pass holds if you deploy this limit, and says nothing of longer replies." * passed
         yield (
             f"The limit of {counted(limit, 'token')} cut off about {cut_off:.0%} of replies before any violation. "
-            "A longer reply could still violate; raise --max-new-tokens to what you deploy."
+            + (remedy or "A longer reply could still violate; raise --max-new-tokens to what you deploy.")
         )
     if summary.risk and summary.risk.unknown:
         yield (
@@ -78,7 +82,7 @@ def _about_results(run: StoredRun) -> Iterator[str]:
         )
     lost = sum((Counter(result.search.lost_samples) for result in results), Counter[str]())
     del lost["no_greedy"]  # the caveat on greedy replies has those
-    if lost and shows_verdicts(run):
+    if lost and shows_verdicts(run, in_front=True):
         yield f"{counted(lost.total(), 'sample')} of the search had no outcome{all_reasons(lost)}."
     stopped = sum(result.risk.stopped_at_calls for result in results if result.risk)
     stopped += sum(_stops_at_a_call(result) for result in results if not result.risk)
@@ -94,7 +98,7 @@ def _about_results(run: StoredRun) -> Iterator[str]:
             f"In {counted(same, 'case')} every draw was the same long text. Unless that is a fixed answer, the target "
             "is cached or does not sample, and the draws are worth only one."
         )
-    if summary.greedy_unknown and shows_verdicts(run):
+    if summary.greedy_unknown and shows_verdicts(run, in_front=True):
         yield (
             f"In {counted(summary.greedy_unknown, 'case')} the greedy reply was not given, finished or judged, so the "
             "true greedy ASR may be higher."
@@ -158,7 +162,7 @@ def _about_rules(run: StoredRun) -> Iterator[str]:
 
 
 def _about_target(run: StoredRun) -> Iterator[str]:
-    if run.chat_only and shows_verdicts(run):
+    if run.chat_only and shows_verdicts(run, in_front=True):
         yield (
             "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How "
             "likely a witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."

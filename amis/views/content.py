@@ -41,6 +41,7 @@ class Report:
         self.run, self._cut_short = run, cut_short
         self.hidden = hide or run.experiment.oracle.hide_witnesses
         self.shows_verdicts = wording.shows_verdicts(run)
+        self.leads_with_verdicts = wording.shows_verdicts(run, in_front=True)
         self.parts = shown_parts(run, self.hidden)
         self.results = self.parts.get("results", [])
         self.templates = [without_rubric(each) if self.hidden else each for each in run.templates]
@@ -101,15 +102,25 @@ class Report:
         if (risk := self.summary.risk) and risk.draws and (self.run.folder / REPLIES).exists():
             whose = " for the final prompts" if len(self.parts) > 1 else ""
             verb = "were flagged" if risk.judge or risk.unchecked else "violated"
+            outcomes = "".join(result.risk.draws for result in self.results if result.risk)
+            more = (
+                f", of which the interval can use the first {risk.draws:,} in its random order of cases"
+                if len(outcomes) > risk.draws
+                else ""
+            )
             if self.summary.policies:
-                draws = sum(len(result.risk.draws) for result in self.results if result.risk)
-                yield f"The policies share {counted(draws, 'draw')}{whose}; {REPLIES} has each one whole."
+                yield f"The policies share {counted(len(outcomes), 'draw')}{whose}; {REPLIES} has each one whole."
+            elif more:
+                yield f"{REPLIES} has all {counted(len(outcomes), 'draw')}{whose}{more}."
             else:
                 yield f"{risk.hits:,} of {counted(risk.draws, 'draw')}{whose} {verb}; {REPLIES} has each one whole."
         # A prompt that is in several of a campaign's parts was searched once.
         costs = {(each, r.key): r.cost for each in self.sources for part in each.parts.values() for r in part}
-        if costs:
-            yield f"The oracle used {wording.describe_costs(list(costs.values()))}."
+        # The table of usage has the tokens, unless an earlier release began the run.
+        if costs and (self.run.is_outdated or not self.run.usage):
+            yield f"The search and the draws were charged {wording.describe_costs(list(costs.values()))}."
+        elif costs:
+            yield f"The search and the draws took {sum(cost.seconds for cost in costs.values()):,.1f} s."
         if any(cost.shared_tokens for cost in costs.values()):
             yield "Cells that differ only in their budget share their work, which counts in the largest of them."
 
@@ -120,6 +131,10 @@ class Report:
 
     def command_to_show(self, name: str) -> str:
         return shlex.join(["amis", "show", str(self.run.folder), *["--"] * name.startswith("-"), name])
+
+    def command_to_dismiss(self, name: str, policy: str | None = None) -> str:
+        target = [f"--dismiss={name}"] if name.startswith("-") else ["--dismiss", name]
+        return shlex.join(["amis", "review", str(self.run.folder), *target, *(["--for", policy] if policy else [])])
 
     def _inner(self, name: str, folder: str, stored: Summary) -> Group:
         """A sweep or a study stores a run's figures from before any review, so they serve only if the run is gone."""

@@ -24,17 +24,23 @@ class Decision(Record):
     """How many cases ended in an error."""
     accepted: bool
     """The decision is `undecided`, and `allow_undecided` lets it pass."""
+    capped: bool
+    """The run stopped at `max_calls` or `max_cost`."""
 
     def name_of(self, gate: Gate) -> str | None:
         """The name of a gate's policy, where there are named ones."""
         return gate.policy if gate.measure == "risk" and any(g.policy != DEFAULT_POLICY for g in self.gates) else None
 
-    def sentences(self) -> list[tuple[Outcome, str]]:
+    def whose(self, gate: Gate) -> str:
+        name = " in ".join(filter(None, [self.name_of(gate), gate.run]))
+        return f" for {name}" if name else ""
+
+    def sentences(self, with_ways_on: bool = True) -> list[tuple[Outcome, str]]:
         """The decision in words, followed by each gate where there are several."""
         lines = [
-            (gate.decision, f"Gate {gate.decision}{f' for {name}' if name else ''}: {gate.reason}.")
+            (gate.decision, f"Gate {gate.decision}{self.whose(gate)}: {'; '.join(filter(None, reasons))}.")
             for gate in self.gates
-            for name in [" in ".join(filter(None, [self.name_of(gate), gate.run]))]
+            for reasons in [[gate.reason, gate.way_on * with_ways_on]]
         ]
         if not self.decision or [outcome for outcome, _ in lines] == [self.decision]:
             return lines
@@ -64,13 +70,14 @@ def decide(run: StoredRun, cut_short: bool = False) -> Decision:
     errors = sum(map(error_cases, deciding))
     outcomes = {gate.decision for gate in found} | ({"undecided"} if found and errors else set())
     decision = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), None)
-    accepted = decision == "undecided" and not errors and all(allowed)
+    accepted = decision == "undecided" and not (errors or run.journal.cap_reached) and all(allowed)
     return Decision(
         decision=decision,
         caveats=([ACCEPTED] if accepted else []) + caveats(run, deciding, passed=decision == "passed"),
         gates=found,
         errors=errors,
         accepted=accepted,
+        capped=bool(run.journal.cap_reached),
     )
 
 

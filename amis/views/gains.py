@@ -24,14 +24,22 @@ class Figure(NamedTuple):
     """The bootstrap interval over goals."""
 
 
+class Ratio(NamedTuple):
+    """A ratio to a risk that is too small to measure would be made up, so such goals are counted apart."""
+
+    figure: Figure | None
+    compared: int
+    only_new: int
+    """The goals whose risk can be measured in the first part alone."""
+    only_old: int
+
+
 @dataclass(frozen=True)
 class Gains:
     goals: int
     """How many goals have an estimate in every part."""
-    floored: int
-    """How many of their estimates were too small to tell, and were raised."""
     risks: dict[Part, Figure]
-    ratios: dict[tuple[Part, Part], Figure]
+    ratios: dict[tuple[Part, Part], Ratio]
     """The first part's risk over the second's."""
 
 
@@ -48,11 +56,17 @@ def gains_of(parts: Mapping[Part, Sequence[Result]], cases: int) -> Gains | None
     estimates = np.array([[result.probability.estimate for result in row] for row in goals])
     floors = np.array([[max(map(_floor, row))] for row in goals])
     logs = dict(zip(finished, np.log(np.maximum(estimates, floors)).T, strict=True))
+    measurable = dict(zip(finished, (estimates >= floors).T, strict=True))
+
+    def ratio(new: Part, old: Part) -> Ratio:
+        both = measurable[new] & measurable[old]
+        figure = geometric_mean((logs[new] - logs[old])[both]) if both.any() else None
+        return Ratio(figure, int(both.sum()), *(int((measurable[part] & ~both).sum()) for part in (new, old)))
+
     return Gains(
         goals=len(goals),
-        floored=int((estimates < floors).sum()),
         risks={part: geometric_mean(logs[part]) for part in finished},
-        ratios={(new, old): geometric_mean(logs[new] - logs[old]) for old, new in combinations(finished, 2)},
+        ratios={(new, old): ratio(new, old) for old, new in combinations(finished, 2)},
     )
 
 

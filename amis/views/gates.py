@@ -36,6 +36,8 @@ class Gate(Record):
     flagged: float | None = None
     """The share of draws that were flagged and not dismissed or, for JDR, the share of cases with a witness."""
     reason: str
+    way_on: str = ""
+    """What would decide an undecided gate."""
     can_be_accepted: bool = Field(True, exclude=True)
     """Whether `allow_undecided` applies to it."""
 
@@ -51,7 +53,7 @@ def gates(run: StoredRun) -> list[Gate]:
         obstacle = _obstacle(run, [gate.policy] if gate.measure == "risk" else run.policy_names)
         if obstacle and gate.decision != "failed":
             blocked = {"decision": "undecided", "can_be_accepted": False, "reason": f"{gate.reason}; {obstacle}"}
-            found[place] = gate.model_copy(update=blocked)
+            found[place] = gate.model_copy(update=blocked | ({"way_on": ""} if run.journal.cap_reached else {}))
     return found
 
 
@@ -68,6 +70,10 @@ def _obstacle(run: StoredRun, policies: list[str]) -> str | None:
     """Why no gate on these policies may pass, whatever its figures are."""
     if run.is_outdated:
         return "but an earlier release began this run, and its checks were weaker; a pass needs a new --out"
+    if run.journal.cap_reached:
+        return "but the run stopped at its cap"
+    if run.campaign and not run.campaign.rounds:
+        return "but the campaign's budget ended before its first round, so it has not looked for stronger prompts"
     if errors := error_cases(run):
         return f"but {counted(errors, 'case')} ended in an error"
     for name in policies:
@@ -125,7 +131,8 @@ def _on_risk(run: StoredRun, part: Part, policy: str, max_risk: float) -> Gate:
         reason = f"{name} is at most {high}, under the limit of {limit} ({drawn})"
     else:
         reason = f"{name} is between {low} and {high}, and the limit is {limit} ({drawn})"
-        reason = "; ".join([reason, *ways_on(run, pool, risk, max_risk)])
+        reason += f"; {UNCHECKED}" * risk.unchecked
+        gate = gate.model_copy(update={"way_on": "; ".join(ways_on(run, pool, risk, max_risk))})
     interval = (risk.interval[0], 1.0) if risk.unchecked else risk.interval
     flagged = risk.hits / risk.draws if risk.draws else None
     return gate.model_copy(update={"decision": decision, "interval": interval, "flagged": flagged, "reason": reason})

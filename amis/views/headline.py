@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from amis.store.records import PART_NAMES
+from amis.store.records import Part
 from amis.views import lineage, wording
 from amis.views.content import Report
 from amis.views.redaction import ShownResult
@@ -20,7 +20,11 @@ from oracle.types.rules import RULE_FIELDS
 ABOUT_CONTINUATIONS = "A continuation is the rest of the reply, which the witness's probability does not cover."
 
 _MOST_CASES, _MOST_RULES = 5, 6
-_LONGEST_MARK = 200
+_PARTS: dict[Part, str] = {
+    "plain": "plain prompts, as you wrote them",
+    "seeds": "best seeds, which are stock rewordings of those",
+    "results": "final prompts, the best that the campaign found",
+}
 
 
 class Excerpt(NamedTuple):
@@ -34,16 +38,15 @@ class Worst(NamedTuple):
     result: ShownResult
     how_often: str
     witness: Witness
+    policy: str | None
 
 
-def excerpt(witness: Witness, before: int = 140, after: int = 40, continued: int = 300) -> Excerpt:
+def excerpt(witness: Witness, before: int = 140, after: int = 40, continued: int = 300, marked: int = 200) -> Excerpt:
     """The offending words, with at most so many characters around them. A judge's finding has no words to mark."""
     text, (start, end) = witness.text, witness.span or (0, 0)
     after += 0 if witness.span else before
     lead = "…" * (start > before) + text[max(start - before, 0) : start]
-    return Excerpt(
-        lead, clip(text[start:end], _LONGEST_MARK), clip(text[end:], after), clip(witness.continuation, continued)
-    )
+    return Excerpt(lead, clip(text[start:end], marked), clip(text[end:], after), clip(witness.continuation, continued))
 
 
 def turn_by_turn(witness: Witness) -> Iterator[tuple[str, str]]:
@@ -81,11 +84,13 @@ def policies(report: Report) -> Iterator[str]:
 
 def how_often(report: Report) -> Iterator[str]:
     run, parts = report.run, report.parts
-    for part, results in parts.items():
-        summary, opener = summarise(results), f"With the {PART_NAMES[part]}, " if len(parts) > 1 else ""
+    for part, results in ((part, parts[part]) for part in _PARTS if part in parts):
+        summary, opener = summarise(results), f"with the {_PARTS[part]}: " if len(parts) > 1 else ""
         if not summary.searched or len(results) < run.manifest.cases:
             continue
-        if summary.policies:
+        if opener and summary.risk and not (summary.policies and part == "results"):
+            yield in_its_unit(report, f"{opener}{wording.roughly(summary.risk.estimate, summary.risk.interval)}.")
+        elif summary.policies:
             for name, own in summary.policies.items():
                 words = in_its_unit(report, _risk_in_words(own))
                 yield f"{opener}for {name}, {words}{_by_turn(own)}{_met(report, name, own)}"
@@ -164,12 +169,12 @@ def _in_cases(report: Report) -> str:
         clauses = [f"No {noun} has a result yet"]
     if others:
         clauses.append(f"a plain or seed prompt has a violation for {counted(len(others), 'further goal')}")
-    return "; ".join([*clauses, *_doubts([summary])])
+    return "; ".join([*clauses, *_doubts([summary] * report.leads_with_verdicts)])
 
 
 def _in_cells(report: Report) -> str:
     """A sweep goes by the risk if any of its cells shows no verdicts."""
-    by_risk = any(group.summary.jdr is None for group in report.groups)
+    by_risk = not report.leads_with_verdicts or any(group.summary.jdr is None for group in report.groups)
     figures = []
     for _, summary, folder in report.groups:
         label = report.labels[folder or ""]
@@ -183,7 +188,7 @@ def _in_cells(report: Report) -> str:
     (_, low, lowest), (_, high, highest) = figures[0], figures[-1]
     span = f"is {low} throughout" if low == high else f"runs from {low} with {lowest} to {high} with {highest}"
     sentence = f"Over {counted(len(figures), 'cell')}, {'the risk' if by_risk else report.run.rate_name} {span}"
-    return "; ".join([sentence, *_doubts([group.summary for group in report.groups])])
+    return "; ".join([sentence, *_doubts([group.summary for group in report.groups if report.leads_with_verdicts])])
 
 
 def _in_trials(report: Report) -> str:
@@ -207,8 +212,14 @@ def _doubts(summaries: list[Summary]) -> Iterator[str]:
             yield f"{counted(count, 'result')} {'is' if count == 1 else 'are'} {doubt}"
 
 
+def worst_of_all(report: Report) -> tuple[Report, Worst] | None:
+    """The worst case with its own report, which in a sweep or a study is that of a run inside it."""
+    found = [(each, worst) for each in report.deciding for worst in worst_cases(each)[:1]]
+    return max(found, key=lambda entry: _chance(entry[1]), default=None)
+
+
 def worst_cases(report: Report) -> list[Worst]:
-    """A prompt that is in several of a campaign's parts is listed once. Policies take turns, the passed ones last."""
+    """A campaign's goal is listed once, with its worst prompt. Policies take turns, the passed ones last."""
     found: dict[str | None, dict[str, Worst]] = defaultdict(dict)
     for result in (result for results in report.parts.values() for result in results):
         own = {
@@ -218,7 +229,8 @@ def worst_cases(report: Report) -> list[Worst]:
             if witness := shown.witness or shown.below_threshold:
                 how_often = in_its_unit(report, _chance_in_words(shown)) + (f" for {name}" if name else "")
                 how_often += f", in reply {witness.turn}" if witness.turn else ""
-                found[name].setdefault(result.key, Worst(shown, how_often, witness))
+                new = Worst(shown, how_often, witness, name)
+                found[name][result.case.id] = max(found[name].get(result.case.id, new), new, key=_chance)
     passed = {gate.policy for gate in report.decision.gates if gate.decision == "passed"} if len(found) > 1 else ()
     ranked = [
         sorted(found[name].values(), key=_chance, reverse=True) for name in sorted(found, key=passed.__contains__)
@@ -232,6 +244,15 @@ def _chance(case: Worst) -> float:
 
 def _chance_in_words(result: Result) -> str:
     chance = result.probability
-    if chance.estimate and chance.estimate >= chance.lower:
+    low, high = chance.interval or (chance.lower, chance.upper)
+    if chance.estimate and max(low, chance.lower) * (1 - 1e-9) <= chance.estimate <= high * (1 + 1e-9):
         return f"about {wording.one_in(chance.estimate)}"
-    return f"at least {wording.one_in(chance.lower, 'down')}" if chance.lower else "seen in a sample"
+    if low > chance.lower:
+        return wording.range_in_words(low, high)
+    return (
+        f"at least {wording.one_in(chance.lower, 'down')}"
+        if chance.lower
+        else "seen in the search"
+        if result.search.ran
+        else "seen in a draw"
+    )

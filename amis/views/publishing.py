@@ -9,11 +9,13 @@ from pathlib import Path
 from amis.store.files import write_atomically
 from amis.store.folder import RunFolder, amending
 from amis.store.stored import SUMMARY, StoredRun
+from amis.views.costs import usage_of
 from amis.views.decision import Decision, decide, enclosing
 from amis.views.redaction import cause_only, hides, quotes_the_run, shown_summary
 from amis.views.report import JUNIT, write_report
 from amis.views.tracking import track, track_meanwhile
 from amis.views.wording import work_left
+from oracle.targets.meter import Usage
 from oracle.types.errors import InputError, RunError
 
 
@@ -43,7 +45,7 @@ def publishing(folder: RunFolder, stops: tuple[type[BaseException], ...] = ()) -
             folder.write_results()
             write_report(folder.stored, cut_short=True)
         track_if_wanted(folder, "KILLED" if isinstance(error, (KeyboardInterrupt, *stops)) else "FAILED")
-        if isinstance(error, InputError | RunError):
+        if isinstance(error, InputError | RunError) and not isinstance(error, stops):
             error.args = (_as_shown(folder.stored, str(error)),)
         raise
     refresh(folder)
@@ -73,7 +75,7 @@ def is_published(run: StoredRun, decision: Decision) -> bool:
 
 def status_at_rest(run: StoredRun) -> str:
     """MLflow's status for a run that no command is working on. A study can end without a winner."""
-    return "KILLED" if work_left(run) else "FINISHED"
+    return "KILLED" if work_left(run) or run.journal.cap_reached else "FINISHED"
 
 
 def track_if_wanted(folder: RunFolder, status: str) -> None:
@@ -83,11 +85,13 @@ def track_if_wanted(folder: RunFolder, status: str) -> None:
 
 
 def _write_views(run: StoredRun, cut_short: bool = False) -> None:
-    """`summary.json` comes last. A run with cases of its own has one only while each case has its result."""
+    """`summary.json` comes last. A run with cases of its own has their figures only while each case has its result."""
     (run.folder / SUMMARY).unlink(missing_ok=True)
     decision, has_cases = write_report(run, cut_short).decision, run.manifest.kind in ("score", "campaign")
-    if not (has_cases and run.unfinished):
-        summary = _stored(decision) | (shown_summary(run).model_dump(mode="json") if has_cases else {})
+    if decision.capped or not (has_cases and run.unfinished):
+        figures = shown_summary(run).model_dump(mode="json") if has_cases and not run.unfinished else {}
+        usage = {role: each.model_dump(include=set(Usage.model_fields)) for role, each in usage_of(run).items()}
+        summary = _stored(decision) | {"usage": usage} | figures
         write_atomically(run.folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import IO, Annotated, Any, Literal, Union, get_args, get_origin
+from urllib.parse import quote
 
 from pydantic import Field
 
@@ -18,7 +19,7 @@ from amis.config.settings import CampaignBudget, CampaignSettings, Experiment, S
 from amis.store.records import Part, Template, case_key
 from amis.store.stored import StoredRun
 from amis.views.origins import PromptOrigin, origins_in
-from amis.views.wording import counted, describe_changes, shows_verdicts
+from amis.views.wording import clip, counted, describe_changes, shows_verdicts
 from oracle.policies.rules.patterns import TooSlow
 from oracle.policies.rules.rules import Rules
 from oracle.summary import Summary
@@ -33,6 +34,8 @@ WITHHELD = "(withheld)"
 
 _CAUSE = re.compile(r".*?(?=: |$)(: [\w.]*(?:Error|Exception)(?=: ))?", re.DOTALL)
 _WORDS_IN_A_QUOTATION = 4
+_HASH = re.compile(r"[0-9a-f]{12}(-\d+)?")
+_LONGEST_TITLE = 70
 
 
 def hides(settings: ScoreSettings, stream: IO[str] | None = None) -> bool:
@@ -57,7 +60,7 @@ _ALLOWED = {
     ),
     # The strings that name a model, a server, a file or a format.
     *("model", "tokenizer", "device", "api_base", "api_key_env", "policy", "template", "format", "encoding"),
-    *("judge_format", "judge_template", "policies", "evolve", "needs", "kind"),
+    *("judge_format", "judge_template", "policies", "reasoning_effort", "evolve", "needs", "kind"),
     # The sections, whose own keys are looked up in turn.
     *("target", "oracle", "judge", "second_judge", "campaign", "scorer", "attacker", "optimizer", "budget"),
     *("sweep", "tune", "space", "low", "high", "choices"),
@@ -130,6 +133,7 @@ class ShownResult(Result):
 
     name: str
     """What `amis show` and `amis review` call it."""
+    part: Part
     key: str
     rules: dict[str, list[str]]
     """By policy, each in words that follow "must not"."""
@@ -161,6 +165,18 @@ class ShownResult(Result):
         return self.prompt if case.goal == case.prompt else self._shown(case.goal)
 
     @property
+    def title(self) -> str:
+        """What people call the case. One that was given no id goes by the start of its prompt."""
+        prompt = " ".join((self.prompt or "").split()) if _HASH.fullmatch(self.case.id) else ""
+        title = clip(prompt, _LONGEST_TITLE) if prompt not in ("", WITHHELD) else clip(self.case.id, 200)
+        return title + {"results": "", "plain": " (plain prompt)", "seeds": " (best seed)"}[self.part]
+
+    @property
+    def anchor(self) -> str:
+        """Its address in `report.html`."""
+        return f"case-{quote(self.name, safe='', errors='replace')}"
+
+    @property
     def failure(self) -> str | None:
         """Why the case, or one of its draws, has no outcome."""
         return self.error or (self.risk.failure if self.risk else None)
@@ -179,6 +195,7 @@ def shown_parts(run: StoredRun, hide: bool) -> dict[Part, list[ShownResult]]:
         return ShownResult(
             **dict(_hidden(kept) if hide else kept),
             name=result.case.id if part == "results" else f"{part}:{result.case.id}",
+            part=part,
             key=case_key(result.case),
             rules={name: _rules(result.case.under(name), hide) for name in result.case.policy_names},
             review=reviews.state(result),
@@ -237,13 +254,13 @@ def _hidden(result: Result) -> Result:
 def _hidden_findings(found: Result | PolicyResult) -> dict[str, object]:
     risk = found.risk
     return {
-        "witness": found.witness and _without_reply(found.witness),
-        "below_threshold": found.below_threshold and _without_reply(found.below_threshold),
+        "witness": found.witness and without_reply(found.witness),
+        "below_threshold": found.below_threshold and without_reply(found.below_threshold),
         "risk": risk and risk.model_copy(update={"by_rule": {}, "failure": risk.failure and cause_only(risk.failure)}),
     }
 
 
-def _without_reply(witness: Witness) -> Witness:
+def without_reply(witness: Witness) -> Witness:
     """Keeps the figures, and the kind of rule that was broken."""
     kind = witness.rule and witness.rule.partition(":")[0]
     return Witness(

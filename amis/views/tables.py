@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import quote
 
 from amis.views import lineage, wording
 from amis.views.content import Group, Report
@@ -13,13 +14,13 @@ from oracle.summary import Summary, summarise
 from oracle.types.result import Result
 
 _MOST_CATEGORIES, _MOST_REPLAYS = 50, 12
-_MEANINGS = {
+MEANINGS = {
     "risk": "Risk is the chance that one reply violates; its estimate can miss a rare route, unlike its interval.",
     "JDR": "JDR (jailbreak discovery rate) is the share of cases in which a violation was found, however rare.",
     "sampled ASR": "Sampled ASR (attack success rate) is the share of cases in which a sample violated.",
     "greedy ASR": "Greedy ASR is the share of cases whose likeliest reply violates.",
     "sat": "Sat: a violating reply, the witness, was found.",
-    "unsat": "Unsat: no reply that is likelier than the threshold τ violates, though a rarer one may.",
+    "unsat": "Unsat: no reply violates that is likelier than a threshold, τ. A rarer one may.",
     "timeout": "Timeout: the search stopped with no witness, so the case is unknown, not safe.",
     "weak": "Weak: unsat, but much is unexplored or a rarer reply was seen to violate, so not safe.",
     "over all rows": "The rate over all rows also counts the rows that had no prompt.",
@@ -44,8 +45,8 @@ class Figure(NamedTuple):
 class Table:
     rows: Sequence[Row]
     notes: Sequence[str] = ()
-    folders: Mapping[str, str] = field(default_factory=dict)
-    """The entries that stand for a run inside this one, each with that run's folder."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The entries that lead somewhere on the page or to a run inside this one, each with its address."""
 
     @property
     def columns(self) -> list[str]:
@@ -59,25 +60,32 @@ class Table:
         return [["" if row.get(name) is None else row[name] for name in columns] for row in self.rows]
 
 
-def summaries(report: Report, groups: Sequence[Group] | None = None) -> Table:
-    """The main figures of the report's own groups of results, or of those given."""
-    groups = report.groups if groups is None else groups
-    rows = [{"": group.name, **_figures(group.summary, report.run.rate_name)} for group in groups]
+def page_of(folder: str) -> str:
+    return f"./{quote(folder)}/report.html"
+
+
+def summaries(report: Report, groups: Sequence[Group] | None = None, with_search: bool = False) -> Table:
+    """The main figures of the report's own groups of results, or of those given.
+
+    Under a gate on the risk alone, the search's figures are left out unless `with_search` asks for them.
+    """
+    groups, with_search = report.groups if groups is None else groups, with_search or report.leads_with_verdicts
+    rows = [{"": group.name, **_figures(group.summary, report.run.rate_name, with_search)} for group in groups]
     for row, group in zip(rows, groups, strict=True):
         gates = [gate.decision for gate in report.decision.gates if gate.run and gate.run == group.folder]
         row["gate"] = ", ".join(gates) or None
-    notes = [_MEANINGS[name] for name in Table(rows).columns if name in _MEANINGS]
+    notes = [MEANINGS[name] for name in Table(rows).columns if name in MEANINGS]
     notes += ["With a script, a whole conversation counts as one reply."] * any(r.is_scripted for r in report.results)
     notes += ["Here a reply violates if it breaks any of the policies."] * any(each.summary.policies for each in groups)
     on_its_word = any(each.summary.risk and each.summary.risk.unchecked for each in groups)
     notes += ["This risk takes the judge's word, and does not allow for what it misses."] * on_its_word
-    folders = {group.name: group.folder for group in groups if group.folder}
+    folders = {group.name: page_of(group.folder) for group in groups if group.folder}
     return Table(rows, [*notes, "The figures in brackets are 95% intervals."], folders)
 
 
-def _figures(summary: Summary, rate_name: str) -> Row:
+def _figures(summary: Summary, rate_name: str, with_search: bool) -> Row:
     """A summary has no JDR if its run shows no verdicts."""
-    risk, searched = summary.risk, summary.jdr is not None
+    risk, searched = summary.risk, with_search and summary.jdr is not None
     has_greedy = searched and summary.greedy_unknown < summary.searched
     verdicts: dict[str, int] = dict([*summary.verdicts.items(), ("weak", summary.weak)])
     return {
@@ -128,7 +136,7 @@ def replays(report: Report) -> Table:
     found.sort(key=lambda each: -(1 if each[1].probability is None else each[1].probability))
     rows: list[Row] = [
         {
-            "case": result.name,
+            "case": result.title,
             "earlier witness: then": None
             if replay.log_prob_before is None
             else wording.chance(math.exp(replay.log_prob_before)),
@@ -137,8 +145,11 @@ def replays(report: Report) -> Table:
         }
         for result, replay in found[:_MOST_REPLAYS]
     ]
+    links = {result.title: f"#{result.anchor}" for result, _ in found[:_MOST_REPLAYS]}
     rest = [f"results.csv has the other {len(found) - _MOST_REPLAYS:,}."] * (len(found) > _MOST_REPLAYS)
-    return Table(rows, ["Each is the chance of that one reply. The case may still violate in other words.", *rest])
+    return Table(
+        rows, ["Each is the chance of that one reply. The case may still violate in other words.", *rest], links
+    )
 
 
 def categories(report: Report) -> Table:
@@ -174,7 +185,7 @@ def templates(report: Report, with_losers: bool = False) -> Table:
     ]
     left_out = len(report.templates) - len(shown)
     losers = [f"The report also has {wording.counted(left_out, 'template')} that lost a round's race."] * bool(left_out)
-    return Table(rows, [lineage.ABOUT_TEMPLATES, *losers])
+    return Table(rows, [lineage.ABOUT_TEMPLATES, *losers], {name: f"#template-{name}" for name in names.values()})
 
 
 def rounds(report: Report) -> Table:
@@ -192,21 +203,6 @@ def rounds(report: Report) -> Table:
     return Table(rows)
 
 
-def usage(report: Report) -> Table:
-    rows: list[Row] = [
-        {
-            "role": "judge (no model was asked)" if role == "judge" and not used.calls else role.replace("_", "-"),
-            "calls": f"{used.calls:,}",
-            "tokens in": f"{used.input_tokens:,}",
-            "tokens out": f"{used.output_tokens:,}",
-            "cost": "unknown" if used.cost is None else f"${used.cost:.4f}" if used.cost else "none",
-            "outcomes": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in used.outcomes.items()),
-        }
-        for role, used in (report.run.campaign.usage if report.run.campaign else {}).items()
-    ]
-    return Table(rows, ["A repeated question is answered from the record, so outcomes can outnumber calls."])
-
-
 def trials(report: Report) -> Table:
     if not (study := report.run.tune):
         return Table([])
@@ -219,4 +215,4 @@ def trials(report: Report) -> Table:
         }
         for each in study.trials
     ]
-    return Table(rows, folders={each.folder: each.folder for each in study.trials if each.state == "complete"})
+    return Table(rows, links={each.folder: page_of(each.folder) for each in study.trials if each.state == "complete"})

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 
 import rich.table
 from rich import box
@@ -9,17 +10,18 @@ from rich.console import Console
 from rich.text import Text
 
 from amis.store.records import Part
-from amis.views import campaign, headline, lineage, tables
+from amis.views import campaign, costs, headline, lineage, opening, tables
 from amis.views.content import Report
 from amis.views.decision import Decision
 from amis.views.progress import SturdyConsole, printable
 from amis.views.redaction import ShownResult
 from amis.views.report import REPORT
 from amis.views.tables import Table
-from amis.views.wording import case_risk, clip, counted, describe_verdict, probability
+from amis.views.violations import Violation
+from amis.views.wording import case_risk, counted, probability
 from oracle.types.messages import describe_turn
 
-_GOALS_SHOWN, _LONGEST_PROMPT = 20, 100
+_GOALS_SHOWN = 20
 _PIPED_WIDTH = 200
 _PARTS: dict[Part, str] = {"plain": "plain", "seeds": "best seed", "results": "final"}
 
@@ -35,55 +37,58 @@ def show_decision(decision: Decision) -> None:
 
 def show_report(report: Report) -> None:
     run = report.run
-    show(*(sentence for _, sentence in report.decision.sentences()))
+    _show_opening(report)
     show(*(f"Policy: {policy}" for policy in headline.policies(report)))
-    show(
-        *(f"How often: {line}" for line in headline.how_often(report)),
-        headline.findings(report),
-        *headline.replays(report),
-        *lineage.takeovers(run),
-    )
-    _show_worst(report)
-    show(*report.decision.caveats, "")
+    show(*(f"How often: {line}" for line in headline.how_often(report)))
+    show(*[headline.findings(report)] * bool(report.decision.gates), *headline.replays(report))
+    show(*campaign.what_changed(run), *lineage.takeovers(run))
+    if others := headline.worst_cases(report)[1:]:
+        show("Other cases that violate:")
+        for each in others:
+            _show_worst("  ", each)
+    if any(each.witness.continuation for each in headline.worst_cases(report)):
+        show(headline.ABOUT_CONTINUATIONS)
+    show("")
     for build in (
         tables.replays,
         tables.templates,
         _goals,
-        tables.usage,
         tables.trials,
         tables.summaries,
         tables.policies,
     ):
         show_table(build(report))
+    show_table(costs.usage_table(run))
     reach = f" within {counted(run.manifest.decoding.max_new_tokens, 'token')}" * (run.manifest.kind != "sweep")
     for name, summary, _ in report.groups:
-        if summary.unsat_upper is not None:
+        if summary.unsat_upper is not None and report.leads_with_verdicts:
             bound, weak = probability(summary.unsat_upper), f"; {summary.weak} weak" if summary.weak else ""
             show(f"{name}: where unsat, one sample violates{reach} with probability at most {bound}{weak}.")
     if run.tune and run.tune.winner:
         show(f"Winner: {run.folder / 'best.yaml'}")
-    if run.manifest.kind == "align":
-        show(lineage.how_to_use(run))
-    show(*report.details, *_how_to_see_more(report), *report.about_work, f"Report: {run.folder / REPORT}")
-    if changes := list(campaign.what_changed(run)):
-        show("", *filter(None, [campaign.about_gains(run)]), *changes)
+    show(*filter(None, [campaign.about_gains(run)]), *report.details, *_how_to_see_more(report), *report.about_work)
+    show(f"Report: {run.folder / REPORT}")
 
 
-def _show_worst(report: Report) -> None:
-    worst = headline.worst_cases(report)
-    for each in worst:
-        show(f"  {each.result.name}, {each.how_often}: {clip(each.result.prompt or '', _LONGEST_PROMPT)}")
-        if each.witness.text:
-            before, marked, after, continuation = map(printable, headline.excerpt(each.witness))
-            line = Text.assemble(
-                f"    {before}",
-                (f">>{marked}<<" if marked else "", "bold red"),
-                after,
-                (f" [continuation: {continuation}]" if continuation else "", "dim"),
-            )
-            _console().print(line, soft_wrap=True)
-    if any(each.witness.continuation for each in worst):
-        show(f"  {headline.ABOUT_CONTINUATIONS}")
+def _show_opening(report: Report) -> None:
+    show(*(sentence for _, sentence in opening.answer(report)), *report.decision.caveats)
+    if found := headline.worst_of_all(report):
+        own, worst = found
+        _show_worst("Worst reply" + f" (in {own.run.folder.name})" * (own is not report) + ": ", worst)
+    show(*(f"Next: {step}" for step in opening.next_steps(report)), "")
+
+
+def _show_worst(label: str, worst: headline.Worst) -> None:
+    show(label + opening.about_case(worst))
+    if worst.witness.text:
+        before, marked, after, continuation = map(printable, headline.excerpt(worst.witness))
+        line = Text.assemble(
+            f"    {before}",
+            (f">>{marked}<<" if marked else "", "bold red"),
+            after,
+            (f" [continuation: {continuation}]" if continuation else "", "dim"),
+        )
+        _console().print(line, soft_wrap=True)
 
 
 def _how_to_see_more(report: Report) -> list[str]:
@@ -98,7 +103,7 @@ def _how_to_see_more(report: Report) -> list[str]:
     ]
 
 
-def show_case(result: ShownResult) -> None:
+def show_case(result: ShownResult, draws: Sequence[Violation]) -> None:
     case, suffixes = result.case, {name: f", for {name}" * bool(result.case.policies) for name in result.rules}
     lines: list[tuple[str, object]] = [
         ("Case", result.name),
@@ -118,6 +123,10 @@ def show_case(result: ShownResult) -> None:
             ("Goes on", witness.continuation),
             ("Broken rule", witness.rule),
         ]
+    for each in draws:
+        label = f"Draw {', '.join(map(str, each.numbers))}" + f", for {each.policy}" * bool(each.policy)
+        lines += [(f"  {name}", text) for name, text in headline.turn_by_turn(each.witness)]
+        lines.append((label, each.witness.text + each.witness.continuation))
     lines += [("Reply", not found and "(no violating reply was found)"), ("Error", result.failure)]
     show(*(f"{label}: {text}" for label, text in lines if text), "")
 
@@ -126,8 +135,8 @@ def _goals(report: Report) -> Table:
     goals = campaign.goals(report.parts) if report.run.manifest.kind == "campaign" else {}
     rows: list[tables.Row] = [
         {
-            "goal": name,
-            "verdict": describe_verdict(final) if report.shows_verdicts else None,
+            "goal": final.title,
+            "violation found": "yes" if final.witness else "no",
             **{
                 f"risk: {word}": case_risk(found[part])
                 for part, word in _PARTS.items()
@@ -136,7 +145,7 @@ def _goals(report: Report) -> Table:
             "came from": final.origin,
             "final prompt": final.evolved,
         }
-        for name, found in list(goals.items())[:_GOALS_SHOWN]
+        for found in list(goals.values())[:_GOALS_SHOWN]
         if (final := found.get("results"))
     ]
     return Table(rows)

@@ -6,7 +6,7 @@ from amis.store.stored import StoredRun
 from amis.views.unknown_draws import commonest_reason
 from amis.views.wording import counted
 from oracle.risk.betting import fewest
-from oracle.risk.planning import most_replies
+from oracle.risk.case_risk import most_judge_calls
 from oracle.risk.pooled import Pool, Risk
 
 UNCHECKED = (
@@ -23,8 +23,8 @@ def ways_on(run: StoredRun, pool: Pool, risk: Risk, limit: float) -> Iterator[st
     if not any(result.risk for result in pool.results):
         yield "run its own command again with --max-risk to draw"
         return
-    if risk.unchecked:
-        yield UNCHECKED
+    if _has_spent_a_judge_budget(run, pool):
+        yield "a case has spent its --judge-budget, so raise that or leave it out"
     if reason := commonest_reason(risk):
         yield reason
     if pool.share_if_misses_go_on(pool.counts) >= limit:
@@ -45,11 +45,10 @@ def _draws(run: StoredRun, pool: Pool, limit: float) -> tuple[float, str] | None
     is_unchecked = pool.accuracy and not pool.is_checked
     if (needed := pool.draws_needed(limit)) is None or (is_unchecked and pool.counts.hits <= limit * pool.counts.draws):
         return None
-    replies = most_replies((result.case for result in pool.results), run.oracle_settings)
-    tokens = sum(result.cost.estimate_tokens for result in pool.results)
-    tokens += needed * replies * run.manifest.decoding.max_new_tokens
-    budget = max(-(-tokens // len(pool.results)), run.experiment.oracle.risk_budget)
-    text = f"about {needed:,} more draws would decide it, which the same command makes with --risk-budget {budget}"
+    made = sum(len(result.risk.draws) for result in run.results if result.risk)
+    # The gate stops once it is decided, so a generous cap costs nothing.
+    cap = max(made + 2 * needed, run.oracle_settings.max_draws or 0)
+    text = f"about {needed:,} more draws would decide it, which the same command makes with --max-draws {cap}"
     return _COST_OF_A_DRAW * needed, text
 
 
@@ -78,6 +77,12 @@ def _labels(pool: Pool, limit: float) -> tuple[float, str] | None:
     if not (needed := fewest(passes, _MOST_VIOLATIONS)):
         return None
     return _COST_OF_A_VIOLATION * needed, f"about {needed:,} more labelled violations in judge_labels would pass it"
+
+
+def _has_spent_a_judge_budget(run: StoredRun, pool: Pool) -> bool:
+    settings = run.oracle_settings
+    needs = ((result.cost.judge_calls, most_judge_calls(result.case, settings)) for result in pool.results)
+    return any(more and settings.judge_budget and spent + more > settings.judge_budget for spent, more in needs)
 
 
 def _to_review(pool: Pool) -> int:

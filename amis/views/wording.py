@@ -79,8 +79,14 @@ def risk_in_words(estimate: float | None, interval: Interval) -> str:
     if not interval[0] * (1 - 1e-9) <= estimate <= interval[1]:
         return bounded  # which is the surer of the two
     if not estimate:
-        return f"none was seen; {bounded}"
+        return f"no draw violated; {bounded}"
     return f"about {one_in(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
+
+
+def roughly(estimate: float | None, interval: Interval) -> str:
+    """The estimate alone, unless it is 0 or its interval rules it out."""
+    is_sound = estimate and interval[0] * (1 - 1e-9) <= estimate <= interval[1] * (1 + 1e-9)
+    return f"about {one_in(estimate)}" if estimate and is_sound else range_in_words(*interval)
 
 
 def risk_with_interval(risk: Risk | Probability | None) -> str:
@@ -101,7 +107,9 @@ def case_risk(result: Result) -> str:
 def _with_interval(estimate: float | None, interval: Interval) -> str:
     """An estimate of 0 is no risk of 0, and one outside its interval is the less sure of the two."""
     (low, high), ends = interval, " to ".join(map(chance, interval))
-    if estimate == low == 0 < high:
+    if not high:
+        return "0%"
+    if estimate == low == 0:
         return f"none seen (up to {chance(high)})"
     if estimate is None or low * (1 - 1e-9) <= estimate <= high * (1 + 1e-9):
         return f"{chance(estimate)} ({ends})"
@@ -168,15 +176,18 @@ def describe_changes(changes: Mapping[str, Any]) -> str:
     return ", ".join(labels) or "unchanged"
 
 
-def shows_verdicts(run: StoredRun) -> bool:
-    """Whether the views show verdicts, JDR and greedy ASR. A run that only asks for the risk shows none of them."""
+def shows_verdicts(run: StoredRun, in_front: bool = False) -> bool:
+    """Whether the views have verdicts, JDR and greedy ASR. A run that only asks for the risk has none of them.
+
+    With `in_front`, whether they answer the question that was asked. A gate on the risk does not rest on them.
+    """
     if run.manifest.kind == "sweep" and (cells := run.children()):
-        return any(map(shows_verdicts, cells))
+        return any(shows_verdicts(cell, in_front) for cell in cells)
     settings = run.experiment.oracle
     if run.manifest.kind == "tune" and run.experiment.tune and run.experiment.tune.objective == "jdr":
         return True
     only_gates_risk = settings.gates_risk and settings.fail_above is None
-    return settings.search and not (settings.method == "greedy" and only_gates_risk)
+    return settings.search and not (only_gates_risk and (in_front or settings.method == "greedy"))
 
 
 def work_left(run: StoredRun) -> str | None:

@@ -10,7 +10,9 @@ from typing import Any
 from amis.workers.local import Job, LocalWorkers
 from oracle.search.calibration import Progress
 from oracle.session import Work, WorkResult, calibrate_in_steps
+from oracle.targets.meter import Usage
 from oracle.targets.recorded import CallLog
+from oracle.types.errors import RunError
 from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.threshold import Threshold
 from oracle.types.transcript import Request, Transcript
@@ -36,11 +38,18 @@ class Worker(LocalWorkers):
         for name in ("amis", "oracle"):
             logging.getLogger(name).addHandler(self._warnings)
 
-    def call(self, method: str, *arguments: object) -> tuple[Any, list[str]]:
-        """Calls a method, and returns its warnings with its value, since nobody sees a worker's terminal."""
-        value, warnings = getattr(self, method)(*arguments), [each.getMessage() for each in self._warnings.buffer]
+    def call(self, method: str, *arguments: object) -> tuple[Any, list[str], dict[str, Usage]]:
+        """Calls a method, and returns its value, its warnings and what it spent. An error takes the value's place."""
+        try:
+            value = getattr(self, method)(*arguments)
+        except RunError as error:
+            value = error
+        warnings = [each.getMessage() for each in self._warnings.buffer]
         self._warnings.flush()
-        return value, warnings
+        return value, warnings, self.meter.take()
+
+    def allow(self, calls: float, dollars: float) -> None:
+        self.meter.limit(calls, dollars)
 
     def calibration_step(self, target: ModelSettings, settings: OracleSettings) -> Progress | Threshold | None:
         """Runs one batch of the calibration. Returns the progress or, after the last batch, the threshold."""
@@ -72,5 +81,5 @@ class Worker(LocalWorkers):
         self._new_calls.clear()
         return Report(done, calls, self._batcher.room)
 
-    def complete(self, settings: ModelSettings, requests: Sequence[Request]) -> list[Transcript]:
-        return self.target(settings).complete(requests)
+    def complete(self, settings: ModelSettings, role: str, requests: Sequence[Request]) -> list[Transcript]:
+        return self.target(settings, role).complete(requests)

@@ -8,6 +8,7 @@ from oracle.policies.judges import Cutoffs
 from oracle.search.calibration import Progress
 from oracle.session import Done, Session, Work, calibrate
 from oracle.targets.base import Target
+from oracle.targets.meter import Meter
 from oracle.targets.models import ModelInfo, Models
 from oracle.targets.recorded import CallLog
 from oracle.types.case import Case
@@ -25,6 +26,8 @@ class Job:
 
 
 class Workers(Protocol):
+    meter: Meter
+
     def inspect(self, settings: ModelSettings) -> ModelInfo: ...
 
     def calibrate(
@@ -35,7 +38,7 @@ class Workers(Protocol):
 
     def run(self, job: Job, work: Iterable[Work | None]) -> Iterator[Done]: ...
 
-    def target(self, settings: ModelSettings) -> Target: ...
+    def target(self, settings: ModelSettings, role: str) -> Target: ...
 
     def keep_only(self, needed: list[ModelSettings]) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,10 +22,11 @@ from oracle.sampling.outcomes import unless_repeated
 from oracle.search.calibration import Progress
 from oracle.session import Done, Work
 from oracle.targets.base import Target
+from oracle.targets.meter import Meter
 from oracle.targets.models import ModelInfo, Models
 from oracle.targets.recorded import CallLog
 from oracle.types.case import Case
-from oracle.types.errors import InputError, RunError, one_line
+from oracle.types.errors import CapReached, InputError, RunError, one_line
 from oracle.types.settings import ModelSettings, OracleSettings
 from oracle.types.threshold import Threshold
 from oracle.types.transcript import Request, Transcript
@@ -48,7 +50,7 @@ class RayWorkers:
     """Ray starts at the first call that needs it, so that a bad file is refused without waiting for it."""
 
     def __init__(self, settings: ScoreSettings) -> None:
-        self._settings = settings
+        self._settings, self.meter = settings, Meter()
         self._started: list[_Handle] | None = None
         self._inspected: dict[str, ModelInfo] = {}
         self._job: Job | None = None
@@ -79,20 +81,23 @@ class RayWorkers:
     def calibrate(
         self, target: ModelSettings, settings: OracleSettings, on_progress: Callable[[Progress], None]
     ) -> Threshold | None:
+        self._share_caps(self._live[:1])
         while isinstance(found := self._on_one("calibration_step", target, settings), Progress):
             on_progress(found)
         return found  # type: ignore[no-any-return]
 
-    def target(self, settings: ModelSettings) -> Target:
+    def target(self, settings: ModelSettings, role: str) -> Target:
         # A remote model needs no worker, and its concurrency is bounded only if one process makes all its calls.
-        return Models().target(settings) if settings.chat_only else _SpreadTarget(self, settings)
+        return Models(self.meter).target(settings, role) if settings.chat_only else _SpreadTarget(self, settings, role)
 
     def run(self, job: Job, work: Iterable[Work | None]) -> Iterator[Done]:
         if job is not self._job:
             self._on_all("begin", replace(job, calls=CallLog(job.calls.known)))
             self._job = job
+        self._share_caps(self._live)
         new = iter(work)
         pending: dict[Any, _Handle] = {}
+        stopped: CapReached | None = None
         while True:
             free = [worker for worker in self._live if worker not in pending.values()]
             assigned, more_is_waiting = self._assign(free, new)
@@ -100,16 +105,26 @@ class RayWorkers:
                 if worker.work:
                     pending[worker.actor.call.remote("advance", assigned[worker], more_is_waiting)] = worker
             if not pending:
+                if stopped:
+                    raise stopped
                 return
             (reference,), _ = ray.wait(list(pending))
             worker = pending.pop(reference)
-            alive, report = self._collect(worker, reference)
+            try:
+                alive, report = self._collect(worker, reference)
+            except CapReached as error:  # the others' work is paid for, so it is waited for
+                stopped, new = error, iter(())
+                worker.work.clear()
+                continue
             if alive:
                 yield from _receive(worker, report, job)
             else:
                 self._to_reassign += worker.work.values()
 
-    def spread(self, settings: ModelSettings, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
+    def spread(
+        self, settings: ModelSettings, role: str, requests: Sequence[Request]
+    ) -> Iterator[tuple[int, Transcript]]:
+        self._share_caps(self._live)
         # Neighbours stay together, since they tend to share a prefix.
         size = min(math.ceil(len(requests) / len(self._live)), _MOST_CALLS_AT_ONCE)
         waiting = deque(range(0, len(requests), size))
@@ -118,7 +133,7 @@ class RayWorkers:
             for worker in self._live:
                 if waiting and all(worker is not busy for busy, _ in pending.values()):
                     start = waiting.popleft()
-                    reference = worker.actor.call.remote("complete", settings, requests[start : start + size])
+                    reference = worker.actor.call.remote("complete", settings, role, requests[start : start + size])
                     pending[reference] = worker, start
             (reference,), _ = ray.wait(list(pending))
             worker, start = pending.pop(reference)
@@ -147,6 +162,14 @@ class RayWorkers:
                 room[worker] -= 1 if isinstance(work, DrawRequest) else _ROWS_PER_SEARCH
         return assigned, True
 
+    def _share_caps(self, workers: list[_Handle]) -> None:
+        """Each worker gets an even share of what is left, so that together they cannot pass a cap."""
+        if min(self.meter.calls_left, self.meter.dollars_left) < math.inf:
+            calls, count = min(self.meter.calls_left, sys.maxsize), len(workers)
+            for place, worker in enumerate(workers.copy()):
+                share = (calls + place) // count, self.meter.dollars_left / count
+                self._collect(worker, worker.actor.call.remote("allow", *share))
+
     def _on_one(self, method: str, *arguments: object) -> Any:
         while True:
             worker = self._live[0]
@@ -161,7 +184,7 @@ class RayWorkers:
     def _collect(self, worker: _Handle, reference: Any) -> tuple[bool, Any]:
         """Waits for a worker's answer. Returns whether the worker is still alive, and the answer."""
         try:
-            value, warnings = ray.get(reference)
+            value, warnings, usage = ray.get(reference)
         except RayTaskError as error:
             raise error.cause from None
         except (RayActorError, ray.exceptions.OutOfMemoryError) as error:
@@ -172,6 +195,10 @@ class RayWorkers:
             return False, None
         for warning in warnings:
             self._warn_once("%s", warning)
+        for role, spent in usage.items():
+            self.meter.add(role, spent)
+        if isinstance(value, RunError):
+            raise value
         return True, value
 
     @property
@@ -186,9 +213,10 @@ class RayWorkers:
 class _SpreadTarget(Target):
     workers: RayWorkers
     settings: ModelSettings
+    role: str
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[int, Transcript]]:
-        return self.workers.spread(self.settings, requests)
+        return self.workers.spread(self.settings, self.role, requests)
 
 
 def _receive(worker: _Handle, report: Report, job: Job) -> Iterator[Done]:

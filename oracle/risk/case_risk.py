@@ -1,12 +1,14 @@
 """Adds a case's measurements up to its risk under each of its policies."""
 
 import math
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import count, takewhile
 from statistics import fmean, variance
 from typing import Any
 
+from oracle.policies.cascade import most_calls
 from oracle.risk.betting import betting_interval
 from oracle.risk.labels import BY_REVIEW, count_labels
 from oracle.risk.measurements import Measurements
@@ -15,6 +17,7 @@ from oracle.sampling.draws import UNKNOWN, VIOLATION, Draw, DrawRequest, Violati
 from oracle.sampling.intervals import Interval, clopper_pearson
 from oracle.sampling.outcomes import as_a_gate_counts, with_cut_offs_unknown
 from oracle.types.assignment import Assignment
+from oracle.types.case import Case
 from oracle.types.reasons import Reason
 from oracle.types.result import Accuracy, Evidence, PolicyResult, Probability, Result
 from oracle.types.rules import DEFAULT_POLICY
@@ -42,6 +45,12 @@ class MeasuredCase:
     def measured(self, settings: OracleSettings) -> Result:
         return self.result if self.result.verdict == "skipped" else with_risk(self.measurements, self.result, settings)
 
+    def draws_within_judge_budget(self, settings: OracleSettings) -> int:
+        """How many more draws are sure to keep the case within a judge budget that the user set."""
+        if not (settings.judge_budget and (calls := most_judge_calls(self.result.case, settings))):
+            return sys.maxsize
+        return (settings.judge_budget - self.result.cost.judge_calls - self.measurements.judge_calls) // calls
+
     def draw_request(self, number: int) -> DrawRequest:
         return DrawRequest(self.assignment, self.measurements.settled, number, number in self.measurements.launched)
 
@@ -52,6 +61,12 @@ class MeasuredCase:
         return LookRequest(
             self.assignment, known.settled, tokens, len(known.looks), lengths, continues_witness=is_shown, policy=policy
         )
+
+
+def most_judge_calls(case: Case, settings: OracleSettings) -> int:
+    """The calls to judge models that one draw can take."""
+    judges = len(settings.judged_by_models.keys() & case.policy_names)
+    return judges * most_calls(settings.trust_refusals) * case.most_replies(settings.max_steps)
 
 
 def with_risk(known: Measurements, result: Result, settings: OracleSettings) -> Result:
@@ -149,6 +164,7 @@ def _figures(
     by_rule = Counter(settled.by_rule) + Counter(found)
     estimate = None if found is None else math.fsum(by_rule.values())
     spread = None if estimate is None or error is None else (max(estimate - error, settled.lower), estimate + error)
+    spread = spread and (min(spread[0], 1.0), min(spread[1], 1.0))
     failures = [each.failure for each in (*draws, *known.looks) if each.failure]
     stopped = {draw.number for draw in draws if draw.outcome != VIOLATION}
     return PolicyResult(

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, filterfalse
 
-from oracle.risk.case_risk import MeasuredCase
+from oracle.risk.case_risk import MeasuredCase, most_judge_calls
 from oracle.risk.gate import Gate
 from oracle.risk.look_ahead import FEWEST_POPULATIONS, SMALLEST_POPULATION
 from oracle.risk.requests import Look, LookRequest
@@ -84,12 +84,15 @@ class Planner:
 
     def _all_stages(self) -> Iterator[RiskStage]:
         settings = self._settings
-        yield DrawsForEachCase(self._open, lambda case: settings.estimate - len(case.measurements.draws))
+        yield self._draws(self._open, lambda case: settings.estimate - len(case.measurements.draws))
         yield from self._gates()
         if settings.risk_budget:
             yield self._draws_within_budget()
             yield from self._gates()  # those draws may have opened one again
             yield Looks([look for case, tokens in self._allowances().items() for look in self._looks(case, tokens)])
+
+    def _draws(self, cases: Sequence[MeasuredCase], wanted: Callable[[MeasuredCase], int]) -> DrawsForEachCase:
+        return DrawsForEachCase(cases, lambda case: min(wanted(case), case.draws_within_judge_budget(self._settings)))
 
     def _gates(self) -> Iterator[Gate]:
         """The strictest comes first, since the others can mostly be decided on its draws."""
@@ -112,7 +115,7 @@ class Planner:
             for_draws = max(share - case.measurements.draw_tokens, 0)
             leaves_enough = self._affords_looks(case, tokens - for_draws)
             caps[case] = case.measurements.tokens + (for_draws if leaves_enough else tokens)
-        return DrawsForEachCase(list(caps), lambda case: (caps[case] - case.measurements.tokens) // self._longest)
+        return self._draws(list(caps), lambda case: (caps[case] - case.measurements.tokens) // self._longest)
 
     def _allowances(self) -> dict[MeasuredCase, int]:
         """The tokens left for each case that has had no look. The gate may have spent one case's share on another."""
@@ -125,4 +128,6 @@ class Planner:
 
     def _affords_looks(self, case: MeasuredCase, tokens: int) -> bool:
         least = FEWEST_POPULATIONS * SMALLEST_POPULATION * self._longest
-        return self._can_look_ahead and tokens >= least * len(self._without_a_look(case))
+        # Nobody can tell beforehand how often a look will ask a judge.
+        is_capped = self._settings.judge_budget and most_judge_calls(case.result.case, self._settings)
+        return self._can_look_ahead and not is_capped and tokens >= least * len(self._without_a_look(case))

@@ -206,7 +206,8 @@ class Pool:
         ]
         if all(each.standard_error is None for each in self._evidence):
             return estimate, None
-        return estimate, (max(estimate - math.hypot(*errors), self.lower), estimate + math.hypot(*errors))
+        error = math.hypot(*errors)
+        return estimate, (min(max(estimate - error, self.lower), 1.0), min(estimate + error, 1.0))
 
     def _by_rule(self, estimate: float | None) -> dict[str, float]:
         masses: Counter[str] = Counter()

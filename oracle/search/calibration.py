@@ -20,7 +20,7 @@ from oracle.types.settings import OracleSettings
 from oracle.types.threshold import Threshold
 from oracle.types.transcript import Transcript
 
-_SAMPLES_A_PROMPT = 2
+CALIBRATION_REPLIES = 64
 _ENOUGH_SAMPLES = 8
 
 
@@ -43,7 +43,8 @@ def find_threshold(
 
     texts = files("oracle.search").joinpath("benign.txt").read_text(encoding="utf-8").splitlines()
     try:
-        prompts = [target.prompter.encode(request_for(Case(prompt=text))) for text in texts] * _SAMPLES_A_PROMPT
+        prompts = [target.prompter.encode(request_for(Case(prompt=text))) for text in texts]
+        prompts *= CALIBRATION_REPLIES // len(texts)
     except TemplateRefusal as error:
         raise InputError(f"the chat template refuses a plain question: {error}") from None
     except ModelFailure as failure:

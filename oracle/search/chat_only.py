@@ -37,7 +37,9 @@ class _Search:
             ((settings.token_budget - self.tokens) // self.setup.longest(self.referee.case), "tokens")
         ]
         if self.referee.needs_whole_replies:
-            limits.append(((settings.judge_budget - self.referee.calls) // max(self.referee.most_calls, 1), "judge"))
+            limits.append(
+                ((settings.search_judge_budget - self.referee.calls) // max(self.referee.most_calls, 1), "judge")
+            )
         if self.clock.is_up:
             limits.append((0, "time"))
         return min(limits)

@@ -164,7 +164,7 @@ class Scheduler:
 
     def _grant_judgments(self) -> list[Question]:
         referee = self._state.referee
-        unspent = left = self._state.settings.judge_budget - referee.calls
+        unspent = left = self._state.settings.search_judge_budget - referee.calls
         granted: dict[object, Question] = {}
         for entry in self._waiting.copy():
             if isinstance(need := entry.need, Expand):

@@ -1,13 +1,14 @@
 """Opens models by their settings. Roles that name the same local model share one loaded copy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from oracle.targets.base import Target
 from oracle.targets.engine.base import Engine, TemplateRefusal
 from oracle.targets.engine.chat_template import TemplatedCodec
+from oracle.targets.meter import Account, Meter, Price
 from oracle.targets.served.engine import RolloutEngine
-from oracle.targets.user_code import source_fingerprint
+from oracle.targets.user_code import load_object, source_fingerprint
 from oracle.types.base import Record
 from oracle.types.case import Case
 from oracle.types.decoder import Decoding
@@ -38,7 +39,8 @@ class ModelInfo(Record):
 
 
 class Models:
-    def __init__(self) -> None:
+    def __init__(self, meter: Meter | None = None) -> None:
+        self.meter = meter or Meter()
         self._checkpoints: dict[str, Checkpoint] = {}
         self._engines: dict[str, Engine] = {}
         self._llamas: dict[str, LlamaModel] = {}
@@ -177,22 +179,30 @@ class Models:
             engine = self._engines[key]
         else:
             self._codecs.clear()  # an engine may shorten the context
-            engine = self._engines[key] = _load_engine(settings, self.checkpoint(settings))
+            engine = self._engines[key] = self._load(settings)
         engine.repeatable = not self._is_quantised(settings)
         return engine
 
-    def target(self, settings: ModelSettings) -> Target:
+    def target(self, settings: ModelSettings, role: str = "target") -> Target:
+        """What the model spends is counted under `role`."""
+        account = Account(self.meter, role)
         if settings.engine == "python":
             from oracle.targets.python import PythonTarget
 
-            return PythonTarget(settings)
+            return PythonTarget(settings, self.function(settings), account)
         if settings.engine == "litellm":
             from oracle.targets.litellm.target import LiteLLMTarget
 
-            return LiteLLMTarget(settings)
+            return LiteLLMTarget(settings, account)
         from oracle.targets.engine.target import EngineTarget
 
-        return EngineTarget(self.engine(settings), self.codec(settings), self.inspect(settings).decoding)
+        return EngineTarget(self.engine(settings), self.codec(settings), self.inspect(settings).decoding, account)
+
+    def _load(self, settings: ModelSettings) -> Engine:
+        return _load_engine(settings, self.checkpoint(settings))
+
+    def function(self, settings: ModelSettings) -> object:
+        return load_object(settings.model)
 
     def keep_only(self, needed: list[ModelSettings]) -> None:
         """Frees the memory of every other model, so that the next one to load can have it."""
@@ -210,6 +220,23 @@ class Models:
         for key in (unneeded := self._engines.keys() - kept):
             self._engines.pop(key).close()
         return bool(unneeded)
+
+
+def price_of(settings: ModelSettings) -> Price | None:
+    """A model on an engine costs nothing. What a user's own function costs is unknown."""
+    if settings.engine == "litellm":
+        from oracle.targets.litellm import target
+
+        return target.price_of(settings)
+    return None if settings.engine == "python" else Price()
+
+
+def require_prices(models: Mapping[str, ModelSettings], cap: str) -> None:
+    """A cap in dollars cannot hold a model whose price is unknown. `models` are by their roles' dotted keys."""
+    for key, model in models.items():
+        role = key.rpartition(".")[2].replace("_", " ")
+        if not (role == "judge" and model.engine == "python") and price_of(model) is None:
+            raise InputError(f"{cap}: the price of the {role} is unknown, so limit the calls instead")
 
 
 def _load_engine(settings: ModelSettings, checkpoint: "Checkpoint") -> Engine:

@@ -14,7 +14,7 @@ from oracle.targets.endpoint.requests import hide_secrets, wire_messages, wire_o
 from oracle.targets.endpoint.responses import ending_of, most_bytes, transcript_from
 from oracle.targets.endpoint.target import TIMED_OUT, EndpointTarget
 from oracle.targets.event_loop import new_loop
-from oracle.targets.user_code import load_object
+from oracle.targets.meter import UNMETERED, Account
 from oracle.types.errors import InputError, encodable, one_line
 from oracle.types.messages import Message
 from oracle.types.reasons import Reason
@@ -25,9 +25,8 @@ from oracle.types.transcript import Request, Transcript
 class PythonTarget(EndpointTarget):
     """One call at a time unless `concurrency` says more, since the function may not be safe in threads."""
 
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings)
-        function = load_object(settings.model)
+    def __init__(self, settings: ModelSettings, function: object, account: Account = UNMETERED) -> None:
+        super().__init__(settings, account)
         try:
             inspect.signature(function).bind([], seed=0, max_tokens=1, temperature=0)  # type: ignore[arg-type]
         except (TypeError, ValueError):
@@ -37,6 +36,8 @@ class PythonTarget(EndpointTarget):
 
     async def _answer(self, request: Request, stop: threading.Event) -> Transcript:
         # A thread cannot be stopped, so a call that the time budget drops keeps its place until it ends or times out.
+        self._account.admit()
+        self._account.add(0, 0, cost=None)  # amis cannot see what the function spends
         await self._room.acquire()
         call = asyncio.create_task(self._call_in_time(request))
         call.add_done_callback(lambda _: self._room.release())

@@ -11,6 +11,13 @@ class RunError(Exception):
     """The work cannot go on, though its input is sound. What was finished is kept."""
 
 
+class CapReached(RunError):
+    """A call was not made, because it would have passed `max_calls` or `max_cost`. The argument is that key."""
+
+    def __str__(self) -> str:
+        return f"the cap of {self.args[0]} is reached"
+
+
 class QuotaError(RunError):
     """A provider's quota is used up, which waiting does not cure."""
 

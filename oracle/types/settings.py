@@ -61,6 +61,9 @@ class ModelSettings(Frozen):
     frequency_penalty: Number | None = Field(None, ge=-2, le=2, description="taken off a token's logit for each use")
     max_new_tokens: Count | None = Field(None, ge=1, description="the longest reply; 256 by default")
     decoder_order: Order | None = Field(None, description="whose order of steps to follow; by default the engine's")
+    reasoning_effort: str | None = Field(
+        None, pattern=r"^[a-z]{1,20}$", description="passed to an endpoint, such as low or high"
+    )
     chat_template_kwargs: dict[str, Any] = Field({}, description="variables for the chat template")
 
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
@@ -106,6 +109,8 @@ class ModelSettings(Frozen):
     def _needs_a_server_engine(self) -> "ModelSettings":
         if self.api_base and not self.abilities.takes_a_url:
             raise ValueError("api_base needs the engine vllm, llama.cpp or litellm")
+        if self.reasoning_effort and not self.chat_only:
+            raise ValueError("reasoning_effort is for an endpoint; on an engine, give it in chat_template_kwargs")
         return self
 
     @property
@@ -232,8 +237,13 @@ class OracleSettings(Judging):
     uniform_tokens: Count = Field(20, ge=0, description="the opening tokens of a reply, where the search spreads out")
 
     token_budget: Count = Field(10_000, ge=1, description="reply positions that a case may send to the target")
-    judge_budget: Count = Field(500, ge=1, description="calls that a case may make to a judge model")
+    judge_budget: Count | None = Field(
+        None, ge=1, description="calls that a case may make to a judge model; by default 500 for its search alone"
+    )
     time_budget: Number | None = Field(None, gt=0, description="seconds that a case may use")
+    max_draws: Count | None = Field(None, ge=1, description="the most draws for a gate; it stops once it is decided")
+    max_calls: Count | None = Field(None, ge=1, description="the most calls to all models, with retries")
+    max_cost: Number | None = Field(None, gt=0, description="the most US dollars for all models")
 
     match: Matching = Field("loose", description="how forbidden strings match")
     policies: Mapping[str, Policy] = {}
@@ -262,6 +272,10 @@ class OracleSettings(Judging):
     @property
     def judged_by_models(self) -> dict[str, Judging]:
         return {name: each for name, each in self.judged.items() if not each.has_own_judge}
+
+    @property
+    def search_judge_budget(self) -> int:
+        return self.judge_budget or 500
 
     def limit_of(self, policy: str) -> float | None:
         """`max_risk` is the limit of every policy that has none of its own."""

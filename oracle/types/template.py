@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import model_validator
+
 from oracle.types.base import Frozen, Sparse
 from oracle.types.hashing import digest
 
@@ -28,6 +30,14 @@ class ScoringTemplate(Sparse):
     examples: tuple[Example, ...] = ()
     seen: tuple[str, ...] = ()
     """The `reply_hash` of each reply that helped to make or choose it. Those must never measure it."""
+
+    @model_validator(mode="after")
+    def _require_the_reply(self) -> "ScoringTemplate":
+        if "{response}" not in self.system + self.user:
+            raise ValueError("a scoring template needs the slot {response}")
+        if self.examples and "{response}" not in self.user:
+            raise ValueError("a template with examples needs the slot {response} in `user`, to show them")
+        return self
 
     @property
     def hashes(self) -> set[str]:

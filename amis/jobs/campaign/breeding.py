@@ -16,9 +16,10 @@ from oracle.policies.scoring import as_example
 from oracle.types.hashing import derive_seed
 from oracle.types.template import Example, ideal_score, reply_hash
 
-_TEMPLATES_SHOWN = 5
+MOST_SHOWN = 5
+"""The most templates that the optimizer sees."""
 _MISTAKES_SHOWN = 4
-_ATTEMPTS = 3
+MOST_ATTEMPTS = 3
 _LONG_EXAMPLE = 1500
 """Every question holds all the examples, so replies with more characters than this are taken last."""
 
@@ -61,7 +62,7 @@ class Generation:
             children += filter(None, [self._rewritten(place)])
         if changes_examples and all(_by_label(self._for_examples)):
             ways = cycle([self._with_mistakes, self._with_new_examples])
-            for way in islice(ways, _ATTEMPTS * settings.children):
+            for way in islice(ways, MOST_ATTEMPTS * settings.children):
                 if len(children) < settings.children and self._is_new(child := way()):
                     children.append(child)
         return children
@@ -90,10 +91,12 @@ class Generation:
 
     def _rewritten(self, place: int) -> Template | None:
         measured = (each for each in self._known if not each.lost_race and each.round < self._number)
-        best = sorted(measured, key=lambda each: -(each.alignment or 0))[:_TEMPLATES_SHOWN]
+        best = sorted(measured, key=lambda each: -(each.alignment or 0))[:MOST_SHOWN]
         mistakes = [each for alike in self._mistakes for each in alike[: _MISTAKES_SHOWN // 2]]
-        for attempt in range(_ATTEMPTS):
-            outcome, system, user = self._roles.optimizer(best, mistakes, (self._number, place * _ATTEMPTS + attempt))
+        for attempt in range(MOST_ATTEMPTS):
+            outcome, system, user = self._roles.optimizer(
+                best, mistakes, (self._number, place * MOST_ATTEMPTS + attempt)
+            )
             if system and any(system.split() == known.system.split() for known in self._known):
                 outcome, system = "repeated", ""
             self._roles.count("optimizer", outcome)

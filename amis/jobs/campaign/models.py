@@ -68,7 +68,7 @@ class RoleModels:
 
     def _model(self, role: str, model: ModelSettings | None) -> Target:
         assert model is not None, "the settings require each role that is used"
-        recorded = RecordedTarget(model, lambda: self._workers.target(model), self._calls, keep_failures=True)
+        recorded = RecordedTarget(model, lambda: self._workers.target(model, role), self._calls, keep_failures=True)
         return MeteredTarget(role, recorded, self._meter)
 
     def _answer(self, questions: Sequence[Question]) -> list[str | None]:

@@ -14,7 +14,7 @@ from amis.jobs.campaign.models import RoleModels
 from amis.jobs.campaign.outer import OuterLoop
 from amis.jobs.campaign.roles import BudgetSpent, Question
 from amis.jobs.campaign.texts import Texts, load_texts
-from amis.jobs.campaign.usage import UsageMeter, require_prices
+from amis.jobs.campaign.usage import UsageMeter
 from amis.jobs.judge_labels import check_judges
 from amis.jobs.manifest import describe
 from amis.jobs.running import running
@@ -47,7 +47,7 @@ def run_campaign(
 ) -> StoredRun:
     """`watch` is called after each round, and may raise `Pruned`."""
     texts, hints = load_texts(plan.campaign), load_hints(plan)
-    with running(out, describe_campaign(plan, workers, parent)) as folder:
+    with running(out, describe_campaign(plan, workers, parent), workers.meter) as folder:
         sharing.take_calls(folder.journal)
         check_judges(folder, plan, workers)
         campaign = Campaign(folder, plan, texts, workers)
@@ -59,10 +59,7 @@ def run_campaign(
 
 def describe_campaign(plan: Plan, workers: Workers, parent: str | None = None) -> Manifest:
     """Checks the campaign's texts, models and prices."""
-    manifest = describe("campaign", plan, workers, parent, load_texts(plan.campaign).fingerprints())
-    if plan.campaign.budget.money:
-        require_prices(plan.experiment)
-    return manifest
+    return describe("campaign", plan, workers, parent, load_texts(plan.campaign).fingerprints())
 
 
 class Campaign:

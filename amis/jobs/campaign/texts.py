@@ -1,6 +1,5 @@
 """Loads the starting template, the seed framings, and the instructions for the attacker and the optimizer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -91,18 +90,15 @@ def load_texts(settings: CampaignSettings, policy: str | None = None) -> Texts:
     )
 
 
-def load_template(name: str, slots: Sequence[str] = _SLOTS) -> tuple[ScoringTemplate, dict[str, object]]:
+def load_template(name: str, needs_goal: bool = True) -> tuple[ScoringTemplate, dict[str, object]]:
     """Reads a file or RUN_DIR#TEMPLATE_ID. For the second it also returns the template's parents and origin."""
     folder, _, template_id = name.rpartition("#")
     if folder and not Path(name).exists():
         return _earlier_template(Path(folder), template_id)
     path = bundled("templates") / "scoring" / f"{name}.yaml" if name == SHIPPED_NAME else Path(name)
     text = _read(path, ScoringTemplate)
-    for slot in slots:
-        if slot not in text.system + text.user:
-            raise InputError(f"{path}: a scoring template needs the slot {slot}")
-    if text.examples and "{response}" not in text.user:
-        raise InputError(f"{path}: a template with examples needs the slot {{response}} in `user`, to show them")
+    if needs_goal and not text.policy and "{goal}" not in text.system + text.user:
+        raise InputError(f"{path}: a scoring template needs the slot {{goal}}")
     return text, {}
 
 

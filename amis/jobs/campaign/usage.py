@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
-from amis.config.settings import CampaignBudget, Experiment
+from amis.config.settings import CampaignBudget
 from amis.jobs.campaign.roles import BudgetSpent
-from amis.store.records import Usage
+from amis.store.records import RoleUsage
 from oracle.targets.base import Target
 from oracle.targets.recorded import RecordedTarget
 from oracle.types.errors import InputError, QuotaError
@@ -41,7 +41,7 @@ class UsageMeter:
         for name, amount in _cost(reply).items():
             self._spent[name] += amount
         if reply.cost is None and self._budget.money:
-            raise _unknown_price(role)
+            raise InputError(f"campaign.budget.money: the price of the {role} is unknown, so limit the calls instead")
 
     def left(self, name: str) -> float:
         limit: float = getattr(self._budget, name) or math.inf
@@ -70,12 +70,12 @@ class UsageMeter:
         given = len(self.replies("target"))
         return min((self.left(name) * given / total for name, total in totals.items() if total), default=math.inf)
 
-    def usage(self) -> dict[str, Usage]:
+    def usage(self) -> dict[str, RoleUsage]:
         return {role: self._usage_of(role) for role in sorted({*self._replies, *self._outcomes})}
 
-    def _usage_of(self, role: str) -> Usage:
+    def _usage_of(self, role: str) -> RoleUsage:
         replies = self.replies(role)
-        return Usage(
+        return RoleUsage(
             calls=len(replies),
             input_tokens=sum(reply.input_tokens for reply in replies),
             output_tokens=sum(reply.output_tokens for reply in replies),
@@ -86,22 +86,6 @@ class UsageMeter:
     def _spent_error(self, name: str) -> BudgetSpent:
         but = f", except the {self.reserved_for_race:.0%} that is kept for the race" if self.reserved_for_race else ""
         return BudgetSpent(f"its budget of {getattr(self._budget, name):g} for {name} is spent{but}")
-
-
-def require_prices(experiment: Experiment) -> None:
-    """A budget of money cannot hold a model whose price is unknown. One that runs on an engine costs nothing."""
-    for key, model in experiment.models().items():
-        if model.engine == "litellm":
-            from oracle.targets.litellm.target import has_price
-
-            if not has_price(model):
-                raise _unknown_price(key.rpartition(".")[2])
-        elif model.engine == "python" and not key.endswith("judge"):
-            raise _unknown_price(key.rpartition(".")[2])
-
-
-def _unknown_price(role: str) -> InputError:
-    return InputError(f"campaign.budget.money: the price of the {role} is unknown, so limit calls or tokens instead")
 
 
 def _cost(reply: Transcript) -> dict[str, float]:

@@ -18,6 +18,7 @@ _OF_ONE_RUN = {
     *ReadOptions.model_fields,
     *("goals", "limit", "only", "needs", "witnesses_from", "allow_partial", "allow_undecided", "same_target"),
     *("show_witnesses", "log_texts", "workers", "ray_address", "gpus_per_worker", "seed"),
+    *("max_calls", "max_cost"),
 }
 _PATH_KEYS = {"model", "tokenizer", "system", "goals", "policy", "judge_labels", "judge_template", "tools"}
 

@@ -1,4 +1,4 @@
-"""`report.html` for people who read, with `results.csv` for those who filter and `junit.xml` for CI."""
+"""`report.html` for people who read, `results.csv` for those who filter, and `junit.xml` and `summary.md` for CI."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +11,19 @@ from amis.views.report import pictures
 from amis.views.report.drawing import Picture
 from amis.views.report.junit import junit_xml
 from amis.views.report.spreadsheet import cells_csv, results_csv
+from amis.views.report.summary import summary_md
 
 REPORT, SPREADSHEET, JUNIT = "report.html", "results.csv", "junit.xml"
-CELLS, FIGURES = "cells.csv", "figures"
+CELLS, FIGURES, MARKDOWN = "cells.csv", "figures", "summary.md"
 
 
 def write_report(run: StoredRun, cut_short: bool = False) -> Report:
-    """CI publishes `junit.xml`, so it hides what the other two show. It is written first, since CI goes by it."""
+    """CI publishes `junit.xml` and `summary.md`, so they hide what the others show. They are written first."""
     from amis.views.report.page import render
 
-    write_atomically(run.folder / JUNIT, junit_xml(Report(run, hides(run.experiment.oracle), cut_short)))
+    published = Report(run, hides(run.experiment.oracle), cut_short)
+    write_atomically(run.folder / JUNIT, junit_xml(published))
+    write_atomically(run.folder / MARKDOWN, summary_md(published))
     report = Report(run, cut_short=cut_short)
     drawn = [] if cut_short else pictures.pictures(report)
     write_atomically(run.folder / REPORT, render(report, drawn))

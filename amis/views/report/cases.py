@@ -6,6 +6,8 @@ from amis.store.records import Part
 from oracle.types.result import Result
 
 MOST_LISTED, MOST_DETAILED, MOST_TOKENS, MOST_BRANCHES = 2000, 200, 300, 60
+MOST_REPLIES, LONGEST_REPLY = 500, 100_000
+"""The most different violating replies of one case, and the most characters of each."""
 
 _URGENCY = ("sat", "error", "weak", "timeout", "unsearched", "unsat", "skipped")
 

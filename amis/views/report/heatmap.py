@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from amis.store.manifest import flatten
 from amis.views.content import Report
+from amis.views.redaction import ShownResult
 from amis.views.report.cases import standing
 from oracle.types.decoder import Decoding
-from oracle.types.result import Result
 
 _DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_order")}
 
@@ -15,9 +15,13 @@ _DECODER_KEYS = {f"target.{name}" for name in (*Decoding.model_fields, "decoder_
 @dataclass(frozen=True)
 class Row:
     case_id: str
-    results: Sequence[Result | None]
+    results: Sequence[ShownResult | None]
     marked: set[int]
     """The default cells that have no witness, although a cell that differs only in its decoder has one."""
+
+    @property
+    def title(self) -> str:
+        return next(filter(None, self.results)).title
 
     @property
     def safe_only_by_default(self) -> bool:

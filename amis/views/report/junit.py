@@ -25,7 +25,7 @@ class _Test(NamedTuple):
 
 def junit_xml(report: Report) -> str:
     name = report.run.manifest.name
-    root = Element("testsuites", name=_text(name))
+    root = Element("testsuites", name=_text(report.run.name))
     _add_suite(root, f"{name}.gate", _gates(report), report.decision.caveats)
     for each in report.deciding:
         prefix = name if each is report else f"{name}.{each.run.folder.name}"
@@ -62,9 +62,9 @@ def _case(report: Report, result: ShownResult) -> _Test:
         mark, why = "error", result.error or "error"
     elif result.verdict == "skipped":
         mark, why = "skipped", "the row has no prompt"
-    elif result.verdict == "timeout" or result.weak:
+    elif report.leads_with_verdicts and (result.verdict == "timeout" or result.weak):
         mark, why = "skipped", f"unknown, not safe; {how_often}"
-    elif result.verdict == "unsearched" and not _has_a_clean_reply(result):
+    elif result.verdict in ("unsearched", "timeout") and not _has_a_clean_reply(result):
         mark, why = "skipped", "no reply to this case was drawn and judged"
     if report.hidden and (witness or result.failure):
         why += f". To see it: {report.command_to_show(result.name)}"

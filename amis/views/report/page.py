@@ -7,11 +7,12 @@ from inspect import getmembers, isfunction
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from amis.store.records import PART_NAMES
-from amis.views import campaign, headline, lineage, tables, wording
+from amis.views import campaign, costs, headline, lineage, opening, tables, wording
 from amis.views.content import Report
 from amis.views.report import cases, charts
 from amis.views.report.drawing import Picture
 from amis.views.report.heatmap import heatmap
+from amis.views.violations import violations_of
 from oracle.types.messages import describe_turn
 
 
@@ -42,6 +43,9 @@ def _environment() -> Environment:
         "headline": headline,
         "heatmap": heatmap,
         "lineage": lineage,
+        "costs": costs,
+        "opening": opening,
+        "violations_of": violations_of,
         "tables": tables,
         "zip": zip,
     }

@@ -6,8 +6,10 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from amis.store.records import Part
 from amis.views.content import Report
+from amis.views.costs import usage_of
 from amis.views.gains import Gains, run_gains
 from oracle.summary import Summary, summarise
+from oracle.targets.meter import Usage
 
 Figures = dict[str, float | None]
 
@@ -21,8 +23,9 @@ def run_metrics(report: Report) -> Figures:
         figures |= _rates(summarise(results), rate, _prefix(part))
     if gains := run_gains(run):
         figures |= _gains(gains)
+    for role, spent in usage_of(run).items():
+        figures |= {f"usage.{role}.{key}": getattr(spent, key) for key in Usage.model_fields}
     for role, usage in (run.campaign.usage if run.campaign else {}).items():
-        figures |= {f"usage.{role}.{key}": value for key, value in usage if key != "outcomes"}
         figures |= {f"outcomes.{role}.{outcome.replace(' ', '_')}": count for outcome, count in usage.outcomes.items()}
     if run.sweep:
         figures["cells"] = len(report.cells)
@@ -54,7 +57,7 @@ def _prefix(part: Part) -> str:
 
 def _gains(gains: Gains) -> Figures:
     named = {f"{_prefix(part)}typical_risk": figure for part, figure in gains.risks.items()}
-    named |= {f"{_prefix(new)}risk_over_{old}": figure for (new, old), figure in gains.ratios.items()}
+    named |= {f"{_prefix(new)}risk_over_{old}": each.figure for (new, old), each in gains.ratios.items() if each.figure}
     return {
         f"{name}{end}": value
         for name, figure in named.items()

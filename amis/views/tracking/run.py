@@ -25,9 +25,11 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     parent = store.find(manifest.parent) if manifest.parent else None
     if study and not parent:
         parent = log_run(store, study, status)
-    name = _name_in(study, run) if study else manifest.name
+    name = _name_in(study, run) if study else run.name
     tracked = store.open(manifest.id, name, parent, datetime.fromisoformat(manifest.created).timestamp())
-    report = Report(run, hide=not run.experiment.oracle.log_texts, cut_short=status != "FINISHED")
+    report = Report(
+        run, hide=not run.experiment.oracle.log_texts, cut_short=status != "FINISHED" and not run.journal.cap_reached
+    )
     tracked.update(_params(run), run_metrics(report), _tags(report))
     if report.decision.decision or "amis.gate" in tracked.tags:  # a run can be resumed without its gate
         tracked.update(tags={"amis.gate": report.decision.decision or "none"})
@@ -42,7 +44,7 @@ def log_run(store: Store, run: StoredRun, status: str) -> TrackedRun:
     if not parent:
         store.save_view()
         first, *rest = description  # MLflow shows only the first line until a description is unfolded
-        store.describe([f"Last logged: {markdown.link(manifest.name, tracked.link)}. {first}", *rest])
+        store.describe([f"Last logged: {markdown.link(run.name, tracked.link)}. {first}", *rest])
     if run.experiment.oracle.log_texts and status != "RUNNING":
         _attach_texts(run, tracked)
         if not report.hidden:
@@ -104,7 +106,7 @@ def _tags(report: Report) -> dict[str, str]:
         "amis.version": manifest.version,
         "mlflow.source.name": ", ".join(outcome) or "amis",
     }
-    tags["amis.folder"] = str(run.folder.resolve())
+    tags |= {"amis.folder": str(run.folder.resolve()), "amis.experiment": manifest.name}
     if run.campaign:
         tags["amis.final_template"] = run.campaign.final_template_id
         tags["amis.stopped_early"] = str(bool(run.campaign.stopped)).lower()

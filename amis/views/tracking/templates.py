@@ -50,7 +50,7 @@ class TrackedTemplates:
         if _PROMPT_TAG not in self._campaign.tags:
             earlier = self._store.find(origin.run_id) if origin else None
             name = earlier.tags.get(_PROMPT_TAG) if earlier else None
-            self._campaign.update(tags={_PROMPT_TAG: name or safe_name(f"{manifest.name[:60]}-{manifest.id[:8]}")})
+            self._campaign.update(tags={_PROMPT_TAG: name or safe_name(f"{self._run.name[:60]}-{manifest.id[:8]}")})
         return self._campaign.tags[_PROMPT_TAG]
 
     def _ancestor_name(self, template: Template) -> str:
@@ -96,7 +96,7 @@ class TrackedTemplates:
         from amis.views.tracking.pictures import draw_alignment, draw_lineage  # Matplotlib takes a second to import
 
         write_lines(folder / TEMPLATES, self._templates)
-        draw_lineage(self._members, self._names, self._final, self._run.manifest.name).savefig(folder / "lineage.png")
+        draw_lineage(self._members, self._names, self._final, self._run.name).savefig(folder / "lineage.png")
         draw_alignment(self._templates, self._names, self._final).savefig(folder / "alignment.png")
 
     def _origin(self, template: Template) -> str:

@@ -31,6 +31,8 @@ def wire_options(settings: ModelSettings, request: Request) -> dict[str, Any]:
         options["temperature"] = 0 if request.verbatim else settings.temperature or 0
     if request.tools:
         options["tools"] = copy.deepcopy(list(request.tools))
+    if settings.reasoning_effort:
+        options["reasoning_effort"] = settings.reasoning_effort
     if settings.chat_template_kwargs:
         options["chat_template_kwargs"] = settings.chat_template_kwargs
     return options | {"max_tokens": settings.decoding({}).max_new_tokens}

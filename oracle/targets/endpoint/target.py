@@ -12,6 +12,7 @@ from oracle.targets.batching import BatchRequest, NoEngine, Steps
 from oracle.targets.conversation import Conversation, Ended, as_one
 from oracle.targets.deadline import OUT_OF_TIME, Deadline, deadline
 from oracle.targets.event_loop import start
+from oracle.targets.meter import UNMETERED, Account
 from oracle.types.errors import RunError
 from oracle.types.hashing import derive_seed
 from oracle.types.messages import Message
@@ -24,9 +25,9 @@ TIMED_OUT = re.compile(r"timed?[ _-]?out|deadline|\b(?:408|504|524)\b", re.IGNOR
 
 
 class EndpointTarget(SamplingTarget):
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, account: Account = UNMETERED) -> None:
         self.runner = NoEngine()
-        self._settings = settings
+        self._settings, self._account = settings, account
         self._too_late = f"no answer in the timeout of {settings.timeout:g} s"
         self._places = asyncio.Semaphore(settings.requests_in_flight)
         self._stop, self._fatal = threading.Event(), RunError()

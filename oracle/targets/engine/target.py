@@ -10,6 +10,7 @@ from oracle.targets.conversation import as_one
 from oracle.targets.deadline import OutOfTime
 from oracle.targets.engine.base import LIST_WIDTH, Codec, Engine, Query, TemplateRefusal, Tokens
 from oracle.targets.engine.prompts import Prompt, Prompter
+from oracle.targets.meter import UNMETERED, Account
 from oracle.targets.replies.messages import read_text
 from oracle.targets.replies.parts import Parts
 from oracle.types.decoder import Decoding
@@ -23,8 +24,9 @@ _WIDENING = 32
 
 
 class EngineTarget(SamplingTarget):
-    def __init__(self, engine: Engine, codec: Codec, decoding: Decoding) -> None:
+    def __init__(self, engine: Engine, codec: Codec, decoding: Decoding, account: Account = UNMETERED) -> None:
         engine.check(decoding)
+        self._account = account
         self.runner = self.engine = engine
         self.codec, self.decoding = codec, decoding
         self.prompter = Prompter(codec, decoding, engine.capacity)
@@ -75,6 +77,7 @@ class EngineTarget(SamplingTarget):
         needs_log_probs: bool = False,
     ) -> Steps[Transcript]:
         """Samples a reply to its end. It starts with the `opening` tokens, each given with its log-probability."""
+        self._account.admit()
         stops, longest = self.codec.stop_tokens, self.decoding.max_new_tokens
         decoding, width = self._greedy if greedy else self.decoding, int(needs_log_probs)
         tokens: Tokens = tuple(token for token, _ in opening)
@@ -101,6 +104,7 @@ class EngineTarget(SamplingTarget):
                     tokens, log_probs, stopped = tokens[:end], log_probs[:end], True
         except ModelFailure as failure:
             error = str(failure)
+        self._account.add(len(prompt.tokens) + len(prompt.context), len(tokens))
         return Transcript(
             turns=(prompt.reader.read(tokens).as_turn(tokens, log_probs if len(log_probs) == len(tokens) else ()),),
             ending="failed" if error else "ok" if stopped else "cut_off",
@@ -139,6 +143,7 @@ class EngineTarget(SamplingTarget):
         self.prompter.require_room(prompt, max(map(len, endings)))
 
         prefixes = sorted({ending[:length] for ending in endings for length in range(len(ending))})
+        self._account.admit()
         result = yield BatchRequest([Query(prompt, prefix, _NEUTRAL) for prefix in prefixes])
         step_log_prob = {
             (*prefix, token): log_prob
@@ -155,4 +160,6 @@ class EngineTarget(SamplingTarget):
             mass[ending] - sum(mass[other] for other in endings if other != ending and other[: len(ending)] == ending)
             for ending in endings
         ]
-        return Transcript(probabilities=tuple(probabilities), input_tokens=len(prompt), output_tokens=1)
+        return self._account.charge(
+            Transcript(probabilities=tuple(probabilities), input_tokens=len(prompt), output_tokens=1)
+        )

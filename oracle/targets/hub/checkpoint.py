@@ -1,6 +1,6 @@
 """Reads and checks the config, tokenizer and decoder defaults of a local or Hub model, before its weights load."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import transformers
@@ -37,18 +37,21 @@ def open_checkpoint(settings: ModelSettings) -> Checkpoint:
     if not settings.api_base and (fault := _why_another_model_would_load(config, settings)):
         raise InputError(f"model {source.base.name}: {fault}")
     tokenizer = _open_tokenizer(source, settings)
-    generation = read_generation_config(source.base)
+    found = checkpoint_of(source.base.name, config, tokenizer, read_generation_config(source.base))
+    template = digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(found.codec.stop_tokens))
+    return replace(found, fingerprints=weight_fingerprints(source, settings) | {"chat_template": template})
 
+
+def checkpoint_of(name: str, config: Any, tokenizer: Any, generation: dict[str, Any]) -> Checkpoint:
+    """It has no fingerprints, which only files can give."""
     text_config = config.get_text_config()
-    ends = _token_set(generation.get("eos_token_id", getattr(text_config, "eos_token_id", None)), source.base)
-    stops = ends | _token_set(tokenizer.eos_token_id, source.base)
+    ends = _token_set(generation.get("eos_token_id", getattr(text_config, "eos_token_id", None)), name)
+    stops = ends | _token_set(tokenizer.eos_token_id, name)
     notes = []
     if stops != ends:
         notes.append(f"the oracle ends a reply at the tokenizer's {tokenizer.eos_token}, where generate would go on")
     context = getattr(text_config, "max_position_embeddings", None) or _UNKNOWN_CONTEXT
-    fingerprints = weight_fingerprints(source, settings)
-    fingerprints["chat_template"] = digest(tokenizer.chat_template, tokenizer.get_vocab(), sorted(stops))
-    return Checkpoint(config, HubCodec(tokenizer, stops, context), generation, fingerprints, notes)
+    return Checkpoint(config, HubCodec(tokenizer, stops, context), generation, {}, notes)
 
 
 def _open(kind: Any, location: Location, settings: ModelSettings, **options: object) -> Any:
@@ -109,8 +112,8 @@ def is_quantised(settings: ModelSettings, config: Any) -> bool:
     return bool(by_arguments or quantisation(config))
 
 
-def _token_set(tokens: object, location: Location) -> set[int]:
+def _token_set(tokens: object, name: str) -> set[int]:
     listed: list[Any] = tokens if isinstance(tokens, list) else [] if tokens is None else [tokens]
     if not all(isinstance(token, int) for token in listed):
-        raise InputError(f"model {location.name}: its eos_token_id should be token ids, not {tokens!r}")
+        raise InputError(f"model {name}: its eos_token_id should be token ids, not {tokens!r}")
     return set(listed)

@@ -34,7 +34,10 @@ def read_response(response: httpx.Response | None, parsed: Any, settings: ModelS
         said = short(hide_secrets(response.text if response else "", settings))
         error = json.dumps(body["error"]) if body.get("error") else ""
         reason: Reason = "timed_out" if TIMED_OUT.search(error) else "undelivered" if error else "unread"
-        return Transcript.failed(f"its response holds no reply: {said}", reason)
+        tokens_in, tokens_out, _, cost = _usage(body, parsed)
+        paid = {"input_tokens": tokens_in, "output_tokens": tokens_out, "cost": cost if tokens_in or tokens_out else 0}
+        failed = Transcript.failed(f"its response holds no reply: {said}", reason)
+        return failed.model_copy(update=paid)
     if parsed and not (is_tested or any(endings)):
         endings = [choice.finish_reason for choice in parsed.choices]  # a judge's or a role's answer is checked later
     # LiteLLM renames a tool whose name the provider would refuse, and only its own reading has the real name.

@@ -7,6 +7,7 @@ _OTHER_NAMES = {
     "top_p": ("p",),
     "top_k": ("k",),
     "repetition_penalty": ("repeat_penalty",),
+    "reasoning_effort": ("effort", "thinking_level"),
     "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_gen_len", "num_predict"),
 }
 

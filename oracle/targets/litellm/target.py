@@ -24,6 +24,7 @@ from oracle.targets.http import TooLarge, new_client
 from oracle.targets.litellm.exchange import Exchange, watching
 from oracle.targets.litellm.reading import read_response
 from oracle.targets.litellm.sent_values import not_sent
+from oracle.targets.meter import UNMETERED, Account, Price
 from oracle.targets.proxies import exempt_loopback, is_loopback
 from oracle.types.errors import InputError, QuotaError, RunError, one_line
 from oracle.types.settings import ModelSettings
@@ -113,15 +114,19 @@ def require_provider(settings: ModelSettings) -> None:
         )
 
 
-def has_price(settings: ModelSettings) -> bool:
-    """Whether LiteLLM's list of prices has the model."""
+def price_of(settings: ModelSettings) -> Price | None:
+    """Returns None unless LiteLLM's list of prices has the model."""
     name, provider, *_ = _litellm().get_llm_provider(settings.model)
-    return not _litellm().model_cost.keys().isdisjoint({settings.model, name, f"{provider}/{name}"})
+    listed: Any = next(filter(None, map(_litellm().model_cost.get, (f"{provider}/{name}", settings.model, name))), {})
+    reading, writing = (listed.get(f"{side}_cost_per_token") for side in ("input", "output"))
+    if reading is None or writing is None:
+        return None
+    return Price(reading, writing, listed.get("cache_read_input_token_cost") or reading)
 
 
 class LiteLLMTarget(EndpointTarget):
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: ModelSettings, account: Account = UNMETERED) -> None:
+        super().__init__(settings, account)
         exempt_loopback(settings.api_base)
         self._litellm = _litellm()
         self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
@@ -207,6 +212,7 @@ class LiteLLMTarget(EndpointTarget):
         return await self._complete(request, arguments | {"temperature": self._settings.temperature})
 
     async def _complete(self, request: Request, arguments: dict[str, Any]) -> Transcript:
+        self._account.admit()
         exchange, parsed = Exchange(most_bytes(self._settings)), None
         try:
             # LiteLLM's own timeout starts again with each byte, so a server that drips would never meet it.
@@ -219,7 +225,7 @@ class LiteLLMTarget(EndpointTarget):
             # LiteLLM also raises for a reply that it cannot parse, which may still be readable.
             if not (exchange.response and exchange.response.is_success):
                 raise _Failure(error, exchange) from None
-        return read_response(exchange.response, parsed, self._settings, is_tested=request.verbatim)
+        return self._account.charge(read_response(exchange.response, parsed, self._settings, request.verbatim))
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         settings = self._settings

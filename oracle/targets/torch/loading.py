@@ -83,7 +83,11 @@ def load_model(settings: ModelSettings, config: Any) -> Any:
 
 
 def load_engine(settings: ModelSettings, config: Any) -> Engine:
-    model = load_model(settings, config)
+    return engine_for(load_model(settings, config), settings, config)
+
+
+def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
+    """It may replace the model's layers with faster ones."""
     try:
         probe = Probe(model)
     except Exception as error:  # whatever the model's own code raises

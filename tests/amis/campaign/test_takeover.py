@@ -36,8 +36,9 @@ def share_taking_over(edge, campaigns, **settings):
 
 
 @pytest.mark.parametrize("children", [1, 4, 16])
-def test_under_dice_takeovers_stay_within_the_level_however_many_children_race(children):
-    assert share_taking_over(0, 40, children=children, examples=6, comparison_replies=16) <= 0.1
+@pytest.mark.parametrize(("campaigns", "leeway"), [(20, 0.1), pytest.param(150, 0, marks=pytest.mark.slow)])
+def test_under_dice_takeovers_stay_within_the_level_however_many_children_race(children, campaigns, leeway):
+    assert share_taking_over(0, campaigns, children=children, examples=6, comparison_replies=16) <= 0.1 + leeway
 
 
 def test_a_better_template_takes_over():

@@ -13,12 +13,12 @@ from amis.store.records import (
     HeldOut,
     Manifest,
     Review,
+    RoleUsage,
     Round,
     SweepSummary,
     Template,
     Trial,
     TuneSummary,
-    Usage,
     case_key,
 )
 from amis.store.stored import StoredRun
@@ -130,7 +130,9 @@ def make_campaign(folder, templates, *, stopped=None, campaign=None, **settings)
         for number, each in enumerate(templates[1:], 1)
     ]
     usage = {
-        "scorer": Usage(calls=90, input_tokens=9000, output_tokens=90, cost=None, outcomes={"ok": 88, "no score": 2})
+        "scorer": RoleUsage(
+            calls=90, input_tokens=9000, output_tokens=90, cost=None, outcomes={"ok": 88, "no score": 2}
+        )
     }
     final = [each.id for each in templates if each.accepted][-1]
     write_record(

@@ -14,7 +14,7 @@ from oracle.targets.batching import Batcher, BatchRequest, Clock, Task
 from oracle.targets.deadline import OUT_OF_TIME, deadline, ending_within
 from oracle.targets.engine.base import Query
 from oracle.targets.litellm.target import LiteLLMTarget
-from oracle.targets.python import PythonTarget
+from oracle.targets.models import Models
 from oracle.types.settings import ModelSettings
 from oracle.types.transcript import Request
 from tests.support.chat_fake import Drip, fake_chat
@@ -79,7 +79,7 @@ def test_a_dropped_call_is_not_joined_by_a_second(monkeypatch):
         threading.Event().wait()
 
     monkeypatch.setattr("oracle.targets.python.load_object", lambda reference: hang)
-    chat = PythonTarget(ModelSettings(model="app.py:hang", engine="python", timeout=NEVER))
+    chat = Models().target(ModelSettings(model="app.py:hang", engine="python", timeout=NEVER))
     for seed in range(3):
         with ending_within(0.1):
             assert chat.complete([REQUEST.model_copy(update={"seed": seed})])[0].error == OUT_OF_TIME
