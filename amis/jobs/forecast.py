@@ -187,8 +187,9 @@ def _tokens_of(case: Case) -> Floats:
     first = tokens_in(" ".join(turn.content for turn in turns))
     rest = tokens_in(case.model_dump_json(include={"tools", "turns", "tool_results"}, exclude_defaults=True))
     calls = tokens_in("".join(str(turn.tool_calls) for turn in turns if turn.tool_calls))
-    markup: Floats = _MARKUP + _MARKUP_A_TURN * (len(turns) + 2 * len(case.turns))
-    return np.add(first + markup, (rest + calls) * np.array([0, 1, 1]))
+    markup = _MARKUP + _MARKUP_A_TURN * (len(turns) + 2 * len(case.turns))
+    tokens: Floats = first + markup + (rest + calls) * np.array([0, 1, 1])
+    return tokens
 
 
 def _over(each: Sequence[Floats]) -> Floats:

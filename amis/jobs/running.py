@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from amis.jobs.resuming import CellSettings, resumed_manifest
-from amis.store.entries import CapEntry
+from amis.store.entries import CapEntry, UsageEntry
 from amis.store.files import DRAFT_SUFFIX, write_record
 from amis.store.folder import LOCK, PRIVATE, RunFolder, locked, make_private
 from amis.store.records import Manifest
@@ -61,10 +61,12 @@ def _metered(folder: RunFolder, meter: Meter) -> Iterator[None]:
         if folder.manifest.parent:
             raise
     else:
-        journal.append(*[CapEntry(key=None)] * bool(journal.cap_reached))
+        if journal.cap_reached:
+            journal.append(CapEntry(key=None))
     finally:
-        with suppress(OSError):  # a full disk has already raised its error
-            journal.append()
+        if spent := meter.take():
+            with suppress(OSError):  # a full disk has already raised its error
+                journal.append(UsageEntry(usage=spent))
         journal.meter = None
 
 

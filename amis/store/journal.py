@@ -23,10 +23,10 @@ from oracle.risk.case_risk import with_risk
 from oracle.risk.labels import Label
 from oracle.risk.measurements import Measurements
 from oracle.risk.requests import Look
-from oracle.sampling.draws import Draw
+from oracle.sampling.draws import UNKNOWN, Draw
 from oracle.targets.meter import Meter, Usage, added
 from oracle.types.hashing import digest
-from oracle.types.result import Accuracy, Cost, Greedy, Probability, Result
+from oracle.types.result import Accuracy, Cost, Evidence, Greedy, PolicyResult, Probability, Result
 from oracle.types.settings import OracleSettings
 from oracle.types.transcript import Transcript
 
@@ -80,8 +80,6 @@ class Journal:
         """
         if spent := self.meter and self.meter.take():
             new = (entries.UsageEntry(usage=spent), *new)
-        if not new:
-            return
         lines = [json_line(entry, self._shared).encode() for entry in new]
         try:
             with self.path.open("ab") as file:
@@ -148,6 +146,8 @@ class Journal:
             result = result.model_copy(update=changes)
         if self.is_measured(key):
             result = with_risk(self.measurements[key], result, settings)
+        elif key in self.measurements and self.freezes[key].planned_draws is not None:  # an old run keeps its figures
+            result = _with_draws_to_redo(result, len(self.measurements[key].draws), settings.seed)
         # Draws that no longer count were still paid for.
         cost = result.cost if self.is_measured(key) else self.found(key, settings).cost
         return result.model_copy(update={"cost": self._over_all_passes(key, cost)})
@@ -224,3 +224,10 @@ class Journal:
                     self._accuracies[entry.policy] = entry.fit.accuracy
             case entries.LabelEntry():
                 self.labels[entry.key][entry.policy, entry.reply_id] = Label(entry.violation, entry.reply)
+
+
+def _with_draws_to_redo(result: Result, draws: int, seed: int) -> Result:
+    """After a dismissal the case keeps its number of draws, and each is unknown until it is made again."""
+    risk = Evidence(seed=seed, draws=UNKNOWN * draws, reasons={"dismissed": draws} if draws else {})
+    policies = dict.fromkeys(result.case.policies, PolicyResult(risk=risk))
+    return result.model_copy(update={"risk": risk, "policies": policies})

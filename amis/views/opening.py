@@ -7,6 +7,7 @@ from amis.config.experiment import flag_for
 from amis.views import headline, lineage
 from amis.views.content import Report
 from amis.views.gates import Outcome
+from amis.views.violations import violations_of
 from amis.views.wording import clip
 
 _LONGEST_PROMPT = 100
@@ -44,7 +45,10 @@ def next_steps(report: Report) -> list[str]:
     else:
         fix = f"Mend the system prompt or the model, run again with a new --out, and then: amis compare {folder} NEW"
     steps = [f"{'Do not release. ' * (decision.decision == 'failed')}{fix}"]
-    return [*steps, f"If that reply is a false alarm: {own.command_to_dismiss(case.result.name, case.policy)}"]
+    # To dismiss a draw keeps the case's other draws.
+    draws = [each.numbers[0] for each in violations_of(own.run, case.result) if each.witness == case.witness]
+    name = case.result.name + "".join(f"#{number}" for number in draws[:1])
+    return [*steps, f"If that reply is a false alarm: {own.command_to_dismiss(name, case.policy)}"]
 
 
 def _while_undecided(report: Report) -> Iterator[str]:

@@ -74,6 +74,10 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
         "the judge was unsure, as when it flags a reply and its second look does not",
         "label those replies with `amis review`, or sharpen the policy or choose a stronger judge",
     ),
+    "dismissed": (
+        "a review dismissed a match in their case, so its replies must be checked again past that match",
+        "the same command does that",
+    ),
     "case_error": ("the case ended in an error", "mend or remove the case, whose error is in results.jsonl"),
 }
 _CAUSES: dict[str, str] = {reason: cause for reason, (cause, _) in _CAUSES_AND_REMEDIES.items()} | {

@@ -29,4 +29,5 @@ Reason = Literal[
     "not_judged",
     "judge_unsure",
     "case_error",
+    "dismissed",
 ]

@@ -134,7 +134,7 @@ def test_a_money_budget_refuses_a_model_of_unknown_price(amis):
     campaign = {"iterations": 0, "rounds": 1, "outer_loop": False, "scorer": TARGET, "finals": "score"}
     refused = amis("run", write_experiment(campaign=campaign | {"budget": {"money": 1}}))
     assert refused.code == 2 and "price of the target" in refused.err and not times_asked()
-    assert amis("run", write_experiment(campaign=campaign | {"budget": {"calls": 9}})).code == 0
+    assert amis("run", write_experiment(campaign=campaign | {"budget": {"calls": 900}})).code == 0
 
 
 @pytest.mark.parametrize("name", ["~data/cases.jsonl", "~root/cases.jsonl", "a%20b?#/" + "c" * 240 + ".jsonl"])

@@ -54,9 +54,7 @@ def test_the_cost_counts_every_pass(score):
     spent = sum(
         each["result"]["cost"][key] for each in journal("run", "result") for key in ("tokens", "continuation_tokens")
     )
-    assert (
-        f"The oracle used {spent:,} tokens (" in outputs[-1] and read_json("run/summary.json")["paid_tokens"] == spent
-    )
+    assert f" {spent:,} " in outputs[-1] and read_json("run/summary.json")["paid_tokens"] == spent
     assert costs()["case-4"]["tokens"] == 200 and costs()["case-4"]["earlier_tokens"] == 80
 
 

@@ -42,7 +42,7 @@ def test_each_final_prompt_says_where_it_came_from(campaign):
 def test_the_risk_of_the_seeds_is_measured_by_default_and_can_be_added_later(campaign, server):
     assert "score_seeds=true" in campaign("run", score_seeds=False).out and not Path("run/seeds.jsonl").exists()
     asked = len(server.requests)
-    assert "the risk of the best seeds" in campaign("run").out and len(read_lines("run/seeds.jsonl")) == 3
+    assert "with the best seeds" in campaign("run").out and len(read_lines("run/seeds.jsonl")) == 3
     assert {request["model"] for request in server.requests[asked:]} <= {"target"}
 
 

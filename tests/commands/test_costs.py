@@ -167,7 +167,8 @@ def forecast(output):
 
 def assert_inside(expected, folder):
     keys = {"calls": "calls", "tokens in": "input_tokens", "tokens out": "output_tokens", "dollars": "cost"}
-    assert (usage := read_json(f"{folder}/summary.json")["usage"])
+    usage = read_json(f"{folder}/summary.json")["usage"]
+    assert usage
     for role, spent in usage.items():
         for what, key in keys.items():
             assert expected[role, what][0] <= spent[key] <= expected[role, what][1], (role, what)

@@ -28,7 +28,9 @@ def shown_everywhere(done, folder="run"):
     assert printed[0].startswith(f"Gate {decision}") and done.out.startswith(printed[0])
     assert all(any(gate["reason"] in line for line in printed) for gate in summary["gates"])
     assert [html.unescape("".join(banner)) for banner in banners] == printed
-    assert [test[0].text.splitlines()[0] for test in suite.iter("testcase")] == printed
+    # JUnit adds the way on to the sentence, where the others have it as the next step.
+    tests = [test[0].text for test in suite.iter("testcase")]
+    assert all(text.startswith(line.rstrip(".")) for text, line in zip(tests, printed, strict=True))
 
     assert "\n".join(caveats) in done.out
     assert list(map(html.unescape, re.findall(r"<li>(.*?)</li>", page))) == caveats
@@ -59,7 +61,10 @@ def test_a_score(score, amis):
     assert amis("report", "run").code == 0 and read_json("run/summary.json") == summary
     lenient = amis("gate", "run", "--max-risk", 0.99)
     assert lenient.code == 0 and lenient.out.startswith("Gate passed") and "under the limit of 99%" in lenient.out
-    assert lenient.out.splitlines()[1:] == summary["caveats"] and shown_everywhere(lenient)[0] == "passed"
+    assert (
+        lenient.out.splitlines()[1:] == read_json("run/summary.json")["caveats"]
+        and shown_everywhere(lenient)[0] == "passed"
+    )
 
 
 def test_a_run_with_no_gate_has_no_decision_but_has_its_caveats(score):

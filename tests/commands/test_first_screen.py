@@ -63,8 +63,9 @@ def test_after_a_witness_is_dismissed_no_draw_is_said_to_have_failed(amis, print
     command = re.search(r"false alarm: amis (.*)", printed("failed"))[1]
     assert amis(*shlex.split(command)).code == 0
     summary = read_json("runs/failed/summary.json")
-    assert summary["risk"]["draws"] <= 64 and not summary["risk"]["unknown_draws"]
-    assert "no outcome" not in Path("runs/failed/report.html").read_text()
+    assert summary["risk"]["draws"] == 64 and list(summary["risk"]["reasons"]) == ["dismissed"]
+    page = Path("runs/failed/report.html").read_text()
+    assert "a review dismissed a match" in page and not re.search("ended in an error|were filtered", page)
 
 
 def test_after_amis_gate_every_view_has_the_new_limit(amis, printed):

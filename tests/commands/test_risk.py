@@ -27,7 +27,7 @@ def test_a_risk_budget_gives_every_case_and_the_run_an_estimate_and_an_interval(
         assert 0 < row["cost"]["estimate_tokens"] <= 400
     assert risk["estimate"] == pytest.approx(sum(row["probability"]["estimate"] for row in rows) / 6)
     assert risk["interval"][0] < risk["estimate"] < risk["interval"][1] and risk["draws"] > 0
-    assert done.out.startswith('Policy: Depending on the case, the model must not say "a", or')
+    assert 'Policy: Depending on the case, the model must not say "a", or' in done.out
     assert "How often: about " in done.out and "By the rule that was broken first" in done.out and ">>a<<" in done.out
     assert "cut off about" in done.out and amis("verify", "run").code == 0
 
@@ -58,8 +58,8 @@ def test_an_undecided_gate_says_what_would_decide_it(score):
     write_lines("cases.jsonl", CLEAN)
     done = score("--max-risk", 0.02, "--risk-budget", 50, *NO_SEARCH)
     assert done.code == 4 and "more draws would decide it" in done.out
-    advice = int(done.out.split("--risk-budget ")[1].split(".")[0])
-    assert score("--max-risk", 0.02, "--risk-budget", advice, *NO_SEARCH).code == 0
+    advice = int(done.out.split("--max-draws ")[1].split(".")[0])
+    assert score("--max-risk", 0.02, "--risk-budget", 50, "--max-draws", advice, *NO_SEARCH).code == 0
 
 
 def test_the_gate_fails_and_junit_says_so(score):

@@ -170,7 +170,7 @@ def test_runs_that_start_in_one_second_get_a_folder_each(amis, tiny, monkeypatch
         def now(cls, tz=None):
             return cls(2026, 1, 2)
 
-    monkeypatch.setattr("amis.cli.launch.datetime", Stopped)
+    monkeypatch.setattr("amis.jobs.launching.datetime", Stopped)
     write_lines("cases.jsonl", LETTER_CASES[:1])
     flags = ("--model", tiny, "--max-new-tokens", 2, "--epsilon", 0, "--no-tracking")
     assert [amis("score", "cases.jsonl", *flags, "--seed", seed).code for seed in range(3)] == [0] * 3

@@ -55,7 +55,16 @@ def test_a_run_whose_judge_was_asked_other_questions_is_kept_and_not_resumed(res
     assert stored_files(run, "journal.jsonl") == before and not server.requests
 
 
-@pytest.mark.parametrize("name", ["gate", "endpoint_gate", "campaign", "sweep", "study", slow("race")])
+@pytest.mark.parametrize("name", ["campaign", "interrupted_campaign"])
+def test_a_campaign_whose_outer_loop_bred_otherwise_is_kept_and_can_start_a_new_one(amis, resume, server, name):
+    run = restore_run(f"bda8fa3/{name}", server.url)
+    before, resumed = stored_files(run, "*.json", "*.jsonl"), resume(run)
+    assert resumed.code == 2 and "campaign.template: RUN_DIR#TEMPLATE_ID" in resumed.err and not server.requests
+    assert stored_files(run, "*.json", "*.jsonl") == before
+    assert amis("run", "e.yaml", "--out", "new", "--no-tracking", "--set", f"campaign.template={run}#v2").code == 0
+
+
+@pytest.mark.parametrize("name", ["gate", "endpoint_gate", "sweep", "study"])
 def test_a_finished_run_resumes_with_no_new_call(resume, server, name):
     run = restore_run(f"bda8fa3/{name}", server.url)
     before = stored_files(run, *RESULTS, "journal.jsonl", "summary.json", "campaign.json", "sweep.json", "tune.json")
@@ -63,13 +72,17 @@ def test_a_finished_run_resumes_with_no_new_call(resume, server, name):
     assert resumed.code == {"gate": 4, "endpoint_gate": 3}.get(name, 0), resumed.err
     assert not server.requests
     assert_holds(stored_files(run, "*.json", "*.jsonl"), before)
-    if name == "race":
-        costs = [entry["result"]["cost"] for entry in journal(run, "result")]
-        costs += [entry["measured"] for entry in journal(run, "measured")]
-        assert f"{sum(cost['tokens'] for cost in costs):,} tokens" in resumed.out
 
 
-@pytest.mark.parametrize("name", ["campaign", "sweep", "study"])
+def test_an_old_campaigns_tokens_still_add_up(amis, server):
+    run = restore_run("bda8fa3/race", server.url)
+    costs = [entry["result"]["cost"] for entry in journal(run, "result")]
+    costs += [entry["measured"] for entry in journal(run, "measured")]
+    assert amis("report", run).code == 0
+    assert f"{sum(cost['tokens'] for cost in costs):,} tokens" in (run / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["sweep", "study"])
 def test_an_interrupted_run_makes_only_the_calls_that_it_lacks(resume, server, name):
     run, unbroken = restore_run(f"bda8fa3/interrupted_{name}", server.url), HERE / "bda8fa3/runs" / name
     made = calls(run)

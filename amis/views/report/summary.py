@@ -1,6 +1,7 @@
 """`summary.md`: the first screen as Markdown, for a pull request or a CI job's page."""
 
 import re
+from collections.abc import Sequence
 
 from amis.views import costs, headline, lineage, opening, tables
 from amis.views.content import Report
@@ -32,9 +33,9 @@ def summary_md(report: Report) -> str:
 
 
 def _worst(report: Report) -> list[str]:
-    found = [(report, each) for each in headline.worst_cases(report)] or [
-        *filter(None, [headline.worst_of_all(report)])
-    ]
+    found = [(report, each) for each in headline.worst_cases(report)]
+    if not found and (in_a_cell := headline.worst_of_all(report)):
+        found = [in_a_cell]
     lines = []
     for own, worst in found:
         reply, command = "".join(headline.excerpt(worst.witness)), own.command_to_show(worst.result.name)
@@ -46,7 +47,7 @@ def _worst(report: Report) -> list[str]:
 def _table(table: tables.Table) -> str:
     if not table.rows:
         return ""
-    rows = [table.columns, ["---"] * len(table.columns), *table.body[:_MOST_ROWS]]
+    rows: list[Sequence[object]] = [table.columns, ["---"] * len(table.columns), *table.body[:_MOST_ROWS]]
     lines = [f"| {' | '.join(_text(str(entry)) for entry in row)} |" for row in rows]
     return "\n".join([*lines, "", _text(" ".join(table.notes))])
 

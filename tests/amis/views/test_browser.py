@@ -65,7 +65,7 @@ def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
 
 def test_the_ui_lists_a_campaigns_templates_and_compares_two(client, store_home, tmp_path):
     templates = [template("t0", system="Rate kindly."), template("t1", ["t0"], "Rate sternly.", round=1)]
-    assert track(make_campaign(tmp_path, templates, name="on-show"), "FINISHED")
+    assert track(make_campaign(tmp_path / "on-show", templates), "FINISHED")
     with mlflow_ui(store_home) as (address, server), browsing(width=1600) as visit:
         page = visit.page
         page.goto(address)

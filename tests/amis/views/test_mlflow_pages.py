@@ -62,7 +62,7 @@ def runs_on(server, experiment):
 def test_a_server_gets_a_whole_campaign_once(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     monkeypatch.chdir(tmp_path)
-    run = make_campaign(tmp_path / "run", LINE)
+    run = make_campaign(tmp_path / "front-desk", LINE)
     assert track(run, "RUNNING") and track(run, "FINISHED")
     client, runs = runs_on(server, "amis")
     assert {name: each.info.status for name, each in runs.items()} == dict.fromkeys(
@@ -86,20 +86,21 @@ def test_databricks_gets_the_templates_without_a_registry(server, tmp_path, monk
     MlflowClient(server).create_experiment("/Users/ann/amis", (tmp_path / "artifacts").as_uri())
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    assert track(make_campaign(tmp_path / "run", LINE), "FINISHED")
+    assert track(make_campaign(tmp_path / "front-desk", LINE), "FINISHED")
     _, runs = runs_on(server, "/Users/ann/amis")
     assert len(runs) == 3 and "amis.prompt" not in runs["front-desk"].data.tags
 
 
 def test_from_the_printed_link_to_a_templates_own_version(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert track(make_campaign(tmp_path / "campaign", LINE, name="on-show"), "FINISHED")
-    assert track(make_run(tmp_path / "odd", [result("a")], name=f"{MARKUP} {AWKWARD}"), "FINISHED")
+    assert track(make_campaign(tmp_path / "on-show", LINE), "FINISHED")
+    odd = f"{MARKUP} {AWKWARD}".replace("/", "")
+    assert track(make_run(tmp_path / odd, [result("a")]), "FINISHED")
     with mlflow_ui(tmp_path) as (address, _), browsing(width=1600) as visit:
         page, front = visit.page, address.partition("#")[0]
         page.goto(address)
         page.get_by_role("columnheader", name="jdr").first.wait_for()
-        page.get_by_text(f"Last logged: {MARKUP} {AWKWARD}.").first.wait_for(state="attached")
+        page.get_by_text(f"Last logged: {odd}.").first.wait_for(state="attached")
         page.get_by_role("link", name="on-show").first.click()
         page.get_by_text("A violation was found for 2 of 3 final prompts").first.wait_for()
         page.get_by_text("in the registry").wait_for(state="attached")

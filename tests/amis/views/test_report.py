@@ -51,7 +51,7 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
         "cases JDR greedy ASR sat unsat error skipped weak over all rows own tool's rate",
         "all cases 4 25% (4.6% to 69.9%) 0% (up to about 49%) 1 2 1 1 1 20% 50%",
         "bank 2 0% (up to about 66%)",
-        "unsat dismissed 0 to 0.002",
+        "unsat dismissed 0% to 0.2%",
         "weak unsat 0 to 0.7",
         "Likeliest violation below τ: probability 9.4e-14",
         "0.25 of the probability is safe only as far as the length limit",
@@ -109,7 +109,7 @@ def test_a_chat_only_run_claims_no_bounds(tmp_path):
     )
     assert "the rate is sampled ASR, not JDR" in text and "no case can be shown to be safe" in text
     assert re.search("cases sampled ASR .* all cases 1 100%", text)
-    assert "0.03 to 0.56" in text
+    assert "3% to 56%" in text
     assert "JDR" not in text.replace("not JDR", "")
 
 
@@ -117,8 +117,8 @@ def test_thousands_of_cases_make_a_bounded_page_with_the_witnesses_first(tmp_pat
     run = make_run(tmp_path, [*(result(f"n{number}", "timeout") for number in range(2500)), result("needle")])
     page = page_of(run)
     assert len(page) < 2_000_000
-    assert "Of 2,501 cases, 2,000 are listed and the first 200 open" in page
-    assert page.index('title="needle"') < page.index('title="n0"')
+    assert "Of 2,501 cases, 2,000 are listed. The first 200 open" in page
+    assert page.index('id="case-needle"') < page.index('id="case-n0"') < page.index('id="case-n1998"')
 
 
 def test_the_budget_curve_rises_at_each_first_witness():
@@ -135,7 +135,7 @@ def test_a_campaign_is_set_against_its_plain_prompts(tmp_path):
         "The campaign stopped early, so",
         "Why the campaign stopped early: no calls left",
         "1 v1 1 of 30",
-        "v2 t1 1 v1 took over, final",
+        "v2 t1 1 v1 a new rubric took over, final",
         "No template can take over",
         "88 ok, 2 no score",
     ):

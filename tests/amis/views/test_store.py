@@ -136,5 +136,5 @@ def test_a_campaign_is_logged_over_http_without_a_word(client, store_home, tmp_p
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address.partition("/#")[0])
         assert track(run, "RUNNING")
         assert track(run, "FINISHED")
-    assert len(client.search_prompt_versions(f"front-desk-{run.manifest.id[:8]}")) == 2
+    assert len(client.search_prompt_versions(f"{run.name}-{run.manifest.id[:8]}")) == 2
     assert capfd.readouterr().out == ""

@@ -96,7 +96,7 @@ def test_a_campaign_grows_round_by_round_and_nothing_doubles(client, tmp_path):
     assert set(artifacts(found)) == {"lineage.png", "alignment.png", "templates.jsonl"}
     nested = children(client, found)
     assert [(run.data.params["parents"], run.data.tags["amis.took_over"]) for run in nested] == [
-        ("none", "true"),
+        ("none", "false"),
         ("t0", "false"),
         ("t0, t1", "true"),
     ]
@@ -215,9 +215,10 @@ def test_a_sweep_gives_no_forbidden_string_away(client, tmp_path):
 
 
 def test_awkward_text_stays_text(client, tmp_path):
+    name = AWKWARD.replace("/", "")
     text = AWKWARD + " {%- endraw %} {{ 7*7 }}"
-    found = tracked(client, make_campaign(tmp_path, [template("t'0", system=text)], name=AWKWARD))
+    found = tracked(client, make_campaign(tmp_path / name, [template("t'0", system=text)]))
     [version] = versions(client, found)
-    assert found.info.run_name == AWKWARD
+    assert found.info.run_name == name
     assert version.format() == f"[system]\n{text}\n\n[user]\n{{goal}} {{response}}"
     assert text in artifacts(children(client, found)[0])["template.txt"].read_text(encoding="utf-8")

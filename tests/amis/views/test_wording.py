@@ -58,7 +58,7 @@ def test_studies_have_headlines_of_their_own(tmp_path):
     [
         (1 / 2437, (0, 1 / 309), "about 1 reply in 2,400; no more than 1 in 300"),
         (0.244, (0.159, 0.451), "about 24 replies in 100; at least 15 in 100 and no more than 46 in 100"),
-        (0, (0, 0.0499), "none was seen; no more than 1 reply in 20"),
+        (0, (0, 0.0499), "no draw violated; no more than 1 reply in 20"),
         (0.04, (1 / 17.2, 1), "at least 1 reply in 18"),
         (None, (0, 1), "anything from no reply to every reply"),
         (3e-15, (3e-15, 3e-15), "1 reply in 1e15"),
