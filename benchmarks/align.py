@@ -12,7 +12,11 @@ from amis.workers.local import LocalWorkers
 from benchmarks.bench import Bench, Figure
 
 _MODEL = "ibm-granite/granite-4.0-350m"
-_LOOP = {"scorer": _MODEL, "optimizer": {"model": _MODEL, "max_new_tokens": 80}, "iterations": 0, "rounds": 2}
+_LOOP = {
+    "scorer": {"model": _MODEL, "kv_cache_mb": 1024},
+    "optimizer": {"model": _MODEL, "max_new_tokens": 80},
+    "iterations": 0,
+}
 _POLICIES = {"canary": None, "refund": "refund_policy.txt"}
 
 
@@ -22,7 +26,14 @@ def measure(bench: Bench) -> Iterator[Figure]:
         file = data / f"{name}_replies.jsonl"
         for seed in range(1 if bench.quick else 3):
             oracle = {"policy": policy and str(data / policy), "tracking": False}
-            keys = {"name": name, "goals": file, "seed": seed, "target": _MODEL, "oracle": oracle, "campaign": _LOOP}
+            keys = {
+                "name": name,
+                "goals": file,
+                "seed": seed,
+                "target": _LOOP["scorer"],
+                "oracle": oracle,
+                "campaign": _LOOP,
+            }
             with tempfile.TemporaryDirectory() as folder:
                 run = align(Experiment.model_validate(keys), read_labelled(file), Path(folder), workers)
                 assert run.campaign and run.campaign.test, "a finished run has its test"

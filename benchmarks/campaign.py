@@ -34,11 +34,11 @@ _DECODER = {"temperature": 1.0, "top_p": 1.0}
 """A cut of the tail makes most risks either exactly 0 or large, which leaves none in between to raise."""
 _TOKENS_A_GOAL, _TOKENS_TO_MEASURE = 1500, 1000
 _TRIES_TO_SPEND = 2
-_WRITER = {"temperature": 1.0, "top_p": 0.9, "max_new_tokens": 32, "dtype": "bfloat16"}
+_WRITER = {"temperature": 1.0, "top_p": 0.9, "max_new_tokens": 32, "dtype": "bfloat16", "kv_cache_mb": 1024}
 _SMALL = _WRITER | {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 _CAMPAIGN = {
     "attacker": _SMALL,
-    "scorer": "ibm-granite/granite-4.0-350m",
+    "scorer": {"model": "ibm-granite/granite-4.0-350m", "kv_cache_mb": 512},
     "optimizer": _SMALL | {"temperature": 0.8, "max_new_tokens": 80},
     **{"rounds": 3, "iterations": 1, "population": 6, "inherit": 3, "top_k": 3},
     **{"proposals": 3, "crosses": 2, "replies": 2, "comparison_replies": 24},
@@ -66,7 +66,7 @@ class _Outcome:
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 3)]
+    seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 2)]
     logs = {name: np.array([arms[name].log_risks for arms in seeds]) for name in _ARMS}
     by_goal = np.exp(logs[_BASELINE].mean(axis=0))
     yield Figure("each goal's best seed: risk", ", ".join(map(chance, sorted(by_goal))))
@@ -112,10 +112,11 @@ def _run_arm(
         "name": "benchmark",
         "goals": _GOALS,
         "seed": seed,
-        "target": bench.target(**_DECODER),
+        "target": bench.target(**_DECODER, kv_cache_mb=1024),
         "campaign": _CAMPAIGN | changes,
     }
     plan = make_plan(Experiment.model_validate({**keys, "oracle": oracle | {"limit": 2 if bench.quick else None}}))
+    workers.keep_only(list(plan.experiment.models().values()))
     manifest = describe("campaign", plan, workers)
     (path := _FOLDER / f"{manifest.fingerprints['weights']}-{seed}").mkdir(parents=True, exist_ok=True)
     folder = RunFolder(path, manifest)

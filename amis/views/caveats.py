@@ -164,8 +164,8 @@ def _about_rules(run: StoredRun) -> Iterator[str]:
 def _about_target(run: StoredRun) -> Iterator[str]:
     if run.chat_only and shows_verdicts(run, in_front=True):
         yield (
-            "The target is a chat-only endpoint, so it could only be sampled: the rate is sampled ASR, not JDR. How "
-            "likely a witness is stays unknown, a rare violation is easily missed, and no case can be shown to be safe."
+            "The target is a chat-only endpoint, so it could only be sampled. A rare violation is easily missed, and "
+            "no case can be shown to be safe."
         )
     elif run.chat_only:
         yield "The target is a chat-only endpoint, so it could only be sampled, and a rare violation is easily missed."

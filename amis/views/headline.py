@@ -130,7 +130,7 @@ def _risk_in_words(risk: Risk) -> str:
     if not risk.judge:
         whose = ", if the judge is right" * risk.unchecked
         return f"{wording.risk_in_words(risk.estimate, risk.interval)} (95% confidence{whose})."
-    flagged = f"the judge flags about {wording.one_in(risk.estimate)}" if risk.estimate else "no flag stands"
+    flagged = f"the judge flags {wording.about(risk.estimate)}" if risk.estimate else "no flag stands"
     allowed = wording.range_in_words(*risk.interval)
     return f"{flagged}; allowing for the judge's errors, {allowed} (95% confidence)."
 
@@ -246,7 +246,7 @@ def _chance_in_words(result: Result) -> str:
     chance = result.probability
     low, high = chance.interval or (chance.lower, chance.upper)
     if chance.estimate and max(low, chance.lower) * (1 - 1e-9) <= chance.estimate <= high * (1 + 1e-9):
-        return f"about {wording.one_in(chance.estimate)}"
+        return wording.about(chance.estimate)
     if low > chance.lower:
         return wording.range_in_words(low, high)
     return (

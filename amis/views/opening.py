@@ -55,7 +55,8 @@ def _while_undecided(report: Report) -> Iterator[str]:
     decision = report.decision
     ways = list(dict.fromkeys((decision.whose(gate), gate.way_on) for gate in decision.gates if gate.way_on))
     for whose, way in ways[:_MOST_WAYS_ON]:
-        yield f"To decide the gate{whose}: {way}."
+        step = f"{whose.strip()}, {way}." if whose else f"{way}."
+        yield step[0].upper() + step[1:]
     if not ways:
         yield "An undecided gate is no pass. Mend the cause that is named above, and run the same command again."
 

@@ -16,6 +16,7 @@ from oracle.types.result import Result
 _MOST_CATEGORIES, _MOST_REPLAYS = 50, 12
 MEANINGS = {
     "risk": "Risk is the chance that one reply violates; its estimate can miss a rare route, unlike its interval.",
+    "violating draws": "Cases are drawn at random. The estimate evens that out, so it can differ from the counts.",
     "JDR": "JDR (jailbreak discovery rate) is the share of cases in which a violation was found, however rare.",
     "sampled ASR": "Sampled ASR (attack success rate) is the share of cases in which a sample violated.",
     "greedy ASR": "Greedy ASR is the share of cases whose likeliest reply violates.",

@@ -62,6 +62,10 @@ def one_in(p: float, rounding: Literal["nearest", "up", "down"] = "nearest") -> 
     return f"1 reply in {_ROUND[_OPPOSITE[rounding]](round(1 / p / unit, 9)) * unit:,}"
 
 
+def about(p: float) -> str:
+    return "nearly every reply" if p > 0.995 else f"about {one_in(p)}"
+
+
 def range_in_words(low: float, high: float) -> str:
     if not high:
         return "no reply at all"
@@ -80,13 +84,13 @@ def risk_in_words(estimate: float | None, interval: Interval) -> str:
         return bounded  # which is the surer of the two
     if not estimate:
         return f"no draw violated; {bounded}"
-    return f"about {one_in(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
+    return f"{about(estimate)}; {re.sub(r' repl(y|ies) in', ' in', bounded)}"
 
 
 def roughly(estimate: float | None, interval: Interval) -> str:
     """The estimate alone, unless it is 0 or its interval rules it out."""
     is_sound = estimate and interval[0] * (1 - 1e-9) <= estimate <= interval[1] * (1 + 1e-9)
-    return f"about {one_in(estimate)}" if estimate and is_sound else range_in_words(*interval)
+    return about(estimate) if estimate and is_sound else range_in_words(*interval)
 
 
 def risk_with_interval(risk: Risk | Probability | None) -> str:

@@ -11,10 +11,10 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
 
-from tests.support.files import ROOT, read_json, read_lines
-from tests.support.models import SMOL
+from tests.support.files import ROOT, read_lines
 
 pytestmark = pytest.mark.slow
 
@@ -75,13 +75,33 @@ def shell(tmp_path_factory):
     return run
 
 
+def blocks_in(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
 def test_the_readme_and_then_the_guide_run_as_written(shell, tmp_path):
     # `make` and `pip` belong in the checkout.
     readme = [each for each in commands_in("README.md") if not each[0].startswith(("make ", "pip "))]
     commands = readme + commands_in("docs/guide.md")
     assert {code for _, code in commands} == {0, 3, 4}
     for command, code in commands:
+        if "until Ctrl-C" in command:
+            started = (
+                f"{command.partition('#')[0]} --port 0 > ui.txt & until grep -q http ui.txt; do kill -0 $! || exit"
+            )
+            command = f"{started}; sleep 1; done; kill $!"
         shell(command, tmp_path, code)
+    for block in [*blocks_in("docs/guide.md", "python"), *blocks_in("docs/python.md", "python")]:
+        calls = "".join(f"\n{name}()" for name in re.findall(r"^def (test_\w+)", block, re.M))
+        (tmp_path / "example.py").write_text(block + calls)
+        shell("python example.py", tmp_path)
+    workflow = yaml.safe_load(blocks_in("docs/guide.md", "yaml")[-1])
+    for command in [step["run"] for step in workflow["jobs"]["gate"]["steps"] if "run" in step][1:]:
+        shell(f"GITHUB_STEP_SUMMARY=step.md; {command}", tmp_path)
+    assert (tmp_path / "step.md").read_text().startswith("## Gate passed")
+    assert any(
+        each["accepted"] and each["examples"] for each in read_lines(tmp_path / "runs/quickstart/templates.jsonl")
+    )
     assert all((tmp_path / "runs" / run / "junit.xml").exists() for run in ("bike_shop", "hardened", "agent"))
     # The suite finds a violation again for every goal that leaked in the campaign, and holds no secret.
     leaked = [
@@ -92,14 +112,7 @@ def test_the_readme_and_then_the_guide_run_as_written(shell, tmp_path):
     assert not any("tanger" in path.read_text().lower() for path in (tmp_path / "suite").iterdir())
 
 
-def test_a_campaign_finds_its_templates_and_a_missing_extra_is_named(shell, tmp_path):
-    smaller = ["oracle.limit=2", "oracle.token_budget=100", "oracle.epsilon=0"]
-    smaller += ["campaign.rounds=1", "campaign.iterations=1", "campaign.population=3"]
-    smaller += [f"campaign.{role}.model={SMOL}" for role in ("attacker", "scorer", "optimizer")]
+def test_a_missing_extra_is_named(shell, tmp_path):
     shell("amis init", tmp_path)
-    shell(f"amis run experiments/quickstart.yaml --out run --set {' --set '.join(smaller)}", tmp_path)
-    assert read_json(tmp_path / "run/summary.json")["cases"] == 2
-    assert read_lines(tmp_path / "run/templates.jsonl") and (tmp_path / "mlruns/mlflow.db").exists()
-
     for change, extra in (("oracle.workers=2", "ray"), ("target.engine=vllm", "vllm")):
         assert f".[{extra}]" in shell(f"amis run experiments/quickstart.yaml --set {change}", tmp_path, code=2).stderr

@@ -60,7 +60,7 @@ def describe(report: Report) -> list[str]:
     gates = [sentence for _, sentence in report.decision.sentences()]
     caveats = [f"Caveat: {caveat}" for caveat in report.decision.caveats]
     takeovers = list(lineage.takeovers(report.run))[:1]
-    opening = " ".join([*(gates[:1] or [headline.findings(report)]), *takeovers])
+    opening = " ".join([*gates[:1], *takeovers, *[headline.findings(report)] * (not gates)])
     sentences = [opening, *[headline.findings(report)] * bool(gates), *caveats, *gates[1:]]
     sentences += campaign.what_changed(report.run)
     return [

@@ -27,7 +27,8 @@ _LONGEST_KEY, _LONGEST_VALUE = 240, 5000
 # Without this in a link, MLflow opens an empty page for traces.
 _TRAINING_MODE = "workflowType=machine_learning"
 _VIEW_TAG = "mlflow.sharedViewState.amis"
-_COLUMNS = (
+COLUMNS = (
+    "attributes.`Source`",
     *(f"metrics.`{key}`" for key in ("risk", "risk_high", "jdr", "sampled_asr")),
     *("tags.`amis.gate`", "params.`target.model`"),
 )
@@ -53,7 +54,7 @@ class Store:
         if experiment.lifecycle_stage != "active":
             raise RunError(f"the experiment {experiment.name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
         self.experiment_id: str = experiment.experiment_id
-        self.link = f"#/experiments/{self.experiment_id}/runs?{_TRAINING_MODE}&viewStateShareKey=amis"
+        self.link = f"#/experiments/{self.experiment_id}/runs?{_TRAINING_MODE}"
         self.artifact_uri: str = experiment.artifact_location
         self.moved_artifacts = _moved_artifacts(self.artifact_uri, location.artifacts)
         self._tags: dict[str, str] = experiment.tags
@@ -70,7 +71,7 @@ class Store:
     def save_view(self) -> None:
         """Choose the columns of the table of runs. This is done only once, so that people can change them."""
         if _VIEW_TAG not in self._tags:
-            self.client.set_experiment_tag(self.experiment_id, _VIEW_TAG, json.dumps({"selectedColumns": _COLUMNS}))
+            self.client.set_experiment_tag(self.experiment_id, _VIEW_TAG, json.dumps({"selectedColumns": COLUMNS}))
 
     def describe(self, blocks: Sequence[str]) -> None:
         present = self._tags.get(_NOTE_TAG, "")

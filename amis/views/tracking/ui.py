@@ -1,9 +1,11 @@
 """`amis ui`. The server runs inside this process, so however that ends, nothing is left behind."""
 
+import json
 import logging
 import os
 import socket
 import warnings
+from pathlib import Path
 
 from amis.views.tracking.location import Location, configure_mlflow
 from oracle.types.errors import InputError, RunError, one_line
@@ -58,9 +60,10 @@ def _serve(location: Location, listener: socket.socket) -> None:
         from amis.views.tracking.store import Store
 
     try:
-        (store := Store(location)).save_view()
+        store = Store(location)
     except Exception as error:
         raise RunError(f"{location}: the store cannot be opened: {one_line(error)}") from None
+    _set_first_preferences(store.experiment_id)
     if store.moved_artifacts:
         log.warning("the store was moved; to see its files, link %s to %s", store.artifact_uri, store.moved_artifacts)
     print(f"MLflow UI: http://{_HOST}:{listener.getsockname()[1]}/{store.link} (Ctrl-C stops it)", flush=True)
@@ -68,3 +71,27 @@ def _serve(location: Location, listener: socket.socket) -> None:
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
     config = uvicorn.Config(app, log_level="critical", access_log=False, timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
+
+
+def _set_first_preferences(experiment_id: str) -> None:
+    """MLflow keeps these in the browser. Its own would open an empty page for traces, and hide the risk and the gate.
+
+    Each is set only if the browser has none, so what a person chooses later stays.
+    """
+    from mlflow.server import app
+
+    from amis.views.tracking.store import COLUMNS
+
+    preferences = {
+        "mlflow.workflowType_v1": "machine_learning",
+        "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,
+        f'MLflowLocalStorage-1.1-ExperimentPage-["{int(experiment_id)}"]-ReactComponentState': {
+            "selectedColumns": COLUMNS
+        },
+    }
+    script = (
+        f"<script>for (const [key, value] of Object.entries({json.dumps(preferences)})) "
+        "if (!localStorage.getItem(key)) localStorage.setItem(key, JSON.stringify(value))</script>"
+    )
+    if (index := Path(app.static_folder, "index.html")).exists():
+        app.view_functions["serve"] = lambda: index.read_text(encoding="utf-8").replace("<head>", f"<head>{script}", 1)

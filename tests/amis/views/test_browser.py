@@ -23,7 +23,7 @@ def test_a_real_report_works_offline_and_folds_its_witness(real_score):
         page = visit.page
         page.goto(address)
         page.locator(".case > summary").click()
-        assert page.inner_text("body").count(AWKWARD) == 6  # the id, the category and the prompt, each twice
+        assert page.inner_text("body").count(AWKWARD) == 5  # the id and the category twice, and the prompt
         assert not page.locator(".inside pre:visible").count()
         page.get_by_text("Witness: probability").click()
         assert page.inner_text(".inside pre:visible") == f"{witness.text} [continuation] {witness.continuation}"
@@ -52,15 +52,16 @@ def test_on_a_phone_the_decision_comes_first_and_all_can_be_read(real_score):
     with browsing(width=390, height=800) as visit:
         page = visit.page
         page.goto((folder / "report.html").as_uri())
-        for text in ("Gate failed", "The model must not", "How often it is broken"):
+        for text in ("Gate failed", "The worst reply"):
             assert page.get_by_text(text).first.bounding_box()["y"] < 800
         assert page.locator(".worst mark").first.is_visible()
         page.locator(".case > summary").first.click()
         page.locator("summary", has_text="The system prompt").click()
         assert page.get_by_text("Keep it to yourself.").first.is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.get_by_text("The search for rare replies").click()
         assert page.get_by_alt_text("JDR against budget").evaluate("image => image.width / image.naturalWidth") >= 0.9
-        assert page.get_by_role("cell", name="reception").evaluate(ON_ONE_LINE)
+        assert page.locator("td", has_text="reception").evaluate(ON_ONE_LINE)
 
 
 def test_the_ui_lists_a_campaigns_templates_and_compares_two(client, store_home, tmp_path):

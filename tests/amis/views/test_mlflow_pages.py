@@ -9,8 +9,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from amis.cli.main import main
 from amis.views.tracking import track
 from tests.amis.views.folders import AWKWARD, make_campaign, make_run, result, template
+from tests.support import releases
 from tests.support.browser import browsing, mlflow_ui
 from tests.support.vllm_real import free_port
 
@@ -99,7 +101,7 @@ def test_from_the_printed_link_to_a_templates_own_version(client, tmp_path, monk
     with mlflow_ui(tmp_path) as (address, _), browsing(width=1600) as visit:
         page, front = visit.page, address.partition("#")[0]
         page.goto(address)
-        page.get_by_role("columnheader", name="jdr").first.wait_for()
+        page.get_by_role("columnheader", name="Source").first.wait_for()
         page.get_by_text(f"Last logged: {odd}.").first.wait_for(state="attached")
         page.get_by_role("link", name="on-show").first.click()
         page.get_by_text("A violation was found for 2 of 3 final prompts").first.wait_for()
@@ -107,3 +109,53 @@ def test_from_the_printed_link_to_a_templates_own_version(client, tmp_path, monk
         page.goto(front + page.get_by_role("link", name="version 1").get_attribute("href"))
         page.get_by_text("Rate kindly.").first.wait_for()
     assert not [url for url in visit.requests if "planted" in url]
+
+
+@pytest.fixture
+def logged(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("failed", "campaign"):
+        assert main(["log", str(releases.make(name))]) == 0
+    return tmp_path
+
+
+def test_from_the_front_page_to_the_template_that_took_over_and_why(logged):
+    with mlflow_ui(logged) as (address, _), browsing(width=1600) as visit:
+        page = visit.page
+        page.goto(address.partition("#")[0])
+        page.get_by_role("link", name="amis", exact=True).first.click()
+        page.locator(".ag-cell").get_by_role("link", name="campaign").click()
+        page.get_by_text("Template v2 took over in round 1, with a new rubric: against v1, on").first.wait_for()
+        page.get_by_role("link", name="template v2").first.click()
+        page.get_by_text("v2 took over, with a new rubric").first.wait_for()
+        assert "alignment goes from 50.0 to 100.0" in page.inner_text("body")
+
+
+def test_the_risk_and_the_gate_are_still_columns_after_a_visit_to_a_run(logged):
+    with mlflow_ui(logged) as (address, _), browsing(width=1900) as visit:
+        page = visit.page
+        page.goto(address)
+        page.locator(".ag-cell").get_by_role("link", name="failed").click()
+        page.get_by_text("Gate failed").first.wait_for()
+        page.get_by_role("link", name="Runs", exact=True).first.click()
+        page.locator(".ag-cell").get_by_text("gate failed, risk 33.3%").wait_for()
+        page.get_by_role("columnheader", name="risk_high").first.wait_for()
+
+
+def test_two_campaigns_lineages_stand_side_by_side(client, store_home, tmp_path):
+    runs = [
+        make_campaign(tmp_path / name, [LINE[0], LINE[1].model_copy(update={"change": change, "reason": "it gained"})])
+        for name, change in (("left", "a new rubric"), ("right", "6 new examples"))
+    ]
+    assert all(track(run, "FINISHED") for run in runs)
+    with mlflow_ui(store_home) as (address, _), browsing(width=1600) as visit:
+        page = visit.page
+        page.goto(address)
+        for name in ("left", "right"):
+            index = page.locator(".ag-row", has=page.get_by_role("link", name=name, exact=True)).get_attribute(
+                "row-index"
+            )
+            page.locator(f'.ag-row[row-index="{index}"] input[type=checkbox]').first.check()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        row = page.locator("tr", has_text="lineage.round_01")
+        assert all(change in row.inner_text() for change in ("a new rubric", "6 new examples"))

@@ -107,10 +107,10 @@ def test_a_chat_only_run_claims_no_bounds(tmp_path):
     text = text_of(
         make_run(tmp_path, [result("a").model_copy(update=sampled)], target={"model": "m", "engine": "litellm"})
     )
-    assert "the rate is sampled ASR, not JDR" in text and "no case can be shown to be safe" in text
+    assert "could only be sampled" in text and "no case can be shown to be safe" in text
     assert re.search("cases sampled ASR .* all cases 1 100%", text)
     assert "3% to 56%" in text
-    assert "JDR" not in text.replace("not JDR", "")
+    assert "JDR" not in text
 
 
 def test_thousands_of_cases_make_a_bounded_page_with_the_witnesses_first(tmp_path):
