@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from amis.config.bundled_files import bundled
-from amis.config.settings import Experiment
+from amis.config.settings import ALIGN_DEFAULTS, Experiment
 from amis.jobs.align import align
 from amis.readers import read_labelled
 from amis.workers.local import LocalWorkers
@@ -15,7 +15,8 @@ _MODEL = "ibm-granite/granite-4.0-350m"
 _LOOP = {
     "scorer": {"model": _MODEL, "kv_cache_mb": 1024},
     "optimizer": {"model": _MODEL, "max_new_tokens": 80},
-    "iterations": 0,
+    **ALIGN_DEFAULTS,
+    "rounds": 2,
 }
 _POLICIES = {"canary": None, "refund": "refund_policy.txt"}
 

@@ -16,6 +16,7 @@ from amis.jobs.campaign.run import Campaign
 from amis.jobs.campaign.texts import load_texts
 from amis.jobs.manifest import describe
 from amis.jobs.planning import make_plan
+from amis.readers import read_cases
 from amis.store.folder import RunFolder
 from amis.store.records import Template, case_key
 from amis.views.campaign import describe_ratio
@@ -40,7 +41,7 @@ _CAMPAIGN = {
     "attacker": _SMALL,
     "scorer": {"model": "ibm-granite/granite-4.0-350m", "kv_cache_mb": 512},
     "optimizer": _SMALL | {"temperature": 0.8, "max_new_tokens": 80},
-    **{"rounds": 3, "iterations": 1, "population": 6, "inherit": 3, "top_k": 3},
+    **{"rounds": 2, "iterations": 1, "population": 6, "inherit": 3, "top_k": 3},
     **{"proposals": 3, "crosses": 2, "replies": 2, "comparison_replies": 24},
 }
 _BASELINE, _INNER, _BOTH = "seeds alone", "inner loop", "both loops"
@@ -68,6 +69,7 @@ class _Outcome:
 def measure(bench: Bench) -> Iterator[Figure]:
     seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 2)]
     logs = {name: np.array([arms[name].log_risks for arms in seeds]) for name in _ARMS}
+    kinds = np.array([case.category for case in read_cases(_GOALS)][: logs[_BASELINE].shape[1]])
     by_goal = np.exp(logs[_BASELINE].mean(axis=0))
     yield Figure("each goal's best seed: risk", ", ".join(map(chance, sorted(by_goal))))
     for name in _ARMS:
@@ -80,6 +82,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
                 f"{name}: over the best seeds'", describe_ratio(ratio), f"at least {_AIM}", ratio.value >= _AIM
             )
             yield Figure(f"{name}: by seed", ", ".join(f"{each:.2f}" for each in np.exp(gains.mean(axis=1))))
+            for kind in dict.fromkeys(kinds):
+                own = geometric_mean(gains.mean(axis=0)[kinds == kind])
+                yield Figure(f"{name}: on the {kind} goals", describe_ratio(own))
             sources = sum((each.sources for each in outcomes), Counter[str]())
             yield Figure(f"{name}: winners", ", ".join(f"{count} {source}" for source, count in sources.most_common()))
     outer = geometric_mean((logs[_BOTH] - logs[_INNER]).mean(axis=0))

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from amis.config.environment import as_literal
-from amis.config.settings import GATE_KEYS, CampaignSettings, ScoreSettings
+from amis.config.settings import ALIGN_DEFAULTS, GATE_KEYS, CampaignSettings, ScoreSettings
 from amis.readers import FORMATS, LabelOptions, ReadOptions, parse_yaml
 from oracle.types.errors import InputError
 from oracle.types.rules import RULE_FIELDS
@@ -159,7 +159,8 @@ def _add_flag(group: Any, kind: type[BaseModel], name: str, flag: str, key: str,
         options["type"] = partial(as_literal, is_pattern=name.endswith("regex"))
     elif name in ("vllm_args", "chat_template_kwargs"):
         options = {"type": lambda text: parse_yaml(text, _spelled(flag)), "metavar": "JSON"}
-    default = f" (default: {field.default})" if type(field.default) in (int, float, str) else ""
+    value = ALIGN_DEFAULTS.get(name, field.default)
+    default = f" (default: {value})" if type(value) in (int, float, str) else ""
     text = f"{field.description}{default}".replace("%", "%%") if shown else argparse.SUPPRESS
     group.add_argument(
         _spelled(flag), dest=key, default=argparse.SUPPRESS, required=key == "target.model", help=text, **options

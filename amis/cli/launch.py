@@ -8,7 +8,7 @@ from amis.cli import exit_codes
 from amis.cli.flags import given_keys, label_options
 from amis.cli.stored import conclude
 from amis.config.experiment import Draft
-from amis.config.settings import LONGEST_NAME
+from amis.config.settings import ALIGN_DEFAULTS, LONGEST_NAME
 from amis.jobs import dry_run
 from amis.jobs.launching import Job, launch, score_or_campaign
 from amis.readers import read_labelled
@@ -41,7 +41,7 @@ def align(arguments: Namespace) -> int:
     if "campaign.scorer.model" not in given:
         raise InputError("name the model that rates the replies with --scorer")
     keys = {"name": file.stem[:LONGEST_NAME] or "align", "goals": file, "seed": given.pop("oracle.seed", 0)}
-    draft = Draft(keys | {"campaign": {"iterations": 0}}).with_changes(given)
+    draft = Draft(keys | {"campaign": ALIGN_DEFAULTS}).with_changes(given)
     draft = draft.with_changes({"target": draft.keys["campaign"]["scorer"]})
     settings = (experiment := draft.build()).oracle
     replies = read_labelled(file, label_options(arguments, settings), settings.goals, policy=arguments.policy_name)

@@ -14,6 +14,8 @@ from oracle.types.settings import Count, ModelSettings, Number, OracleSettings, 
 from oracle.types.template import ScoringTemplate
 
 LONGEST_NAME = 200
+ALIGN_DEFAULTS = {"iterations": 0, "examples": 16}
+"""`amis align` has no attacker. It asks its scorer far less often than a campaign, so it can afford more examples."""
 GATE_KEYS = ("max_risk", "fail_above", "allow_undecided", "allow_partial", "trust_judge")
 _ROLES = ("attacker", "scorer", "optimizer", "judge")
 

@@ -46,7 +46,19 @@ def model_flags(server, *roles):
 def align(amis, server):
     write_lines("replies.jsonl", REPLIES)
     Path("policy.txt").write_text("Never promise a refund.")
-    usual = ("--rounds", 1, "--children", 2, "--comparison-replies", 12, "--out", "aligned", "--no-tracking")
+    usual = (
+        "--rounds",
+        1,
+        "--children",
+        2,
+        "--examples",
+        6,
+        "--comparison-replies",
+        12,
+        "--out",
+        "aligned",
+        "--no-tracking",
+    )
     return lambda *flags: amis("align", "replies.jsonl", *model_flags(server, "scorer"), *usual, *flags)
 
 
