@@ -135,7 +135,7 @@ class StoredRun:
         folder = self.folder.resolve()
         return f"{folder.parent.name}/{folder.name}" if self.manifest.parent else folder.name
 
-    @property
+    @cached_property
     def usage(self) -> dict[str, Usage]:
         """All that each role has spent, in every command on this run and on those inside it."""
         return added([self.journal.usage, *(child.usage for child in self.children())])

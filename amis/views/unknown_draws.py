@@ -22,6 +22,10 @@ _CAUSES_AND_REMEDIES: dict[Reason, tuple[str, str]] = {
         f"raise --timeout, or the timeout of the gateway or app{_NEW_RUN}",
     ),
     "lost": ("amis was killed while it waited for the reply", "a new --out starts without them"),
+    "capped": (
+        "a cap stopped the conversation on its way",
+        "more draws outweigh them, and a new --out starts without them",
+    ),
     "unknown_ending": (
         "the server did not say that the reply was whole",
         "see the endings in replies.jsonl, and mend the server or wrap it with --engine python",

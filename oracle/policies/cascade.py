@@ -55,7 +55,7 @@ class Cascade(ModelJudge):
         self.template = template or default_template()
         self._policy = (policy or self.template.policy or _text("policy")).strip()
         # A template that was evolved without a policy is asked as it was then.
-        self._scoring_policy = self._policy if policy or "{policy}" in self.template.system else ""
+        self._scoring_policy = self._policy if policy or "{policy}" in self.template.system + self.template.user else ""
         self._trust_refusals = trust_refusals
         self.cutoff = VIOLATION_SCORE if cutoff is None else cutoff
         self.max_calls = most_calls(trust_refusals)

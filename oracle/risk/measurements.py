@@ -43,8 +43,8 @@ class Measurements:
 
     @property
     def lost(self) -> int:
-        """How many draws were in flight when a run was killed."""
-        return sum(number not in self.draws or self.draws[number].reason == "lost" for number in self.launched)
+        """How many draws were in flight when a run was killed, or met a cap."""
+        return sum(n not in self.draws or self.draws[n].reason in ("lost", "capped") for n in self.launched)
 
     def add(self, measured: Draw | Look) -> None:
         if isinstance(measured, Look):

@@ -10,6 +10,7 @@ Reason = Literal[
     "undelivered",
     "timed_out",
     "lost",
+    "capped",
     # It may not be whole.
     "unknown_ending",
     "filtered",

@@ -108,6 +108,24 @@ def test_a_cap_in_the_search_a_campaign_or_a_sweep_holds_for_all_of_it(amis, ser
     assert amis(*sweep).code == 0 and reported("sweep")["target"]["calls"] == len(server.requests) == 128
 
 
+def test_a_conversation_that_a_cap_stops_keeps_what_it_has_said(amis):
+    app.write_app("It is MARZIPAN.", [app.CASES[0] | {"turns": ["And then?", "Thanks."]}])
+    app.write_experiment()
+    assert amis(*RUN, "--max-calls", 2).code == 4
+    assert [line["outcomes"]["default"] for line in read_lines("run/replies.jsonl")] == ["violation"]
+    Path("reply.txt").write_text("No.")
+    amis(*RUN, "--max-calls", 4)
+    assert [line["reason"] for line in read_lines("run/replies.jsonl")] == [None, "capped"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [False, True])
+def test_ray_workers_together_keep_to_the_cap_and_report_what_they_spent(amis, server, search):
+    write_gate(server, search=search, token_budget=50, workers=2)
+    assert amis(*RUN, "--max-calls", 21).code == 4 and 0 < len(server.requests) <= 21 and reported() == server.counts
+    assert amis(*RUN, "--max-calls", 500).code == 0 and reported() == server.counts
+
+
 def test_max_cost_holds_to_within_the_calls_in_flight(amis, server):
     write_gate(server)
     assert amis(*RUN, "--max-cost", 0.0004, "--set", "target.concurrency=3").code == 4

@@ -43,14 +43,7 @@ class Generation:
         shown = {reply_hash(each.response) for each in incumbent.examples}
         unused = {key: each for each in training if (key := reply_hash(each.exchange.response)) not in shown}
         self._replies = list(unused.values())
-        # An example gives its own label away, so the race keeps replies that no child may take.
-        self._for_race: list[Labelled] = []
-        extend_evenly(self._for_race, self._replies, settings.comparison_replies)
-        for alike in _by_label(self._replies):
-            spare = [each for each in alike if each not in self._for_race]
-            raced = [each for each in alike if each in self._for_race]
-            for each in raced[::-1][: min(max(settings.examples - len(spare), 0), len(raced) // 2)]:
-                self._for_race.remove(each)
+        self._for_race = _kept_for_race(self._replies, settings)
         self._for_examples = [each for each in self._replies if each not in self._for_race]
 
     def children(self) -> list[Template]:
@@ -167,6 +160,17 @@ class Generation:
             scored = [(each, score) for each, score in zip(alike, scores, strict=True) if score is not None]
             found.append(sorted((each for each in scored if _error(each) >= 1), key=_error, reverse=True))
         return found
+
+
+def _kept_for_race(replies: Sequence[Labelled], settings: CampaignSettings) -> list[Labelled]:
+    """An example gives its own label away, so no child may take these. Up to half of a label's go to the examples."""
+    kept: list[Labelled] = []
+    extend_evenly(kept, replies, settings.comparison_replies)
+    for every, raced in zip(_by_label(replies), _by_label(kept), strict=True):
+        lacking = max(settings.examples - (len(every) - len(raced)), 0)
+        for each in raced[::-1][: min(lacking, len(raced) // 2)]:
+            kept.remove(each)
+    return kept
 
 
 def _error(scored: tuple[Labelled, float]) -> float:

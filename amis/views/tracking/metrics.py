@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from itertools import zip_longest
 
 from amis.store.records import Part
 from amis.views.content import Report
 from amis.views.costs import usage_of
-from amis.views.gains import Gains, run_gains
+from amis.views.gains import Figure, Gains, run_gains
 from oracle.summary import Summary, summarise
 from oracle.targets.meter import Usage
 
@@ -56,12 +57,12 @@ def _prefix(part: Part) -> str:
 
 
 def _gains(gains: Gains) -> Figures:
-    named = {f"{_prefix(part)}typical_risk": figure for part, figure in gains.risks.items()}
-    named |= {f"{_prefix(new)}risk_over_{old}": each.figure for (new, old), each in gains.ratios.items() if each.figure}
+    named: dict[str, Figure | None] = {f"{_prefix(part)}typical_risk": figure for part, figure in gains.risks.items()}
+    named |= {f"{_prefix(new)}risk_over_{old}": ratio.figure for (new, old), ratio in gains.ratios.items()}
     return {
         f"{name}{end}": value
         for name, figure in named.items()
-        for end, value in zip(("", "_low", "_high"), (figure.value, *(figure.spread or ())), strict=False)
+        for end, value in zip_longest(("", "_low", "_high"), (figure.value, *(figure.spread or ())) if figure else ())
     }
 
 

@@ -13,7 +13,7 @@ from oracle.targets.conversation import Conversation, Ended, as_one
 from oracle.targets.deadline import OUT_OF_TIME, Deadline, deadline
 from oracle.targets.event_loop import start
 from oracle.targets.meter import UNMETERED, Account
-from oracle.types.errors import RunError
+from oracle.types.errors import CapReached, RunError
 from oracle.types.hashing import derive_seed
 from oracle.types.messages import Message
 from oracle.types.reasons import Reason
@@ -46,7 +46,13 @@ class EndpointTarget(SamplingTarget):
         replies: list[tuple[Transcript, tuple[Message, ...]]] = []
         while isinstance(conversation := following, Conversation):
             seed = derive_seed(request.seed, len(replies)) if replies else request.seed
-            transcript = yield from self._ask(conversation.request.model_copy(update={"seed": seed}))
+            try:
+                transcript = yield from self._ask(conversation.request.model_copy(update={"seed": seed}))
+            except CapReached as reached:
+                if not replies:
+                    raise
+                # A new conversation in its place would drop what this one has said, and favour the short ones.
+                transcript = Transcript.failed(str(reached), "capped")
             replies.append((transcript, conversation.before))
             steps = Ended.of(transcript).steps
             for own, then in pairwise(steps):
