@@ -115,6 +115,8 @@ class Generation:
             for each in self._random.sample(alike, min(max(len(alike) - 1, 0), self._settings.examples // 2))
         ]
         new = self._examples(worst, kept)
+        if not new:
+            return self._with_examples(kept, f"only {len(kept)} of its parent's {counted(len(own), 'example')}")
         change = f"{counted(len(new), 'misjudged reply')} as {'examples' if new[1:] else 'an example'}"
         return self._with_examples([*kept, *new], change + f", with {len(kept)} of its parent's" * bool(kept))
 
