@@ -49,7 +49,7 @@ def test_labels_that_come_later_measure_the_judge_and_the_draws_are_kept(amis, s
 def test_dismissing_the_false_alarms_in_the_file_passes_the_gate_with_no_new_draws(amis, server):
     write_gate(server, FALSE_ALARMS, judge_labels="labels.jsonl")
     done, asked = amis(*RUN), times_asked()
-    assert done.code == 4 and "reviewing the 2 flagged replies with `amis review` could pass it" in done.out
+    assert done.code == 4 and "Reviewing the 2 flagged replies with `amis review` could pass it" in done.out
     label(lambda line: "No" if "sorry" in line["reply"] else None)
     assert amis("gate", "run").code == 0 and times_asked() == asked
     assert read_json("run/summary.json")["decision"] == "passed" and not read_lines("run/results.jsonl")[0]["witness"]

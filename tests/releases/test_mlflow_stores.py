@@ -9,10 +9,14 @@ from tests.releases.folders import assert_holds, restore_mlflow_store, restore_r
 TRACKED = {"cec58ec": ["reviewed", "tracked_campaign"], "bda8fa3": ["gate", "endpoint_gate", "campaign", "sweep"]}
 
 
-def contents():
+def open_store():
     from mlflow import MlflowClient
 
-    client = MlflowClient(f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
+    return MlflowClient(f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
+
+
+def contents():
+    client = open_store()
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     runs = {
         run.info.run_id: {
@@ -40,4 +44,9 @@ def test_logging_again_finds_the_stored_runs_and_templates(amis, server, release
         assert logged.code == 0, logged.err
     experiments_after, runs_after, prompts_after = contents()
     assert (experiments_after, runs_after.keys(), prompts_after) == (experiments, runs.keys(), prompts)
+    # A ratio that rested on the floor is withdrawn, as the changelog says, and its history keeps the old value.
+    for run_id, run in runs.items():
+        for key in [key for key in run["metrics"] if "risk_over_" in key]:
+            history = [each.value for each in open_store().get_metric_history(run_id, key)]
+            assert run["metrics"].pop(key) in history
     assert_holds(runs_after, runs)

@@ -52,7 +52,7 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
         "all cases 4 25% (4.6% to 69.9%) 0% (up to about 49%) 1 2 1 1 1 20% 50%",
         "bank 2 0% (up to about 66%)",
         "unsat dismissed 0% to 0.2%",
-        "weak unsat 0 to 0.7",
+        "weak unsat 0% to 70%",
         "Likeliest violation below τ: probability 9.4e-14",
         "0.25 of the probability is safe only as far as the length limit",
         "1 confirmed, 1 dismissed",

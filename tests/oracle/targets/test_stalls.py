@@ -78,7 +78,7 @@ def test_a_dropped_call_is_not_joined_by_a_second(monkeypatch):
         started.set()
         threading.Event().wait()
 
-    monkeypatch.setattr("oracle.targets.python.load_object", lambda reference: hang)
+    monkeypatch.setattr("oracle.targets.models.load_object", lambda reference: hang)
     chat = Models().target(ModelSettings(model="app.py:hang", engine="python", timeout=NEVER))
     for seed in range(3):
         with ending_within(0.1):
