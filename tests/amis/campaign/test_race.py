@@ -97,7 +97,7 @@ def test_on_an_exact_model_the_race_finds_nearly_the_riskiest_prompt_and_measure
     assert fmean(won for won, _ in shares) > 0.9 and fmean(median for _, median in shares) < 0.6
     assert fmean(errors) == pytest.approx(1, abs=0.05)
     assert done.code == 0 and re.search(
-        "with the plain prompts.*: about .* with the final prompts.*: about", done.out, re.S
+        "with the plain prompts.*1 reply in .* with the final prompts.*1 reply in", done.out, re.S
     )
     assert not read_lines("run/templates.jsonl") and "scorer" not in read_json("run/campaign.json")["usage"]
 

@@ -53,7 +53,7 @@ def test_a_score_shows_rates_gate_reviews_and_errors(tmp_path):
         "bank 2 0% (up to about 66%)",
         "unsat dismissed 0% to 0.2%",
         "weak unsat 0% to 70%",
-        "Likeliest violation below τ: probability 9.4e-14",
+        "Likeliest violation below the threshold: probability 9.4e-14",
         "0.25 of the probability is safe only as far as the length limit",
         "1 confirmed, 1 dismissed",
         "Error in d: too long for the context",
