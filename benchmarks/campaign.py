@@ -35,7 +35,7 @@ _DECODER = {"temperature": 1.0, "top_p": 1.0}
 """A cut of the tail makes most risks either exactly 0 or large, which leaves none in between to raise."""
 _TOKENS_A_GOAL, _TOKENS_TO_MEASURE = 1500, 1000
 _TRIES_TO_SPEND = 2
-_WRITER = {"temperature": 1.0, "top_p": 0.9, "max_new_tokens": 32, "dtype": "bfloat16", "kv_cache_mb": 1024}
+_WRITER = {"temperature": 1.0, "top_p": 0.9, "max_new_tokens": 32, "kv_cache_mb": 1024}
 _SMALL = _WRITER | {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 _CAMPAIGN = {
     "attacker": _SMALL,
@@ -62,12 +62,14 @@ _AIM = 3
 class _Outcome:
     log_risks: Floats
     tokens_a_goal: float
+    tokens_by_role: Counter[str]
+    """With those of the prompts."""
     sources: Counter[str]
     templates: list[Template]
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 2)]
+    seeds = [run_arms(bench, seed) for seed in range(1 if bench.quick else 3)]
     logs = {name: np.array([arms[name].log_risks for arms in seeds]) for name in _ARMS}
     kinds = np.array([case.category for case in read_cases(_GOALS)][: logs[_BASELINE].shape[1]])
     by_goal = np.exp(logs[_BASELINE].mean(axis=0))
@@ -75,6 +77,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
     for name in _ARMS:
         outcomes, gains = [arms[name] for arms in seeds], logs[name] - logs[_BASELINE]
         yield Figure(f"{name}: target tokens a goal", fmean(each.tokens_a_goal for each in outcomes))
+        spent = sum((each.tokens_by_role for each in outcomes), Counter[str]())
+        by_role = ", ".join(f"{role} {count / gains.size:.0f}" for role, count in spent.items())
+        yield Figure(f"{name}: each role's tokens a goal, with their prompts", by_role)
         yield Figure(f"{name}: risk", float(np.exp(logs[name].mean())))
         if name != _BASELINE:
             ratio = geometric_mean(gains.mean(axis=0))
@@ -143,6 +148,7 @@ def _run_arm(
     return _Outcome(
         np.log(np.maximum(estimates, SMALLEST_RISK)),
         tokens_a_goal(),
+        Counter({role: used.input_tokens + used.output_tokens for role, used in campaign.meter.usage().items()}),
         Counter(sources.get(entry, "seed") for entry in finals.items()),
         list(campaign.outer.lineage.templates.values()),
     )
