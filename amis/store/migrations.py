@@ -29,7 +29,7 @@ def migrate_manifest(manifest: Manifest) -> Manifest:
         settings["campaign"] = {key: value for key, value in campaign.items() if key != "first_release"}
         if predates_loose_matching or campaign.get("first_release"):
             settings["campaign"], changes["loops"] = _FIRST_LOOPS | settings["campaign"], 1
-        elif campaign.get("outer_loop", True) and campaign.get("fitness", "scorer") == "scorer":
+        else:
             settings["campaign"], changes["loops"] = _SECOND_LOOPS | settings["campaign"], 2
     if judges := (settings.get("sweep") or {}).get("oracle.judge"):
         settings["sweep"] = settings["sweep"] | {"oracle.judge": [None if each == "rule" else each for each in judges]}

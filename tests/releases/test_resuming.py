@@ -64,6 +64,15 @@ def test_a_campaign_whose_outer_loop_bred_otherwise_is_kept_and_can_start_a_new_
     assert amis("run", "e.yaml", "--out", "new", "--no-tracking", "--set", f"campaign.template={run}#v2").code == 0
 
 
+def test_a_campaign_with_no_outer_loop_is_refused_with_the_same_remedy(resume, server):
+    run = restore_run("bda8fa3/campaign", server.url)
+    manifest = read_json(run / "run.json")
+    manifest["settings"]["campaign"]["outer_loop"] = False
+    write_lines(run / "run.json", [manifest])
+    resumed = resume(run, "--set", "campaign.outer_loop=false")
+    assert resumed.code == 2 and "earlier version of the loops" in resumed.err and not server.requests
+
+
 @pytest.mark.parametrize("name", ["gate", "endpoint_gate", "sweep", "study"])
 def test_a_finished_run_resumes_with_no_new_call(resume, server, name):
     run = restore_run(f"bda8fa3/{name}", server.url)
