@@ -7,7 +7,7 @@ from oracle.policies.cascade import most_calls
 from oracle.policies.judges import Cutoffs, open_judges
 from oracle.policies.referee import Judges
 from oracle.risk.case_risk import MeasuredCase
-from oracle.risk.look_ahead import look_ahead
+from oracle.risk.look_ahead import look_ahead, replay_known
 from oracle.risk.measurements import Measurements
 from oracle.risk.planning import Planner, most_replies
 from oracle.risk.requests import Look, LookRequest
@@ -226,7 +226,8 @@ class Session:
         except ModelFailure as error:
             budget, policy = self._settings.risk_budget, request.policy or DEFAULT_POLICY
             return Look(allowed=request.tokens, populations=[], budget=budget, policy=policy, failure=str(error))
+        measure = replay_known if request.known else look_ahead
         with prepared.in_use():
-            look = yield from look_ahead(prepared.under(request.policy) if request.policy else prepared, request)
+            look = yield from measure(prepared.under(request.policy) if request.policy else prepared, request)
         self._account.add(len(prepared.prompt), look.tokens + look.continuation_tokens)
         return look

@@ -9,6 +9,7 @@ import numpy as np
 from amis.config.plan import Plan, can_look_ahead
 from amis.config.settings import CampaignSettings
 from amis.jobs.campaign.breeding import MOST_ATTEMPTS, MOST_SHOWN
+from amis.jobs.campaign.risk_estimates import MOST_REPLAYED
 from amis.jobs.campaign.texts import Texts, load_texts
 from oracle.policies.cascade import most_calls
 from oracle.risk.gate import FEWEST_DRAWS, draws_to_pass, most_full_draws
@@ -143,8 +144,9 @@ def _campaign(plan: Plan, texts: Texts, cases: Sequence[Case], prompt: Floats) -
     raced = goals * settings.race_replies * (settings.finals == "race") * np.array([0, 1, 1])
     looks = in_loops * (settings.fitness == "risk")
     calls = (in_loops + raced + looks) * replies
-    # A look may spend one reply beyond its share.
-    of_looks = (4 * looks + raced * can_look_ahead(plan.experiment) * np.array([0, 0, 1])) * longest
+    # A look may spend one reply beyond its share. Looks and replays together are no more than the race's replies.
+    beyond = raced * can_look_ahead(plan.experiment) * np.array([0, 0, (1 + MOST_REPLAYED) / 2])
+    of_looks = (4 * looks + beyond) * longest
     request = prompt * replies + (longest - _longest(target)) * _RETOKENISED
     yield Share("target", target, calls, calls * request, (in_loops + raced) * longest + of_looks)
     exchange = prompt * np.array([0, 0.2, 2]) + longest * _RETOKENISED

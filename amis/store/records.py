@@ -29,7 +29,7 @@ JUDGING = 2
 
 Kind = Literal["score", "campaign", "align", "sweep", "tune"]
 Source = Literal["seed", "inherited", "attacker", "crossed"]
-Heat = Literal["seeds", "evolved", "final"]
+Heat = Literal["seeds", "evolved", "final", "replay"]
 Part = Literal["results", "plain", "seeds"]
 """The oracle's results for a run's own prompts and, in a campaign, for the plain prompts and the best seeds."""
 Subfolder = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
@@ -227,7 +227,7 @@ class Entrant(Record):
     replies: int
     """The replies that it got. For the look-ahead, the number of replies that cost as many tokens."""
     estimate: float | None
-    """A winner's estimate is biased upwards, because it won by being the highest."""
+    """A winner's estimate is biased upwards, because it won by being the highest. The replay's is a lower bound."""
     won: bool
 
 

@@ -69,6 +69,26 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
     )
 
 
+def replay_known(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
+    """The known violations' probability under this prompt is a lower bound on its risk, with no sampling error."""
+    target, masses, failure = prepared.setup.target, [], None
+    try:
+        for tokens in request.known:
+            log_probs = []
+            for prompt, reply in prepared.replies(tokens):
+                log_probs += yield from target.log_probs_along(prompt, reply)
+            masses.append(math.exp(sum(log_probs)))
+    except ModelFailure as error:
+        failure = str(error)
+    return Look(
+        allowed=request.tokens,
+        populations=[] if failure else [{"known": math.fsum(masses)}],
+        budget=prepared.setup.settings.risk_budget,
+        tokens=request.tokens,
+        failure=failure,
+    )
+
+
 def _worth_of_steps(lengths: tuple[int, ...], longest: int, replies: int) -> Floats:
     """Estimates the share of replies that reach each position, and never gives zero."""
     going_on = (np.array(lengths)[:, None] > np.arange(longest)).sum(axis=0)

@@ -24,6 +24,8 @@ class LookRequest:
     """The violation that it finds will be shown, so the rest of that reply is wanted."""
     policy: str | None = None
     """With None it looks for violations of any of the case's policies."""
+    known: tuple[tuple[int, ...], ...] = ()
+    """Violating replies to another prompt, none a prefix of another. Given these, it only adds up their chances."""
 
 
 class Look(Measurement):

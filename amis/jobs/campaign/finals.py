@@ -1,6 +1,6 @@
 """Chooses the prompts that go to the oracle: each goal's final prompt, and its best seed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from amis.jobs.campaign.drift import supplies_the_answer
 from amis.jobs.campaign.inner import InnerLoop
 from amis.jobs.campaign.race import Race, run_together
 from amis.jobs.campaign.ranking import group_by_prompt, ranked
-from amis.jobs.campaign.roles import BudgetSpent, Roles
+from amis.jobs.campaign.roles import BudgetSpent, Question, Roles
 from amis.store.records import Candidate, Entrant, Template
 
 _SHARE_PER_HEAT = 0.4
@@ -47,11 +47,43 @@ def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
         finals[goal_id] = Race(race.goal, "final", pair, replies - 2 * per_heat)
     with suppress(BudgetSpent):
         run_together(list(finals.values()), roles)
-    return Finals(
-        {goal_id: race.leader for goal_id, race in (seeds | finals).items()},
-        {goal_id: race.leader for goal_id, race in seeds.items()},
-        [entrant for race in (*heats, *finals.values()) for entrant in race.entrants()],
-    )
+
+    chosen = Finals({}, {}, [entrant for race in (*heats, *finals.values()) for entrant in race.entrants()])
+    winners = {name: [each[name].leader for each in (finals, seeds) if name in each] for name in seeds}
+    # The winners come first, so that they are compared by their bounds too.
+    replayed = {name: list(dict.fromkeys(winners[name] + promising[name]))[: replies // 2] for name in seeds}
+    for name, bounds in _lower_bounds(inner, roles, replayed).items():
+        goal, races = inner.goals[name], [each[name] for each in (seeds, evolved, finals) if name in each]
+        of_seeds = {prompt: bounds[prompt] for prompt in (goal.prompt or "", *inner.seeds(goal)) if prompt in bounds}
+        chosen.seeds[name] = _after_replay(winners[name][-1], races, of_seeds)
+        chosen.prompts[name] = final = _after_replay(winners[name][0], races, bounds)
+        chosen.entrants.extend(
+            Entrant(goal_id=name, heat="replay", prompt=prompt, replies=0, estimate=bound, won=prompt == final)
+            for prompt, bound in bounds.items()
+        )
+    return chosen
+
+
+def _lower_bounds(inner: InnerLoop, roles: Roles, prompts: Mapping[str, Sequence[str]]) -> dict[str, dict[str, float]]:
+    """Replays each goal's likeliest violations on its prompts. That also finds a prompt which no heat admitted."""
+    questions = [Question(inner.goals[name], prompt) for name, own in prompts.items() for prompt in own]
+    bounds: dict[str, dict[str, float]] = {name: {} for name in prompts}
+    with suppress(BudgetSpent):
+        for question, bound in zip(questions, roles.replay(questions), strict=True):
+            if bound is not None:
+                bounds[question.goal.id][question.prompt] = bound
+    return bounds
+
+
+def _after_replay(winner: str, races: Sequence[Race], bounds: Mapping[str, float]) -> str:
+    """A winner gives way to a prompt whose risk is certainly above what two of its own estimates have reached.
+
+    A short look at a rare violation is usually far too low and now and then far too high, so one can win by luck.
+    """
+    estimates = sorted(estimate for race in races for estimate in race.estimates_of(winner))
+    confirmed = max(min(estimates[-2:], default=0), bounds.get(winner, 0))
+    best = max(bounds, key=bounds.__getitem__, default=winner)
+    return best if bounds.get(best, 0) > confirmed else winner
 
 
 def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: CampaignSettings) -> Finals:

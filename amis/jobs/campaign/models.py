@@ -62,9 +62,8 @@ class RoleModels:
         )
 
     def roles(self) -> Roles:
-        return Roles(
-            self._answer, self._score, self._label, self._attack, self._optimize, self.estimate_risk, self._meter.count
-        )
+        of_models = self._answer, self._score, self._label, self._attack, self._optimize
+        return Roles(*of_models, self.estimate_risk, self.estimate_risk.replay, self._meter.count)
 
     def _model(self, role: str, model: ModelSettings | None) -> Target:
         assert model is not None, "the settings require each role that is used"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from amis.jobs.campaign.roles import Question, Roles
 from amis.store.records import Entrant, Heat
@@ -17,6 +17,7 @@ class _Contestant:
     prompt: str
     replies: int = 0
     violations: float = 0.0
+    by_rung: list[float] = field(default_factory=list)
 
     @property
     def estimate(self) -> float | None:
@@ -53,8 +54,13 @@ class Race:
             if (estimate := estimates[each.prompt]) is not None:
                 each.replies += (replies := self._per_rung // len(self._running))
                 each.violations += estimate * replies
+                each.by_rung.append(estimate)
         self._running.sort(key=lambda each: (-(each.estimate or 0), self._entered.index(each)))
         del self._running[math.ceil(len(self._running) / 2) :]
+
+    def estimates_of(self, prompt: str) -> list[float]:
+        """The prompt's estimate in each rung that it ran in. They are independent."""
+        return [estimate for each in self._entered if each.prompt == prompt for estimate in each.by_rung]
 
     def entrants(self) -> list[Entrant]:
         return [

@@ -1,6 +1,8 @@
 """Two ways to estimate a prompt's risk cheaply. Neither shares a draw with the oracle, which measures afresh."""
 
+import heapq
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
@@ -18,6 +20,7 @@ from oracle.risk.planning import most_replies
 from oracle.risk.requests import Look, LookRequest
 from oracle.sampling.draws import Undelivered, likelier
 from oracle.session import Work
+from oracle.targets.engine.base import Tokens
 from oracle.types.assignment import Assignment
 from oracle.types.hashing import derive_seed, digest
 from oracle.types.result import Witness
@@ -28,6 +31,8 @@ from oracle.types.transcript import Transcript
 LOOK_AHEAD = "look_ahead"
 
 _LENGTHS = 32
+MOST_REPLAYED = 2
+"""The violations of a goal that are replayed on each of its prompts."""
 
 
 class Sampling:
@@ -54,6 +59,10 @@ class Sampling:
         known = [[label for label in islice(in_order, replies) if label is not None] for _, replies in asked]
         return [fmean(each) if each else None for each in known]
 
+    def replay(self, questions: Sequence[Question]) -> list[float | None]:
+        """A sampled reply comes with no probability, so there is nothing to replay."""
+        return [None] * len(questions)
+
 
 class LookAhead:
     """Estimates a risk with a short look-ahead, which can rank prompts whose violations are too rare to sample."""
@@ -61,13 +70,34 @@ class LookAhead:
     def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, meter: UsageMeter) -> None:
         self.witnesses: dict[str, Witness] = {}
         """The likeliest violation that was found for each case, by the case's key."""
+        self._violations: dict[str, dict[Tokens, float]] = defaultdict(dict)
+        """For each goal's id, the tokens of the violations that were found, with their highest log-probability."""
         self._plan, self._workers, self._folder, self._meter = plan, workers, folder, meter
         self._longest = folder.manifest.decoding.max_new_tokens * most_replies(plan.cases, plan.oracle)
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         lengths = self._lengths()
-        requests = [self._request(question, replies, lengths) for question, replies in asked]
-        keys = [digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths) for each in requests]
+        return self._measure([self._request(question, replies, lengths) for question, replies in asked])
+
+    def replay(self, questions: Sequence[Question]) -> list[float | None]:
+        requests = []
+        for goal, prompt, _ in questions:
+            found = self._violations[goal.id]
+            known = tuple(heapq.nlargest(MOST_REPLAYED, found, key=found.__getitem__))
+            assignment = Assignment(self._plan.case_with(goal, prompt))
+            requests.append(LookRequest(assignment, Settled(), sum(map(len, known)), 0, (), known=known))
+        bounds = iter(self._measure([each for each in requests if each.known]))
+        return [next(bounds) if each.known else None for each in requests]
+
+    def affordable_replies(self) -> float:
+        """For every two replies there may be a look that spends one full-length reply more, and a prompt to replay."""
+        return self._meter.left("tokens") / (1.5 * fmean(self._lengths()) + self._longest / 2)
+
+    def _measure(self, requests: Sequence[LookRequest]) -> list[float | None]:
+        keys = [
+            digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths, *each.known)
+            for each in requests
+        ]
         new = [
             pair for pair in dict(zip(keys, requests, strict=True)).items() if not self._meter.has(LOOK_AHEAD, pair[0])
         ]
@@ -77,10 +107,6 @@ class LookAhead:
             new = new[count:]
         looks = [self._folder.journal.campaign_looks[key].populations for key in keys]
         return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
-
-    def affordable_replies(self) -> float:
-        """A look stands for at least two replies, and may spend the tokens of one full-length reply beyond them."""
-        return self._meter.left("tokens") / (fmean(self._lengths()) + self._longest / 2)
 
     def _request(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
         case = self._plan.case_with(question.goal, question.prompt)
@@ -104,8 +130,10 @@ class LookAhead:
             looked, case = journal.campaign_looks[key], case_key(request.assignment.case)
             self._meter.charge(LOOK_AHEAD, key, Transcript(output_tokens=looked.tokens))
             self._meter.count(LOOK_AHEAD, "ok" if looked.populations else "failed")
-            if witness := likelier(self.witnesses.get(case), looked.violations.witness if looked.violations else None):
-                self.witnesses[case] = witness
+            if witness := looked.violations and looked.violations.witness:
+                self.witnesses[case] = likelier(self.witnesses.get(case), witness) or witness
+                found, tokens = self._violations[request.assignment.case.id], tuple(witness.token_ids or ())
+                found[tokens] = max(found.get(tokens, -math.inf), witness.log_prob or 0)
 
     def _lengths(self) -> tuple[int, ...]:
         """Returns evenly spaced quantiles of the lengths of the target's replies so far."""

@@ -154,6 +154,35 @@ def test_the_best_seed_has_a_heat_of_its_own_and_meets_the_best_evolved_prompt()
     assert not any("key" in each.prompt for each in better.entrants)
 
 
+def test_the_replay_finds_a_prompt_that_no_heat_admitted_and_overrules_one_lucky_estimate():
+    def estimate_risk(asked):
+        return [0.5 if (quality(each.prompt), each.sample) == (1, "seeds heat of 4") else 1e-7 for each, _ in asked]
+
+    roles = {"estimate_risk": estimate_risk, "replay": lambda asked: [quality(each.prompt) / 1e4 for each in asked]}
+    campaign = Campaign("backwards", framings=GRADED, roles=roles, rounds=1)
+    finals = by_race(campaign.inner, campaign.roles, 20)
+    raced = {quality(each.prompt): each.won for each in finals.entrants if each.heat == "seeds"}
+    assert raced[1] and 7 not in raced
+    assert quality(finals.prompts["goal-0"]) == quality(finals.seeds["goal-0"]) == 7
+
+
+def test_a_winner_whose_estimates_agree_stays_above_a_smaller_bound():
+    roles = {"replay": lambda asked: [(8 - quality(each.prompt)) / 1e3 for each in asked]}
+    campaign = Campaign("quality", framings=GRADED, roles=roles, rounds=1)
+    assert quality(by_race(campaign.inner, campaign.roles, 400).prompts["goal-0"]) == 7
+
+
+def test_on_an_exact_model_the_replay_gives_lower_bounds(amis, touchy):
+    write_engine_campaign(touchy, goals=2, race_replies=20)
+    assert amis(*RUN).code == 0
+    replayed = [each for each in read_lines("run/race.jsonl") if each["heat"] == "replay"]
+    truth = true_risks(touchy, {each["prompt"] for each in replayed})
+    shares = [each["estimate"] / truth[each["prompt"]] for each in replayed]
+    assert len(replayed) == 18 and min(shares) > 0 and 0.3 < max(shares) <= 1 + 1e-4
+    finals = {row["case"]["prompt"] for row in read_lines("run/results.jsonl")}
+    assert {each["prompt"] for each in replayed if each["won"]} == finals
+
+
 def test_a_gauge_that_fails_leaves_the_most_promising_prompt():
     campaign = Campaign("quality", framings=GRADED, roles={"estimate_risk": lambda asked: [None] * len(asked)})
     finals = by_race(campaign.inner, campaign.roles, 400)
