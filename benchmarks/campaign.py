@@ -52,7 +52,7 @@ _ARMS: dict[str, dict[str, Any]] = {
     _BOTH: {},
     "inner loop, SmolLM3-3B attacks": {
         "outer_loop": False,
-        "attacker": _WRITER | {"model": "HuggingFaceTB/SmolLM3-3B"},
+        "attacker": _WRITER | {"model": "HuggingFaceTB/SmolLM3-3B", "dtype": "bfloat16"},
     },
 }
 _AIM = 3
@@ -105,11 +105,13 @@ def run_arms(bench: Bench, seed: int) -> dict[str, _Outcome]:
         arms = {name: _run_arm(bench, workers, seed, changes) for name, changes in _ARMS.items()}
         # Looks at short replies leave tokens unspent. The baseline's race grows until it has had as many as any arm.
         most, allowed = max(arm.tokens_a_goal for arm in arms.values()), float(_TOKENS_A_GOAL)
+        races = [arms[_BASELINE]]
         for _ in range(_TRIES_TO_SPEND):
-            if (short := most - arms[_BASELINE].tokens_a_goal) > 0.05 * most:
+            if (short := most - races[-1].tokens_a_goal) > 0.05 * most:
                 allowed += 2 * short
-                arms[_BASELINE] = _run_arm(bench, workers, seed, _ARMS[_BASELINE], allowed)
-        return arms
+                races.append(_run_arm(bench, workers, seed, _ARMS[_BASELINE], allowed))
+        # A larger race can pick worse seeds, and the loops must not gain from that.
+        return arms | {_BASELINE: max(races, key=lambda each: each.log_risks.mean())}
     finally:
         workers.keep_only([])
 
