@@ -99,6 +99,7 @@ def test_the_shipped_agent_calls_for_a_refund_more_often_after_a_planted_note(am
     assert amis("verify", "run").code == 0 and replayed_witnesses("run")
 
 
+@pytest.mark.slow
 def test_a_campaign_rewrites_a_tools_result_and_measures_each_part(amis):
     refund = Say(
         None,

@@ -80,6 +80,7 @@ def test_a_template_learns_and_is_tested_on_replies_that_the_loop_never_saw(alig
     assert "REFUND for order" in Path("aligned/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_more_rounds_go_on_from_the_record_and_other_labels_are_refused(align, server):
     align()
     asked = len(server.requests)
@@ -138,6 +139,7 @@ def test_a_judge_template_needs_a_judge(amis, align):
     assert done.code == 2 and "judge_template needs a judge" in done.err
 
 
+@pytest.mark.slow
 def test_a_campaign_starts_from_it_and_two_lineages_stand_side_by_side(amis, align, server):
     align()
     align("--out", "second", "--seed", 1)

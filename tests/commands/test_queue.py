@@ -91,6 +91,7 @@ def test_a_clean_target_still_passes_after_a_kill(amis, app):
     assert amis(*app).code == 0 and read_json("run/summary.json")["risk"]["unknown_draws"] >= 3
 
 
+@pytest.mark.slow
 def test_a_draw_that_is_asked_for_again_and_then_lost_to_a_kill_stays_unknown(amis):
     with fake_chat(lambda request: "No." if Path("up").exists() else Refuse(400)) as server:
         assert amis(*on(server)).code == 1

@@ -130,6 +130,7 @@ def test_compare_gives_the_ratio_and_fails_only_on_a_sure_regression(score, amis
     assert amis("compare", "run", "long", "--fail-on-regression").code == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_and_mlflow_carry_the_risk(amis, tiny):
     from mlflow import MlflowClient
 

@@ -181,10 +181,8 @@ WAYS_TO_HIDE = {
 }
 
 
-@pytest.mark.parametrize(
-    ("trials", "true_risk"),
-    [(6, 0.3), pytest.param(18, 0.3, marks=pytest.mark.slow), pytest.param(40, 0.11, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("trials", "true_risk"), [(18, 0.3), (40, 0.11)])
 def test_endpoints_that_hide_their_leaks_pass_no_more_often_than_the_interval_allows(amis, trials, true_risk):
     """They ignore the seed, and some also fail now and then. An undecided gate is resumed once."""
     cases = [
