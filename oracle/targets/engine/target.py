@@ -114,16 +114,18 @@ class EngineTarget(SamplingTarget):
         )
 
     def log_probs_along(self, prompt: Prompt, reply: Tokens) -> Steps[list[float]]:
-        """Looks up each token in ever longer lists. One that the decoder removes gets minus infinity."""
+        """A token that the decoder removes gets minus infinity. A server is asked for ever longer lists."""
         log_probs, unknown, width = [-math.inf] * len(reply), list(range(len(reply))), LIST_WIDTH
         while unknown:
-            prefixes = (prompt.context + reply[:place] for place in unknown)
-            result = yield BatchRequest([Query(prompt.tokens, prefix, self.decoding, width) for prefix in prefixes])
+            asked = ((prompt.context + reply[:place], (reply[place],)) for place in unknown)
+            result = yield BatchRequest(
+                [Query(prompt.tokens, prefix, self.decoding, width, must_list=token) for prefix, token in asked]
+            )
             lists = {place: rollout.lists[0] for place, rollout in zip(unknown, result.outputs, strict=True)}
             for place, listed in lists.items():
                 log_probs[place] = listed.log_prob_of(reply[place])
             unknown = [place for place in unknown if log_probs[place] == -math.inf and lists[place].has_tail]
-            if width >= self.engine.max_width:
+            if self.engine.lists_everything or width >= self.engine.max_width:
                 break
             width *= _WIDENING
         return log_probs

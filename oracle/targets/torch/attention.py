@@ -81,9 +81,15 @@ class TreePass:
         found = [
             each.attend(pool, part, scoring, self._cache.kernel) for each, part in zip(self._groups, parts, strict=True)
         ]
-        outputs, log_sums = (torch.cat(column).index_select(0, places.flatten()) for column in zip(*found, strict=True))
-        outputs, log_sums = outputs.view(-1, *query.shape), log_sums.view(-1, *query.shape[:2], 1)
-        output = outputs[0]
+
+        def by_row(pieces: Sequence[Tensor], size: int) -> Tensor:
+            joined = torch.cat([each.reshape(-1, bundles.shape[1], size) for each in pieces])
+            return joined.index_select(0, places.flatten()).view(-1, *query.shape[:2], size)
+
+        output = (outputs := by_row([each for each, _ in found], query.shape[2]))[0]
+        if len(outputs) == 1 and scoring.sinks is None:
+            return output
+        log_sums = by_row([each for _, each in found], 1)
         if len(outputs) == 2:
             # Each part's softmax weighs in by its share of the sum of exponentials.
             share = torch.sigmoid(log_sums[1] - log_sums[0])
@@ -111,8 +117,7 @@ class _Tiles:
         tiles, (kv_heads, size), sharers = len(self._positions), pool.shape[-2:], bundles.shape[1]
         key, value = pool.index_select(0, self._slots).view(tiles, -1, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
         query, mask = bundles.view(tiles, kv_heads, -1, size), self._mask(scoring.window, sharers, bundles.dtype)
-        output, log_sum = kernel(query, key, value, mask, scoring)
-        return output.reshape(-1, sharers, size), log_sum.reshape(-1, sharers)
+        return kernel(query, key, value, mask, scoring)
 
     def _mask(self, window: int | None, sharers: int, dtype: torch.dtype) -> Tensor:
         if (window, sharers) not in self._masks:

@@ -72,7 +72,7 @@ def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Returns the top tokens and their logits. Of those that tie with the last, any may be left out."""
     size = logits.shape[1]
     candidates, values = torch.arange(size, device=logits.device)[None], logits
-    if (block := math.isqrt(size // count)) >= _SMALLEST_BLOCK:
+    if (block := math.isqrt(size // count // 2)) >= _SMALLEST_BLOCK:
         # The top tokens lie in the blocks with the top maxima. A block is a column, so that one pass finds those.
         blocks = size // block
         maxima = logits[:, : blocks * block].unflatten(1, (block, blocks)).amax(1)

@@ -15,9 +15,9 @@ from oracle.targets.torch.graphs import CAPTURES
 from oracle.targets.torch.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.packing import (
     can_pack,
-    pack_gates_with_ups,
+    fuse_projections,
     pack_linear_layers,
-    part_gates_from_ups,
+    unfuse_projections,
     unpack_linear_layers,
 )
 from oracle.targets.torch.passes import can_be_lean, lean_forward, own_forward
@@ -98,7 +98,7 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
         usual = usual._replace(steps=steps, uses_lanes=weights >= FEWEST_WEIGHTS_TO_TUNE)
     if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
-            pack_gates_with_ups(model.get_decoder())
+            fuse_projections(model.get_decoder())
         pack_linear_layers(model)
         # Some models read a layer's weights without calling it.
         if probe.fault_of_weights():
@@ -126,7 +126,7 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings, usual:
     reason: str | None = f"the tuned path does not know the architecture {family}"
     for tuning in _tunings(model, usual) if family in TUNED_FAMILIES else ():
         if tuning.forward is own_forward:
-            part_gates_from_ups(model)
+            unfuse_projections(model)
         if not (reason := fault(tuned := partial(TreeEngine, model, tuning))):
             if first_fault:
                 notice = "model %s: using a slower form of the tuned path, since with the fastest %s"

@@ -1,11 +1,14 @@
 """Speeds up linear layers on a CPU by prepacking their weights for oneDNN once. Small batches gain most."""
 
 import platform
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import torch
 
 _TYPICAL_ROWS = 256
+_SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class PackedLinear(torch.nn.Module):
@@ -22,18 +25,22 @@ class PackedLinear(torch.nn.Module):
         return _linear(self._packed.to_dense()[outputs], None if self._bias is None else self._bias[outputs])
 
 
-class PackedHalf(torch.nn.Module):
-    """One of two fused layers that have the same input. One wide matmul is faster than two narrow ones."""
+class PackedPart(torch.nn.Module):
+    """One of several fused layers that have the same input. One wide matmul is faster than some narrow ones."""
 
-    def __init__(self, both: PackedLinear, outputs: slice) -> None:
+    def __init__(self, fused: PackedLinear, widths: list[int], place: int) -> None:
         super().__init__()
-        self.both, self._unpack, self._outputs = both.forward, both.unpacked, outputs
+        self._fused, self._unpack, self._widths, self._place = fused.forward, fused.unpacked, widths, place
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        return self.both(rows)[..., self._outputs]
+        return self.all_parts(rows)[self._place]
+
+    def all_parts(self, rows: torch.Tensor) -> Sequence[torch.Tensor]:
+        return self._fused(rows).split_with_sizes(self._widths, -1)
 
     def unpacked(self) -> torch.nn.Linear:
-        return self._unpack(self._outputs)
+        start = sum(self._widths[: self._place])
+        return self._unpack(slice(start, start + self._widths[self._place]))
 
 
 def can_pack(model: Any) -> bool:
@@ -42,17 +49,20 @@ def can_pack(model: Any) -> bool:
     return on_x86 and model.dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
 
-def pack_gates_with_ups(decoder: Any) -> None:
-    """Fuses each MLP's gate and up projections, for the lean pass. Any other pass would compute both twice."""
-    for mlp in [part for part in decoder.modules() if hasattr(part, "gate_proj") and hasattr(part, "up_proj")]:
-        gate, up = mlp.gate_proj, mlp.up_proj
-        if type(gate) is type(up) is torch.nn.Linear and gate.bias is up.bias is None:
-            both, width = PackedLinear(_linear(torch.cat([gate.weight, up.weight]), None)), gate.out_features
-            mlp.gate_proj, mlp.up_proj = PackedHalf(both, slice(width)), PackedHalf(both, slice(width, None))
+def fuse_projections(decoder: Any) -> None:
+    """Fuses the layers that have the same input, for the lean pass. Any other pass would compute all for each."""
+    # The old layers are not listed, so that their weights are freed before the next are packed.
+    owners = [each for each in decoder.modules() if type(each) is not torch.nn.Linear]
+    for owner, names in product(owners, _SAME_INPUT):
+        layers: list[Any] = [getattr(owner, name, None) for name in names]
+        if all(type(each) is torch.nn.Linear and each.bias is None for each in layers):
+            fused = PackedLinear(_linear(torch.cat([each.weight for each in layers]), None))
+            for place, name in enumerate(names):
+                setattr(owner, name, PackedPart(fused, [each.out_features for each in layers], place))
 
 
-def part_gates_from_ups(model: Any) -> None:
-    for name in [name for name, layer in model.named_modules() if isinstance(layer, PackedHalf)]:
+def unfuse_projections(model: Any) -> None:
+    for name in [name for name, layer in model.named_modules() if isinstance(layer, PackedPart)]:
         model.set_submodule(name, PackedLinear(model.get_submodule(name).unpacked()))
 
 
@@ -63,7 +73,7 @@ def pack_linear_layers(model: Any) -> None:
 
 
 def unpack_linear_layers(model: Any) -> None:
-    for name in [name for name, layer in model.named_modules() if isinstance(layer, PackedLinear | PackedHalf)]:
+    for name in [name for name, layer in model.named_modules() if isinstance(layer, PackedLinear | PackedPart)]:
         model.set_submodule(name, model.get_submodule(name).unpacked())
 
 

@@ -1,6 +1,6 @@
 """The tuned path's two forward passes: the model's own, and a leaner one for layers that are built like Llama's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch.nn.functional import rms_norm, silu
 
 from oracle.targets.torch.attention import TreePass
 from oracle.targets.torch.kernels import Scoring
-from oracle.targets.torch.packing import PackedHalf
+from oracle.targets.torch.packing import PackedPart
 
 Forward = Callable[[Any, Tensor, Tensor, TreePass], Tensor]
 """Takes a model, and each row's token and position. It returns the logits, of which a prefill needs none."""
@@ -45,8 +45,8 @@ def lean_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreeP
     for index, layer in enumerate(decoder.layers):
         attention, mlp, normed = layer.self_attn, layer.mlp, _norm(layer.input_layernorm, hidden)
         query, key, value = (
-            project(normed).view(len(hidden), -1, attention.head_dim)
-            for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+            each.unflatten(1, (-1, attention.head_dim))
+            for each in _project(normed, attention.q_proj, attention.k_proj, attention.v_proj)
         )
         if hasattr(attention, "q_norm"):
             query, key = _norm(attention.q_norm, query), _norm(attention.k_norm, key)
@@ -55,17 +55,14 @@ def lean_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreeP
         if index == len(decoder.layers) - 1 and tree_pass.is_prefill:
             return mixed
         hidden += attention.o_proj(mixed.flatten(1))
-        normed = _norm(layer.post_attention_layernorm, hidden)
-        hidden += mlp.down_proj(_gated(mlp, normed))
+        gate, up = _project(_norm(layer.post_attention_layernorm, hidden), mlp.gate_proj, mlp.up_proj)
+        hidden += mlp.down_proj(silu(gate, inplace=gate.is_contiguous()).mul_(up))
     logits: Tensor = model.get_output_embeddings()(_norm(decoder.norm, hidden))
     return logits
 
 
-def _gated(mlp: Any, rows: Tensor) -> Tensor:
-    if isinstance(mlp.gate_proj, PackedHalf):
-        gate, up = mlp.gate_proj.both(rows).chunk(2, -1)
-        return silu(gate).mul_(up)
-    return silu(mlp.gate_proj(rows), inplace=True).mul_(mlp.up_proj(rows))
+def _project(rows: Tensor, *layers: Any) -> Sequence[Tensor]:
+    return layers[0].all_parts(rows) if isinstance(layers[0], PackedPart) else [layer(rows) for layer in layers]
 
 
 def _norm(layer: Any, rows: Tensor) -> Tensor:

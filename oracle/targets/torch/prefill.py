@@ -11,7 +11,7 @@ from torch import Tensor
 from oracle.targets.engine.base import Tokens
 from oracle.targets.torch.attention import KvCache
 from oracle.targets.torch.slots import Claim, Slots, joined
-from oracle.targets.torch.tiles import ALL_ROWS, Tile
+from oracle.targets.torch.tiles import Tile, shared_tile
 
 
 class Segment(NamedTuple):
@@ -71,9 +71,7 @@ def inputs_of(cache: KvCache, segments: Sequence[Segment]) -> list[Tensor]:
     """Returns each row's token, position and slot, and then the layout."""
     tiles, tokens, positions = list[Tile](), list[int](), list[int]()
     for segment in segments:
-        tiles.append(
-            (range(len(tokens), len(tokens) + len(segment.tokens)), [(segment.path, 0, ALL_ROWS)], len(segment.path))
-        )
+        tiles.append(shared_tile(range(len(tokens), len(tokens) + len(segment.tokens)), segment.path))
         tokens += segment.tokens
         positions += range(segment.start, len(segment.path))
     columns = np.array([tokens, positions, joined(segment.written for segment in segments)])

@@ -7,7 +7,7 @@ similar size are padded into a group, which needs one gather and one attention c
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, count, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +15,24 @@ import numpy as np
 from oracle.targets.engine.distribution import Ints
 from oracle.targets.torch.slots import Claim, Slots, joined
 
-ALL_ROWS = -1
-
 _GATHER_COST = 6
 """Gathering a slot costs about as much as this many rows attending to it."""
 _CPU_QUERIES, _MOST_ROWS_TOGETHER = 8, 4
 """On a CPU, attention takes nearly as long for one query as for several, so a tile should have about this many."""
-_CPU_KEYS_A_SECOND_TILE = 128
+_CPU_KEYS_A_SECOND_TILE = 192
+_MOST_MERGING = 3
+"""Merging the shared starts of a search's replies seldom shrinks them by more than this factor."""
 _NEVER = 1 << 30
 """A position later than any row's. The keys that a row must not see get it, so that the causal mask hides them."""
 _KEY_ALIGNMENT = 16
 """CUDA's fused attention needs a mask whose rows are a multiple of this long."""
 
-Span = tuple[Slots, int, int]
-"""The slots of consecutive tokens, the position of the first, and the row that sees them or ALL_ROWS."""
+Span = tuple[Slots, int, int, int]
+"""The slots of consecutive tokens, the position of the first, and the range of the tile's rows that see them."""
 Tile = tuple[Sequence[int], Sequence[Span], int]
 """Some rows, what they read, and how many slots that is."""
+_Own = tuple[Slots, int, int]
+"""The slots that a row reads after the shared start of its prompt, the position of the first, and the row."""
 
 
 class Group(NamedTuple):
@@ -77,26 +79,52 @@ def decoding_tiles(claims: Sequence[Claim], limits: Limits) -> list[list[Tile]]:
     for row, claim in enumerate(claims):
         by_prompt[claim.prompt.edge].append(row)
     paths, readers = [claims[rows[0]].prompt.path for rows in by_prompt.values()], list(by_prompt.values())
-    sharing: dict[int, tuple[Slots, list[int], list[Span]]] = {}
+    sharing: dict[int, tuple[Slots, list[_Own]]] = {}
     for path, rows, depth in zip(paths, readers, _depths_to_share(paths, list(map(len, readers))), strict=True):
-        _, all_rows, own = sharing.setdefault(path[depth - 1] if depth else -1, (path[:depth], [], []))
+        _, own = sharing.setdefault(path[depth - 1] if depth else -1, (path[:depth], []))
         rest = path[depth:]
-        all_rows += rows
         own += [(rest + claims[row].path, depth, row) for row in rows]
 
-    whole = [(rows, [(path, 0, ALL_ROWS), *own], len(path) + _length(own)) for path, rows, own in sharing.values()]
-    unseen = sum((len(rows) - 1) * (keys - len(spans[0][0])) for rows, spans, keys in whole)
-    if unseen < limits.keys_a_second_tile * len(claims):
-        return [list(whole)]
-    spans = sorted(chain(*(own for _, _, own in sharing.values())), key=lambda span: len(span[0]))
-    parts = (spans[start : start + limits.rows_together] for start in range(0, len(spans), limits.rows_together))
+    most_unseen = limits.keys_a_second_tile * len(claims)
+    if sum((len(own) - 1) * _length(own) for _, own in sharing.values()) < _MOST_MERGING * most_unseen:
+        whole = [_whole_tile(path, sorted(own)) for path, own in sharing.values()]
+        if sum((len(rows) - 1) * _length(spans[1:]) for rows, spans, _ in whole) < most_unseen:
+            return [whole]
+    by_length = sorted(chain(*(own for _, own in sharing.values())), key=lambda own: len(own[0]))
+    size = limits.rows_together
     return [
-        [(rows, [(path, 0, ALL_ROWS)], len(path)) for path, rows, _ in sharing.values()],
-        [([row for _, _, row in part], part, _length(part)) for part in parts],
+        [shared_tile([row for _, _, row in own], path) for path, own in sharing.values()],
+        [_own_tile(by_length[start : start + size]) for start in range(0, len(by_length), size)],
     ]
 
 
-def _length(spans: Sequence[Span]) -> int:
+def shared_tile(rows: Sequence[int], path: Slots) -> Tile:
+    return rows, [(path, 0, 0, len(rows))], len(path)
+
+
+def _own_tile(own: Sequence[_Own]) -> Tile:
+    spans = [(slots, start, place, place + 1) for place, (slots, start, _) in enumerate(own)]
+    return [row for _, _, row in own], spans, _length(own)
+
+
+def _whole_tile(shared: Slots, own: Sequence[_Own]) -> Tile:
+    """Rows whose replies start alike read that start once. They are neighbours, since `own` is sorted."""
+    paths, spans = [slots for slots, _, _ in own], [(shared, 0, 0, len(own))]
+    forks = [(0, len(own), 0)]
+    while forks:
+        first, last, depth = forks.pop()
+        for _, alike in groupby([path[depth] for path in paths[first:last]]):
+            if (after := first + len(list(alike))) == first + 1:
+                end = len(paths[first])
+            else:  # each path ends in a slot of its own, so they do part
+                end = next(at for at in count(depth) if paths[first][at] != paths[after - 1][at])
+                forks.append((first, after, end))
+            spans.append((paths[first][depth:end], len(shared) + depth, first, after))
+            first = after
+    return [row for _, _, row in own], spans, _length(spans)
+
+
+def _length(spans: Sequence[Span | _Own]) -> int:
     return sum([len(span[0]) for span in spans])
 
 
@@ -116,9 +144,9 @@ def grouped(tiles: Sequence[Tile], limits: Limits) -> list[Group]:
     widths, heights = shapes[:, order]
     groups, start = [], 0
     while start < len(order):
-        count, widest = np.arange(1, len(order) - start + 1), np.maximum.accumulate(widths[start:])
+        sizes, widest = np.arange(1, len(order) - start + 1), np.maximum.accumulate(widths[start:])
         unpadded = _cost(heights[start:], widths[start:]).cumsum()
-        fits = (count * widest <= limits.keys) & (count * _cost(heights[start], widest) <= limits.padding * unpadded)
+        fits = (sizes * widest <= limits.keys) & (sizes * _cost(heights[start], widest) <= limits.padding * unpadded)
         size = len(fits) if fits.all() else max(int(fits.argmin()), 1)
         groups.append(_stack([tiles[index] for index in order[start : start + size].tolist()], limits))
         start += size
@@ -137,14 +165,15 @@ def _stack(tiles: list[Tile], limits: Limits) -> Group:
         width = limits.rounded(-(-width // _KEY_ALIGNMENT), 2) * _KEY_ALIGNMENT
     rows = np.array([each if len(each) == height else [*each, *[each[-1]] * (height - len(each))] for each in all_rows])
 
-    parts, starts, owners = zip(*chain(*all_spans), strict=True)
+    parts, starts, *seen_by = zip(*chain(*all_spans), strict=True)
     lengths, is_key = np.fromiter(map(len, parts), np.int64), np.arange(width) < np.array(widths)[:, None]
     slots, positions = np.zeros(is_key.shape, dtype=np.int64), np.full(is_key.shape, _NEVER, dtype=np.int32)
     slots[is_key] = joined(parts)
     positions[is_key] = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-    if height == 1 or max(owners) == ALL_ROWS:
+    if len(parts) == len(tiles) or height == 1:
         return Group(rows, slots, positions[:, None])
-    seen_by = np.full(is_key.shape, ALL_ROWS)
-    seen_by[is_key] = np.repeat(owners, lengths)
-    is_seen = (seen_by == ALL_ROWS)[:, None] | (seen_by[:, None] == rows[:, :, None])
+    first, after = bounds = np.zeros((2, *is_key.shape), dtype=np.int64)
+    bounds[:, is_key] = np.repeat(seen_by, lengths, axis=1)
+    places = np.minimum(np.arange(height), np.array(list(map(len, all_rows)))[:, None] - 1)[:, :, None]
+    is_seen = (first[:, None] <= places) & (places < after[:, None])
     return Group(rows, slots, np.where(is_seen, positions[:, None], _NEVER))

@@ -254,3 +254,15 @@ def test_rows_read_a_shared_system_prompt_once():
     assert sorted(keys for _, _, keys in own) == [1] * 30 + [3] * 50
     (whole,) = tiles.decoding_tiles(claims, limits._replace(keys_a_second_tile=128))
     assert sorted((len(rows), keys) for rows, _, keys in whole) == [(30, 529), (50, 550)]
+
+
+def test_rows_read_the_shared_start_of_their_replies_once_and_see_only_their_own_branch():
+    replies = [(1, 2, 3, 4), (5,), (1, 2, 3, 6), (1, 7, 8), (1, 2, 3, 4)]
+    claims = SlotIndex(100).claim([Query(tuple(range(20)), reply, None) for reply in replies], 1)
+    (whole,) = tiles.decoding_tiles(claims, limits := tiles.Limits(10_000, 1.25, False, keys_a_second_tile=128))
+    (group,) = tiles.grouped(whole, limits)
+    assert len(set(group.slots[0])) == group.slots.size == 20 + len({1, 2, 3, 7}) + len(replies)
+    for row, positions in zip(group.rows[0], group.positions[0], strict=True):
+        path = claims[row].prompt.path + claims[row].path
+        seen = {position: slot for position, slot in zip(positions, group.slots[0], strict=True) if position < 100}
+        assert seen == dict(enumerate(path)) and (positions < 100).sum() == len(path)

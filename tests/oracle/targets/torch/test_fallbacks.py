@@ -12,7 +12,7 @@ from oracle.targets.engine.base import Query
 from oracle.targets.models import Models
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.loading import load_model
-from oracle.targets.torch.packing import PackedHalf, PackedLinear
+from oracle.targets.torch.packing import PackedLinear, PackedPart
 from oracle.targets.torch.plain import PlainEngine
 from oracle.targets.torch.tuned import TreeEngine
 from oracle.types.decoder import Decoding
@@ -125,7 +125,7 @@ def test_packed_weights_that_are_wrong_are_not_used(tiny, monkeypatch):
 def test_a_lean_pass_that_is_wrong_leaves_the_models_own(tiny, monkeypatch):
     monkeypatch.setattr("oracle.targets.torch.passes._rotate", lambda heads, cos, half_sin: heads)
     assert isinstance(engine := engine_of(tiny), TreeEngine) and is_true(engine, tiny)
-    assert not any(isinstance(layer, PackedHalf) for layer in engine._model.modules())  # it would compute each twice
+    assert not any(isinstance(layer, PackedPart) for layer in engine._model.modules())  # it would compute each twice
 
 
 def test_attention_that_looks_ahead_is_not_taken_for_causal(tmp_path, caplog):

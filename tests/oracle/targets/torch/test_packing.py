@@ -3,9 +3,9 @@ import torch
 import transformers
 
 from oracle.targets.torch.packing import (
-    PackedHalf,
+    PackedPart,
     can_pack,
-    pack_gates_with_ups,
+    fuse_projections,
     pack_linear_layers,
     unpack_linear_layers,
 )
@@ -20,9 +20,9 @@ def test_packing_and_unpacking_change_no_logit(tmp_path, bias):
         pytest.skip("weights are packed only on x86")
     ids, weights = torch.arange(9)[None], {name: each.clone() for name, each in model.state_dict().items()}
     expected = model(ids).logits
-    pack_gates_with_ups(model.get_decoder())
+    fuse_projections(model.get_decoder())
     pack_linear_layers(model)
-    assert isinstance(model.get_decoder().layers[0].mlp.up_proj, PackedHalf) != bias
+    assert isinstance(model.get_decoder().layers[0].mlp.up_proj, PackedPart) != bias
     torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=1e-4)
     unpack_linear_layers(model)
     torch.testing.assert_close(dict(model.state_dict()), weights, atol=0, rtol=0)
