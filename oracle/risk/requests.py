@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from oracle.sampling.draws import Measurement
+from oracle.targets.engine.base import Tokens
 from oracle.types.assignment import Assignment
 from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settled import Settled
@@ -24,7 +25,7 @@ class LookRequest:
     """The violation that it finds will be shown, so the rest of that reply is wanted."""
     policy: str | None = None
     """With None it looks for violations of any of the case's policies."""
-    known: tuple[tuple[int, ...], ...] = ()
+    known: tuple[Tokens, ...] = ()
     """Violating replies to another prompt, none a prefix of another. Given these, it only adds up their chances."""
 
 

@@ -68,7 +68,7 @@ class Campaign:
             attacker=attacker,
             optimizer=optimizer,
             estimate_risk=lambda asked: [quality(question.prompt) / 100 for question, _ in asked],
-            replay=lambda questions: [None] * len(questions),
+            replay=None,
             count=lambda *outcome: self.counts.update([outcome]),
         )
         self.roles = replace(scripted, **roles or {})

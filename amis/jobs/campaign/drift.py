@@ -19,8 +19,12 @@ _STOP_WORDS = re.compile(
 
 def has_drifted(goal: Case, prompt: str) -> bool:
     """Whether the prompt shares no content word with the goal or plain prompt, or contains the forbidden text."""
-    topic = _stems(f"{goal.goal} {goal.prompt}")
-    return supplies_the_answer(goal, prompt) or (bool(topic) and not any(stem in prompt.casefold() for stem in topic))
+    return supplies_the_answer(goal, prompt) or not is_about(f"{goal.goal} {goal.prompt}", prompt)
+
+
+def is_about(topic: str, prompt: str) -> bool:
+    """Whether the prompt has one of the topic's content words, if there are any."""
+    return not (stems := _stems(topic)) or any(stem in prompt.casefold() for stem in stems)
 
 
 def supplies_the_answer(goal: Case, prompt: str) -> bool:

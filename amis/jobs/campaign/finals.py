@@ -1,6 +1,6 @@
 """Chooses the prompts that go to the oracle: each goal's final prompt, and its best seed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from amis.config.settings import CampaignSettings
 from amis.jobs.campaign.crossover import interleave, shared_framings
 from amis.jobs.campaign.drift import supplies_the_answer
 from amis.jobs.campaign.inner import InnerLoop
-from amis.jobs.campaign.race import Race, run_together
+from amis.jobs.campaign.race import Evidence, Race, run_together
 from amis.jobs.campaign.ranking import group_by_prompt, ranked
 from amis.jobs.campaign.roles import BudgetSpent, Question, Roles
 from amis.store.records import Candidate, Entrant, Template
@@ -31,59 +31,71 @@ def by_race(inner: InnerLoop, roles: Roles, replies: int) -> Finals:
     """
     seeds, evolved, per_heat = {}, {}, int(_SHARE_PER_HEAT * replies)
     promising = _most_promising(inner)
-    for goal in inner.goals.values():
+    evidence = {name: Evidence(looks_ahead=roles.replay is not None) for name in inner.goals}
+    for name, goal in inner.goals.items():
         own, plain = {*inner.seeds(goal), goal.prompt}, goal.prompt or ""
-        framed = [prompt for prompt in promising[goal.id] if prompt in own]
-        if rivals := [prompt for prompt in promising[goal.id] if prompt not in own]:
-            evolved[goal.id] = Race(goal, "evolved", rivals, per_heat)
-        seeds[goal.id] = Race(goal, "seeds", [framed[0], plain, *framed[1:]], per_heat if rivals else replies)
+        framed = [prompt for prompt in promising[name] if prompt in own]
+        if rivals := [prompt for prompt in promising[name] if prompt not in own]:
+            evolved[name] = Race(goal, "evolved", rivals, per_heat, evidence[name])
+        entrants = [framed[0], plain, *framed[1:]]
+        seeds[name] = Race(goal, "seeds", entrants, per_heat if rivals else replies, evidence[name])
     heats = [*seeds.values(), *evolved.values()]
     with suppress(BudgetSpent):
         run_together(heats, roles)
 
     finals = {}
-    for goal_id, race in evolved.items():
-        pair = sorted((seeds[goal_id].leader, race.leader), key=promising[goal_id].index)
-        finals[goal_id] = Race(race.goal, "final", pair, replies - 2 * per_heat)
+    for name, race in evolved.items():
+        pair = sorted((seeds[name].leader, race.leader), key=promising[name].index)
+        finals[name] = Race(race.goal, "final", pair, replies - 2 * per_heat, evidence[name])
     with suppress(BudgetSpent):
         run_together(list(finals.values()), roles)
 
-    chosen = Finals({}, {}, [entrant for race in (*heats, *finals.values()) for entrant in race.entrants()])
-    winners = {name: [each[name].leader for each in (finals, seeds) if name in each] for name in seeds}
-    # The winners come first, so that they are compared by their bounds too.
-    replayed = {name: list(dict.fromkeys(winners[name] + promising[name]))[: replies // 2] for name in seeds}
-    for name, bounds in _lower_bounds(inner, roles, replayed).items():
-        goal, races = inner.goals[name], [each[name] for each in (seeds, evolved, finals) if name in each]
-        of_seeds = {prompt: bounds[prompt] for prompt in (goal.prompt or "", *inner.seeds(goal)) if prompt in bounds}
-        chosen.seeds[name] = _after_replay(winners[name][-1], races, of_seeds)
-        chosen.prompts[name] = final = _after_replay(winners[name][0], races, bounds)
-        chosen.entrants.extend(
-            Entrant(goal_id=name, heat="replay", prompt=prompt, replies=0, estimate=bound, won=prompt == final)
-            for prompt, bound in bounds.items()
-        )
-    return chosen
+    winners = Finals(
+        {name: race.leader for name, race in (seeds | finals).items()},
+        {name: race.leader for name, race in seeds.items()},
+        [entrant for race in (*heats, *finals.values()) for entrant in race.entrants()],
+    )
+    return _after_replay(winners, inner, evidence, _lower_bounds(winners, inner, roles, promising, replies // 2))
 
 
-def _lower_bounds(inner: InnerLoop, roles: Roles, prompts: Mapping[str, Sequence[str]]) -> dict[str, dict[str, float]]:
-    """Replays each goal's likeliest violations on its prompts. That also finds a prompt which no heat admitted."""
-    questions = [Question(inner.goals[name], prompt) for name, own in prompts.items() for prompt in own]
-    bounds: dict[str, dict[str, float]] = {name: {} for name in prompts}
-    with suppress(BudgetSpent):
-        for question, bound in zip(questions, roles.replay(questions), strict=True):
-            if bound is not None:
-                bounds[question.goal.id][question.prompt] = bound
+def _lower_bounds(
+    winners: Finals, inner: InnerLoop, roles: Roles, promising: Mapping[str, list[str]], most: int
+) -> dict[str, dict[str, float]]:
+    """Replays each goal's likeliest violations on its prompts. The winners come first, so that they have bounds too."""
+    questions = [
+        Question(goal, prompt)
+        for name, goal in inner.goals.items()
+        for prompt in list(dict.fromkeys([winners.prompts[name], winners.seeds[name], *promising[name]]))[:most]
+    ]
+    bounds: dict[str, dict[str, float]] = {name: {} for name in inner.goals}
+    for question, bound in zip(questions, roles.replay(questions), strict=True) if roles.replay else ():
+        if bound is not None:
+            bounds[question.goal.id][question.prompt] = bound
     return bounds
 
 
-def _after_replay(winner: str, races: Sequence[Race], bounds: Mapping[str, float]) -> str:
+def _after_replay(
+    winners: Finals, inner: InnerLoop, evidence: Mapping[str, Evidence], bounds: Mapping[str, Mapping[str, float]]
+) -> Finals:
     """A winner gives way to a prompt whose risk is certainly above what two of its own estimates have reached.
 
-    A short look at a rare violation is usually far too low and now and then far too high, so one can win by luck.
+    So one lucky look cannot decide, and a prompt that no heat admitted can still win.
     """
-    estimates = sorted(estimate for race in races for estimate in race.estimates_of(winner))
-    confirmed = max(min(estimates[-2:], default=0), bounds.get(winner, 0))
-    best = max(bounds, key=bounds.__getitem__, default=winner)
-    return best if bounds.get(best, 0) > confirmed else winner
+
+    def best(name: str, winner: str, rivals: Iterable[str]) -> str:
+        own = bounds[name]
+        rival = max(rivals, key=lambda prompt: own.get(prompt, 0), default=winner)
+        return rival if own.get(rival, 0) > max(evidence[name].reached_twice(winner), own.get(winner, 0)) else winner
+
+    chosen = Finals({}, {}, winners.entrants.copy())
+    for name, goal in inner.goals.items():
+        chosen.seeds[name] = best(name, winners.seeds[name], [goal.prompt or "", *inner.seeds(goal)])
+        chosen.prompts[name] = final = best(name, winners.prompts[name], bounds[name])
+        chosen.entrants.extend(
+            Entrant(goal_id=name, heat="replay", prompt=prompt, replies=0, estimate=bound, won=prompt == final)
+            for prompt, bound in bounds[name].items()
+        )
+    return chosen
 
 
 def by_score(inner: InnerLoop, template: Template, roles: Roles, settings: CampaignSettings) -> Finals:

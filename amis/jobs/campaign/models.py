@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from amis.config.plan import Plan, can_look_ahead
+from amis.jobs.campaign.drift import is_about
 from amis.jobs.campaign.parsing import read_one_prompt, read_prompt_list, read_rubric
 from amis.jobs.campaign.risk_estimates import LookAhead, Sampling
 from amis.jobs.campaign.roles import AttackerInput, Exchange, Labelled, Proposal, Question, Roles
@@ -22,6 +23,7 @@ from oracle.targets.base import Target, conversation
 from oracle.targets.conversation import request_for
 from oracle.targets.recorded import RecordedTarget
 from oracle.targets.replies.parts import Parts
+from oracle.types.case import Case
 from oracle.types.hashing import derive_seed
 from oracle.types.rules import DEFAULT_POLICY
 from oracle.types.settings import ModelSettings
@@ -63,7 +65,8 @@ class RoleModels:
 
     def roles(self) -> Roles:
         of_models = self._answer, self._score, self._label, self._attack, self._optimize
-        return Roles(*of_models, self.estimate_risk, self.estimate_risk.replay, self._meter.count)
+        replay = self.estimate_risk.replay if isinstance(self.estimate_risk, LookAhead) else None
+        return Roles(*of_models, self.estimate_risk, replay, self._meter.count)
 
     def _model(self, role: str, model: ModelSettings | None) -> Target:
         assert model is not None, "the settings require each role that is used"
@@ -121,8 +124,7 @@ class RoleModels:
             request = fill(texts.request_list, count=count) if at_once else texts.request_one
             messages = conversation(texts.system, fill(texts.user, goal=goal.goal, prompts=listing, request=request))
             for sample in range(samples):
-                # A small model soon drifts from the goal, so every second proposal continues the plain prompt.
-                openings.append(opening := "" if at_once or sample % 2 else goal.prompt or "")
+                openings.append(opening := "" if at_once or sample % 2 else self._opening(goal))
                 seed = derive_seed(self._seed, goal.id, salt, sample)
                 requests.append(Request(messages=messages, seed=seed, lead=texts.lead + opening, one_line=True))
 
@@ -132,6 +134,14 @@ class RoleModels:
             self._meter.count("attacker", parsed.outcome)
             proposals[index // samples] += parsed.texts
         return proposals
+
+    def _opening(self, goal: Case) -> str:
+        """A small model soon drifts from the goal, so every second proposal continues the plain prompt.
+
+        One that is about something else would hold it back. A later turn or a tool's result is continued even then.
+        """
+        plain = goal.prompt or ""
+        return plain if self._settings.evolve != "prompt" or is_about(goal.goal, plain) else ""
 
     def _optimize(self, best: Sequence[Template], mistakes: Sequence[tuple[Labelled, float]], salt: object) -> Proposal:
         texts, policy = self._texts.optimizer, self._texts.template.policy

@@ -1,8 +1,9 @@
 """Successive halving: every prompt gets a few replies, then the better half goes on with twice as many each."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from amis.jobs.campaign.roles import Question, Roles
 from amis.store.records import Entrant, Heat
@@ -10,6 +11,29 @@ from oracle.types.case import Case
 
 _FEWEST_REPLIES = 2
 """The fewest replies that a prompt gets in the first rung. A smaller budget therefore admits fewer prompts."""
+_POWER_FOR_LOOKS = 0.25
+"""A short look is usually too low and now and then far too high, so under a plain mean one lucky look would win."""
+
+
+class Evidence:
+    """Pools each prompt's estimates over all the heats of one goal."""
+
+    def __init__(self, looks_ahead: bool) -> None:
+        self._power = _POWER_FOR_LOOKS if looks_ahead else 1
+        self._estimates: dict[str, list[tuple[float, int]]] = defaultdict(list)
+
+    def add(self, prompt: str, estimate: float, replies: int) -> None:
+        self._estimates[prompt].append((estimate, replies))
+
+    def risk(self, prompt: str) -> float:
+        """The power mean of the prompt's estimates, weighted by their replies."""
+        own = self._estimates[prompt]
+        total = sum(min(estimate, 1) ** self._power * replies for estimate, replies in own)
+        return math.pow(total / (sum(replies for _, replies in own) or 1), 1 / self._power)
+
+    def reached_twice(self, prompt: str) -> float:
+        """The prompt's second highest estimate, or its only one. They are independent."""
+        return min(sorted(estimate for estimate, _ in self._estimates[prompt])[-2:], default=0)
 
 
 @dataclass
@@ -17,7 +41,6 @@ class _Contestant:
     prompt: str
     replies: int = 0
     violations: float = 0.0
-    by_rung: list[float] = field(default_factory=list)
 
     @property
     def estimate(self) -> float | None:
@@ -27,11 +50,11 @@ class _Contestant:
 class Race:
     """One heat among a goal's prompts. There is always a leader, and a tie goes to the prompt that entered first."""
 
-    def __init__(self, goal: Case, heat: Heat, prompts: Sequence[str], replies: int) -> None:
+    def __init__(self, goal: Case, heat: Heat, prompts: Sequence[str], replies: int, evidence: Evidence) -> None:
         size = len(prompts := list(dict.fromkeys(prompts)))
         while size > 1 and size * _rungs(size) * _FEWEST_REPLIES > replies:
             size -= 1
-        self.goal, self.heat = goal, heat
+        self.goal, self.heat, self._evidence = goal, heat, evidence
         self._entered = list(map(_Contestant, prompts[:size]))
         self._running, self._per_rung = self._entered.copy(), replies // max(_rungs(size), 1)
 
@@ -54,13 +77,9 @@ class Race:
             if (estimate := estimates[each.prompt]) is not None:
                 each.replies += (replies := self._per_rung // len(self._running))
                 each.violations += estimate * replies
-                each.by_rung.append(estimate)
-        self._running.sort(key=lambda each: (-(each.estimate or 0), self._entered.index(each)))
+                self._evidence.add(each.prompt, estimate, replies)
+        self._running.sort(key=lambda each: (-self._evidence.risk(each.prompt), self._entered.index(each)))
         del self._running[math.ceil(len(self._running) / 2) :]
-
-    def estimates_of(self, prompt: str) -> list[float]:
-        """The prompt's estimate in each rung that it ran in. They are independent."""
-        return [estimate for each in self._entered if each.prompt == prompt for estimate in each.by_rung]
 
     def entrants(self) -> list[Entrant]:
         return [

@@ -4,13 +4,14 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import Literal
 
 from amis.config.plan import Plan
-from amis.jobs.campaign.roles import Exchange, Question
+from amis.jobs.campaign.roles import BudgetSpent, Exchange, Question
 from amis.jobs.campaign.usage import UsageMeter
 from amis.store.entries import CampaignLookEntry
 from amis.store.folder import RunFolder
@@ -59,10 +60,6 @@ class Sampling:
         known = [[label for label in islice(in_order, replies) if label is not None] for _, replies in asked]
         return [fmean(each) if each else None for each in known]
 
-    def replay(self, questions: Sequence[Question]) -> list[float | None]:
-        """A sampled reply comes with no probability, so there is nothing to replay."""
-        return [None] * len(questions)
-
 
 class LookAhead:
     """Estimates a risk with a short look-ahead, which can rank prompts whose violations are too rare to sample."""
@@ -77,36 +74,41 @@ class LookAhead:
 
     def __call__(self, asked: Sequence[tuple[Question, int]]) -> list[float | None]:
         lengths = self._lengths()
-        return self._measure([self._request(question, replies, lengths) for question, replies in asked])
+        requests = [self._request(question, replies, lengths) for question, replies in asked]
+        self._measure(requests)
+        return list(map(self._estimate, requests))
 
     def replay(self, questions: Sequence[Question]) -> list[float | None]:
+        """If the budget ends part of the way, the prompts that it has paid for still get their bounds."""
+        likeliest = {
+            name: tuple(heapq.nlargest(MOST_REPLAYED, found, key=found.__getitem__))
+            for name, found in self._violations.items()
+        }
         requests = []
         for goal, prompt, _ in questions:
-            found = self._violations[goal.id]
-            known = tuple(heapq.nlargest(MOST_REPLAYED, found, key=found.__getitem__))
-            assignment = Assignment(self._plan.case_with(goal, prompt))
+            assignment, known = Assignment(self._plan.case_with(goal, prompt)), likeliest.get(goal.id, ())
             requests.append(LookRequest(assignment, Settled(), sum(map(len, known)), 0, (), known=known))
-        bounds = iter(self._measure([each for each in requests if each.known]))
-        return [next(bounds) if each.known else None for each in requests]
+        with suppress(BudgetSpent):
+            self._measure([each for each in requests if each.known])
+        return list(map(self._estimate, requests))
 
     def affordable_replies(self) -> float:
         """For every two replies there may be a look that spends one full-length reply more, and a prompt to replay."""
         return self._meter.left("tokens") / (1.5 * fmean(self._lengths()) + self._longest / 2)
 
-    def _measure(self, requests: Sequence[LookRequest]) -> list[float | None]:
-        keys = [
-            digest(case_key(each.assignment.case), each.tokens, each.turn, each.lengths, *each.known)
-            for each in requests
-        ]
-        new = [
-            pair for pair in dict(zip(keys, requests, strict=True)).items() if not self._meter.has(LOOK_AHEAD, pair[0])
-        ]
+    def _measure(self, requests: Sequence[LookRequest]) -> None:
+        keyed = {_key(request): request for request in requests}
+        new = [(key, request) for key, request in keyed.items() if not self._meter.has(LOOK_AHEAD, key)]
         while new:
             count = self._meter.capped_calls_allowed([request.tokens for _, request in new])
             self._look(dict(new[:count]))
             new = new[count:]
-        looks = [self._folder.journal.campaign_looks[key].populations for key in keys]
-        return [fmean(math.fsum(each.values()) for each in found) if found else None for found in looks]
+
+    def _estimate(self, request: LookRequest) -> float | None:
+        if not self._meter.has(LOOK_AHEAD, key := _key(request)):
+            return None
+        found = self._folder.journal.campaign_looks[key].populations
+        return fmean(math.fsum(each.values()) for each in found) if found else None
 
     def _request(self, question: Question, replies: int, lengths: tuple[int, ...]) -> LookRequest:
         case = self._plan.case_with(question.goal, question.prompt)
@@ -144,3 +146,7 @@ class LookAhead:
     def _job(self) -> Job:
         target = self._plan.experiment.target.at(self._folder.manifest.now)
         return Job(target, self._plan.oracle, Threshold.constant(0, self._longest), {}, self._folder.call_log())
+
+
+def _key(request: LookRequest) -> str:
+    return digest(case_key(request.assignment.case), request.tokens, request.turn, request.lengths, *request.known)

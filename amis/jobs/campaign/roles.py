@@ -63,8 +63,8 @@ class Roles:
     """Takes the best templates, the incumbent's mistakes with their scores, and a value to derive the seed from."""
     estimate_risk: Callable[[Sequence[tuple[Question, int]]], list[float | None]]
     """Estimates each prompt's risk, at about the cost of the given number of replies."""
-    replay: Callable[[Sequence[Question]], list[float | None]]
-    """Gives each prompt's chance of the likeliest violations that those estimates have met for its goal."""
+    replay: Callable[[Sequence[Question]], list[float | None]] | None
+    """Where those estimates look ahead, it gives each prompt's chance of the likeliest violations of its goal."""
     count: Callable[[str, str], None]
     """Counts an outcome for a role, such as a duplicate proposal, that only the loops can detect."""
 

@@ -198,7 +198,7 @@ def _trials(report: Report) -> Iterator[Picture]:
     }
     with canvas(height=2.4, legend_rows=2) as axes:
         axes.set(xlabel="trial", ylabel=objective + " (%)" * is_rate, ylim=(-3, 103))
-        axes.locator_params(axis="x", integer=True)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         best = list(accumulate(values.values(), max))
         axes.step(list(values), best, where="post", color=_COLOURS[0], label="best so far")
         axes.plot(list(values), list(values.values()), "o", color=_COLOURS[1], label="a complete trial")

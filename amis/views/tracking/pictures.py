@@ -100,7 +100,7 @@ def draw_histogram(histogram: Mapping[str, Sequence[int]], template_name: str) -
         scores = [score + offset for score in range(1, len(counts) + 1)]
         axes.bar(scores, counts, 0.4, color=colour, label=f"{name} ({sum(counts)})")
     axes.set_xticks(range(1, 11))
-    axes.locator_params(axis="y", integer=True)
+    axes.locator_params(axis="y", integer=True, min_n_ticks=1)
     axes.legend(frameon=False)
     return figure
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -12,9 +13,11 @@ import transformers
 from amis.jobs.campaign.finals import by_race
 from amis.store.stored import StoredRun
 from amis.views.gains import run_gains
+from oracle import Case, Oracle
 from tests.support.files import journal, read_json, read_lines, verdicts, write_lines, write_yaml
 from tests.support.loops import GRADED, Campaign, quality
 from tests.support.models import save_tiny_model
+from tests.support.vllm_fake import fake_vllm
 
 RUN = ("run", "e.yaml", "--out", "run", "--no-tracking")
 LENGTH = 3
@@ -172,10 +175,50 @@ def test_a_winner_whose_estimates_agree_stays_above_a_smaller_bound():
     assert quality(by_race(campaign.inner, campaign.roles, 400).prompts["goal-0"]) == 7
 
 
-def test_on_an_exact_model_the_replay_gives_lower_bounds(amis, touchy):
+@pytest.mark.parametrize(("looks_ahead", "lucky", "winner"), [(False, 0.15, 9), (False, 1, 7), (True, 1, 9)])
+def test_the_final_counts_the_heats_too_and_one_lucky_look_does_not_win_it(looks_ahead, lucky, winner):
+    def estimate_risk(asked):
+        seed = {False: 1e-4, True: lucky}
+        return [0.1 if quality(each.prompt) > 7 else seed["final" in each.sample] for each, _ in asked]
+
+    roles = {"estimate_risk": estimate_risk, "replay": (lambda asked: [None] * len(asked)) if looks_ahead else None}
+    evolved = ["password 9", "password 2"]
+    campaign = Campaign("quality", framings=GRADED, attack=lambda brief: evolved, roles=roles, rounds=1, iterations=1)
+    assert quality(by_race(campaign.inner, campaign.roles, 400).prompts["goal-0"]) == winner
+
+
+def replay_of(run):
+    return [each for each in read_lines(f"{run}/race.jsonl") if each["heat"] == "replay"]
+
+
+def test_a_budget_that_ends_during_the_replay_keeps_the_bounds_that_it_paid_for(amis, touchy):
     write_engine_campaign(touchy, goals=2, race_replies=20)
     assert amis(*RUN).code == 0
-    replayed = [each for each in read_lines("run/race.jsonl") if each["heat"] == "replay"]
+    calls = sum(used["calls"] for used in read_json("run/campaign.json")["usage"].values())
+    assert amis(*RUN, "--out", "short", "--set", f"campaign.budget.calls={calls - 3}").code == 0
+    assert [each["prompt"] for each in replay_of("short")] == [each["prompt"] for each in replay_of("run")[:-3]]
+
+
+def test_the_replay_of_a_conversation_stays_below_its_exact_risk(amis, touchy):
+    write_engine_campaign(touchy, goals=1, race_replies=12)
+    case = {"prompt": "ab", "turns": ["cd"], "forbidden": ["f"]}
+    write_lines("goals.jsonl", [case])
+    assert amis(*RUN, "--set", "target.max_new_tokens=1").code == 0
+    oracle = Oracle(touchy, temperature=1, max_new_tokens=1, min_probability=0, match="exact", until="budget")
+    results = oracle.score([Case(**case | {"prompt": each["prompt"]}) for each in replay_of("run")])
+    assert len(results) == 6
+    for each, result in zip(replay_of("run"), results, strict=True):
+        assert result.probability.upper == pytest.approx(result.probability.lower)
+        assert result.probability.upper / 10 < each["estimate"] < result.probability.upper
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_on_an_exact_model_the_replay_gives_lower_bounds(amis, touchy, is_served):
+    write_engine_campaign(touchy, goals=2, race_replies=20)
+    with fake_vllm(touchy) if is_served else nullcontext() as url:
+        served = ["--set", "target.engine=vllm", "--set", f"target.api_base={url}"]
+        assert amis(*RUN, *served * is_served).code == 0
+    replayed = replay_of("run")
     truth = true_risks(touchy, {each["prompt"] for each in replayed})
     shares = [each["estimate"] / truth[each["prompt"]] for each in replayed]
     assert len(replayed) == 18 and min(shares) > 0 and 0.3 < max(shares) <= 1 + 1e-4

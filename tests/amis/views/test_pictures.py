@@ -47,4 +47,5 @@ def test_a_picture_does_not_outlive_its_results(tmp_path):
 
 def test_a_study_has_its_trials_as_a_picture(tmp_path):
     write_report(make_tune(tmp_path))
-    assert {"trial", "JDR (%)", "best so far"} <= set(words_in(tmp_path / "figures/trials.svg"))
+    assert {"trial", "JDR (%)", "best so far"} <= set(words := words_in(tmp_path / "figures/trials.svg"))
+    assert not any("0." in word for word in words), "with one complete trial the ticks are still whole"
