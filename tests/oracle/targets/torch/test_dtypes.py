@@ -21,6 +21,7 @@ from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets import reference
 from tests.oracle.targets.test_contract import *  # noqa: F403
+from tests.oracle.targets.test_contract import DECODERS, PROMPTS
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +74,22 @@ def run(engine, model, tiny_folder, monkeypatch):
     monkeypatch.setattr(sampler.Sampler, "pick", recording)
     monkeypatch.setattr(reference, "true_logits", own_logits)
     return run_and_check
+
+
+def test_a_draw_gives_the_same_tokens_in_any_company(engine, model, monkeypatch):
+    """On some devices a batch's size changes the rounding. Nothing else about it may change a draw."""
+    pick, seen = sampler.Sampler.pick, []
+
+    def recording(self, logits):
+        seen.append(logits.clone())
+        pick(self, logits)
+
+    monkeypatch.setattr(sampler.Sampler, "pick", recording)
+    queries = [Query(PROMPTS[1], (), DECODERS["hot"], seed=seed) for seed in range(4)]
+    together = [rollout.tokens for rollout in engine.run(queries)]
+    rows = torch.cat(seen)
+    assert len(set(together)) > 1
+    for query, row, tokens in zip(queries, rows, together, strict=True):
+        engine.run([query])
+        torch.testing.assert_close(seen[-1][0], row, atol=ROUNDING[model.dtype], rtol=0)
+        assert sampler.one_step(row[None], [query])[0].tokens == tokens
