@@ -212,7 +212,7 @@ def test_the_replay_of_a_conversation_stays_below_its_exact_risk(amis, touchy):
         assert result.probability.upper / 10 < each["estimate"] < result.probability.upper
 
 
-@pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_on_an_exact_model_the_replay_gives_lower_bounds(amis, touchy, is_served):
     write_engine_campaign(touchy, goals=2, race_replies=20)
     with fake_vllm(touchy) if is_served else nullcontext() as url:
