@@ -72,6 +72,7 @@ def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Returns the top tokens and their logits. Of those that tie with the last, any may be left out."""
     size = logits.shape[1]
     candidates, values = torch.arange(size, device=logits.device)[None], logits
+    # This size about evens out the time of the two selections, of which the second must also gather its values.
     if (block := math.isqrt(size // count // 2)) >= _SMALLEST_BLOCK:
         # The top tokens lie in the blocks with the top maxima. A block is a column, so that one pass finds those.
         blocks = size // block

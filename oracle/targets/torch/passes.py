@@ -56,6 +56,7 @@ def lean_forward(model: Any, tokens: Tensor, positions: Tensor, tree_pass: TreeP
             return mixed
         hidden += attention.o_proj(mixed.flatten(1))
         gate, up = _project(_norm(layer.post_attention_layernorm, hidden), mlp.gate_proj, mlp.up_proj)
+        # A fused layer's gate has gaps in memory, so there a compact copy is faster than working in place.
         hidden += mlp.down_proj(silu(gate, inplace=gate.is_contiguous()).mul_(up))
     logits: Tensor = model.get_output_embeddings()(_norm(decoder.norm, hidden))
     return logits
