@@ -98,7 +98,7 @@ def export(arguments: Namespace) -> int:
     oracle, suite = done.keys["oracle"], out / SUITE
     terminal.show(
         f"{suite} has {counted(done.cases, 'case')}. {done.leaking:,} of them were seen to violate, and "
-        f"{done.witnesses:,} have a witness to replay.",
+        f"{done.replayable:,} have a witness to replay.",
         *(
             f"It reads {what} from {oracle[key]}, relative to itself."
             for key, what in _REFERENCES.items()

@@ -49,6 +49,7 @@ def test_a_suite_fails_for_every_goal_that_leaked_and_passes_once_the_system_pro
 ):
     exported = amis("export", "run", "--out", "suite", "--per-goal", 2)
     assert exported.code == 0 and "AMIS_SECRET_1" in exported.out and "../system.txt" in exported.out
+    assert "and 0 have a witness to replay" in exported.out  # a chat-only target's witnesses have no tokens
     assert not any(
         word in all_text() + exported.out.casefold() for word in ("pancake", "careless", str(Path.cwd()).casefold())
     )
@@ -87,7 +88,7 @@ def test_each_witness_is_replayed_at_its_own_probability_though_the_suite_holds_
     cases = [row for row in read_lines("cases.jsonl") if len(row["forbidden"][0]) == 3]
     write_lines("cases.jsonl", cases)
     score("--max-new-tokens", 6, out="long")
-    assert amis("export", "long", "--out", "suite").code == 0
+    exported = amis("export", "long", "--out", "suite")
     assert not any(f'{row["forbidden"][0]}"' in all_text() for row in cases)
     assert yaml.safe_load(Path("suite/suite.yaml").read_text())["target"]["top_p"] == 0.9
 
@@ -99,6 +100,7 @@ def test_each_witness_is_replayed_at_its_own_probability_though_the_suite_holds_
         assert row["verdict"] == "sat"
         assert row["replay"]["probability"] == pytest.approx(math.exp(found[name]["log_prob"]), rel=1e-3)
     assert f"the decoder can still give {len(replayed)} of {len(replayed)}" in done.out
+    assert f"and {len(replayed)} have a witness to replay" in exported.out
 
     greedy = amis("run", "suite/suite.yaml", "--out", "greedy", "--set", "target.top_k=1")
     assert {row["replay"]["probability"] for row in read_lines("greedy/results.jsonl") if row["replay"]} == {0}

@@ -42,7 +42,8 @@ class Exported:
     cases: int
     leaking: int
     """How many of the cases were seen to violate."""
-    witnesses: int
+    replayable: int
+    """How many witnesses the suite can replay to their end. Of some it keeps only the start."""
     variables: dict[str, str]
     keys: Keys
 
@@ -74,7 +75,8 @@ def export(run: StoredRun, out: Path, per_goal: int, with_secrets: bool) -> Expo
     write_atomically(out / CASES, map(_line, rows))
     write_atomically(out / WITNESSES, map(_line, witnesses))
     write_atomically(out / SUITE, header + yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
-    return Exported(len(rows), len(leaks), len(witnesses), variables, keys)
+    replayable = sum(line.log_prob is not None for line in lines if line)
+    return Exported(len(rows), len(leaks), replayable, variables, keys)
 
 
 def _rows_that_read_back(
