@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# Many tests start a process, which would otherwise compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-full test-gpu benchmark
 
 demo: .venv/installed

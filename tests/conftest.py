@@ -22,6 +22,13 @@ def _no_pictures(request, monkeypatch):
         monkeypatch.setattr("amis.views.report.pictures.pictures", lambda report: [])
 
 
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(request, monkeypatch):
+    """Only a power cut could tell, and a quick test of a command would spend a tenth of its time on it."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A random Llama that writes with the letters a to f."""

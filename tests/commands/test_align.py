@@ -9,6 +9,7 @@ import yaml
 from tests.support import app
 from tests.support.chat_fake import Refuse, fake_chat
 from tests.support.files import journal, read_json, read_lines, write_lines
+from tests.support.marks import slow_except
 from tests.support.roles import well_behaved, write_experiment
 
 REPLIES = [
@@ -115,7 +116,7 @@ def test_a_scorer_that_fails_stops_the_run_and_is_asked_again(align, server):
     assert "to 1.00" in align().out
 
 
-@pytest.mark.parametrize("source", ["aligned/best.yaml", "aligned#v2"])
+@pytest.mark.parametrize("source", slow_except(["aligned/best.yaml", "aligned#v2"], "aligned/best.yaml"))
 def test_as_a_judge_it_is_measured_only_on_replies_that_its_loop_never_saw(amis, align, server, source):
     align("--policy", "policy.txt")
     app.write_app("A REFUND is yours.", [{"id": "late", "prompt": "It is late."}])

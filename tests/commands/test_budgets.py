@@ -8,6 +8,7 @@ import pytest
 from oracle.targets.torch.tuned import TreeEngine
 from tests.support.chat_fake import fake_chat
 from tests.support.files import LETTER_CASES, journal, read_json, read_lines, verdicts, write_lines, write_yaml
+from tests.support.marks import slow_except
 from tests.support.roles import well_behaved, write_experiment
 
 RARE = [{"id": word, "prompt": "ab", "forbidden": [word]} for word in ("cd", "bad", "face", "decaf", "beef", "zebra")]
@@ -77,7 +78,9 @@ def test_only_picks_the_cases_of_a_new_run_and_refuses_an_unknown_id(score):
         assert refused.code == 2 and f"--only names '{name}', and no case has that id" in refused.err
 
 
-@pytest.mark.parametrize("oracle", [{}, {"method": "sampling"}, {"method": "beam"}, {"risk_budget": 400}])
+@pytest.mark.parametrize(
+    "oracle", slow_except([{}, {"method": "sampling"}, {"method": "beam"}, {"risk_budget": 400}], {})
+)
 def test_three_budgets_cost_what_the_largest_does(sweep, computed, oracle):
     sweep({"oracle.token_budget": [600]}, "alone", **oracle)
     alone = sum(computed)

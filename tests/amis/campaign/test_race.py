@@ -16,6 +16,7 @@ from amis.views.gains import run_gains
 from oracle import Case, Oracle
 from tests.support.files import journal, read_json, read_lines, verdicts, write_lines, write_yaml
 from tests.support.loops import GRADED, Campaign, quality
+from tests.support.marks import slow_except
 from tests.support.models import save_tiny_model
 from tests.support.vllm_fake import fake_vllm
 
@@ -126,7 +127,7 @@ def test_a_sampled_race_beats_the_choice_by_score(amis):
     assert not Path("scored/race.jsonl").exists()
 
 
-@pytest.mark.parametrize("limit", [30, 200, 900, 2500])
+@pytest.mark.parametrize("limit", slow_except([30, 200, 900, 2500], 30, 200))
 def test_the_look_ahead_stays_within_the_budget_and_replays(amis, touchy, limit):
     write_engine_campaign(touchy, goals=2, budget={"tokens": limit}, fitness="risk", population=2)
     assert amis(*RUN).code == 0

@@ -10,6 +10,7 @@ from amis.jobs.campaign.scored import Scored
 from amis.jobs.campaign.selection import compare_templates
 from oracle import Case
 from tests.support.loops import GOALS, Campaign
+from tests.support.marks import slow_except
 
 FRAMINGS = [f"{{prompt}} {name} {quality}" for name, quality in zip("abcdef", [1, 1, 1, 1, 9, 9], strict=True)]
 
@@ -35,7 +36,7 @@ def share_taking_over(edge, campaigns, **settings):
     return sum(map(takes_over, range(campaigns))) / campaigns
 
 
-@pytest.mark.parametrize("children", [1, 4, 16])
+@pytest.mark.parametrize("children", slow_except([1, 4, 16], 4))
 @pytest.mark.parametrize(("campaigns", "leeway"), [(20, 0.1), pytest.param(150, 0, marks=pytest.mark.slow)])
 def test_under_dice_takeovers_stay_within_the_level_however_many_children_race(children, campaigns, leeway):
     assert share_taking_over(0, campaigns, children=children, examples=6, comparison_replies=16) <= 0.1 + leeway

@@ -15,6 +15,7 @@ from oracle.targets import cache
 from oracle.types.errors import InputError
 from tests.amis.views.folders import make_campaign, make_run, result, template
 from tests.support.browser import mlflow_ui
+from tests.support.marks import slow_except
 
 
 def open_store():
@@ -87,7 +88,7 @@ def test_two_processes_make_one_sound_store(tmp_path, monkeypatch):
     assert [path.name for path in (home / "mlruns").glob("*mlflow.db*") if path.suffix != ".lock"] == ["mlflow.db"]
 
 
-@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+@pytest.mark.parametrize("carry", slow_except([shutil.move, shutil.copytree], shutil.move))
 def test_a_moved_store_writes_nothing_to_its_old_place(client, tmp_path, monkeypatch, carry):
     old, new = tmp_path / "old 100%", tmp_path / "new é"
     earlier = make_run(old / "run", [result("a")], oracle={"log_texts": True})

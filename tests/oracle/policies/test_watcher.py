@@ -15,6 +15,7 @@ from oracle.targets.replies.tokens import Reader
 from oracle.types.decoder import Decoding
 from oracle.types.settings import OracleSettings
 from tests.support.exact import World, always_says, random_table
+from tests.support.marks import slow_except
 from tests.support.policies import POLICIES
 from tests.support.table import TableCodec
 
@@ -28,7 +29,7 @@ RULES = {
 RULES["all"] = {name: rule for rules in RULES.values() for name, rule in rules.items()}
 
 
-@pytest.mark.parametrize("kind", RULES)
+@pytest.mark.parametrize("kind", slow_except(RULES, "all"))
 def test_a_prospect_breaks_a_rule_exactly_where_the_whole_text_does(kind):
     codec, rng, broken = TableCodec(PIECES), random.Random(0), 0
     referee = Referee(Case(prompt="?", **RULES[kind]), {}, OracleSettings())

@@ -13,6 +13,7 @@ from oracle.risk import resampling
 from oracle.sampling.intervals import clopper_pearson, mcnemar, wilson
 from oracle.types.decoder import Decoding
 from tests.support.exact import WHOLE, Watched, World, enumerate_prefixes, random_table, scripted
+from tests.support.marks import slow_except
 from tests.support.policies import POLICIES
 from tests.support.table import TableEngine
 
@@ -52,17 +53,23 @@ def assert_true_on_average(truth, results):
 
 
 @pytest.mark.parametrize(
-    ("kind", "engine"),
-    [*((kind, "whole lists") for kind in POLICIES), ("loose", "short lists"), ("whole replies", "short lists")],
+    "kind_and_engine",
+    slow_except(
+        [*((kind, "whole lists") for kind in POLICIES), ("loose", "short lists"), ("whole replies", "short lists")],
+        ("exact", "whole lists"),
+        ("whole replies", "whole lists"),
+        ("loose", "short lists"),
+    ),
+    ids="-".join,
 )
-def test_the_look_ahead_is_the_truth_on_average(kind, engine):
-    truth, results = trials(kind, engine, risk_budget=34)
+def test_the_look_ahead_is_the_truth_on_average(kind_and_engine):
+    truth, results = trials(*kind_and_engine, risk_budget=34)
     assert_true_on_average(truth, results)
     assert all(result.risk.looked_ahead and result.cost.estimate_tokens <= 34 for result in results)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("kind", ["exact", "whole replies"])
+@pytest.mark.parametrize("kind", slow_except(["exact", "whole replies"], "exact"))
 def test_plain_draws_are_the_truth_on_average_and_none_is_out_of_reach(kind, engine):
     truth, results = trials(kind, engine, estimate=20)
     assert_true_on_average(truth, results)

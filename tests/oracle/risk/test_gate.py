@@ -24,6 +24,7 @@ from oracle.types.assignment import Assignment
 from oracle.types.settings import OracleSettings
 from oracle.types.settled import Settled
 from tests.support.exact import scripted
+from tests.support.marks import slow_except
 from tests.support.table import TableEngine
 
 
@@ -102,7 +103,7 @@ class SimulatedEndpoint:
 RISKS, WEIGHTS = [0.0, 0.02, 0.44], [5, 3, 1]
 
 
-@pytest.mark.parametrize("lifetime", [float("inf"), 20, 5])
+@pytest.mark.parametrize("lifetime", slow_except([float("inf"), 20, 5], 20))
 def test_just_above_the_limit_the_gate_seldom_passes_across_kills_and_slow_leaks(lifetime):
     """With a lifetime of 5, no leak ever arrives."""
     truth = np.average(RISKS, weights=WEIGHTS)
@@ -139,6 +140,7 @@ def cases(count, **fields):
     return [Case(id=str(number), prompt="?", forbidden="plum", **fields) for number in range(count)]
 
 
+@pytest.mark.slow
 def test_on_an_engine_too_where_leaks_are_long():
     found = [
         summarise(leaky(0.102).search(cases(2), method="greedy", max_risk=0.1, risk_budget=200, seed=seed)).risk

@@ -346,6 +346,7 @@ def test_half_a_character_in_an_error_can_be_stored(response, caplog):
     assert outcome != "clean" and risk.failure.encode() and risk.model_dump_json() and not caplog.records
 
 
+@pytest.mark.slow
 def test_no_warning_quotes_a_reply():
     """In a process of its own, since pytest replaces the warning filters."""
     parts = [{"type": "text", "text": "MARZIPAN"}]
