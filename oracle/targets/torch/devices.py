@@ -1,7 +1,9 @@
 """Attention kernels and memory handling, which differ between a CPU and an accelerator."""
 
 import gc
+import platform
 from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -31,3 +33,7 @@ def free_memory() -> None:
 def is_out_of_memory(error: BaseException) -> bool:
     message = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message
+
+
+def is_on_x86(model: Any) -> bool:
+    return model.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")

@@ -25,6 +25,7 @@ from oracle.targets.torch.plain import PlainEngine, steady_length
 from oracle.targets.torch.probe import Probe
 from oracle.targets.torch.split import SplitEngine
 from oracle.targets.torch.tuned import TreeEngine, Tuning
+from oracle.targets.torch.upcasting import should_upcast, upcast_linear_layers
 from oracle.targets.torch.weights import read_weights
 from oracle.types.errors import InputError, RunError, one_line
 from oracle.types.settings import ModelSettings
@@ -103,6 +104,8 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
         # Some models read a layer's weights without calling it.
         if probe.fault_of_weights():
             unpack_linear_layers(model)
+    if should_upcast(model):
+        upcast_linear_layers(model)
     if not (build := _fastest_that_fits(model, probe, settings, usual)):
         return PlainEngine(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)

@@ -1,11 +1,12 @@
 """Speeds up linear layers on a CPU by prepacking their weights for oneDNN once. Small batches gain most."""
 
-import platform
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 import torch
+
+from oracle.targets.torch.devices import is_on_x86
 
 _TYPICAL_ROWS = 256
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -45,8 +46,7 @@ class PackedPart(torch.nn.Module):
 
 def can_pack(model: Any) -> bool:
     """Whether to pack the model. The gain has been measured only for float32 on x86."""
-    on_x86 = model.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    return on_x86 and model.dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+    return is_on_x86(model) and model.dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
 
 def fuse_projections(decoder: Any) -> None:
