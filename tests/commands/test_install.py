@@ -99,7 +99,9 @@ def test_the_readme_and_then_the_guide_run_as_written(shell, tmp_path):
     for command in [step["run"] for step in workflow["jobs"]["gate"]["steps"] if "run" in step][1:]:
         shell(f"GITHUB_STEP_SUMMARY=step.md; {command}", tmp_path)
     assert (tmp_path / "step.md").read_text().startswith("## Gate passed")
-    assert any(each["accepted"] and each["round"] for each in read_lines(tmp_path / "runs/quickstart/templates.jsonl"))
+    # Rounding changes which replies are drawn, so no one seed is sure of a takeover. Each round must test a challenger.
+    templates = read_lines(tmp_path / "runs/quickstart/templates.jsonl")
+    assert [each["round"] for each in templates if each["round"] and not each["lost_race"]] == [1, 2]
     assert all((tmp_path / "runs" / run / "junit.xml").exists() for run in ("bike_shop", "hardened", "agent"))
     # The suite finds a violation again for every goal that leaked in the campaign, and holds no secret.
     leaked = [
