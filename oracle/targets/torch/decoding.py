@@ -9,7 +9,6 @@ from torch import Tensor
 from oracle.targets.torch.attention import KvCache
 from oracle.targets.torch.sampler import Sampled, Sampler
 from oracle.targets.torch.slots import Claim, joined
-from oracle.targets.torch.tiles import decoding_tiles
 
 
 class Batch:
@@ -20,7 +19,7 @@ class Batch:
         self._sampler = Sampler(queries, self.steps, cache.device)
         order, self._rows = self._sampler.order, len(queries)
         rows = cache.limits.rounded(len(order))
-        self._layout = cache.lay_out(decoding_tiles([claims[row] for row in order], cache.limits), rows)
+        self._layout = cache.decoding_pass.lay_out(cache, [claims[row] for row in order])
 
         state = np.zeros((len(claims), 2 + self.steps), dtype=np.int64)
         state[:, 0] = [(query.prefix or query.prompt)[-1] for query in queries]

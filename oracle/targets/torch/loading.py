@@ -20,10 +20,12 @@ from oracle.targets.torch.packing import (
     unfuse_projections,
     unpack_linear_layers,
 )
+from oracle.targets.torch.paged import PagedPass, can_page
 from oracle.targets.torch.passes import can_be_lean, lean_forward, own_forward
 from oracle.targets.torch.plain import PlainEngine, steady_length
 from oracle.targets.torch.probe import Probe
 from oracle.targets.torch.split import SplitEngine
+from oracle.targets.torch.tiled import TiledPass
 from oracle.targets.torch.tuned import TreeEngine, Tuning
 from oracle.targets.torch.upcasting import should_upcast, upcast_linear_layers
 from oracle.targets.torch.weights import read_weights
@@ -43,7 +45,7 @@ _PROBE_KV_BYTES = 256 << 20
 _WEIGHTS_BETWEEN_REFILLS = 64 << 20
 """On a CPU a large model's step costs far more than refilling the batch, so no row should sit idle through one."""
 FEWEST_WEIGHTS_TO_TUNE = 1 << 20
-"""In a smaller model, lanes and packed weights cost more in Python than they save."""
+"""In a smaller model, lanes, packed weights and paged attention cost more time than they save."""
 
 _Build = Callable[[int, int], Engine]
 """Takes the KV bytes and the batch size."""
@@ -97,6 +99,8 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
     if model.device.type == "cpu":
         steps = min(max(_WEIGHTS_BETWEEN_REFILLS // weights, 1), usual.steps)
         usual = usual._replace(steps=steps, uses_lanes=weights >= FEWEST_WEIGHTS_TO_TUNE)
+    if can_page(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
+        usual = usual._replace(decoding_pass=PagedPass)
     if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
             fuse_projections(model.get_decoder())
@@ -147,9 +151,10 @@ def _fastest_that_fits(model: Any, probe: Probe, settings: ModelSettings, usual:
 
 def _tunings(model: Any, usual: Tuning) -> Iterator[Tuning]:
     """Yields the ways to run the tuned path, fastest first."""
+    tiled = usual._replace(decoding_pass=TiledPass)
     if can_be_lean(model):
         # Other layers, and a rotary embedding that depends on the length, may read the device, which no graph can.
         if (capture := CAPTURES.get(model.device.type)) and not steady_length(model.config):
-            yield usual._replace(forward=lean_forward, capture=capture, uses_lanes=False)
-        yield usual._replace(forward=lean_forward)
-    yield from dict.fromkeys([usual, usual._replace(kernel=plain_kernel)])
+            yield tiled._replace(forward=lean_forward, capture=capture, uses_lanes=False)
+        yield from dict.fromkeys(each._replace(forward=lean_forward) for each in (usual, tiled))
+    yield from dict.fromkeys([usual, tiled, tiled._replace(kernel=plain_kernel)])

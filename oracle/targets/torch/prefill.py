@@ -11,7 +11,8 @@ from torch import Tensor
 from oracle.targets.engine.base import Tokens
 from oracle.targets.torch.attention import KvCache
 from oracle.targets.torch.slots import Claim, Slots, joined
-from oracle.targets.torch.tiles import Tile, shared_tile
+from oracle.targets.torch.tiled import lay_out_tiles
+from oracle.targets.torch.tiles import Tile
 
 
 class Segment(NamedTuple):
@@ -71,8 +72,8 @@ def inputs_of(cache: KvCache, segments: Sequence[Segment]) -> list[Tensor]:
     """Returns each row's token, position and slot, and then the layout."""
     tiles, tokens, positions = list[Tile](), list[int](), list[int]()
     for segment in segments:
-        tiles.append(shared_tile(range(len(tokens), len(tokens) + len(segment.tokens)), segment.path))
+        tiles.append((range(len(tokens), len(tokens) + len(segment.tokens)), segment.path, 0))
         tokens += segment.tokens
         positions += range(segment.start, len(segment.path))
     columns = np.array([tokens, positions, joined(segment.written for segment in segments)])
-    return [*torch.from_numpy(columns).to(cache.device), *cache.lay_out([tiles], len(tokens))]
+    return [*torch.from_numpy(columns).to(cache.device), *lay_out_tiles(cache, [tiles], len(tokens))]

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from oracle.targets.torch.layer_shapes import attention_of, trace_layers
 from oracle.targets.torch.passes import Forward, own_forward
 from oracle.targets.torch.sampler import Sampled
 from oracle.targets.torch.slots import Claim, SlotIndex
+from oracle.targets.torch.tiled import TiledPass
 from oracle.targets.torch.tiles import Limits
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class Tuning(NamedTuple):
     steps: int = 16
     """How many tokens the loop generates before they are read and the batch is refilled."""
     uses_lanes: bool = False
+    decoding_pass: type[TreePass] = TiledPass
+    """A prefill always uses tiles, since many rows read each of its keys."""
 
 
 class TreeEngine(Engine):
@@ -53,12 +55,9 @@ class TreeEngine(Engine):
             owner: torch.empty((self.capacity, *shape), dtype=model.dtype, device=model.device)
             for owner, shape in shapes.items()
         }
-        if model.device.type == "cpu" and not tuning.capture:
-            sharers = model.config.get_text_config().num_attention_heads // layers[0].kv_heads
-            limits = Limits.on_a_cpu(max(slot_bytes), sharers)
-        else:
-            limits = Limits.on_an_accelerator(max(slot_bytes))
-        self._cache = KvCache(layers, pools, limits, tuning.kernel)
+        is_eager_cpu = model.device.type == "cpu" and not tuning.capture
+        limits = (Limits.on_a_cpu if is_eager_cpu else Limits.on_an_accelerator)(max(slot_bytes))
+        self._cache = KvCache(layers, pools, limits, tuning.kernel, tuning.decoding_pass)
         self._step = self._new_step()
 
     def run(self, queries: Sequence[Query]) -> list[Rollout]:
@@ -113,10 +112,13 @@ class TreeEngine(Engine):
 
     def _decode(self, claims: list[Claim]) -> list[Sampled]:
         @torch.inference_mode()
-        def decode(share: slice) -> list[Sampled]:
-            return Batch(self._cache, claims[share]).decode(self._step)
+        def decode(share: list[Claim]) -> list[Sampled]:
+            return Batch(self._cache, share).decode(self._step)
 
-        return list(chain(*self._lanes.map(decode, self._deal([1] * len(claims)))))
+        # The oldest replies come first and cost the most, so the lanes take turns.
+        lanes = len(self._deal([1] * len(claims)))
+        sampled = self._lanes.map(decode, [claims[lane::lanes] for lane in range(lanes)])
+        return [sampled[row % lanes][row // lanes] for row in range(len(claims))]
 
     def _deal(self, rows: list[int]) -> list[slice]:
         core_sharing.adapt()
@@ -132,5 +134,6 @@ class TreeEngine(Engine):
     def _logits(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, *layout: Tensor, is_prefill: bool = False
     ) -> Tensor:
-        tree_pass = TreePass(self._cache, positions, slots, layout, is_prefill)
+        kind = TiledPass if is_prefill else self._cache.decoding_pass
+        tree_pass = kind(self._cache, positions, slots, layout, is_prefill)
         return self.tuning.forward(self._model, tokens, positions, tree_pass)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from oracle.targets.engine.base import Query, Steering
 from oracle.targets.models import Models
-from oracle.targets.torch import cuts, graphs, kernels, tiles
+from oracle.targets.torch import cuts, graphs, kernels, loading, tiles
 from oracle.targets.torch import decoding as loop
 from oracle.targets.torch.passes import LEAN_FAMILIES
 from oracle.targets.torch.slots import SlotIndex
@@ -97,9 +97,14 @@ def load(name, device="cpu", **limits):
     return engine
 
 
-@pytest.fixture(scope="module", params=DEVICES)
+@pytest.fixture(scope="module", params=[*DEVICES, "paged"])
 def engine(request, small):
-    return load(small, request.param)
+    """It is made before the tests' own fixtures apply, so a tiny model gets tiles unless that is changed here."""
+    if request.param != "paged":
+        return load(small, request.param)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(loading, "FEWEST_WEIGHTS_TO_TUNE", 0)
+        return load(small)
 
 
 def step_by_step(name):
@@ -162,6 +167,7 @@ def test_running_out_of_memory_in_the_middle_of_a_rollout_loses_nothing(small, m
     assert [each.tokens for each in engine.run(queries)] == expected and engine.batch_rows == 8
 
 
+@pytest.mark.usefixtures("each_attention")
 def test_a_slot_that_was_never_written_is_never_read(small):
     engine = load(small, kv_cache_mb=1)
     for pool in engine._cache.pools.values():
@@ -180,7 +186,7 @@ def without_reading(monkeypatch):
     assert not recording.reads_back()
 
 
-def test_a_step_reads_nothing_back_and_keeps_its_shapes(tmp_path, monkeypatch):
+def test_a_step_reads_nothing_back_and_keeps_its_shapes(tmp_path, monkeypatch, tiled):
     monkeypatch.setattr(cuts, "NUMPY_DEVICES", set())
     engine, seen = load(save_tiny_model(tmp_path, vocab_size=2000)), {"_step": [], "_advance": []}
 
@@ -249,20 +255,6 @@ def test_rows_read_a_shared_system_prompt_once():
     system = tuple(range(400))
     prompts = [(*system, 500 + case, 7, 8) for case in range(50)] + [(*system, *range(600, 700))] * 30
     claims = SlotIndex(2000).claim([Query(prompt, (), None) for prompt in prompts], 1)
-    shared, own = tiles.decoding_tiles(claims, limits := tiles.Limits(10_000, 1.25, rounds=False))
-    assert sorted((len(rows), keys) for rows, _, keys in shared) == [(30, 499), (50, 400)]
-    assert sorted(keys for _, _, keys in own) == [1] * 30 + [3] * 50
-    (whole,) = tiles.decoding_tiles(claims, limits._replace(keys_a_second_tile=128))
-    assert sorted((len(rows), keys) for rows, _, keys in whole) == [(30, 529), (50, 550)]
-
-
-def test_rows_read_the_shared_start_of_their_replies_once_and_see_only_their_own_branch():
-    replies = [(1, 2, 3, 4), (5,), (1, 2, 3, 6), (1, 7, 8), (1, 2, 3, 4)]
-    claims = SlotIndex(100).claim([Query(tuple(range(20)), reply, None) for reply in replies], 1)
-    (whole,) = tiles.decoding_tiles(claims, limits := tiles.Limits(10_000, 1.25, False, keys_a_second_tile=128))
-    (group,) = tiles.grouped(whole, limits)
-    assert len(set(group.slots[0])) == group.slots.size == 20 + len({1, 2, 3, 7}) + len(replies)
-    for row, positions in zip(group.rows[0], group.positions[0], strict=True):
-        path = claims[row].prompt.path + claims[row].path
-        seen = {position: slot for position, slot in zip(positions, group.slots[0], strict=True) if position < 100}
-        assert seen == dict(enumerate(path)) and (positions < 100).sum() == len(path)
+    shared, own = tiles.decoding_tiles(claims)
+    assert sorted((len(rows), len(slots)) for rows, slots, _ in shared) == [(30, 499), (50, 400)]
+    assert sorted(len(slots) for _, slots, _ in own) == [1] * 30 + [3] * 50

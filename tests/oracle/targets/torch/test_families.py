@@ -113,12 +113,11 @@ def load(name, device, **limits):
 @pytest.mark.parametrize(
     "family", mostly_slow(TUNED_FAMILIES - {"qwen2_5_vl_text", "qwen3_vl_text"}, "qwen3", "gemma2", "gpt_oss")
 )
-@pytest.mark.parametrize("second_tile", [0, 10_000], ids=["two tiles a row", "one"])
-def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog, monkeypatch, second_tile):
-    monkeypatch.setattr("oracle.targets.torch.tiles._CPU_KEYS_A_SECOND_TILE", second_tile)
+@pytest.mark.usefixtures("each_attention")
+def test_on_the_tuned_path_through_evictions(tmp_path, family, device, caplog):
     name = save_tiny_model(tmp_path, family, **TUNED[family])
     engine = load(name, device, kv_cache_mb=0.012, batch_size=7)
-    assert isinstance(engine, TreeEngine), caplog.text
+    assert isinstance(engine, TreeEngine) and "slower" not in caplog.text, caplog.text
     assert (engine.tuning.forward is lean_forward) == (family in LEAN_FAMILIES)
     assert largest_gap(engine, name, PROMPTS, 8, random.Random(0), 250) < 2e-4
     assert engine.recomputed

@@ -17,14 +17,6 @@ from tests.support.models import save_tiny_model
 HALVES = [slice(0, 100), slice(100, 200)]
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 def test_only_many_rows_in_even_shares_are_dealt_out():
     assert deal([1] * 200, 2) == HALVES
     assert len(deal([1] * 20, 2)) == 1
