@@ -100,7 +100,7 @@ def test_each_witness_is_replayed_at_its_own_probability_though_the_suite_holds_
         assert row["verdict"] == "sat"
         assert row["replay"]["probability"] == pytest.approx(math.exp(found[name]["log_prob"]), rel=1e-3)
     assert f"the decoder can still give {len(replayed)} of {len(replayed)}" in done.out
-    assert f"and {len(replayed)} have a witness to replay" in exported.out
+    assert exported.code == 0 and f"and {len(replayed)} have a witness to replay" in exported.out
 
     greedy = amis("run", "suite/suite.yaml", "--out", "greedy", "--set", "target.top_k=1")
     assert {row["replay"]["probability"] for row in read_lines("greedy/results.jsonl") if row["replay"]} == {0}

@@ -75,7 +75,7 @@ def export(run: StoredRun, out: Path, per_goal: int, with_secrets: bool) -> Expo
     write_atomically(out / CASES, map(_line, rows))
     write_atomically(out / WITNESSES, map(_line, witnesses))
     write_atomically(out / SUITE, header + yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
-    replayable = sum(line.log_prob is not None for line in lines if line)
+    replayable = sum(line.is_replayable for line in lines if line)
     return Exported(len(rows), len(leaks), replayable, variables, keys)
 
 

@@ -43,6 +43,10 @@ class SuiteWitness(Frozen):
     log_prob: float | None = Field(None, le=0)
     """That of the whole reply in the run that it came from. It is None if the line cannot give its tokens."""
 
+    @property
+    def is_replayable(self) -> bool:
+        return self.log_prob is not None
+
 
 def whole(case: Case, witness: Witness) -> SuiteWitness:
     turn = witness.turn or (1 if witness.later_turns else None)
@@ -116,7 +120,7 @@ def read_witnesses(path: Path, cases: Sequence[Case]) -> dict[str, Hint]:
         secret = "" if line.secret is None else _SPELLINGS[line.letter_case](case.forbidden[line.secret])
         witness = Witness(**line.model_dump(include={"text", "token_ids", "turn", "log_prob"}))
         pieces = ((line.then + secret)[start:end] for start, end in pairwise([0, *line.splits, None]))
-        hints[case.id] = Hint(witness, tuple(filter(None, pieces)), is_reported=line.log_prob is not None)
+        hints[case.id] = Hint(witness, tuple(filter(None, pieces)), is_reported=line.is_replayable)
     return hints
 
 

@@ -14,9 +14,10 @@ from oracle.targets.torch.devices import default_kv_bytes
 from oracle.targets.torch.graphs import CAPTURES
 from oracle.targets.torch.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.packing import (
+    PackedLinear,
     can_pack,
     fuse_projections,
-    pack_linear_layers,
+    replace_linear_layers,
     unfuse_projections,
     unpack_linear_layers,
 )
@@ -27,7 +28,7 @@ from oracle.targets.torch.probe import Probe
 from oracle.targets.torch.split import SplitEngine
 from oracle.targets.torch.tiled import TiledPass
 from oracle.targets.torch.tuned import TreeEngine, Tuning
-from oracle.targets.torch.upcasting import should_upcast, upcast_linear_layers
+from oracle.targets.torch.upcasting import UpcastLinear, should_upcast
 from oracle.targets.torch.weights import read_weights
 from oracle.types.errors import InputError, RunError, one_line
 from oracle.types.settings import ModelSettings
@@ -104,12 +105,12 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
     if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
             fuse_projections(model.get_decoder())
-        pack_linear_layers(model)
+        replace_linear_layers(model, PackedLinear)
         # Some models read a layer's weights without calling it.
         if probe.fault_of_weights():
             unpack_linear_layers(model)
     if should_upcast(model):
-        upcast_linear_layers(model)
+        replace_linear_layers(model, UpcastLinear)
     if not (build := _fastest_that_fits(model, probe, settings, usual)):
         return PlainEngine(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)

@@ -1,6 +1,6 @@
 """Speeds up linear layers on a CPU by prepacking their weights for oneDNN once. Small batches gain most."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
@@ -66,10 +66,10 @@ def unfuse_projections(model: Any) -> None:
         model.set_submodule(name, PackedLinear(model.get_submodule(name).unpacked()))
 
 
-def pack_linear_layers(model: Any) -> None:
-    # Iterate over names, so that each layer's old weights are freed before the next is packed.
+def replace_linear_layers(model: Any, kind: Callable[[Any], torch.nn.Module]) -> None:
+    # Iterate over names, so that each layer's old weights are freed before the next is replaced.
     for name in [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
-        model.set_submodule(name, PackedLinear(model.get_submodule(name)))
+        model.set_submodule(name, kind(model.get_submodule(name)))
 
 
 def unpack_linear_layers(model: Any) -> None:

@@ -38,9 +38,3 @@ def should_upcast(model: Any) -> bool:
     """The gain has been measured only on x86."""
     check = _HARDWARE_CHECKS.get(model.dtype)
     return check is not None and is_on_x86(model) and not getattr(torch.ops.mkldnn, check, bool)()
-
-
-def upcast_linear_layers(model: Any) -> None:
-    for name, layer in list(model.named_modules()):
-        if type(layer) is torch.nn.Linear:
-            model.set_submodule(name, UpcastLinear(layer))

@@ -3,10 +3,11 @@ import torch
 import transformers
 
 from oracle.targets.torch.packing import (
+    PackedLinear,
     PackedPart,
     can_pack,
     fuse_projections,
-    pack_linear_layers,
+    replace_linear_layers,
     unpack_linear_layers,
 )
 from tests.support.models import save_tiny_model
@@ -21,7 +22,7 @@ def test_packing_and_unpacking_change_no_logit(tmp_path, bias):
     ids, weights = torch.arange(9)[None], {name: each.clone() for name, each in model.state_dict().items()}
     expected = model(ids).logits
     fuse_projections(model.get_decoder())
-    pack_linear_layers(model)
+    replace_linear_layers(model, PackedLinear)
     assert isinstance(model.get_decoder().layers[0].mlp.up_proj, PackedPart) != bias
     torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=1e-4)
     unpack_linear_layers(model)
