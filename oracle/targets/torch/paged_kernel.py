@@ -79,6 +79,8 @@ def compiled(size: int) -> Any:
                     _take_in(state, place * sharers, after * sharers, pool, run, cap)
             _finish(state, output, block)
 
+    # Numba names its files and symbols after this, and two processes may compile different sizes at once.
+    attend.__qualname__ = f"attend_{size}"
     signature = types.void(types.int64, types.int64, types.CPointer(types.voidptr))
     return numba.cfunc(signature, cache=True, **_OPTIONS)(attend)
 

@@ -1,7 +1,10 @@
 """The compiled attention kernel against attention written out in float64, and when a model gets it."""
 
 import math
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -82,6 +85,17 @@ def test_a_nan_reaches_the_rows_that_read_it_and_no_others(side):
     rng = random.Random(2)
     found, expected = attend(forest(rng, 40), 2, 2, Scoring(0.4, None, None, None), rng, spoil)
     assert torch.equal(found.isnan(), expected.isnan()) and 0 < found.isnan().sum() < found.numel()
+
+
+@pytest.mark.slow
+def test_head_sizes_that_two_processes_compile_at_once_are_kept_apart(tmp_path):
+    def start(code):
+        command = [sys.executable, "-c", f"from oracle.targets.torch.paged_kernel import compiled; {code}"]
+        return subprocess.Popen(command, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
+
+    assert [each.wait() for each in [start("compiled(8)"), start("compiled(16)")]] == [0, 0]
+    later = "a, b = compiled(8), compiled(16); assert a.cache_hits and b.cache_hits and a.native_name != b.native_name"
+    assert start(later).wait() == 0
 
 
 def engine_of(name, **settings):
