@@ -4,6 +4,7 @@ Tiles must gather their keys and values first. For a reply's own, that copy take
 """
 
 import ctypes
+import math
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -44,7 +45,9 @@ class PagedPass(TreePass):
         if (query.dtype, pool.dtype, pool.shape[3]) != (torch.float32, torch.float32, size):
             raise TypeError("paged attention needs queries and keys of one size, in float32")
         sizes = torch.tensor([rows, heads, query_heads // heads, capacity, scoring.window or _NO_WINDOW])
-        factors, output = query.new_tensor([scoring.scale, scoring.cap or 0]), query.new_empty(query.shape)
+        factors = query.new_tensor([scoring.scale, scoring.cap or 0])
+        # A C function cannot raise. If it runs out of memory, the NaN that it leaves makes the sampler fail.
+        output = query.new_full(query.shape, math.nan)
         sinks = query.new_full([query_heads], _NO_SINK) if scoring.sinks is None else scoring.sinks.float()
         tensors = [sizes, factors, sinks, pool, query, output, self._positions, *self._layout]
         tensors = [each.contiguous() for each in tensors]

@@ -1,10 +1,12 @@
 """The compiled attention kernel against attention written out in float64, and when a model gets it."""
 
+import ctypes
 import math
 import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +21,7 @@ from oracle.targets.torch.paged import PagedPass, can_page
 from oracle.targets.torch.passes import lean_forward
 from oracle.targets.torch.slots import SlotIndex
 from oracle.targets.torch.tiled import TiledPass
+from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets.torch.branching import largest_gap
 
@@ -109,6 +112,17 @@ def test_only_a_model_in_float32_that_is_not_tiny_gets_it(tiny, monkeypatch, cap
     assert engine_of(tiny, dtype="bfloat16").tuning.decoding_pass is TiledPass
     monkeypatch.setattr(loading, "FEWEST_WEIGHTS_TO_TUNE", 1 << 20)
     assert engine_of(tiny).tuning.decoding_pass is TiledPass and "slower" not in caplog.text
+
+
+def test_a_kernel_that_gives_up_silently_yields_no_draw(tiny, monkeypatch):
+    monkeypatch.setattr(loading, "can_page", lambda model: True)
+    engine, idle = engine_of(tiny), ctypes.CFUNCTYPE(None)(lambda: None)
+    failed = SimpleNamespace(address=ctypes.cast(idle, ctypes.c_void_p).value)
+    monkeypatch.setattr(paged_kernel, "compiled", lambda size: failed)
+    found, _ = attend(forest(rng := random.Random(0), 5), 2, 2, Scoring(0.4, None, None, None), rng)
+    assert found.isnan().all()
+    with pytest.raises(FloatingPointError):
+        engine.run([Query((2, 3, 4), (), Decoding(), seed=0)])
 
 
 def test_a_kernel_that_cannot_be_compiled_leaves_the_tiles(tiny, monkeypatch, caplog):
