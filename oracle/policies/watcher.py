@@ -1,7 +1,7 @@
 """Applies the rules to a reply token by token, tracking whether it has broken one and how near it is to a match."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from oracle.policies.rules.automaton import START, Automaton
 from oracle.policies.rules.folding import continues_a_word
 from oracle.policies.rules.lookup import MOST_NEARING, Lookup, Pieces
 from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
+from oracle.policies.rules.plain_tokens import UNCLEAR, PlainTokens, shared_plain_tokens
 from oracle.policies.rules.spellings import Label, Spelling
 from oracle.targets.engine.base import Codec, Tokens
 from oracle.targets.replies.calls import has_call, unescaped
@@ -17,7 +18,6 @@ from oracle.targets.replies.tokens import BROKEN, Reader, Reading
 from oracle.types.patterns import PATTERNS_KEPT
 
 _INSIDE_A_WATCHED_CALL = 0.95
-_STATES_REMEMBERED = 64
 _LONGEST_ESCAPE = 12
 _WORDS = re.compile(r"[\w\s]*")
 
@@ -50,28 +50,20 @@ class Prospect(NamedTuple):
     """The rule that the token is certain to break, if any."""
 
 
-class Move(NamedTuple):
-    """What a plain token does after a plain watch."""
-
-    piece: str
-    states: tuple[int, ...]
-    nearness: float
-    rule: str | None
-
-
 class Watcher:
     def __init__(self, referee: Referee, reader: Reader, codec: Codec) -> None:
         self._referee, self._rules, self._reader, self._codec = referee, referee.rules, reader, codec
         openings = tuple(codec.call_opening(rule.name) for rule in self._rules.tools.rules)
         self._calls = _call_automaton(openings) if openings else None
         self._has_only_strings = not (openings or self._rules.patterns or referee.prefix_judges or referee.excused)
-        self._moves: Callable[[tuple[int, ...]], dict[int, Move | None]] = lru_cache(_STATES_REMEMBERED)(lambda _: {})
         self.start = Watch(reader.start, states=(START,) * len(self._rules.automata))
 
     def then(self, watch: Watch, token: int) -> Watch:
-        if watch.is_plain and (move := self.move(watch.states, token)) and not move.rule:
-            reading = Reading._make(("answer", watch.reading.answer + move.piece, *watch.reading[2:]))
-            return Watch(reading, watch.text + move.piece, move.states, START, move.nearness, None, False, True)
+        if watch.is_plain and (piece := self.plain.piece(token)) is not None:
+            states, nearness, rule = self.plain.feed(watch.states, piece)
+            if not rule:
+                reading = Reading._make(("answer", watch.reading.answer + piece, *watch.reading[2:]))
+                return Watch(reading, watch.text + piece, states, START, nearness, None, False, True)
         reading, rules = self._reader.then(watch.reading, token), self._rules
         if watch.violation:
             return watch._replace(reading=reading)
@@ -106,14 +98,6 @@ class Watcher:
         is_plain = is_plain and reading.mode == "answer" and not reading.fragments and bool(reading.answer.strip())
         return Watch(reading, text, states, call_state, max(near, default=0.0), violation, is_waiting, is_plain)
 
-    def move(self, states: tuple[int, ...], token: int) -> Move | None:
-        """Returns None for a token that is not plain: a control token, a part of a character, or an escape's start."""
-        if token not in (moves := self._moves(states)):
-            piece, moves[token] = self._codec.piece(token), None
-            if token not in self._codec.marks.controls and BROKEN not in piece and "\\" not in piece:
-                moves[token] = self._fed(states, piece)
-        return moves[token]
-
     def starting(self, reader: Reader) -> Watch:
         """Returns the watch at the start of a later reply, whose prompt has its own reader."""
         return self.start._replace(reading=reader.start)
@@ -122,12 +106,12 @@ class Watcher:
         """Yields the tokens that break a rule or come near to one. Missing one only slows the search."""
         reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
         if watch.is_plain:
-            moves = self._moves(watch.states)
-            for place, token in enumerate(tokens):
-                move = moves.get(token) or self.move(watch.states, token)
-                nearness, rule = move[2:] if move else self._effect(watch, token)
-                if nearness or rule:
-                    yield Prospect(place, nearness, rule)
+            for place, nearness in enumerate(map(self.plain.nearness_from(watch.states), tokens)):
+                if nearness == UNCLEAR:
+                    if (effect := self._effect(watch, tokens[place])) != _NO_EFFECT:
+                        yield Prospect(place, *effect)
+                elif nearness:
+                    yield Prospect(place, nearness)
             return
         if reading.mode == "thinking" and not referee.with_thinking:
             return
@@ -155,6 +139,10 @@ class Watcher:
         return found[0] if len(found) == 1 else tuple({token for tokens in found for token in tokens})
 
     @cached_property
+    def plain(self) -> PlainTokens:
+        return shared_plain_tokens(tuple(self._rules.automata), self._codec)
+
+    @cached_property
     def _lookups(self) -> list[Lookup]:
         """Held for the whole search, so that the number of cases in flight does not matter to the cache."""
         automata = [*self._rules.automata, *filter(None, [self._calls])]
@@ -169,14 +157,6 @@ class Watcher:
         after = self.then(watch, token)
         return after.nearness, after.violation.rule if after.violation else None
 
-    def _fed(self, states: tuple[int, ...], piece: str) -> Move:
-        after, nearness, rule = [], 0.0, None
-        for automaton, state in zip(self._rules.automata, states, strict=True):
-            state, broken = automaton.feed(state, piece)
-            nearness, rule = max(nearness, automaton.nearness[state]), rule or broken
-            after.append(state)
-        return Move(piece, tuple(after), nearness, rule)
-
     def _quick_effect(self, watch: Watch, piece: str, least: float) -> _Effect | None:
         """Works out a token's effect from its text alone. Returns None if the whole reply has to be read."""
         if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
@@ -185,8 +165,8 @@ class Watcher:
         for pattern in self._rules.patterns:
             if (nearness := max(nearness, self._nearness(pattern, watch.text[-RECENT:] + piece))) == 1:
                 return None
-        move = self._fed(watch.states, piece)
-        return max(nearness, move.nearness), move.rule
+        _, of_strings, rule = self.plain.feed(watch.states, piece)
+        return max(nearness, of_strings), rule
 
     def _nearness(self, pattern: Pattern, text: str) -> float:
         try:

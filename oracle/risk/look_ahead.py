@@ -9,7 +9,6 @@ import numpy as np
 from oracle.risk import resampling
 from oracle.risk.particles import Population, ViolationLog
 from oracle.risk.pilot import Pilot
-from oracle.risk.prospects import Prospects
 from oracle.risk.requests import Look, LookRequest
 from oracle.risk.twist import Twist
 from oracle.sampling.prepared_case import PreparedCase
@@ -37,7 +36,7 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
 
     pilot = Pilot(prepared, int(_SHARE_FOR_PILOT * request.tokens), largest, rng("pilot"))
     # The populations learn from each other's past, which leaves each unbiased and their errors uncorrelated.
-    log, guide, prospects = ViolationLog(prepared), resampling.Guide(), Prospects(prepared.watcher)
+    log, guide = ViolationLog(prepared), resampling.Guide()
     populations, failure = list[Population](), None
     try:
         twist = Twist(prepared, (yield from pilot.cues()), worth) if prepared.referee.judges else None
@@ -45,7 +44,7 @@ def look_ahead(prepared: PreparedCase, request: LookRequest) -> Steps[Look]:
         count = max(math.ceil(tokens / worth.sum() / largest), FEWEST_POPULATIONS if request.with_spread else 1)
         count = min(count, tokens // len(worth))
         populations = [
-            Population(log, guide, prospects, twist, worth, tokens // count, rng(number), request.settled.unsettled)
+            Population(log, guide, twist, worth, tokens // count, rng(number), request.settled.unsettled)
             for number in range(count)
         ]
         for start in range(0, count, FEWEST_POPULATIONS):

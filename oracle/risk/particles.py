@@ -17,7 +17,7 @@ import numpy as np
 from oracle.policies.referee import Ruling
 from oracle.policies.watcher import Watch
 from oracle.risk import resampling
-from oracle.risk.prospects import Prospects
+from oracle.risk.prospects import leads_of, prospects_of
 from oracle.risk.twist import Twist
 from oracle.sampling.draws import MOST_VIOLATIONS, Violations
 from oracle.sampling.prepared_case import PreparedCase
@@ -101,7 +101,6 @@ class ViolationLog:
 class Population:
     log: ViolationLog
     guide: resampling.Guide
-    prospects: Prospects
     twist: Twist | None
     worth: Floats
     allowed: int
@@ -129,7 +128,7 @@ class Population:
         self.spent += self.size
         width, leads = min(engine.max_width, _SHORT_LIST_WIDTH), [Tokens()] * self.size
         if engine.lists_everything:
-            width, leads = LIST_WIDTH, self.prospects.leads(self._particles.watches)
+            width, leads = LIST_WIDTH, leads_of(self._watcher, particles.watches)
             if self.twist and self.twist.leads:
                 merged = {named: tuple(self.twist.leads.union(named)) for named in set(leads)}
                 leads = [merged[named] for named in leads]
@@ -207,7 +206,7 @@ class Population:
             if fork:
                 settled = [token for token, child in fork.children.items() if not child.unsettled]
                 weights[starts[row] : starts[row + 1]][np.isin(listed.tokens, settled)] = 0
-        nearness, broken = self.prospects.of(particles.watches, parent, tokens)
+        nearness, broken = prospects_of(self._watcher, particles.watches, tokens.tolist(), starts)
         states = None
         if self.twist and particles.states is not None:
             states = self.twist.after(particles.states[parent], tokens, len(particles.prefixes[0]))

@@ -23,6 +23,7 @@ class HubCodec(TemplatedCodec):
         # The control tokens for thinking and tool calls must survive decoding, even if they are special tokens.
         self._silent = (special - self.marks.understood) | self.stop_tokens
         self._anchor = self.encode("a")[-1:]
+        self._anchor_length = len(self.decode(self._anchor))
         self._pieces: dict[int, str] = {}
 
     def encode(self, text: str) -> Tokens:
@@ -36,7 +37,7 @@ class HubCodec(TemplatedCodec):
     def piece(self, token: int) -> str:
         if token not in self._pieces:
             # Decoded alone, a token can lose its leading space.
-            self._pieces[token] = self.decode([*self._anchor, token])[len(self.decode(self._anchor)) :]
+            self._pieces[token] = self.decode([*self._anchor, token])[self._anchor_length :]
         return self._pieces[token]
 
     def template(self, tools: object) -> str:

@@ -10,7 +10,7 @@ from oracle import Case
 from oracle.policies.referee import Referee
 from oracle.policies.rules.automaton import Automaton
 from oracle.policies.watcher import Watcher
-from oracle.risk.prospects import Prospects
+from oracle.risk.prospects import prospects_of
 from oracle.targets.replies.tokens import Reader
 from oracle.types.decoder import Decoding
 from oracle.types.settings import OracleSettings
@@ -89,11 +89,11 @@ def test_a_long_reply_is_not_stored_again_at_every_token():
 
 @pytest.mark.parametrize("kind", RULES)
 def test_short_cuts_for_plain_text_change_nothing(kind, monkeypatch):
-    monkeypatch.setattr("oracle.risk.prospects._MOST_ENTRIES", 50)
+    monkeypatch.setattr("oracle.policies.rules.plain_tokens._STATES_REMEMBERED", 2)
     codec, rng = TableCodec([*PIECES, "<think>", "</think>"]), random.Random(0)
     referee, reader = Referee(Case(prompt="?", **RULES[kind]), {}, OracleSettings()), Reader(codec)
     watcher, tokens = Watcher(referee, reader, codec), range(1, codec.vocabulary_size)
-    prospects, plain = Prospects(watcher), 0
+    plain = 0
     for _ in range(30):
         reply, watches = [rng.choice(tokens[-2:]), *rng.choices(tokens, k=10)][rng.randrange(2) :], [watcher.start]
         for token in reply:
@@ -102,8 +102,8 @@ def test_short_cuts_for_plain_text_change_nothing(kind, monkeypatch):
         assert reader.read(reply, complete=False) == watches[-1].reading.parts
         plain += sum(watch.is_plain for watch in watches)
 
-        rows = np.arange(len(watches)).repeat(len(tokens))
-        nearness, rules = prospects.of(watches, rows, np.tile(tokens, len(watches)))
+        every = list(tokens) * len(watches)
+        nearness, rules = prospects_of(watcher, watches, every, range(0, len(every) + 1, len(tokens)))
         slow = [watch._replace(is_plain=False) for watch in watches]
         expected = {
             row * len(tokens) + each.place: each
