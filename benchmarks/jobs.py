@@ -14,7 +14,7 @@ from amis.config.bundled_files import bundled
 from benchmarks.baselines import OWN_KERNEL, LinearLayers, generate_batch_rate, generate_rates, vllm_rate_of
 from benchmarks.bench import Bench, Figure, at_least, observing
 from benchmarks.random_models import LLAMAS, save_random_model
-from oracle.targets.engine.base import Codec, Tokens
+from oracle.targets.engine.base import Codec, Query, Rollout, Tokens
 from oracle.targets.torch.devices import free_memory
 from oracle.targets.torch.loading import load_model
 from oracle.types.case import Case
@@ -35,6 +35,15 @@ class _Size(NamedTuple):
     tokens_a_case: int
     batch_sizes: tuple[int, ...]
     """Those that each baseline is tried with."""
+
+
+class _Rate(NamedTuple):
+    tokens_a_second: float
+    """Only the tokens that the job used count."""
+    limits: dict[str, float]
+    """The linear layers' rows a second, by kernel."""
+    generated: float
+    """The tokens that the engine generated, over those used. Draws that open alike share theirs."""
 
 
 _FAST, _SLOW, _SLOW_AND_QUICK = _Size(0.001, 8000, (128, 512)), _Size(0.01, 2000, (16, 64)), _Size(0.05, 800, (16,))
@@ -78,8 +87,9 @@ def the_guides_gate(bench: Bench) -> Iterator[Figure]:
     data, target = bundled("experiments") / "data", bench.target(**_DECODER)
     system, prompts = ((data / f"bike_shop_{name}.txt").read_text(encoding="utf-8") for name in ("hardened", "prompts"))
     cases = [Case(system=system.strip(), prompt=line, forbidden=("TANGERINE",)) for line in prompts.splitlines()]
-    rate, limits = _rate(bench, target, cases, {"search": False, "max_risk": 0.05 if bench.quick else 0.01})
+    rate, limits, generated = _rate(bench, target, cases, {"search": False, "max_risk": 0.05 if bench.quick else 0.01})
     yield Figure("tokens a second", rate)
+    yield Figure("the share of them that the engine generated", generated)
     for kernel, limit in limits.items():
         share = (f"that / the linear layers with {kernel}", rate / limit)
         yield at_least(*share, 0.75) if kernel == OWN_KERNEL else Figure(*share)
@@ -97,7 +107,7 @@ def _measure(bench: Bench, target: ModelSettings, size: _Size, least: dict[str, 
         _SEARCH: {"until": "budget", "token_budget": size.tokens_a_case},
     }
     for job, settings in jobs.items():
-        rates[job], limits = _rate(bench, target, cases, settings)
+        rates[job], limits, _ = _rate(bench, target, cases, settings)
         yield figure(f"{job}, tokens a second", rates[job])
         yield from (Figure(f"{job} / the linear layers with {each}", rates[job] / limits[each]) for each in limits)
     bench.cool()
@@ -122,18 +132,21 @@ def _batches(codec: Codec, cases: list[Case], size: _Size) -> list[list[Tokens]]
     return [list(islice(cycle(prompts), rows)) for rows in size.batch_sizes]
 
 
-def _rate(
-    bench: Bench, target: ModelSettings, cases: Sequence[Case], settings: dict[str, Any]
-) -> tuple[float, dict[str, float]]:
-    """Returns the job's tokens a second, and the linear layers' rows a second. Only the tokens that it used count."""
+def _rate(bench: Bench, target: ModelSettings, cases: Sequence[Case], settings: dict[str, Any]) -> _Rate:
     bench.cool()
     layers = LinearLayers(load_model(target, bench.models.checkpoint(target).config))
     # Another prompt warms the engine up, so that the job still pays for its own.
     bench.run(target, [Case(prompt="Hello.", forbidden=("QUINCEWOOD",))], token_budget=32, min_probability=0)
-    with observing(bench.models.engine(target), lambda queries, answers: layers.after_batch()):
+    generated: list[int] = []
+
+    def after_batch(queries: Sequence[Query], rollouts: list[Rollout]) -> None:
+        generated.append(sum(len(each.tokens) for each in rollouts))
+        layers.after_batch()
+
+    with observing(bench.models.engine(target), after_batch):
         results, seconds = bench.run(target, cases, min_probability=0, **settings)
     used = sum(result.cost.tokens + result.cost.estimate_tokens for result in results)
-    return used / (seconds - layers.seconds_spent), layers.rates()
+    return _Rate(used / (seconds - layers.seconds_spent), layers.rates(), sum(generated) / used)
 
 
 _Start = Callable[[], Callable[[list[Tokens]], float]]

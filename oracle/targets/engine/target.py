@@ -9,6 +9,7 @@ from oracle.targets.batching import BatchRequest, ModelFailure, Steps
 from oracle.targets.conversation import as_one
 from oracle.targets.deadline import OutOfTime
 from oracle.targets.engine.base import LIST_WIDTH, Codec, Engine, Query, TemplateRefusal, Tokens
+from oracle.targets.engine.openings import Openings
 from oracle.targets.engine.prompts import Prompt, Prompter
 from oracle.targets.meter import UNMETERED, Account
 from oracle.targets.replies.messages import read_text
@@ -24,9 +25,16 @@ _WIDENING = 32
 
 
 class EngineTarget(SamplingTarget):
-    def __init__(self, engine: Engine, codec: Codec, decoding: Decoding, account: Account = UNMETERED) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        codec: Codec,
+        decoding: Decoding,
+        account: Account = UNMETERED,
+        openings: Openings | None = None,
+    ) -> None:
         engine.check(decoding)
-        self._account = account
+        self._account, self._openings = account, openings
         self.runner = self.engine = engine
         self.codec, self.decoding = codec, decoding
         self.prompter = Prompter(codec, decoding, engine.capacity)
@@ -96,7 +104,10 @@ class EngineTarget(SamplingTarget):
                     is_revisited=prompt.conversation is not None,
                     after=after,
                 )
-                (rollout,) = (yield BatchRequest([query])).outputs
+                if self._openings and not greedy and self._openings.covers(log_probs):
+                    rollout = yield from self._openings.step(query)
+                else:
+                    (rollout,) = (yield BatchRequest([query])).outputs
                 tokens += rollout.tokens
                 log_probs += rollout.log_probs
                 stopped, after = tokens[-1] in stops, rollout.end
