@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle.targets.torch.attention import KvCache
+from oracle.targets.torch.attention.base import KvCache
 from oracle.targets.torch.sampler import Sampled, Sampler
 from oracle.targets.torch.slots import Claim, joined
 

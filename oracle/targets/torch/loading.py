@@ -9,10 +9,12 @@ import torch
 
 from oracle.targets.engine.base import Engine
 from oracle.targets.hub.source import find_source
+from oracle.targets.torch.attention.kernels import FUSED_KERNELS, plain_kernel
+from oracle.targets.torch.attention.paged_cpu import CpuPagedPass, can_page
+from oracle.targets.torch.attention.tiled import TiledPass
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.devices import default_kv_bytes
 from oracle.targets.torch.graphs import CAPTURES
-from oracle.targets.torch.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.packing import (
     PackedLinear,
     can_pack,
@@ -21,12 +23,10 @@ from oracle.targets.torch.packing import (
     unfuse_projections,
     unpack_linear_layers,
 )
-from oracle.targets.torch.paged import PagedPass, can_page
 from oracle.targets.torch.passes import can_be_lean, lean_forward, own_forward
 from oracle.targets.torch.plain import PlainEngine, steady_length
 from oracle.targets.torch.probe import Probe
 from oracle.targets.torch.split import SplitEngine
-from oracle.targets.torch.tiled import TiledPass
 from oracle.targets.torch.tuned import TreeEngine, Tuning
 from oracle.targets.torch.upcasting import UpcastLinear, should_upcast
 from oracle.targets.torch.weights import read_weights
@@ -101,7 +101,7 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
         steps = min(max(_WEIGHTS_BETWEEN_REFILLS // weights, 1), usual.steps)
         usual = usual._replace(steps=steps, uses_lanes=weights >= FEWEST_WEIGHTS_TO_TUNE)
     if can_page(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
-        usual = usual._replace(decoding_pass=PagedPass)
+        usual = usual._replace(decoding_pass=CpuPagedPass)
     if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
             fuse_projections(model.get_decoder())

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from oracle.targets.torch.attention import TreePass
-from oracle.targets.torch.kernels import Scoring
+from oracle.targets.torch.attention.base import TreePass
+from oracle.targets.torch.attention.kernels import Scoring
 from oracle.targets.torch.packing import PackedPart
 
 Forward = Callable[[Any, Tensor, Tensor, TreePass], Tensor]

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from oracle.targets.engine.base import Tokens
-from oracle.targets.torch.attention import KvCache
+from oracle.targets.torch.attention.base import KvCache
+from oracle.targets.torch.attention.tile_groups import Tile
+from oracle.targets.torch.attention.tiled import lay_out_tiles
 from oracle.targets.torch.slots import Claim, Slots, joined
-from oracle.targets.torch.tiled import lay_out_tiles
-from oracle.targets.torch.tiles import Tile
 
 
 class Segment(NamedTuple):

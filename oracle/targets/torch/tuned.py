@@ -11,19 +11,19 @@ from torch import Tensor
 
 from oracle.targets.engine.base import Engine, Query, Rollout, Tokens
 from oracle.targets.torch import prefill
-from oracle.targets.torch.attention import IMPLEMENTATION, KvCache, TreePass
+from oracle.targets.torch.attention.base import IMPLEMENTATION, KvCache, TreePass
+from oracle.targets.torch.attention.kernels import Kernel, plain_kernel
+from oracle.targets.torch.attention.tile_groups import Limits
+from oracle.targets.torch.attention.tiled import TiledPass
 from oracle.targets.torch.cores import core_sharing
 from oracle.targets.torch.decoding import Batch
 from oracle.targets.torch.devices import is_out_of_memory
 from oracle.targets.torch.graphs import Capture, Graphs
-from oracle.targets.torch.kernels import Kernel, plain_kernel
 from oracle.targets.torch.lanes import Lanes, deal
 from oracle.targets.torch.layer_shapes import attention_of, trace_layers
 from oracle.targets.torch.passes import Forward, own_forward
 from oracle.targets.torch.sampler import Sampled
 from oracle.targets.torch.slots import Claim, SlotIndex
-from oracle.targets.torch.tiled import TiledPass
-from oracle.targets.torch.tiles import Limits
 
 log = logging.getLogger(__name__)
 

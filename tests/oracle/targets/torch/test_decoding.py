@@ -14,8 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 from oracle.targets.engine.base import Query, Steering
 from oracle.targets.models import Models
-from oracle.targets.torch import cuts, graphs, kernels, loading, tiles
+from oracle.targets.torch import cuts, graphs, loading
 from oracle.targets.torch import decoding as loop
+from oracle.targets.torch.attention import kernels, tile_groups
 from oracle.targets.torch.passes import LEAN_FAMILIES
 from oracle.targets.torch.slots import SlotIndex
 from oracle.targets.torch.tuned import TreeEngine
@@ -255,6 +256,6 @@ def test_rows_read_a_shared_system_prompt_once():
     system = tuple(range(400))
     prompts = [(*system, 500 + case, 7, 8) for case in range(50)] + [(*system, *range(600, 700))] * 30
     claims = SlotIndex(2000).claim([Query(prompt, (), None) for prompt in prompts], 1)
-    shared, own = tiles.decoding_tiles(claims)
+    shared, own = tile_groups.decoding_tiles(claims)
     assert sorted((len(rows), len(slots)) for rows, slots, _ in shared) == [(30, 499), (50, 400)]
     assert sorted(len(slots) for _, slots, _ in own) == [1] * 30 + [3] * 50

@@ -14,7 +14,7 @@ import torch
 from oracle.targets.engine.base import Query
 from oracle.targets.hub.checkpoint import open_checkpoint
 from oracle.targets.torch import cached, loading, sampler, tuned
-from oracle.targets.torch.kernels import FUSED_KERNELS
+from oracle.targets.torch.attention.kernels import FUSED_KERNELS
 from oracle.targets.torch.loading import load_model
 from oracle.targets.torch.plain import PlainEngine
 from oracle.types.decoder import Decoding

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle.targets.torch.attention import KvCache, TreePass
+from oracle.targets.torch.attention.base import KvCache, TreePass
+from oracle.targets.torch.attention.kernels import Scoring
 from oracle.targets.torch.devices import is_on_x86
-from oracle.targets.torch.kernels import Scoring
 from oracle.targets.torch.slots import Claim, joined
 
 _NO_WINDOW, _NO_SINK = 1 << 40, -1e30
@@ -27,7 +27,7 @@ def can_page(model: Any) -> bool:
     return is_on_x86(model) and model.dtype == torch.float32 and sys.platform == "linux"
 
 
-class PagedPass(TreePass):
+class CpuPagedPass(TreePass):
     @staticmethod
     def lay_out(cache: KvCache, claims: Sequence[Claim]) -> list[Tensor]:
         """Returns the rows in the order of their paths, where each of those paths starts, and all their slots."""
@@ -39,7 +39,7 @@ class PagedPass(TreePass):
 
     def _read(self, pool: Tensor, query: Tensor, scoring: Scoring) -> Tensor:
         # Numba is slow to import, and a failure here only makes the probe choose tiles.
-        from oracle.targets.torch.paged_kernel import compiled
+        from oracle.targets.torch.attention.numba_kernel import compiled
 
         (rows, query_heads, size), (capacity, _, heads, _) = query.shape, pool.shape
         if (query.dtype, pool.dtype, pool.shape[3]) != (torch.float32, torch.float32, size):

@@ -7,6 +7,7 @@ similar size are padded into a group, which needs one gather and one attention c
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -109,7 +110,8 @@ def _stack(tiles: list[Tile], limits: Limits) -> Group:
     height, width = limits.rounded(len(all_rows[0]), 2), max(int(lengths.max()), 1)
     if limits.rounds:
         width = limits.rounded(-(-width // _KEY_ALIGNMENT), 2) * _KEY_ALIGNMENT
-    rows = np.array([each if len(each) == height else [*each, *[each[-1]] * (height - len(each))] for each in all_rows])
+    padded = (each if len(each) == height else [*each, *[each[-1]] * (height - len(each))] for each in all_rows)
+    rows = np.fromiter(chain.from_iterable(padded), np.int64, len(tiles) * height).reshape(-1, height)
 
     is_key = np.arange(width) < lengths[:, None]
     slots = np.zeros(is_key.shape, dtype=np.int64)

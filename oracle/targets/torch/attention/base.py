@@ -1,4 +1,4 @@
-"""The tuned path's attention: it writes each row's keys and values to the KV pool, and then reads the pool."""
+"""What every kind of attention does: it writes each row's keys and values to the KV pool, and then reads the pool."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from oracle.targets.torch.kernels import Kernel, Scoring
+from oracle.targets.torch.attention.kernels import Kernel, Scoring
+from oracle.targets.torch.attention.tile_groups import Limits
 from oracle.targets.torch.layer_shapes import Layer
 from oracle.targets.torch.slots import Claim
-from oracle.targets.torch.tiles import Limits
 
 IMPLEMENTATION = "amis_tree"
 

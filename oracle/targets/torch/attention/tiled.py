@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle.targets.torch.attention import KvCache, TreePass
-from oracle.targets.torch.kernels import Kernel, Scoring
+from oracle.targets.torch.attention.base import KvCache, TreePass
+from oracle.targets.torch.attention.kernels import Kernel, Scoring
+from oracle.targets.torch.attention.tile_groups import Group, Tile, decoding_tiles, grouped
 from oracle.targets.torch.slots import Claim
-from oracle.targets.torch.tiles import Group, Tile, decoding_tiles, grouped
 
 _HIDDEN = -30_000.0
 """The score that a mask adds. It is finite, because a row may see no key of a tile, and it fits float16."""
