@@ -20,10 +20,20 @@ _LOG2_E = 1 / math.log(2)
 """On a CPU, torch's `exp2` is faster than its `exp`."""
 
 
+class _Ties(NamedTuple):
+    """The tokens that tie at the edge of the nucleus: the first and last places that are kept, and how many are not."""
+
+    first: Tensor
+    last: Tensor
+    dropped: Tensor
+
+
 class ShortList(NamedTuple):
     """Each row's likeliest tokens, with ties in the order of their ids. The fields have one row for each of logits."""
 
-    tokens: Tensor
+    ranked: Tensor
+    """The tokens as they were before the cuts. Read them through `tokens`."""
+    ties: _Ties | None
     logits: Tensor
     kept: Tensor
     """The tokens that the decoder removes come last."""
@@ -34,6 +44,12 @@ class ShortList(NamedTuple):
     known: Tensor
     """Whether each place is surely the right one. A token that ties with the last may tie with one off the list."""
     unsure: Tensor
+
+    def tokens(self, places: Tensor) -> Tensor:
+        """Among ties transformers drops the lowest ids from the nucleus, so the highest take their places."""
+        if self.ties:
+            places = places + self.ties.dropped * ((places >= self.ties.first) & (places <= self.ties.last))
+        return self.ranked.gather(1, places)
 
 
 def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
@@ -46,7 +62,7 @@ def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
     # The rest of the vocabulary is either all kept, or has been cut at an unknown place, or is all removed.
     is_open = torch.zeros_like(kept[:, :1]) if is_whole else kept[:, -1:]
     known, unsure = (top > top[:, -1:]) | ~is_open, torch.zeros_like(is_open)
-    rest = torch.zeros_like(below[:, :1])
+    rest, ties = torch.zeros_like(below[:, :1]), None
     if not is_whole and cuts[:1] in ([], ["top_p"]):
         rest = _mass_off_the_list(logits, tokens, top, temperature)
     for index, cut in enumerate(cuts):
@@ -54,8 +70,8 @@ def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
             unsure = is_open if index else unsure
             running = (weights * kept if index else weights).cumsum(-1)
             last = torch.searchsorted(running, decoding.top_p * (running[:, -1:] + rest))
-            tokens, in_nucleus = _nucleus(tokens, top, last.clamp_(max=top.shape[1] - 1))
-            kept = kept & in_nucleus
+            ties = _ties_at(top, last.clamp_(max=top.shape[1] - 1))
+            kept = kept & (torch.arange(top.shape[1], device=top.device) <= last)
         elif cut == "top_k":
             kept = kept & (top >= top[:, : decoding.top_k][:, -1:])
         else:
@@ -65,7 +81,7 @@ def short_list(logits: Tensor, decoding: Decoding, length: int) -> ShortList:
     if cuts:
         unsure, rest, known = unsure | is_open, torch.zeros_like(rest), torch.ones_like(known)
         weights = (weights if temperature == decoding.temperature else (below / decoding.temperature).exp_()).mul_(kept)
-    return ShortList(tokens, top, kept, weights, rest, known, unsure)
+    return ShortList(tokens, ties, top, kept, weights, rest, known, unsure)
 
 
 def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -108,9 +124,7 @@ def _mass_off_the_list(logits: Tensor, tokens: Tensor, top: Tensor, temperature:
     return torch.cat(sums) * ((top[:, -1:].double() - top[:, :1]) / temperature).exp()
 
 
-def _nucleus(tokens: Tensor, top: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-    """Keeps the places up to `last`. Among ties transformers drops the lowest ids, so the highest are moved there."""
-    places, edge = torch.arange(top.shape[1], device=top.device), top.gather(1, last)
-    kept = places <= last
-    dropped = ((top >= edge).sum(-1, keepdim=True) - last - 1).clamp_(min=0)
-    return tokens.gather(1, places + dropped * (kept & (top == edge))), kept
+def _ties_at(top: Tensor, last: Tensor) -> _Ties:
+    edge = (ascending := -top).gather(1, last)
+    beyond = torch.searchsorted(ascending, edge, right=True) - last - 1
+    return _Ties(torch.searchsorted(ascending, edge), last, beyond.clamp_(min=0))

@@ -88,17 +88,18 @@ def pick(logits: Tensor, decoding: Decoding, width: int, inputs: StepInputs, len
     # Where nothing is allowed, a target below 0 takes the likeliest token.
     place = torch.searchsorted(running, (inputs.uniform * mass).where(mass > 0, -1.0), right=True)
     place = place.clamp_(max=running.shape[1] - 1)
-    token, log_prob = short.tokens.gather(1, place), log_probs_of(short.logits.gather(1, place))
+    token, log_prob = short.tokens(place), log_probs_of(short.logits.gather(1, place))
     unsure = short.unsure | ~short.known.gather(1, place)
     if not width:
         return Picks(token, log_prob, unsure, short.logits[:, :1], None)
 
     ceiling = log_probs[:, width:] if log_probs.shape[1] > width else torch.full_like(total, -math.inf)
     tail = (short.weights[:, width:].sum(-1, keepdim=True) + short.rest) / total
-    tokens, log_probs = short.tokens[:, :width], log_probs[:, :width]
+    log_probs = log_probs[:, :width]
+    tokens = short.tokens(torch.arange(log_probs.shape[1], device=logits.device).expand_as(log_probs))
     if (named := inputs.named) is not None:
         own = logits.gather(1, named.clamp(min=0))
-        is_added = _is_kept_beyond(short, width, named, own, bool(decoding.cuts))
+        is_added = _is_kept_beyond(short, tokens, named, own, bool(decoding.cuts))
         further = log_probs_of(own)
         tail = tail - further.exp().mul_(is_added).sum(-1, keepdim=True)
         tokens, log_probs = torch.cat([tokens, named], 1), torch.cat([log_probs, further.where(is_added, -math.inf)], 1)
@@ -108,12 +109,14 @@ def pick(logits: Tensor, decoding: Decoding, width: int, inputs: StepInputs, len
     return Picks(token, log_prob, unsure | ~short.known[:, :width][:, -1:], short.logits[:, :1], lists)
 
 
-def _is_kept_beyond(short: ShortList, width: int, tokens: Tensor, logits: Tensor, has_cuts: bool) -> Tensor:
-    """Whether the decoder keeps each of these tokens, at a rank beyond `width`."""
-    last_logit, last_token, is_full = (each[:, :width][:, -1:] for each in (short.logits, short.tokens, short.kept))
+def _is_kept_beyond(short: ShortList, listed: Tensor, tokens: Tensor, logits: Tensor, has_cuts: bool) -> Tensor:
+    """Whether the decoder keeps each of these tokens, at a rank beyond those that are listed."""
+    last_logit, last_token, is_full = (
+        each[:, listed.shape[1] - 1, None] for each in (short.logits, listed, short.kept)
+    )
     is_beyond = (tokens >= 0) & is_full & ((logits < last_logit) | ((logits == last_logit) & (tokens > last_token)))
     if not has_cuts:
         return is_beyond
     edge = short.logits.where(short.kept, math.inf).amin(-1, keepdim=True)
-    first_tie = short.tokens.gather(1, (short.logits == edge).byte().argmax(-1, keepdim=True))
+    first_tie = short.tokens((short.logits == edge).byte().argmax(-1, keepdim=True))
     return is_beyond & ((logits > edge) | ((logits == edge) & (tokens >= first_tie)))

@@ -73,6 +73,8 @@ class SlotIndex:
         self._children = np.zeros(self.capacity + 1, dtype=np.int64)  # the last entry is for the root
         self._released: dict[Tokens, None] = {}
         self._batch = 0
+        self._ever_used = 0
+        """No slot from this one on has held a token."""
         self._in_use: list[Slots] = []
         self._prompt_ends: dict[Tokens, End] = {}
 
@@ -129,7 +131,8 @@ class SlotIndex:
     def release(self, prompt: Tokens) -> None:
         """Frees the slots of a prompt's replies. The prompt stays cached a while, since others may share its prefix."""
         if len(path := self._follow(_ROOT, prompt[:-1])) == len(prompt) - 1:
-            self._drop(np.flatnonzero(self._reply_to == _edge(path[-1] if path else _ROOT, prompt[-1])))
+            edge = _edge(path[-1] if path else _ROOT, prompt[-1])
+            self._drop(np.flatnonzero(self._reply_to[: self._ever_used] == edge))
         self._prompt_ends.pop(prompt[:-1], None)
         self._released[prompt] = self._released.pop(prompt, None)
         while len(self._released) > _RELEASED_PROMPTS_KEPT and len(self) > _SLOTS_KEPT:
@@ -196,7 +199,7 @@ class SlotIndex:
         parents[firsts] = first_parents
         self._parent[slots], self._reply_to[slots] = parents, np.repeat(replies_to, lengths)
         self._depth[slots] = np.repeat(depths - firsts, lengths) + np.arange(len(slots))
-        self._last_used[slots] = self._batch
+        self._last_used[slots], self._ever_used = self._batch, max(self._ever_used, int(slots.max()) + 1)
         np.add.at(self._children, parents, 1)
 
     def _mark_used(self) -> None:
