@@ -11,7 +11,6 @@ from oracle.targets.engine.base import Engine
 from oracle.targets.hub.source import find_source
 from oracle.targets.torch.attention.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.attention.paged_cpu import CpuPagedPass, can_page
-from oracle.targets.torch.attention.paged_cuda import CudaPagedPass
 from oracle.targets.torch.attention.tiled import TiledPass
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.devices import default_kv_bytes
@@ -103,8 +102,6 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
         usual = usual._replace(steps=steps, uses_lanes=weights >= FEWEST_WEIGHTS_TO_TUNE)
     if can_page(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         usual = usual._replace(decoding_pass=CpuPagedPass)
-    if model.device.type == "cuda":
-        usual = usual._replace(decoding_pass=CudaPagedPass)
     if can_pack(model) and weights >= FEWEST_WEIGHTS_TO_TUNE:
         if can_be_lean(model):
             fuse_projections(model.get_decoder())
@@ -159,7 +156,6 @@ def _tunings(model: Any, usual: Tuning) -> Iterator[Tuning]:
     if can_be_lean(model):
         # Other layers, and a rotary embedding that depends on the length, may read the device, which no graph can.
         if (capture := CAPTURES.get(model.device.type)) and not steady_length(model.config):
-            recordable = [tiled] if usual.decoding_pass is CpuPagedPass else dict.fromkeys([usual, tiled])
-            yield from (each._replace(forward=lean_forward, capture=capture, uses_lanes=False) for each in recordable)
+            yield tiled._replace(forward=lean_forward, capture=capture, uses_lanes=False)
         yield from dict.fromkeys(each._replace(forward=lean_forward) for each in (usual, tiled))
     yield from dict.fromkeys([usual, tiled, tiled._replace(kernel=plain_kernel)])
