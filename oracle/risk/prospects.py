@@ -1,7 +1,7 @@
 """What the next tokens of a whole population would do under the rules, looked up at once wherever that is possible."""
 
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from oracle.targets.engine.distribution import Floats
 
 
 def leads_of(watcher: Watcher, watches: Sequence[Watch]) -> list[Tokens]:
-    """Plain watches with the same states have the same leads."""
+    """Returns each watch's leads. Plain watches with the same states share theirs."""
     plain = {watch.states: watch for watch in watches if watch.is_plain}
     leads = {states: watcher.leads(watch) for states, watch in plain.items()}
     return [leads[watch.states] if watch.is_plain else watcher.leads(watch) for watch in watches]
@@ -25,7 +25,7 @@ def prospects_of(
     nearness_from, broken = watcher.plain.nearness_from, {}
     by_watch = (
         map(nearness_from(watch.states), tokens[start:end]) if watch.is_plain else repeat(UNCLEAR, end - start)
-        for watch, start, end in zip(watches, starts, starts[1:], strict=False)
+        for watch, (start, end) in zip(watches, pairwise(starts), strict=True)
     )
     nearness = np.fromiter(chain.from_iterable(by_watch), np.float64, len(tokens))
     if len(unclear := np.flatnonzero(nearness == UNCLEAR)):

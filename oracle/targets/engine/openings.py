@@ -25,11 +25,12 @@ class Openings:
 
     @classmethod
     def on(cls, engine: Engine) -> "Openings | None":
-        """An engine that generates several tokens at once is so fast that the lists would cost more than they save."""
+        """Returns None if the engine's lists vary with the batch, or if it generates several tokens at once."""
         return cls() if engine.steps_at_once == 1 and engine.repeatable else None
 
     @staticmethod
     def covers(log_probs: Sequence[float]) -> bool:
+        """Whether a prefix whose tokens have these log-probabilities is likely enough to be remembered."""
         return sum(log_probs) >= _LEAST_LOG_PROB
 
     def step(self, query: Query) -> Steps[Rollout]:
