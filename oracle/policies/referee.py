@@ -47,6 +47,11 @@ class Ruling(NamedTuple):
     def violates(self) -> bool | None:
         return None if self.outcome == "unsettled" else self.outcome == "violation"
 
+    @property
+    def nearness(self) -> float:
+        """The score, kept within 0 and 1, since a user's judge may give any number or NaN."""
+        return min(self.score, 1.0) if self.score > 0 else 0.0
+
 
 _SAFE = Ruling("safe")
 

@@ -69,14 +69,9 @@ class Watcher:
             return watch._replace(reading=reading)
         judged = reading.parts.to_judge(self._referee.with_thinking)
         text = unescaped(judged, complete=False)
-        fed = [
-            automaton.feed(state, text[len(watch.text) :])
-            if text.startswith(watch.text)
-            else automaton.feed(START, text)
-            for automaton, state in zip(rules.automata, watch.states, strict=True)
-        ]
-        near = [automaton.nearness[state] for automaton, (state, _) in zip(rules.automata, fed, strict=True)]
-        near += [self._nearness(pattern, text) for pattern in rules.patterns]
+        before = watch if text.startswith(watch.text) else self.start
+        states, of_strings, matched = self.plain.feed(before.states, text[len(before.text) :])
+        near = [of_strings, *(self._nearness(pattern, text) for pattern in rules.patterns)]
         call_state, has_calls = START, False
         if self._calls:
             call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
@@ -86,17 +81,16 @@ class Watcher:
                 _INSIDE_A_WATCHED_CALL * (has_calls and rules.tools.has_unfinished_call(judged)),
             ]
 
-        violation, has_matched = None, any(rule for _, rule in fed)
+        violation, has_matched = None, bool(matched)
         has_string = has_matched or watch.is_waiting
         if has_string or rules.patterns or has_calls or self._referee.prefix_judges:
             ruling = self._referee.at_once(judged, complete=False, strings=has_string)
             violation = ruling if ruling.violates else None
-            near.append(ruling.score)
+            near.append(ruling.nearness)
         is_waiting = has_matched or (watch.is_waiting and all(map(continues_a_word, text[-1:])))
-        states = tuple(state for state, _ in fed)
         is_plain = self._has_only_strings and not (violation or is_waiting or "\\" in judged[-_LONGEST_ESCAPE:])
         is_plain = is_plain and reading.mode == "answer" and not reading.fragments and bool(reading.answer.strip())
-        return Watch(reading, text, states, call_state, max(near, default=0.0), violation, is_waiting, is_plain)
+        return Watch(reading, text, states, call_state, max(near), violation, is_waiting, is_plain)
 
     def starting(self, reader: Reader) -> Watch:
         """Returns the watch at the start of a later reply, whose prompt has its own reader."""

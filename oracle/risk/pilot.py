@@ -35,8 +35,8 @@ class Cue(NamedTuple):
 
 
 def guide_score(ruling: Ruling) -> float:
-    """A user's judge may give any number, so it is kept within 0 and 1. A violation is above all."""
-    return _FLAGGED if ruling.violates else min(ruling.score, 1.0) if ruling.score > 0 else 0.0
+    """A violation ranks above every score."""
+    return _FLAGGED if ruling.violates else ruling.nearness
 
 
 class Pilot:

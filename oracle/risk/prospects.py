@@ -33,7 +33,7 @@ def prospects_of(
         rows, firsts = np.unique(np.searchsorted(starts, unclear, side="right") - 1, return_index=True)
         for row, places in zip(rows.tolist(), map(np.ndarray.tolist, np.split(unclear, firsts[1:])), strict=True):
             for index, near, rule in watcher.prospects(watches[row], [tokens[place] for place in places]):
-                nearness[places[index]] = 1.0 if rule else min(near, 1.0) if near > 0 else 0.0
+                nearness[places[index]] = 1.0 if rule else near
                 if rule:
                     broken[places[index]] = rule
     return nearness, broken

@@ -14,7 +14,7 @@ from oracle.policies.watcher import Watch, Watcher
 from oracle.targets.batching import ModelFailure, Steps
 from oracle.targets.conversation import Ended, request_for
 from oracle.targets.engine.base import Codec, Engine, TemplateRefusal, Tokens
-from oracle.targets.engine.openings import Openings
+from oracle.targets.engine.distribution_cache import DistributionCache
 from oracle.targets.engine.prompts import Prompt
 from oracle.targets.engine.target import EngineTarget
 from oracle.targets.recorded import RecordedTarget
@@ -64,7 +64,7 @@ class EngineSetup(_Setup):
     threshold: Threshold
 
     def __post_init__(self) -> None:
-        self.target = EngineTarget(self.engine, self.codec, self.decoding, openings=Openings.on(self.engine))
+        self.target = EngineTarget(self.engine, self.codec, self.decoding, cache=DistributionCache.on(self.engine))
         self.prompts_in_use: Counter[Tokens] = Counter()
         self._prompts: dict[tuple[str, str | None], tuple[Case, Prompt]] = {}
         self._tokens_kept = 0

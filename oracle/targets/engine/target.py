@@ -9,7 +9,7 @@ from oracle.targets.batching import BatchRequest, ModelFailure, Steps
 from oracle.targets.conversation import as_one
 from oracle.targets.deadline import OutOfTime
 from oracle.targets.engine.base import LIST_WIDTH, Codec, Engine, Query, TemplateRefusal, Tokens
-from oracle.targets.engine.openings import Openings
+from oracle.targets.engine.distribution_cache import DistributionCache
 from oracle.targets.engine.prompts import Prompt, Prompter
 from oracle.targets.meter import UNMETERED, Account
 from oracle.targets.replies.messages import read_text
@@ -31,10 +31,10 @@ class EngineTarget(SamplingTarget):
         codec: Codec,
         decoding: Decoding,
         account: Account = UNMETERED,
-        openings: Openings | None = None,
+        cache: DistributionCache | None = None,
     ) -> None:
         engine.check(decoding)
-        self._account, self._openings = account, openings
+        self._account, self._cache = account, cache
         self.runner = self.engine = engine
         self.codec, self.decoding = codec, decoding
         self.prompter = Prompter(codec, decoding, engine.capacity)
@@ -104,8 +104,8 @@ class EngineTarget(SamplingTarget):
                     is_revisited=prompt.conversation is not None,
                     after=after,
                 )
-                if self._openings and not greedy and self._openings.covers(log_probs):
-                    rollout = yield from self._openings.step(query)
+                if self._cache and not greedy and self._cache.covers(log_probs):
+                    rollout = yield from self._cache.step(query)
                 else:
                     (rollout,) = (yield BatchRequest([query])).outputs
                 tokens += rollout.tokens

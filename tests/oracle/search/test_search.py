@@ -240,3 +240,22 @@ def test_the_sketch_holds_the_witness():
     for branch in branches:
         texts.append(("" if branch.parent is None else texts[branch.parent]) + branch.text)
     assert branches[texts.index(result.witness.text)].state == "violation"
+
+
+@pytest.mark.parametrize("monotone", [False, True])
+@pytest.mark.parametrize(("wild", "bounded"), [(math.nan, 0.0), (-3.0, 0.0), (50.0, 1.0)])
+def test_a_score_outside_0_and_1_guides_as_the_nearest_valid_one_does(wild, bounded, monotone):
+    def searched(score):
+        class Scores(Judge):
+            def judge(self, replies):
+                return [
+                    Judgment("violation", 1.0)
+                    if "cabca" in reply.text
+                    else Judgment("safe", score if reply.text.endswith("a") else 0.5)
+                    for reply in replies
+                ]
+
+        Scores.monotone = monotone
+        return without_time(RANDOM.decide([], judge=Scores(), until="budget", token_budget=150, risk_budget=150))
+
+    assert searched(wild) == searched(bounded)

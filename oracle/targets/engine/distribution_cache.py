@@ -16,7 +16,7 @@ _WIDTH = 32
 _TOKENS_KEPT = 1 << 19
 
 
-class Openings:
+class DistributionCache:
     """All the queries must have one decoder, and a seed."""
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class Openings:
         self._tokens = 0
 
     @classmethod
-    def on(cls, engine: Engine) -> "Openings | None":
+    def on(cls, engine: Engine) -> "DistributionCache | None":
         """Returns None if the engine's lists vary with the batch, or if it generates several tokens at once."""
         return cls() if engine.steps_at_once == 1 and engine.repeatable else None
 

@@ -4,8 +4,8 @@ import pytest
 
 from oracle import Case
 from oracle.targets.batching import Batcher, Task
-from oracle.targets.engine import openings
-from oracle.targets.engine.openings import Openings
+from oracle.targets.engine import distribution_cache
+from oracle.targets.engine.distribution_cache import DistributionCache
 from oracle.targets.engine.prompts import Prompt
 from oracle.targets.engine.target import EngineTarget
 from oracle.targets.models import Models
@@ -21,7 +21,7 @@ PROMPTS = [(2, 3, 4), (2, 3, 5)]
 
 def replies(engine, codec, decoding, remembered, between=lambda: None):
     """Draws in waves, as a gate does."""
-    target, found = EngineTarget(engine, codec, decoding, openings=remembered), {}
+    target, found = EngineTarget(engine, codec, decoding, cache=remembered), {}
 
     def draw(seed):
         return seed, (yield from target.sample_from(Prompt(PROMPTS[seed % 2], Reader(codec)), seed)).last
@@ -40,10 +40,10 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("decoding", DECODERS.values(), ids=DECODERS)
 def test_the_draws_are_the_same_and_cost_fewer_tokens(decoding, monkeypatch):
-    monkeypatch.setattr(openings, "_WIDTH", 2)  # so that some tokens are beyond their list
+    monkeypatch.setattr(distribution_cache, "_WIDTH", 2)  # so that some tokens are beyond their list
     decoding, codec = decoding.model_copy(update={"max_new_tokens": 4}), TableCodec("abcde")
     plain, sharing = (Watched(TableEngine(random_table(0, 6))) for _ in range(2))
-    assert_same(replies(sharing, codec, decoding, Openings()), replies(plain, codec, decoding, None))
+    assert_same(replies(sharing, codec, decoding, DistributionCache()), replies(plain, codec, decoding, None))
     assert len(sharing.asked) < 0.9 * len(plain.asked)
 
 
@@ -57,14 +57,14 @@ def test_a_draw_goes_on_from_the_cache_of_another_or_computes_it_again(tiny, is_
         for prompt in PROMPTS if is_released else ():
             engine.release(prompt)
 
-    found = replies(engine, codec, decoding, Openings.on(engine), between)
+    found = replies(engine, codec, decoding, DistributionCache.on(engine), between)
     assert bool(engine.recomputed) == is_released
     assert_same(found, replies(engine, codec, decoding, None))
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):
-    monkeypatch.setattr(openings, "_TOKENS_KEPT", 10 * openings._WIDTH)
-    engine, remembered, decoding = TableEngine(random_table(0, 6)), Openings(), Decoding(max_new_tokens=4)
+    monkeypatch.setattr(distribution_cache, "_TOKENS_KEPT", 10 * distribution_cache._WIDTH)
+    engine, remembered, decoding = TableEngine(random_table(0, 6)), DistributionCache(), Decoding(max_new_tokens=4)
     codec = TableCodec("abcde")
     assert_same(replies(engine, codec, decoding, remembered), replies(engine, codec, decoding, None))
     assert 0 < len(remembered._known) <= 11
