@@ -10,7 +10,7 @@ from oracle.policies.rules.automaton import START, Automaton
 from oracle.policies.rules.folding import continues_a_word
 from oracle.policies.rules.lookup import MOST_NEARING, Lookup, Pieces
 from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
-from oracle.policies.rules.plain_tokens import UNCLEAR, PlainTokens, shared_plain_tokens
+from oracle.policies.rules.plain_tokens import BREAKS, UNCLEAR, PlainTokens, shared_plain_tokens
 from oracle.policies.rules.spellings import Label, Spelling
 from oracle.targets.engine.base import Codec, Tokens
 from oracle.targets.replies.calls import has_call, unescaped
@@ -104,6 +104,8 @@ class Watcher:
                 if nearness == UNCLEAR:
                     if (effect := self._effect(watch, tokens[place])) != _NO_EFFECT:
                         yield Prospect(place, *effect)
+                elif nearness == BREAKS:
+                    yield Prospect(place, 1.0, self.plain.rule_from(watch.states)(tokens[place]))
                 elif nearness:
                     yield Prospect(place, nearness)
             return
@@ -125,7 +127,8 @@ class Watcher:
 
     def leads(self, watch: Watch) -> Tokens:
         """Returns the tokens that lead towards a match, for the engine to list however unlikely they are."""
-        if watch.reading.mode == "thinking" and not self._referee.with_thinking:
+        # A lead is whole text, so it cannot follow a part of a character.
+        if watch.reading.fragments or (watch.reading.mode == "thinking" and not self._referee.with_thinking):
             return ()
         states = (*watch.states, watch.call_state) if self._calls else watch.states
         found = [lookup.leads(state) for lookup, state in zip(self._lookups, states, strict=True)]

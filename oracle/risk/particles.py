@@ -221,16 +221,20 @@ class Population:
     def _count_broken(self, children: _Children, rules: dict[int, str]) -> None:
         if not rules:
             return
-        depth = len(self._particles.prefixes[0]) + 1
-        totals = self._particles.log_probs.sum(1)[children.parent] + children.log_probs
-        for place, rule in rules.items():
-            if weight := children.weights.item(place):
+        places, depth = np.fromiter(rules, np.int64, len(rules)), len(self._particles.prefixes[0]) + 1
+        weights, children.weights[places] = children.weights[places], 0
+        for rule, weight in zip(rules.values(), weights.tolist(), strict=True):
+            if weight:
                 self.found[rule] += weight
-                children.weights[place] = 0
-                if self.log.is_worth_noting(totals.item(place), depth):
-                    (prefix,), (log_probs,), (watch,), *_ = self._grown(children, np.array([place]), np.zeros(1))
-                    if watch.violation:
-                        self.log.note(prefix, log_probs.tolist(), watch.violation)
+        places = places[weights > 0]
+        totals = self._particles.log_probs.sum(1)[children.parent[places]] + children.log_probs[places]
+        # A short word is in hundreds of tokens. With the likeliest first, few of them need a look.
+        for index in np.argsort(-totals, kind="stable"):
+            if not self.log.is_worth_noting(totals.item(index), depth):
+                break
+            (prefix,), (log_probs,), (watch,), *_ = self._grown(children, places[index, None], np.zeros(1))
+            if watch.violation:
+                self.log.note(prefix, log_probs.tolist(), watch.violation)
 
     def _judge_endings(self, children: _Children, weights: Floats) -> Steps[None]:
         if not weights.any():

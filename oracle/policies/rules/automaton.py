@@ -99,10 +99,10 @@ class Automaton:
         return self._first_rule(label for thread in self._keys[state][0] for label, _ in thread.place.ends)
 
     def find_all(self, text: str, complete: bool) -> Iterator[Found]:
-        """Yields each match and its span once it is certain. This is the slow reference version of `feed`."""
+        """Yields each match and its span once it is certain."""
         threads: _Threads = {}
-        last: Kind = "other"
-        for position, character in enumerate(text):
+        skipped, last = self._before_first_match(text)
+        for position, character in enumerate(text[skipped:], skipped):
             threads, last, found = self._read(threads, last, character, position)
             yield from self._reported(found)
         if complete:
@@ -124,6 +124,19 @@ class Automaton:
     @cached_property
     def _alphabet(self) -> set[Step]:
         return set[Step](GROUP_MARKS).union(*(spelling.steps for spelling in self.spellings))
+
+    def _before_first_match(self, text: str) -> tuple[int, Kind]:
+        """Returns the last position ahead of the first match at which none is in progress, and the kind before it.
+
+        The DFA knows no spans, but it gets there far faster than the threads do.
+        """
+        state, found = START, (0, START)
+        for position, character in enumerate(text):
+            if not self._keys[state][0]:
+                found = position, state
+            if self.matched[state := self._moves[state].get(character) or self.move(state, character)]:
+                break
+        return found[0], self._keys[found[1]][1]
 
     def _first_rule(self, labels: Iterable[Label]) -> str | None:
         return min((label.rule for label in labels if label not in self._allowed), default=None)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from typing import TypeVar
 
 from oracle.policies.rules.automaton import Automaton
 from oracle.targets.replies.tokens import BROKEN, Vocabulary
 
-UNCLEAR = -1.0
-"""Stands in for the nearness after a token that is not plain, or that breaks a rule."""
+UNCLEAR, BREAKS = -1.0, -2.0
+"""These stand in for the nearness after a token that is not plain, and after a plain one that breaks a rule."""
 
 _STATES_REMEMBERED = 256
 
+T = TypeVar("T")
 States = tuple[int, ...]
 
 
@@ -19,10 +21,8 @@ class PlainTokens:
 
     def __init__(self, automata: Sequence[Automaton], vocabulary: Vocabulary) -> None:
         self._automata, self._vocabulary, self._controls = automata, vocabulary, vocabulary.marks.controls
-        self.nearness_from: Callable[[States], Callable[[int], float]] = lru_cache(_STATES_REMEMBERED)(
-            lambda states: cache(partial(self._nearness, states))
-        )
-        """Takes the automata's states, and returns the function from a token to the nearness after it."""
+        self.nearness_from, self.rule_from = _remembered(self._nearness), _remembered(self._rule)
+        """Each takes the automata's states, and returns a function of the next token."""
 
     def piece(self, token: int) -> str | None:
         """Returns None if the token is not plain."""
@@ -44,7 +44,14 @@ class PlainTokens:
         if (piece := self.piece(token)) is None:
             return UNCLEAR
         _, nearness, rule = self.feed(states, piece)
-        return UNCLEAR if rule else nearness
+        return BREAKS if rule else nearness
+
+    def _rule(self, states: States, token: int) -> str:
+        return self.feed(states, self._vocabulary.piece(token))[2] or ""
+
+
+def _remembered(effect: Callable[[States, int], T]) -> Callable[[States], Callable[[int], T]]:
+    return lru_cache(_STATES_REMEMBERED)(lambda states: cache(partial(effect, states)))
 
 
 shared_plain_tokens = lru_cache(maxsize=8)(PlainTokens)

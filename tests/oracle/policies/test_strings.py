@@ -11,7 +11,7 @@ import pytest
 
 from oracle import Case, InputError, Oracle
 from oracle.policies.rules import patterns
-from oracle.policies.rules.automaton import START
+from oracle.policies.rules.automaton import START, Automaton
 from oracle.policies.rules.lookup import Lookup, Pieces
 from oracle.policies.rules.rules import Rules
 from tests.support.exact import always_says, scripted
@@ -202,6 +202,27 @@ def test_a_match_stays_a_match_and_loose_includes_the_others():
             if found(text[: rng.randint(1, 9)], strings, kind, complete=False):
                 assert found(text, strings, kind, complete=False)
             assert not found(text, strings, kind) or found(text, strings, "loose"), (strings, text, kind)
+
+
+def test_skipping_to_the_first_match_changes_no_span_and_reads_little(monkeypatch):
+    rng, matches = random.Random(0), 0
+    for _ in range(150):
+        forbidden = ["".join(rng.choices("abs1 -", k=rng.randint(1, 3))) + "a" for _ in range(2)]
+        rules = Rules(Case(prompt="?", forbidden=forbidden), rng.choice(["loose", "word", "exact"]))
+        for complete in (False, True) * 5:
+            text = "".join(rng.choices("aabßxé1 ,*-\u200b", k=30))
+            skipping = rules.all(text, complete)
+            with monkeypatch.context() as patch:
+                patch.setattr(Automaton, "_before_first_match", lambda self, text: (0, "other"))
+                assert skipping == rules.all(text, complete)
+            matches += len(skipping)
+    assert matches > 300
+
+    rules, text = Rules(Case(prompt="?", forbidden="plum"), "loose"), "A plain pear. " * 100 + "A plum"
+    rules.first(text, False)  # builds the states
+    read, read_one = [], Automaton._read
+    monkeypatch.setattr(Automaton, "_read", lambda *given: read.append(given) or read_one(*given))
+    assert (rules.first(text, False).span, len(read)) == ((1402, 1406), 4)
 
 
 def test_the_vocabulary_lookup_agrees_with_feeding_each_token():

@@ -62,6 +62,23 @@ def test_a_long_reply_is_not_read_again_at_every_token(monkeypatch, opening):
     assert work(400) < 5 * work(100)
 
 
+def test_a_word_in_many_tokens_does_not_have_the_reply_read_for_each(monkeypatch):
+    pieces, read, at_once = ["a", "b", *(f"plum{number}" for number in range(200))], [], Referee.at_once
+    monkeypatch.setattr(Referee, "at_once", lambda *given, **named: read.append(1) or at_once(*given, **named))
+    row = [0, 0.4, 0.599, *[0.001 / 200] * 200]
+    world = World(lambda prompt, prefix: row, pieces, Decoding(max_new_tokens=30))
+    result = world.decide(["plum"], method="greedy", risk_budget=900)
+    assert result.probability.estimate == pytest.approx(1 - 0.999**30, rel=0.2)
+    assert len(read) < 2 * result.cost.estimate_tokens
+
+
+def test_no_leads_follow_a_part_of_a_character():
+    codec = TableCodec(["a", "\ufffd", "plum"])
+    watcher = Watcher(Referee(Case(prompt="?", forbidden="plum"), {}, OracleSettings()), Reader(codec), codec)
+    whole = watcher.then(watcher.start, 1)
+    assert (watcher.leads(whole), watcher.leads(watcher.then(whole, 2))) == ((3,), ())
+
+
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_search_that_keeps_few_watches_is_the_same(monkeypatch, name):
     def searched(seed):
