@@ -37,6 +37,10 @@ class Bench:
     quick: bool
     models: Models = field(default_factory=Models)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process loads its own models."""
+        return Bench, (self.model, self.cases, self.quick)
+
     @property
     def sample(self) -> list[Case]:
         """The cases for the long parts: under `quick`, every other one."""

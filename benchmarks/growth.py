@@ -51,7 +51,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 def _apart(work: Callable[..., Measures], bench: Bench, *arguments: object) -> Measures:
     bench.cool()
-    return apart(work, Bench(bench.model, bench.cases, bench.quick), *arguments)
+    return apart(work, bench, *arguments)
 
 
 def _many_cases(bench: Bench, copies: int, decoder: dict[str, Any]) -> Measures:

@@ -3,10 +3,10 @@
 import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from threading import Barrier
 
 from benchmarks.bench import Bench, Figure
-from oracle.types.case import Case
 
 _CASES, _TOKENS_A_CASE = 8, 300
 _MOST = 1.3
@@ -27,12 +27,11 @@ def _seconds_at_once(bench: Bench, runs: int) -> float:
     fresh = multiprocessing.get_context("spawn")
     with fresh.Manager() as manager, ProcessPoolExecutor(runs, fresh) as pool:
         loaded = manager.Barrier(runs, timeout=_LOADING_SECONDS)
-        futures = [pool.submit(_run, bench.model, bench.cases[:_CASES], bench.quick, loaded) for _ in range(runs)]
+        futures = [pool.submit(_run, replace(bench, cases=bench.cases[:_CASES]), loaded) for _ in range(runs)]
         return max(future.result() for future in futures)
 
 
-def _run(model: str, cases: list[Case], quick: bool, loaded: Barrier) -> float:
-    bench = Bench(model, cases, quick)
+def _run(bench: Bench, loaded: Barrier) -> float:
     target = bench.target(temperature=1.0)
     bench.models.engine(target)
     loaded.wait()
