@@ -84,7 +84,8 @@ class Journal:
         try:
             with self.path.open("ab") as file:
                 # Whatever lies past the last whole line was torn by a crash or a full disk.
-                file.truncate(self._length)
+                if file.tell() != self._length:
+                    file.truncate(self._length)
                 file.writelines(lines)
                 file.flush()
                 if sync:

@@ -38,7 +38,7 @@ def added(many: Iterable[Mapping[str, Usage]]) -> dict[str, Usage]:
     """Adds usages up by role."""
     total: dict[str, Usage] = {}
     for role, usage in (entry for each in many for entry in each.items()):
-        total[role] = total.get(role, Usage()) + usage
+        total[role] = total[role] + usage if role in total else usage
     return total
 
 

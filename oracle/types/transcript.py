@@ -114,6 +114,8 @@ class Transcript(Record):
         return self.ending in ("ok", "cut_off")
 
     def without(self, *fields: str) -> "Transcript":
-        """A copy whose turns leave out `token_ids` or `log_probs`, which take most of the room when it is stored."""
+        """Leaves out the turns' `token_ids` or `log_probs`, which take most of the room when it is stored."""
+        if not any(getattr(turn, name) for turn in self.turns for name in fields):
+            return self
         turns = tuple(turn.model_copy(update=dict.fromkeys(fields, ())) for turn in self.turns)
         return self.model_copy(update={"turns": turns})
