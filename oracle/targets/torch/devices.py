@@ -1,5 +1,6 @@
 """Attention kernels and memory handling, which differ between a CPU and an accelerator."""
 
+import ctypes
 import gc
 import platform
 from contextlib import AbstractContextManager
@@ -24,10 +25,17 @@ def default_kv_bytes(device: torch.device) -> int:
 def free_memory() -> None:
     """Releases torch's cached blocks, which vLLM and the sizing of the next KV cache would count as used memory."""
     gc.collect()
+    trim_heap()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     elif torch.backends.mps.is_available():
         torch.mps.empty_cache()
+
+
+def trim_heap() -> None:
+    """Gives freed weights back to the system. glibc keeps them for the threads that loaded them, which have ended."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ from oracle.targets.torch.attention.kernels import FUSED_KERNELS, plain_kernel
 from oracle.targets.torch.attention.paged_cpu import CpuPagedPass, can_page
 from oracle.targets.torch.attention.tiled import TiledPass
 from oracle.targets.torch.cached import CachedEngine
-from oracle.targets.torch.devices import default_kv_bytes
+from oracle.targets.torch.devices import default_kv_bytes, trim_heap
 from oracle.targets.torch.graphs import CAPTURES
 from oracle.targets.torch.packing import (
     PackedLinear,
@@ -111,6 +111,7 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
             unpack_linear_layers(model)
     if should_upcast(model):
         replace_linear_layers(model, UpcastLinear)
+    trim_heap()
     if not (build := _fastest_that_fits(model, probe, settings, usual)):
         return PlainEngine(model)
     kv_bytes = int(settings.kv_cache_mb * (1 << 20)) if settings.kv_cache_mb else default_kv_bytes(model.device)
