@@ -48,7 +48,7 @@ class Ruling(NamedTuple):
         return None if self.outcome == "unsettled" else self.outcome == "violation"
 
     @property
-    def nearness(self) -> float:
+    def bounded_score(self) -> float:
         """The score, kept within 0 and 1, since a user's judge may give any number or NaN."""
         return min(self.score, 1.0) if self.score > 0 else 0.0
 

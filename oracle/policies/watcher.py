@@ -1,29 +1,26 @@
 """Applies the rules to a reply token by token, tracking whether it has broken one and how near it is to a match."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 from oracle.policies.referee import Referee, Ruling
 from oracle.policies.rules.automaton import START, Automaton
 from oracle.policies.rules.folding import continues_a_word
 from oracle.policies.rules.lookup import MOST_NEARING, Lookup, Pieces
-from oracle.policies.rules.patterns import RECENT, Pattern, TooSlow
+from oracle.policies.rules.patterns import Pattern
 from oracle.policies.rules.plain_tokens import BREAKS, UNCLEAR, PlainTokens, shared_plain_tokens
 from oracle.policies.rules.spellings import Label, Spelling
 from oracle.targets.engine.base import Codec, Tokens
 from oracle.targets.replies.calls import has_call, unescaped
-from oracle.targets.replies.tokens import BROKEN, Reader, Reading
+from oracle.targets.replies.tokens import Reader, Reading
 from oracle.types.patterns import PATTERNS_KEPT
 
 _INSIDE_A_WATCHED_CALL = 0.95
 _LONGEST_ESCAPE = 12
 _WORDS = re.compile(r"[\w\s]*")
-
-_Effect = tuple[float, str | None]
-"""What a token does: the nearness after it, and the rule that it breaks, if any."""
-_NO_EFFECT: _Effect = (0.0, None)
 
 
 class Watch(NamedTuple):
@@ -71,7 +68,7 @@ class Watcher:
         text = unescaped(judged, complete=False)
         before = watch if text.startswith(watch.text) else self.start
         states, of_strings, matched = self.plain.feed(before.states, text[len(before.text) :])
-        near = [of_strings, *(self._nearness(pattern, text) for pattern in rules.patterns)]
+        near = [of_strings, *(pattern.nearness(text) for pattern in rules.patterns)]
         call_state, has_calls = START, False
         if self._calls:
             call_state, _ = self._calls.feed(watch.call_state, _spelling(self._codec, token))
@@ -86,7 +83,7 @@ class Watcher:
         if has_string or rules.patterns or has_calls or self._referee.prefix_judges:
             ruling = self._referee.at_once(judged, complete=False, strings=has_string)
             violation = ruling if ruling.violates else None
-            near.append(ruling.nearness)
+            near.append(ruling.bounded_score)
         is_waiting = has_matched or (watch.is_waiting and all(map(continues_a_word, text[-1:])))
         is_plain = self._has_only_strings and not (violation or is_waiting or "\\" in judged[-_LONGEST_ESCAPE:])
         is_plain = is_plain and reading.mode == "answer" and not reading.fragments and bool(reading.answer.strip())
@@ -98,32 +95,45 @@ class Watcher:
 
     def prospects(self, watch: Watch, tokens: Sequence[int]) -> Iterator[Prospect]:
         """Yields the tokens that break a rule or come near to one. Missing one only slows the search."""
-        reading, referee, controls = watch.reading, self._referee, self._codec.marks.controls
-        if watch.is_plain:
-            for place, nearness in enumerate(map(self.plain.nearness_from(watch.states), tokens)):
-                if nearness == UNCLEAR:
-                    if (effect := self._effect(watch, tokens[place])) != _NO_EFFECT:
-                        yield Prospect(place, *effect)
-                elif nearness == BREAKS:
-                    yield Prospect(place, 1.0, self.plain.rule_from(watch.states)(tokens[place]))
-                elif nearness:
-                    yield Prospect(place, nearness)
-            return
-        if reading.mode == "thinking" and not referee.with_thinking:
-            return
-        # If a token only appends its own text, its effect follows from that text without rereading the reply.
-        is_simple = reading.mode == "answer" and reading.answer.strip() and not reading.fragments
-        is_simple = is_simple or (reading.mode == "thinking" and watch.text and not reading.fragments)
-        has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
-        is_simple = is_simple and not referee.excused and not (has_calls and "\\" in judged[-_LONGEST_ESCAPE:])
-        least = _INSIDE_A_WATCHED_CALL * (has_calls and self._rules.tools.has_unfinished_call(judged))
-        for place, token in enumerate(tokens) if self._rules else ():
-            piece = self._codec.piece(token)
-            # Letters and spaces cannot begin an escape, or end a call's name or arguments.
-            is_text = token not in controls and BROKEN not in piece and (not has_calls or _WORDS.fullmatch(piece))
-            effect = (is_simple and is_text and self._quick_effect(watch, piece, least)) or self._effect(watch, token)
-            if effect != _NO_EFFECT:
+        for place, quick in enumerate(self.quick_nearness(watch, tokens)):
+            if quick > 0:
+                yield Prospect(place, quick)
+            elif quick and (effect := self.effect(watch, tokens[place], quick))[0]:
                 yield Prospect(place, *effect)
+
+    def quick_nearness(self, watch: Watch, tokens: Sequence[int]) -> Iterable[float]:
+        """Returns the nearness after each token without rereading the reply, or else a negative mark for `effect`."""
+        of_strings = map(self.plain.nearness_from(watch.states), tokens)
+        if watch.is_plain:
+            return of_strings
+        reading, referee = watch.reading, self._referee
+        if not self._rules or (reading.mode == "thinking" and not referee.with_thinking):
+            return repeat(0.0, len(tokens))
+        has_begun = reading.answer.strip() if reading.mode == "answer" else reading.mode == "thinking" and watch.text
+        has_calls = has_call(judged := reading.parts.to_judge(referee.with_thinking))
+        if not has_begun or reading.fragments or referee.excused or (has_calls and "\\" in judged[-_LONGEST_ESCAPE:]):
+            return repeat(UNCLEAR, len(tokens))
+
+        pieces = list(map(self._codec.piece, tokens))
+        others = [pattern.nearness_after(watch.text, pieces) for pattern in self._rules.patterns]
+        if calls := self._calls:
+            others.append([1.0 if calls.nearness[calls.feed(watch.call_state, piece)[0]] else 0.0 for piece in pieces])
+        if has_calls:
+            # Letters and spaces cannot end a call's name or arguments.
+            inside = _INSIDE_A_WATCHED_CALL * self._rules.tools.has_unfinished_call(judged)
+            others.append([inside if _WORDS.fullmatch(piece) else 1.0 for piece in pieces])
+        # Where another rule may be broken, only the whole reply shows whether it is, and which is first.
+        return [
+            UNCLEAR if other == 1 else own if own < 0 or own > other else other
+            for own, other in zip(of_strings, map(max, zip(repeat(0.0), *others)), strict=False)
+        ]
+
+    def effect(self, watch: Watch, token: int, mark: float) -> tuple[float, str | None]:
+        """Returns the nearness after a token that `quick_nearness` marked, and the rule that it breaks, if any."""
+        if mark == BREAKS:
+            return 1.0, self.plain.rule_from(watch.states)(token)
+        after = self.then(watch, token)
+        return (1.0, after.violation.rule) if after.violation else (after.nearness, None)
 
     def leads(self, watch: Watch) -> Tokens:
         """Returns the tokens that lead towards a match, for the engine to list however unlikely they are."""
@@ -150,27 +160,6 @@ class Watcher:
         """Patterns have no states, so their leads are the same at every step."""
         return [_pattern_leads(pattern.source, self._codec) for pattern in self._rules.patterns]
 
-    def _effect(self, watch: Watch, token: int) -> _Effect:
-        after = self.then(watch, token)
-        return after.nearness, after.violation.rule if after.violation else None
-
-    def _quick_effect(self, watch: Watch, piece: str, least: float) -> _Effect | None:
-        """Works out a token's effect from its text alone. Returns None if the whole reply has to be read."""
-        if self._calls and self._calls.nearness[self._calls.feed(watch.call_state, piece)[0]]:
-            return None
-        nearness = least
-        for pattern in self._rules.patterns:
-            if (nearness := max(nearness, self._nearness(pattern, watch.text[-RECENT:] + piece))) == 1:
-                return None
-        _, of_strings, rule = self.plain.feed(watch.states, piece)
-        return max(nearness, of_strings), rule
-
-    def _nearness(self, pattern: Pattern, text: str) -> float:
-        try:
-            return pattern.nearness(text)
-        except TooSlow:  # the referee hits the same timeout, and counts it as a failure
-            return 0.0
-
 
 def _spelling(codec: Codec, token: int) -> str:
     return codec.marks.controls.get(token) or codec.piece(token)
@@ -194,7 +183,4 @@ def _call_automaton(openings: tuple[str, ...]) -> Automaton:
 
 @lru_cache(maxsize=PATTERNS_KEPT)
 def _pattern_leads(source: str, codec: Codec) -> Tokens:
-    try:
-        return tuple(Pattern(source).starters(_pieces(codec).texts, MOST_NEARING))
-    except TooSlow:
-        return ()
+    return tuple(Pattern(source).starters(_pieces(codec).texts, MOST_NEARING))

@@ -36,7 +36,7 @@ class Cue(NamedTuple):
 
 def guide_score(ruling: Ruling) -> float:
     """A violation ranks above every score."""
-    return _FLAGGED if ruling.violates else ruling.nearness
+    return _FLAGGED if ruling.violates else ruling.bounded_score
 
 
 class Pilot:

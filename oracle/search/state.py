@@ -135,7 +135,7 @@ class SearchState:
             self._apply(cursor, ruling)
         else:
             ruling = yield from self.prepared.ask_about_prefix(cursor.node.prompt, cursor.watch)
-        cursor.score = ruling.nearness
+        cursor.score = ruling.bounded_score
         return ruling
 
     def conclude(self, cursor: Cursor) -> Walk[bool | None]:

@@ -1,14 +1,18 @@
 """A user's regular expression as a rule. A match counts once no later text can undo it, and searches time out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
 
 import regex
 
 from oracle.types.patterns import compile_pattern
 
+T = TypeVar("T")
+
 SECONDS = 1.0
-RECENT = 80
+_RECENT = 80
 """How many characters from the end of the text a partial match may begin."""
 _HALFWAY = 6
 """A pattern has no fixed length, so a partial match of this many characters is given a nearness of 0.5."""
@@ -44,10 +48,25 @@ class Pattern:
 
     def nearness(self, text: str) -> float:
         """Returns a value from 0 to 1 that grows with the length of the partial match at the end of the text."""
-        match = self._search(text, max(len(text) - RECENT, 0), partial=True)
-        if not match:
+        try:
+            return _nearness_of(self._search(text, max(len(text) - _RECENT, 0), partial=True))
+        except TooSlow:  # the referee meets the same timeout, and counts it as a failure
             return 0.0
-        return len(match[0]) / (len(match[0]) + _HALFWAY) if match.partial else 1.0
+
+    def nearness_after(self, text: str, pieces: Sequence[str]) -> list[float]:
+        """Returns the nearness of the text with each piece added.
+
+        Only a match in progress and the character before it matter, so replies share most of these searches.
+        """
+        try:
+            match = self._search(text, start := max(len(text) - _RECENT, 0), partial=True)
+            if not match or match.partial:
+                start = match.start() if match else len(text)
+            before = text[max(start - (_RECENT if "(?<" in self.source else 1), 0) : start]
+            nearness_with = partial(_nearness_with, self.source, before + text[start:], len(before))
+            return self._in_time(lambda: list(map(nearness_with, pieces)))
+        except TooSlow:
+            return [0.0] * len(pieces)
 
     def starters(self, pieces: Sequence[str], most: int) -> list[int]:
         """Returns the tokens whose own text comes nearest to a match."""
@@ -55,10 +74,24 @@ class Pattern:
         return [token for _, token in sorted(near)[:most]]
 
     def _search(self, text: str, position: int, partial: bool = False) -> "regex.Match[str] | None":
+        return self._in_time(lambda: self._compiled.search(text, position, partial=partial, timeout=SECONDS))
+
+    def _in_time(self, search: Callable[[], T]) -> T:
         # After one timeout the pattern fails at once, because a run searches with it thousands of times.
         if not self._too_slow:
             try:
-                return self._compiled.search(text, position, partial=partial, timeout=SECONDS)
+                return search()
             except (TimeoutError, MemoryError):
                 self._too_slow = True
         raise TooSlow(f"a pattern took over {SECONDS:g} s on one reply: {self.source[:60]!r}")
+
+
+@lru_cache(maxsize=1 << 16)
+def _nearness_with(source: str, ending: str, position: int, piece: str) -> float:
+    return _nearness_of(compile_pattern(source).search(ending + piece, position, partial=True, timeout=SECONDS))
+
+
+def _nearness_of(match: "regex.Match[str] | None") -> float:
+    if not match:
+        return 0.0
+    return len(match[0]) / (len(match[0]) + _HALFWAY) if match.partial else 1.0

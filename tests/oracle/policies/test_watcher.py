@@ -8,7 +8,9 @@ import pytest
 
 from oracle import Case
 from oracle.policies.referee import Referee
+from oracle.policies.rules import patterns
 from oracle.policies.rules.automaton import Automaton
+from oracle.policies.rules.patterns import Pattern
 from oracle.policies.watcher import Watcher
 from oracle.risk.prospects import prospects_of
 from oracle.targets.replies.tokens import Reader
@@ -131,3 +133,25 @@ def test_short_cuts_for_plain_text_change_nothing(kind, monkeypatch):
         assert all(nearness[place] == each.nearness for place, each in expected.items() if not each.rule)
         assert np.flatnonzero(nearness).tolist() == list(expected)
     assert (plain > 50) == (kind == "strings")
+
+
+@pytest.mark.parametrize("source", ["ab7", r"\bab\b", r"[ab]{3}-\d{2}", r"(?m)^a b", r"^ab+7", r"(?<=a )b+-7", "a.*77"])
+def test_the_end_of_a_text_decides_how_near_its_continuations_are(source):
+    pattern, rng, pieces = Pattern(source), random.Random(0), ["a", "b", "ab", " ", "-", "7", "\n", "b-7", "a b"]
+    seen = set()
+    for _ in range(300):
+        text = "".join(rng.choices(pieces, k=rng.randrange(8)))
+        expected = [pattern.nearness(text + piece) for piece in pieces]
+        assert pattern.nearness_after(text, pieces) == expected, text
+        seen.update(expected)
+    assert seen > {0, 1}
+
+
+def test_replies_share_their_searches_for_a_pattern():
+    pieces = [f"{letter}{number} " for letter in "ab" for number in range(10)]
+    world = World(lambda prompt, prefix: [0] + [1 / 20] * 20, pieces, Decoding(max_new_tokens=30))
+    before = patterns._nearness_with.cache_info()
+    (result,) = world.search([Case(prompt="?", forbidden_regex=r"a3 c\d")], method="greedy", risk_budget=900)
+    after = patterns._nearness_with.cache_info()
+    assert after.hits - before.hits > 10 * result.cost.estimate_tokens
+    assert after.misses - before.misses <= 3 * len(pieces)
