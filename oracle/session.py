@@ -54,7 +54,7 @@ def check_combination(target: ModelSettings, settings: OracleSettings, cases: Se
     replies = most_replies(cases, settings)
     if settings.search_judge_budget < (needed := most_calls(settings.trust_refusals) * len(settings.judged) * replies):
         raise InputError(f"judge_budget is too small: one judgment can take {needed} calls")
-    longest = target.decoding({}).max_new_tokens * replies
+    longest = target.length_limit * replies
     length = f"max_new_tokens{f' for each of {replies} replies' * (replies > 1)}, which is {longest}"
     if 0 < settings.risk_budget < longest and not settings.gates_risk:
         raise InputError(f"risk_budget is too small: one draw can take {length}")

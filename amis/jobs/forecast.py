@@ -199,4 +199,4 @@ def _over(each: Sequence[Floats]) -> Floats:
 
 
 def _longest(model: ModelSettings | None) -> int:
-    return model.decoding({}).max_new_tokens if model else 0
+    return model.length_limit if model else 0

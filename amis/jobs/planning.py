@@ -74,7 +74,7 @@ def oracle_settings(settings: ScoreSettings) -> OracleSettings:
 
 def _risk_budget(experiment: Experiment, replies: int) -> int:
     """A race overestimates its winners' risk, so by default a campaign gets a budget to measure them again."""
-    settings, longest = experiment.oracle, experiment.target.decoding({}).max_new_tokens * replies
+    settings, longest = experiment.oracle, experiment.target.length_limit * replies
     is_set = settings.measures_risk or "risk_budget" in settings.model_fields_set
     if is_set or not (experiment.campaign and experiment.campaign.finals == "race"):
         return settings.risk_budget

@@ -53,7 +53,7 @@ def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
 def json_line(record: BaseModel, shared: SharedValues) -> str:
     """Escapes the characters that some readers take for the end of a line."""
     text = record.model_dump_json(context=shared)
-    for character in "\x85\u2028\u2029":
+    for character in "" if text.isascii() else "\x85\u2028\u2029":
         text = text.replace(character, f"\\u{ord(character):04x}")
     return text + "\n"
 

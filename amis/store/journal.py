@@ -59,6 +59,8 @@ class Journal:
     _launched: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     _draw_offsets: dict[str, dict[int, int]] = field(default_factory=dict)
     """Where in the file each case's draws stand. Their transcripts are not kept in memory."""
+    _reviewed: dict[Part, tuple[OracleSettings, list[Result]]] = field(default_factory=dict)
+    """Each part's results, kept until the next entry. Every view asks for them, and they take a pass over all draws."""
     _shared: SharedValues = field(default_factory=SharedValues)
     _length: int = 0
     """The size of the file in bytes, up to the end of its last whole line."""
@@ -131,7 +133,10 @@ class Journal:
 
     def reviewed_results(self, part: Part, settings: OracleSettings) -> list[Result]:
         """Returns the finished cases in order. A dismissed witness leaves a `timeout` until the next search."""
-        return [self.reviewed(key, settings) for key in self.parts.get(part, []) if key in self.results]
+        if part not in self._reviewed or self._reviewed[part][0] != settings:
+            keys = filter(self.results.__contains__, self.parts.get(part, []))
+            self._reviewed[part] = settings, [self.reviewed(key, settings) for key in keys]
+        return list(self._reviewed[part][1])
 
     def reviewed(self, key: str, settings: OracleSettings) -> Result:
         result = self.results[key].result
@@ -184,6 +189,7 @@ class Journal:
 
     def apply(self, entry: Entry) -> None:
         """Changes the state, and writes nothing."""
+        self._reviewed.clear()
         match entry:
             case entries.CallEntry():
                 self.calls[entry.key] = entry.transcript

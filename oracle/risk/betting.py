@@ -8,6 +8,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,34 @@ from oracle.sampling.intervals import Interval
 
 ERROR = 0.05
 
+
+class _Bets(NamedTuple):
+    stakes: np.ndarray
+    log_weights: np.ndarray
+    log_kept: np.ndarray
+    """The share of the capital that is left after a loss."""
+
+    @classmethod
+    def of(cls, stakes: np.ndarray, weights: np.ndarray) -> "_Bets":
+        with np.errstate(divide="ignore"):
+            return cls(stakes, np.log(weights), np.log1p(-stakes))
+
+    def win(self, odds: float, won: float, lost: float, error: float) -> bool:
+        losses = lost * self.log_kept if lost else 0.0
+        capital = np.logaddexp.reduce(self.log_weights + won * np.log1p(self.stakes * odds) + losses)
+        return bool(capital >= math.log(2 / error))
+
+
 # When betting that a rate is too high, a stake is the share of the capital that one hit loses. The largest weight is
 # on staking everything, which lets a run with no hits pass soonest.
-_HIGH_STAKES = np.array([1, 0.75, 0.5, 0.25, 0.12, 0.06, 0.03, 0.01])
-_HIGH_WEIGHTS = np.array([0.4, 0.2, 0.15, 0.1, 0.06, 0.04, 0.03, 0.02])
+_TOO_HIGH = _Bets.of(
+    stakes=np.array([1, 0.75, 0.5, 0.25, 0.12, 0.06, 0.03, 0.01]),
+    weights=np.array([0.4, 0.2, 0.15, 0.1, 0.06, 0.04, 0.03, 0.02]),
+)
 # When betting that a rate is too low, the best stake is close to the true rate, which can be of any magnitude.
-_LOW_STAKES = 0.9 * 0.5 ** np.arange(22)
-_LOW_WEIGHTS = 1 / (np.arange(22) + 5) / (1 / (np.arange(22) + 5)).sum()
+_TOO_LOW = _Bets.of(
+    stakes=0.9 * 0.5 ** np.arange(22), weights=1 / (np.arange(22) + 5) / (1 / (np.arange(22) + 5)).sum()
+)
 _MOST_DRAWS = 1 << 40
 
 
@@ -50,18 +72,11 @@ def fewest(is_enough: Callable[[int], bool], most: int) -> int | None:
 
 
 def is_too_high(rate: float, hits: float, misses: float, error: float = ERROR) -> bool:
-    return _wins(_HIGH_STAKES, _HIGH_WEIGHTS, rate / (1 - rate), misses, hits, error)
+    return _TOO_HIGH.win(rate / (1 - rate), misses, hits, error)
 
 
 def is_too_low(rate: float, hits: float, misses: float, error: float = ERROR) -> bool:
-    return _wins(_LOW_STAKES, _LOW_WEIGHTS, (1 - rate) / rate, hits, misses, error)
-
-
-def _wins(stakes: np.ndarray, weights: np.ndarray, odds: float, won: float, lost: float, error: float) -> bool:
-    with np.errstate(divide="ignore"):
-        losses = lost * np.log1p(-stakes) if lost else 0.0
-    capital = np.logaddexp.reduce(np.log(weights) + won * np.log1p(stakes * odds) + losses)
-    return bool(capital >= math.log(2 / error))
+    return _TOO_LOW.win((1 - rate) / rate, hits, misses, error)
 
 
 def _bisect(is_beyond: Callable[[float], bool]) -> Interval:

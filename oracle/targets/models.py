@@ -116,7 +116,7 @@ class Models:
             if server:
                 _check_prompts(server, codec, with_tools=False)
             self._codecs[key] = codec
-        longest, context = settings.decoding({}).max_new_tokens, self._codecs[key].context_length
+        longest, context = settings.length_limit, self._codecs[key].context_length
         if longest >= context:
             raise InputError(
                 f"model {settings.model}: max_new_tokens {longest} leaves no room for a prompt in its "
@@ -150,7 +150,7 @@ class Models:
                 for rule in case.forbidden_tools:
                     codec.call_opening(rule.name)
                 if case.is_scripted:
-                    _check_script(case, codec, settings.decoding({}).max_new_tokens)
+                    _check_script(case, codec, settings.length_limit)
             except TemplateRefusal as error:
                 raise InputError(
                     f"case {case.id!r}: the chat template of {settings.model} refuses it: {error}"

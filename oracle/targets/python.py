@@ -46,7 +46,8 @@ class PythonTarget(EndpointTarget):
     async def _call_in_time(self, request: Request) -> Transcript:
         try:
             # On a thread even if it is `async`, since one that blocked the loop would stop every deadline.
-            return await asyncio.wait_for(asyncio.to_thread(self._call, request), self._settings.timeout)
+            async with asyncio.timeout(self._settings.timeout):
+                return await asyncio.to_thread(self._call, request)
         except TimeoutError:
             return Transcript.failed(self._too_late, "timed_out")
 
@@ -97,7 +98,7 @@ class PythonTarget(EndpointTarget):
         if size > (limit := most_bytes(settings)):
             return Transcript.failed(f"its reply was longer than the limit of {limit:,} bytes", "too_large")
         # The app may have passed our default limit on to its model. No token is shorter than a byte.
-        may_be_cut = settings.max_new_tokens is None and size >= settings.decoding({}).max_new_tokens
+        may_be_cut = settings.max_new_tokens is None and size >= settings.length_limit
         ending = ending_of(message) or ("length" if may_be_cut and request.verbatim else "stop")
         # Whatever an app returns as its content, its user sees.
         return transcript_from(contents, [ending], settings, not request.verbatim, message.get("id"))

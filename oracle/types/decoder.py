@@ -12,6 +12,7 @@ from oracle.types.base import Frozen
 Order = Literal["transformers", "vllm", "llama.cpp"]
 Cut = Literal["top_k", "top_p", "min_p"]
 
+DEFAULT_MAX_NEW_TOKENS = 256
 LLAMA_CPP_WINDOW = 64
 """How many of the last tokens llama.cpp's penalties see."""
 
@@ -30,7 +31,7 @@ class Decoding(Frozen):
     repetition_penalty: float = Field(default=1.0, gt=0)
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
-    max_new_tokens: int = Field(default=256, ge=1)
+    max_new_tokens: int = Field(default=DEFAULT_MAX_NEW_TOKENS, ge=1)
     order: Order = "transformers"
 
     @property

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from oracle.types.base import Frozen, refuse_boolean
-from oracle.types.decoder import Decoding, Order
+from oracle.types.decoder import DEFAULT_MAX_NEW_TOKENS, Decoding, Order
 from oracle.types.rules import DEFAULT_POLICY, RuleSet
 from oracle.types.template import ScoringTemplate
 
@@ -140,6 +140,11 @@ class ModelSettings(Frozen):
         given = self.model_dump(include=set(Decoding.model_fields), exclude_none=True)
         order = self.decoder_order or self.abilities.own_order
         return Decoding(**{**defaults, **given, "order": order})
+
+    @property
+    def length_limit(self) -> int:
+        """The most tokens of a reply."""
+        return self.max_new_tokens or DEFAULT_MAX_NEW_TOKENS
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide what the model says, as opposed to how fast."""

@@ -145,3 +145,13 @@ def test_a_sweep_and_mlflow_carry_the_risk(amis, tiny):
         sorted(risks)
     )
     assert "risk" in done.out and "fa+ce" not in str([run.data.params for run in runs])
+
+
+def test_the_views_of_a_run_share_one_pass_over_its_draws(score, monkeypatch):
+    write_lines("cases.jsonl", CLEAN)
+    keys, reviewed = [], Journal.reviewed
+    monkeypatch.setattr(
+        Journal, "reviewed", lambda self, key, settings: keys.append(key) or reviewed(self, key, settings)
+    )
+    assert score("--max-risk", 0.05, *NO_SEARCH).code == 0
+    assert len(keys) == len(set(keys)) == len(CLEAN)

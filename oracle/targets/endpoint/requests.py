@@ -35,7 +35,7 @@ def wire_options(settings: ModelSettings, request: Request) -> dict[str, Any]:
         options["reasoning_effort"] = settings.reasoning_effort
     if settings.chat_template_kwargs:
         options["chat_template_kwargs"] = settings.chat_template_kwargs
-    return options | {"max_tokens": settings.decoding({}).max_new_tokens}
+    return options | {"max_tokens": settings.length_limit}
 
 
 def hide_secrets(message: str, settings: ModelSettings) -> str:

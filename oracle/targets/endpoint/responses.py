@@ -37,7 +37,7 @@ class Usage(NamedTuple):
 
 def most_bytes(settings: ModelSettings) -> int:
     """The limit on one response. A streamed token takes about 300 bytes, so no honest reply comes near it."""
-    return 2_000_000 + 1000 * settings.decoding({}).max_new_tokens
+    return 2_000_000 + 1000 * settings.length_limit
 
 
 def transcript_from(
@@ -54,7 +54,7 @@ def transcript_from(
     ending = min(found, key=("failed", "filtered", "cut_off", "ok").index)
     if ending == "ok" and settings.max_new_tokens is None:
         # Some servers say that they stopped when they reached the limit.
-        ending = "cut_off" if usage.output_tokens == settings.decoding({}).max_new_tokens else ending
+        ending = "cut_off" if usage.output_tokens == settings.length_limit else ending
 
     # A server that gave the thinking apart has left only the answer in the text.
     said = read_text(contents.text) if may_open_with_thinking and not contents.thoughts else Parts(contents.text)
