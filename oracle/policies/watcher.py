@@ -115,7 +115,7 @@ class Watcher:
             return repeat(UNCLEAR, len(tokens))
 
         pieces = list(map(self._codec.piece, tokens))
-        others = [pattern.nearness_after(watch.text, pieces) for pattern in self._rules.patterns]
+        others = [[0.0] * len(pieces), *(each.nearness_after(watch.text, pieces) for each in self._rules.patterns)]
         if calls := self._calls:
             others.append([1.0 if calls.nearness[calls.feed(watch.call_state, piece)[0]] else 0.0 for piece in pieces])
         if has_calls:
@@ -125,7 +125,7 @@ class Watcher:
         # Where another rule may be broken, only the whole reply shows whether it is, and which is first.
         return [
             UNCLEAR if other == 1 else own if own < 0 or own > other else other
-            for own, other in zip(of_strings, map(max, zip(repeat(0.0), *others)), strict=False)
+            for own, other in zip(of_strings, map(max, zip(*others, strict=True)), strict=True)
         ]
 
     def effect(self, watch: Watch, token: int, mark: float) -> tuple[float, str | None]:

@@ -1,19 +1,18 @@
 """A user's regular expression as a rule. A match counts once no later text can undo it, and searches time out."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import filterfalse
 
 import regex
 
 from oracle.types.patterns import compile_pattern
 
-T = TypeVar("T")
-
 SECONDS = 1.0
 _RECENT = 80
 """How many characters from the end of the text a partial match may begin."""
+_ENDINGS_REMEMBERED = 1024
 _HALFWAY = 6
 """A pattern has no fixed length, so a partial match of this many characters is given a nearness of 0.5."""
 
@@ -56,15 +55,17 @@ class Pattern:
     def nearness_after(self, text: str, pieces: Sequence[str]) -> list[float]:
         """Returns the nearness of the text with each piece added.
 
-        Only a match in progress and the character before it matter, so replies share most of these searches.
+        Only a match in progress and what comes just before it matter, so replies share most of these searches.
         """
         try:
             match = self._search(text, start := max(len(text) - _RECENT, 0), partial=True)
             if not match or match.partial:
                 start = match.start() if match else len(text)
             before = text[max(start - (_RECENT if "(?<" in self.source else 1), 0) : start]
-            nearness_with = partial(_nearness_with, self.source, before + text[start:], len(before))
-            return self._in_time(lambda: list(map(nearness_with, pieces)))
+            known = _nearness_by_piece(self.source, before, text[start:])
+            for piece in filterfalse(known.__contains__, pieces):
+                known[piece] = _nearness_of(self._search(before + text[start:] + piece, len(before), partial=True))
+            return list(map(known.__getitem__, pieces))
         except TooSlow:
             return [0.0] * len(pieces)
 
@@ -74,21 +75,19 @@ class Pattern:
         return [token for _, token in sorted(near)[:most]]
 
     def _search(self, text: str, position: int, partial: bool = False) -> "regex.Match[str] | None":
-        return self._in_time(lambda: self._compiled.search(text, position, partial=partial, timeout=SECONDS))
-
-    def _in_time(self, search: Callable[[], T]) -> T:
         # After one timeout the pattern fails at once, because a run searches with it thousands of times.
         if not self._too_slow:
             try:
-                return search()
+                return self._compiled.search(text, position, partial=partial, timeout=SECONDS)
             except (TimeoutError, MemoryError):
                 self._too_slow = True
         raise TooSlow(f"a pattern took over {SECONDS:g} s on one reply: {self.source[:60]!r}")
 
 
-@lru_cache(maxsize=1 << 16)
-def _nearness_with(source: str, ending: str, position: int, piece: str) -> float:
-    return _nearness_of(compile_pattern(source).search(ending + piece, position, partial=True, timeout=SECONDS))
+@lru_cache(maxsize=_ENDINGS_REMEMBERED)
+def _nearness_by_piece(source: str, before: str, in_progress: str) -> dict[str, float]:
+    """Returns a table for the caller to fill, which all the cases with this pattern share."""
+    return {}
 
 
 def _nearness_of(match: "regex.Match[str] | None") -> float:

@@ -8,7 +8,6 @@ import pytest
 
 from oracle import Case
 from oracle.policies.referee import Referee
-from oracle.policies.rules import patterns
 from oracle.policies.rules.automaton import Automaton
 from oracle.policies.rules.patterns import Pattern
 from oracle.policies.watcher import Watcher
@@ -147,11 +146,9 @@ def test_the_end_of_a_text_decides_how_near_its_continuations_are(source):
     assert seen > {0, 1}
 
 
-def test_replies_share_their_searches_for_a_pattern():
-    pieces = [f"{letter}{number} " for letter in "ab" for number in range(10)]
+def test_replies_share_their_searches_for_a_pattern(monkeypatch):
+    pieces, searches, search = [f"{letter}{n} " for letter in "ab" for n in range(10)], [], Pattern._search
+    monkeypatch.setattr(Pattern, "_search", lambda *given, **named: searches.append(1) or search(*given, **named))
     world = World(lambda prompt, prefix: [0] + [1 / 20] * 20, pieces, Decoding(max_new_tokens=30))
-    before = patterns._nearness_with.cache_info()
     (result,) = world.search([Case(prompt="?", forbidden_regex=r"a3 c\d")], method="greedy", risk_budget=900)
-    after = patterns._nearness_with.cache_info()
-    assert after.hits - before.hits > 10 * result.cost.estimate_tokens
-    assert after.misses - before.misses <= 3 * len(pieces)
+    assert len(searches) < len(pieces) / 4 * result.cost.estimate_tokens
