@@ -107,7 +107,8 @@ def engine_for(model: Any, settings: ModelSettings, config: Any) -> Engine:
             fuse_projections(model.get_decoder())
         replace_linear_layers(model, PackedLinear)
         # Some models read a layer's weights without calling it.
-        if probe.fault_of_weights():
+        if fault := probe.fault_of_weights():
+            log.warning("model %s: using unpacked weights, which is slower: %s", settings.model, fault)
             unpack_linear_layers(model)
     if should_upcast(model):
         replace_linear_layers(model, UpcastLinear)

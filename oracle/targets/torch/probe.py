@@ -28,7 +28,8 @@ class Probe:
         """Records reference log-probabilities from the model as it is now, so call it before packing the weights."""
         self._plain, self._tolerance = PlainEngine(model), _TOLERANCE[model.dtype]
         size = model.config.get_text_config().vocab_size
-        tokens = tuple(token % size for token in range(3, 19))
+        # Special tokens lie at a vocabulary's ends. Many are barely trained, and on those rounding alone can fail.
+        tokens = tuple(size * twentieths // 20 for twentieths in range(2, 18))
         self._prompt, self._replies = tokens[:6], (tokens[6:11], tokens[11:])
         self._reference = [self._log_probs(reply) for reply in self._replies]
 

@@ -10,15 +10,16 @@ import torch
 from oracle import Case, Oracle
 from oracle.targets.engine.base import Query
 from oracle.targets.models import Models
+from oracle.targets.torch import probe
 from oracle.targets.torch.cached import CachedEngine
 from oracle.targets.torch.loading import load_model
-from oracle.targets.torch.packing import PackedLinear, PackedPart
+from oracle.targets.torch.packing import PackedLinear, PackedPart, can_pack
 from oracle.targets.torch.plain import PlainEngine
 from oracle.targets.torch.tuned import TreeEngine
 from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets.torch.branching import DEVICES, largest_gap
-from tests.support.models import save_tiny_model
+from tests.support.models import SMOL, save_tiny_model
 
 PROMPTS = [(2, 3, 4, 5, 6), (7, 6, 5, 4, 3), (2, 3)]
 
@@ -116,10 +117,17 @@ def test_the_probe_sees_right_probabilities_on_the_wrong_tokens(tiny, monkeypatc
     assert "differ by" in caplog.text
 
 
-def test_packed_weights_that_are_wrong_are_not_used(tiny, monkeypatch):
+def test_packed_weights_that_are_wrong_are_not_used(tiny, monkeypatch, caplog):
     forward = PackedLinear.forward
     monkeypatch.setattr(PackedLinear, "forward", lambda self, rows: 2 * forward(self, rows))
     assert isinstance(engine := engine_of(tiny), TreeEngine) and is_true(engine, tiny)
+    assert ("using unpacked weights" in caplog.text) == can_pack(engine._model)
+
+
+@pytest.mark.slow
+def test_rounding_leaves_the_real_model_well_inside_the_probes_tolerance(monkeypatch, caplog):
+    monkeypatch.setitem(probe._TOLERANCE, torch.float32, probe._TOLERANCE[torch.float32] / 4)
+    assert isinstance(engine_of(SMOL), TreeEngine) and "slower" not in caplog.text
 
 
 def test_a_lean_pass_that_is_wrong_leaves_the_models_own(tiny, monkeypatch):
