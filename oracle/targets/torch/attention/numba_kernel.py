@@ -4,20 +4,25 @@ The softmax is online, as in FlashAttention. Each query keeps its highest score,
 of values, and takes in one run of keys at a time. Scores are in base 2. Nothing here checks an index.
 """
 
+import inspect
 import math
-from collections.abc import Callable
+import zlib
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numba
 import numpy as np
-from llvmlite import ir
+import torch
 from numba import carray, types
-from numba.extending import intrinsic
+
+from oracle.targets.torch.attention import simd
+from oracle.targets.torch.attention.simd import largest, load, maximum, multiply_add, prefetch, store, sums, zeros
 
 _QUERIES_AT_ONCE, _KEYS_AT_ONCE = 48, 256
 """The scores of this many fit in the processor's cache."""
-_CACHE_LINE = 64
+_VALUES_AT_ONCE = 8
+_FLOATS_IN_A_CACHE_LINE = 16
+_FLOATS_IN_A_REGISTER = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 _EXP2_SERIES = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(6, -1, -1))
 _LOG2_E, _ZERO = np.float32(1 / math.log(2)), np.float32(0)
 # Sums may be reordered, so that loops are vectorised. A NaN still spreads, so a broken model is noticed.
@@ -46,6 +51,9 @@ class _Softmax(NamedTuple):
 @cache
 def compiled(size: int) -> Any:
     """Returns a C function that attends for a range of the sorted rows. Numba keeps it on disk for each head size."""
+    lanes = math.gcd(size, _FLOATS_IN_A_REGISTER)
+    # Three queries' sums of this width take up to twelve registers.
+    width = max(count * lanes for count in range(1, 5) if size % (count * lanes) == 0)
 
     def attend(start: int, stop: int, arguments: Any) -> None:
         rows, heads, sharers, capacity, window = carray(arguments[0], 5, np.int64)
@@ -61,11 +69,11 @@ def compiled(size: int) -> Any:
         most_rows = max(_QUERIES_AT_ONCE // sharers, 1)
         shape = heads, most_rows * sharers + 2  # queries are scored in threes
         state = _Softmax(
-            np.zeros((*shape, size), np.float32),
+            _aligned_zeros(*shape, size),
             np.zeros(shape, np.float32),
             np.zeros(shape, np.float32),
-            np.zeros((*shape, size), np.float32),
-            np.zeros((*shape, _KEYS_AT_ONCE + 16), np.float32),  # rows a power of two apart would share cache sets
+            _aligned_zeros(*shape, size),
+            _aligned_zeros(*shape, _KEYS_AT_ONCE + 16),  # rows a power of two apart would share cache sets
         )
         depths = np.zeros(most_rows, np.int64)
         for first in range(start, stop, most_rows):
@@ -76,13 +84,28 @@ def compiled(size: int) -> Any:
             for place, row in enumerate(block):
                 while depths[place] <= positions[row]:
                     after, run = _next_run(slots, paths, depths[: len(block)], place, positions[row] + 1)
-                    _take_in(state, place * sharers, after * sharers, pool, run, cap)
+                    low, high = place * sharers, after * sharers
+                    _score(state, low, high, pool, run, zeros(lanes), lanes)
+                    for head in range(heads):
+                        _prefetch(pool, run, 0, _VALUES_AT_ONCE, 1, head)
+                        for each in range(low, high):
+                            _weigh(state, head, each, len(run), size, cap)
+                    _mix(state, low, high, pool, run, zeros(width), width)
             _finish(state, output, block)
 
     # Numba names its files and symbols after this, and two processes may compile different sizes at once.
-    attend.__qualname__ = f"attend_{size}"
+    # It notices a change to this file alone, so the name also holds a checksum of the vector operations.
+    attend.__qualname__ = f"attend_{size}_{lanes}_{zlib.crc32(inspect.getsource(simd).encode())}"
     signature = types.void(types.int64, types.int64, types.CPointer(types.voidptr))
     return numba.cfunc(signature, cache=True, **_OPTIONS)(attend)
+
+
+@_inlined
+def _aligned_zeros(heads: int, queries: int, length: int) -> Any:
+    """It starts at a cache line, since a load that spans two takes twice as long."""
+    spare = np.zeros(heads * queries * length + _FLOATS_IN_A_CACHE_LINE, np.float32)
+    start = -np.intp(spare.ctypes.data) // spare.itemsize % _FLOATS_IN_A_CACHE_LINE
+    return spare[start : start + heads * queries * length].reshape(heads, queries, length)
 
 
 @_inlined
@@ -125,45 +148,79 @@ def _next_run(slots: Any, paths: Any, depths: Any, place: int, length: int) -> t
 
 
 @_inlined
-def _take_in(state: _Softmax, start: int, stop: int, pool: Any, run: Any, cap: np.float32) -> None:
-    """Makes a range of the queries attend to a run of slots."""
-    _, _, heads, size = pool.shape
+def _score(state: _Softmax, start: int, stop: int, pool: Any, run: Any, zero: Any, lanes: int) -> None:
+    """Scores a range of the queries against a run of slots. Beyond the last slot, it repeats that one."""
+    (_, _, heads, size), last, query, scores = pool.shape, len(run) - 1, state.query, state.scores
     for first in range(0, len(run), 4):
+        slots = run[first], run[min(first + 1, last)], run[min(first + 2, last)], run[min(first + 3, last)]
         for head in range(heads):
-            keys = _four_vectors(pool, run, first, 0, head)
+            _prefetch(pool, run, first + 4, 4, 0, head)
             for each in range(start, stop, 3):
                 # Twelve sums at once fill the registers, and each load serves several of them.
-                queries = state.query[head, each:]
-                a = b = c = _ZERO, _ZERO, _ZERO, _ZERO
-                for index in range(size):
-                    a = _plus_products(a, queries[0, index], keys, index)
-                    b = _plus_products(b, queries[1, index], keys, index)
-                    c = _plus_products(c, queries[2, index], keys, index)
-                scores = state.scores[head, each:]
-                for key in range(4):
-                    scores[0, first + key], scores[1, first + key], scores[2, first + key] = a[key], b[key], c[key]
-    for head in range(heads):
-        for each in range(start, stop):
-            _weigh(state, head, each, len(run), size, cap)
-    for first in range(0, len(run), 4):
-        for head in range(heads):
-            a, b, c, d = _four_vectors(pool, run, first, 1, head)
-            for each in range(start, stop):
-                weights, mixed = state.scores[head, each, first:], state.mixed[head, each]
-                of_a, of_b, of_c, of_d = weights[0], weights[1], weights[2], weights[3]
-                for index in range(size):
-                    mixed[index] += of_a * a[index] + of_b * b[index] + of_c * c[index] + of_d * d[index]
+                a = b = c = zero, zero, zero, zero
+                for index in range(0, size, lanes):
+                    keys = _four_keys(pool, slots, head, index, zero)
+                    a = _plus_products(a, load(query, (head, each, index), zero), keys)
+                    b = _plus_products(b, load(query, (head, each + 1, index), zero), keys)
+                    c = _plus_products(c, load(query, (head, each + 2, index), zero), keys)
+                found = sums((a, b, c, c))
+                for place in range(3):
+                    store(scores, (head, each + place, first), found[place])
 
 
 @_inlined
-def _plus_products(sums: _Four, factor: np.float32, vectors: _Four, index: int) -> _Four:
-    a, b, c, d = vectors
+def _four_keys(pool: Any, slots: _Four, head: int, index: int, like: Any) -> _Four:
     return (
-        sums[0] + factor * a[index],
-        sums[1] + factor * b[index],
-        sums[2] + factor * c[index],
-        sums[3] + factor * d[index],
+        load(pool, (slots[0], 0, head, index), like),
+        load(pool, (slots[1], 0, head, index), like),
+        load(pool, (slots[2], 0, head, index), like),
+        load(pool, (slots[3], 0, head, index), like),
     )
+
+
+@_inlined
+def _plus_products(so_far: _Four, query: Any, keys: _Four) -> _Four:
+    return (
+        multiply_add(query, keys[0], so_far[0]),
+        multiply_add(query, keys[1], so_far[1]),
+        multiply_add(query, keys[2], so_far[2]),
+        multiply_add(query, keys[3], so_far[3]),
+    )
+
+
+@_inlined
+def _mix(state: _Softmax, start: int, stop: int, pool: Any, run: Any, like: Any, width: int) -> None:
+    """Adds a run's weighted values to the sums of a range of the queries."""
+    (_, _, heads, size), weights, mixed = pool.shape, state.scores, state.mixed
+    for first in range(0, len(run), _VALUES_AT_ONCE):
+        after = min(first + _VALUES_AT_ONCE, len(run))
+        for head in range(heads):
+            _prefetch(pool, run, after, _VALUES_AT_ONCE, 1, head)
+            for index in range(0, size, width):
+                for each in range(start, stop, 3):
+                    a = load(mixed, (head, each, index), like)
+                    b = load(mixed, (head, each + 1, index), like)
+                    c = load(mixed, (head, each + 2, index), like)
+                    # An unsigned index needs no test for a negative one.
+                    for key in range(np.uintp(first), np.uintp(after)):
+                        value = load(pool, (run[key], 1, head, index), like)
+                        a = multiply_add(weights[np.uintp(head), np.uintp(each), key], value, a)
+                        if each + 1 < stop:
+                            b = multiply_add(weights[np.uintp(head), np.uintp(each + 1), key], value, b)
+                            c = multiply_add(weights[np.uintp(head), np.uintp(each + 2), key], value, c)
+                    store(mixed, (head, each, index), a)
+                    store(mixed, (head, each + 1, index), b)
+                    # A query beyond the range belongs to a row that does not read these slots.
+                    if each + 2 < stop:
+                        store(mixed, (head, each + 2, index), c)
+
+
+@_inlined
+def _prefetch(pool: Any, run: Any, first: int, count: int, side: int, head: int) -> None:
+    """Asks for keys (side 0) or values (side 1). The slots are scattered, so the processor cannot guess the next."""
+    for key in range(first, min(first + count, len(run))):
+        for index in range(0, pool.shape[3], _FLOATS_IN_A_CACHE_LINE):
+            prefetch(pool, (run[key], side, head, index))
 
 
 @_inlined
@@ -173,24 +230,21 @@ def _weigh(state: _Softmax, head: int, each: int, keys: int, size: int, cap: np.
     if cap:
         for key in range(keys):
             scores[key] = np.tanh(scores[key] / (cap * _LOG2_E)) * cap * _LOG2_E
-    highest, total = _highest(scores, keys, state.highest[head, each]), _ZERO
-    for key in range(keys):
+    # Whole vectors need no loop for a remainder.
+    padded, total, line = keys + -keys % _FLOATS_IN_A_CACHE_LINE, _ZERO, zeros(_FLOATS_IN_A_CACHE_LINE)
+    for key in range(keys, padded):
+        scores[key] = -np.inf
+    line = load(scores, (0,), line)
+    for key in range(0, padded, _FLOATS_IN_A_CACHE_LINE):
+        line = maximum(line, load(scores, (key,), line))
+    highest = max(state.highest[head, each], largest(line))  # a NaN may be overlooked, but it reaches its own weight
+    for key in range(padded):
         scores[key] = _exp2(scores[key] - highest)
         total += scores[key]
-    for key in range(keys, keys + -keys % 4):
-        scores[key] = 0
     kept = _exp2(state.highest[head, each] - highest)
     state.highest[head, each], state.total[head, each] = highest, state.total[head, each] * kept + total
     for index in range(size):
         state.mixed[head, each, index] *= kept
-
-
-@numba.njit(fastmath=True, forceinline=True)  # type: ignore[untyped-decorator]
-def _highest(scores: Any, count: int, highest: float) -> float:
-    """It may overlook a NaN, which saves a test of each score. The NaN still reaches its own weight."""
-    for key in range(count):
-        highest = max(highest, scores[key])
-    return highest
 
 
 @_inlined
@@ -202,28 +256,3 @@ def _exp2(power: Any) -> Any:
         series = series * rest + coefficient
     # These bits are those of 2 ** whole, or of zero for -127.
     return series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-
-
-@_inlined
-def _four_vectors(pool: Any, run: Any, first: int, side: int, head: int) -> _Four:
-    """Returns four slots' keys (side 0) or values (side 1). Beyond the last slot, it repeats that one."""
-    last = len(run) - 1
-    # The slots are scattered, so the processor cannot guess that the next four will be read.
-    for later in range(first + 4, min(first + 8, len(run))):
-        vector = pool[run[later], side, head]
-        for offset in range(0, len(vector) * vector.itemsize, _CACHE_LINE):
-            _prefetch(np.intp(vector.ctypes.data) + offset)
-    a, b, c, d = run[first], run[min(first + 1, last)], run[min(first + 2, last)], run[min(first + 3, last)]
-    return pool[a, side, head], pool[b, side, head], pool[c, side, head], pool[d, side, head]
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, address: Any) -> tuple[Any, Callable[..., None]]:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.PointerType(ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # The flags ask for a read, into every level of the cache, of data and not of code.
-        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return types.void(types.intp), emit

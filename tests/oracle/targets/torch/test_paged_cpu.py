@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -26,7 +27,7 @@ from oracle.types.decoder import Decoding
 from oracle.types.settings import ModelSettings
 from tests.oracle.targets.torch.branching import largest_gap
 
-SIZE, STEPS = 8, 3
+STEPS = 3
 
 
 def forest(rng, rows):
@@ -37,16 +38,16 @@ def forest(rng, rows):
     return SlotIndex(2000).claim([Query(rng.choice(prompts), reply, None, steps=STEPS) for reply in replies], STEPS)
 
 
-def attend(claims, heads, sharers, scoring, rng, spoil=lambda pool, paths: None):
+def attend(claims, heads, sharers, scoring, rng, spoil=lambda pool, paths: None, size=8):
     """Returns the kernel's result and the true one. Each row is at a step of its own, and unwritten slots hold NaN."""
     paths = [list(claim.prompt.path + claim.path) for claim in claims]
     paths = [path[: len(path) - rng.randrange(STEPS)] for path in paths]
-    pool, generator = torch.full((2000, 2, heads, SIZE), math.nan), torch.Generator().manual_seed(0)
+    pool, generator = torch.full((2000, 2, heads, size), math.nan), torch.Generator().manual_seed(0)
     used = sorted({slot for path in paths for slot in path})
-    pool[used] = torch.randn((len(used), 2, heads, SIZE), generator=generator)
+    pool[used] = torch.randn((len(used), 2, heads, size), generator=generator)
     spoil(pool, paths)
-    query = torch.randn((len(claims), heads * sharers, SIZE), generator=generator)
-    cache = KvCache([Layer(heads, SIZE, scoring.window, 0)], {0: pool}, None, None, CpuPagedPass)
+    query = torch.randn((len(claims), heads * sharers, size), generator=generator)
+    cache = KvCache([Layer(heads, size, scoring.window, 0)], {0: pool}, None, None, CpuPagedPass)
     positions, written = torch.tensor([(len(path) - 1, path[-1]) for path in paths]).T
     tree_pass = CpuPagedPass(cache, positions, written, CpuPagedPass.lay_out(cache, claims), is_prefill=False)
     found = tree_pass.attend(0, query, *pool[written].unbind(1), scoring)
@@ -74,6 +75,18 @@ def test_every_row_attends_to_its_own_path(heads, sharers, scale, window, cap, h
     for rows in (1, 2, 70):
         found, expected = attend(forest(rng, rows), heads, sharers, Scoring(scale, window, cap, sinks), rng)
         assert (found - expected).abs().max() < 1e-5 * max(scale, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("register", [8, 16], ids=["AVX2", "AVX-512"])
+@pytest.mark.parametrize("size", [6, 64, 80, 96, 128])
+def test_every_head_size_is_right_with_either_width_of_register(size, register, monkeypatch):
+    monkeypatch.setattr(numba_kernel, "_FLOATS_IN_A_REGISTER", register)
+    monkeypatch.setattr(numba_kernel, "compiled", cache(numba_kernel.compiled.__wrapped__))
+    rng = random.Random(3)
+    for sharers in (1, 2, 3, 4):
+        found, expected = attend(forest(rng, 30), 2, sharers, Scoring(size**-0.5, None, None, None), rng, size=size)
+        assert (found - expected).abs().max() < 1e-5
 
 
 def test_threads_share_the_rows(two_threads):
