@@ -6,7 +6,6 @@ of values, and takes in one run of keys at a time. Scores are in base 2. Nothing
 
 import inspect
 import math
-import zlib
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +16,7 @@ from numba import carray, types
 
 from oracle.targets.torch.attention import simd
 from oracle.targets.torch.attention.simd import largest, load, maximum, multiply_add, prefetch, store, sums, zeros
+from oracle.types.hashing import digest
 
 _QUERIES_AT_ONCE, _KEYS_AT_ONCE = 48, 256
 """The scores of this many fit in the processor's cache."""
@@ -95,14 +95,14 @@ def compiled(size: int) -> Any:
 
     # Numba names its files and symbols after this, and two processes may compile different sizes at once.
     # It notices a change to this file alone, so the name also holds a checksum of the vector operations.
-    attend.__qualname__ = f"attend_{size}_{lanes}_{zlib.crc32(inspect.getsource(simd).encode())}"
+    attend.__qualname__ = f"attend_{size}_{lanes}_{digest(inspect.getsource(simd))}"
     signature = types.void(types.int64, types.int64, types.CPointer(types.voidptr))
     return numba.cfunc(signature, cache=True, **_OPTIONS)(attend)
 
 
 @_inlined
 def _aligned_zeros(heads: int, queries: int, length: int) -> Any:
-    """It starts at a cache line, since a load that spans two takes twice as long."""
+    """Returns zeros that start at a cache line, since a load that spans two lines is slower."""
     spare = np.zeros(heads * queries * length + _FLOATS_IN_A_CACHE_LINE, np.float32)
     start = -np.intp(spare.ctypes.data) // spare.itemsize % _FLOATS_IN_A_CACHE_LINE
     return spare[start : start + heads * queries * length].reshape(heads, queries, length)
@@ -163,7 +163,7 @@ def _score(state: _Softmax, start: int, stop: int, pool: Any, run: Any, zero: An
                     a = _plus_products(a, load(query, (head, each, index), zero), keys)
                     b = _plus_products(b, load(query, (head, each + 1, index), zero), keys)
                     c = _plus_products(c, load(query, (head, each + 2, index), zero), keys)
-                found = sums((a, b, c, c))
+                found = sums((a, b, c, c))  # the fourth only makes their number a power of two
                 for place in range(3):
                     store(scores, (head, each + place, first), found[place])
 
@@ -230,12 +230,12 @@ def _weigh(state: _Softmax, head: int, each: int, keys: int, size: int, cap: np.
     if cap:
         for key in range(keys):
             scores[key] = np.tanh(scores[key] / (cap * _LOG2_E)) * cap * _LOG2_E
-    # Whole vectors need no loop for a remainder.
-    padded, total, line = keys + -keys % _FLOATS_IN_A_CACHE_LINE, _ZERO, zeros(_FLOATS_IN_A_CACHE_LINE)
+    # The scores are padded to whole vectors, so that no loop has a remainder.
+    padded, total = keys + -keys % _FLOATS_IN_A_CACHE_LINE, _ZERO
     for key in range(keys, padded):
         scores[key] = -np.inf
-    line = load(scores, (0,), line)
-    for key in range(0, padded, _FLOATS_IN_A_CACHE_LINE):
+    line = load(scores, (0,), zeros(_FLOATS_IN_A_CACHE_LINE))
+    for key in range(_FLOATS_IN_A_CACHE_LINE, padded, _FLOATS_IN_A_CACHE_LINE):
         line = maximum(line, load(scores, (key,), line))
     highest = max(state.highest[head, each], largest(line))  # a NaN may be overlooked, but it reaches its own weight
     for key in range(padded):

@@ -33,7 +33,7 @@ class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
 
 @_intrinsic
 def zeros(_: Any, length: Any) -> _Typed:
-    """The length must be a constant."""
+    """Returns a vector of zeros. Its length must be known when the code is compiled."""
     kind = _Vector(length.literal_value)
     return kind(length), lambda *_: kind.in_llvm(None)
 
@@ -70,7 +70,7 @@ def prefetch(_: Any, array: Any, index: Any) -> _Typed:
 
 @_intrinsic
 def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> _Typed:
-    """The factor is a vector or one number."""
+    """Returns `factor * vector + addend`. The factor is a vector or one number."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first, second, third = arguments
@@ -89,7 +89,7 @@ def maximum(_: Any, first: Any, second: Any) -> _Typed:
 
 @_intrinsic
 def largest(_: Any, vector: Any) -> _Typed:
-    """The vector's length must be a power of two."""
+    """Returns a vector's largest element, and may overlook a NaN. The length must be a power of two."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (rest,) = arguments
